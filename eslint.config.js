@@ -1,0 +1,54 @@
+import js from '@eslint/js';
+import nx from '@nx/eslint-plugin';
+import globals from 'globals';
+import tseslint from 'typescript-eslint';
+
+const tests = ['**/*.test.ts', '**/test/**/*.ts'];
+
+const layers = {
+  'layer:kube': [],
+  'layer:runtime': ['layer:kube'],
+  'layer:controller': ['layer:runtime', 'layer:kube'],
+  'layer:app': ['layer:controller', 'layer:runtime', 'layer:kube'],
+  'layer:testing': ['layer:kube'],
+  'layer:tool': ['layer:app', 'layer:testing', 'layer:runtime', 'layer:kube'],
+};
+
+const boundaries = (allow) => [
+  'error',
+  {
+    allow,
+    depConstraints: Object.entries(layers).map(([sourceTag, onlyDependOnLibsWithTags]) => ({
+      sourceTag,
+      onlyDependOnLibsWithTags,
+    })),
+  },
+];
+
+export default tseslint.config(
+  { ignores: ['dist', '.nx', 'coverage'] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error' } },
+  {
+    files: ['**/*.ts'],
+    plugins: { '@nx': nx },
+    rules: { '@nx/enforce-module-boundaries': boundaries([]) },
+  },
+  {
+    files: ['**/*.ts'],
+    ignores: tests,
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
+      '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true, argsIgnorePattern: '^_' }],
+      '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
+    },
+  },
+  {
+    files: tests,
+    extends: [tseslint.configs.recommended],
+    rules: { '@nx/enforce-module-boundaries': boundaries(['@tutti/testing']) },
+  },
+);

@@ -1,0 +1,30 @@
+const shared = {
+  testEnvironment: 'node',
+  roots: ['<rootDir>/apps', '<rootDir>/libs'],
+  extensionsToTreatAsEsm: ['.ts'],
+  setupFiles: ['reflect-metadata'],
+  transform: {
+    '\\.ts$': [
+      '@swc/jest',
+      {
+        jsc: {
+          target: 'es2023',
+          parser: { syntax: 'typescript', decorators: true },
+          // No decorator metadata: esbuild emits none, so tests must fail where the bundle would.
+          transform: { legacyDecorator: true, verbatimModuleSyntax: true },
+          experimental: { keepImportAttributes: true },
+        },
+      },
+    ],
+  },
+};
+
+export default {
+  // Each integration file boots a control plane of its own, which needs about one core.
+  maxWorkers: 2,
+  testTimeout: 180_000,
+  projects: [
+    { ...shared, displayName: 'unit', testMatch: ['**/src/**/*.test.ts'] },
+    { ...shared, displayName: 'integration', testMatch: ['**/test/**/*.test.ts'] },
+  ],
+};
