@@ -1,0 +1,65 @@
+import type * as models from '@kubernetes/client-node';
+import type { KubeObject, Stored, Wire } from './objects.ts';
+import type { Resource } from './resource.ts';
+
+export type Pod = Stored<models.V1Pod> & { spec: PodSpec };
+export type Node = Stored<models.V1Node>;
+export type Namespace = Stored<models.V1Namespace>;
+export type Service = Stored<models.V1Service>;
+export type ServiceAccount = Stored<models.V1ServiceAccount>;
+export type ConfigMap = Stored<models.V1ConfigMap>;
+export type Event = Stored<models.CoreV1Event>;
+export type Deployment = Stored<models.V1Deployment>;
+export type Role = Stored<models.V1Role>;
+export type RoleBinding = Stored<models.V1RoleBinding>;
+export type Lease = Stored<models.V1Lease>;
+export type CustomResourceDefinition = Stored<models.V1CustomResourceDefinition>;
+export type AccessReview = Stored<models.V1SelfSubjectAccessReview>;
+export type Scale = Stored<models.V1Scale>;
+
+export type PodSpec = Wire<models.V1PodSpec>;
+export type PodTemplateSpec = Wire<models.V1PodTemplateSpec>;
+export type ServiceSpec = Wire<models.V1ServiceSpec>;
+export type ServicePort = Wire<models.V1ServicePort>;
+export type LeaseSpec = Wire<models.V1LeaseSpec>;
+export type Container = Wire<models.V1Container>;
+export type ContainerPort = Wire<models.V1ContainerPort>;
+export type EnvVar = Wire<models.V1EnvVar>;
+export type Probe = Wire<models.V1Probe>;
+export type Volume = Wire<models.V1Volume>;
+export type Affinity = Wire<models.V1Affinity>;
+export type Toleration = Wire<models.V1Toleration>;
+export type ResourceRequirements = Wire<models.V1ResourceRequirements>;
+export type PodSecurityContext = Wire<models.V1PodSecurityContext>;
+
+function namespaced<T extends KubeObject>(group: string, kind: string, plural: string): Resource<T> {
+  return { group, version: 'v1', kind, plural, namespaced: true };
+}
+
+function clusterScoped<T extends KubeObject>(group: string, kind: string, plural: string): Resource<T> {
+  return { group, version: 'v1', kind, plural, namespaced: false };
+}
+
+const RBAC = 'rbac.authorization.k8s.io';
+
+export const Pods = namespaced<Pod>('', 'Pod', 'pods');
+export const Services = namespaced<Service>('', 'Service', 'services');
+export const ServiceAccounts = namespaced<ServiceAccount>('', 'ServiceAccount', 'serviceaccounts');
+export const ConfigMaps = namespaced<ConfigMap>('', 'ConfigMap', 'configmaps');
+export const Events = namespaced<Event>('', 'Event', 'events');
+export const Deployments = namespaced<Deployment>('apps', 'Deployment', 'deployments');
+export const Roles = namespaced<Role>(RBAC, 'Role', 'roles');
+export const RoleBindings = namespaced<RoleBinding>(RBAC, 'RoleBinding', 'rolebindings');
+export const Leases = namespaced<Lease>('coordination.k8s.io', 'Lease', 'leases');
+export const Nodes = clusterScoped<Node>('', 'Node', 'nodes');
+export const Namespaces = clusterScoped<Namespace>('', 'Namespace', 'namespaces');
+export const CustomResourceDefinitions = clusterScoped<CustomResourceDefinition>(
+  'apiextensions.k8s.io',
+  'CustomResourceDefinition',
+  'customresourcedefinitions',
+);
+export const AccessReviews = clusterScoped<AccessReview>(
+  'authorization.k8s.io',
+  'SelfSubjectAccessReview',
+  'selfsubjectaccessreviews',
+);

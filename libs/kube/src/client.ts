@@ -1,0 +1,262 @@
+import type { Scale } from './builtin.ts';
+import { isConflict, isNotFound } from './errors.ts';
+import type { ClusterAccess } from './kubeconfig.ts';
+import type { Draft, KubeObject, ObjectKey } from './objects.ts';
+import { apiVersionOf, type Resource, resourcePath } from './resource.ts';
+import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
+import { decodeWatch, type WatchEvent } from './watch-stream.ts';
+
+const FIELD_MANAGER = 'tutti';
+const PAGE_SIZE = 500;
+
+export interface ListOptions {
+  /** Absent for all namespaces. */
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  /** Asks for `metadata` alone. */
+  metadataOnly?: boolean;
+  pageSize?: number;
+}
+
+export interface WatchOptions extends ListOptions {
+  resourceVersion?: string;
+  /** When the server should end the watch. */
+  timeoutSeconds?: number;
+  /** A watch that is silent for longer counts as dead. Servers send a bookmark about once a minute. */
+  silenceMs?: number;
+  onOpen?: () => void;
+}
+
+export interface Page<T> {
+  items: T[];
+  resourceVersion: string;
+}
+
+export type JsonPatch = { op: 'add' | 'replace' | 'remove' | 'test'; path: string; value?: unknown }[];
+
+/** An array is sent as a JSON Patch, an object as a JSON merge patch. */
+export type Patch = JsonPatch | Record<string, unknown>;
+
+export interface DeleteOptions {
+  propagationPolicy?: 'Background' | 'Foreground' | 'Orphan';
+  gracePeriodSeconds?: number;
+}
+
+/** How a write ended: with the object as stored, with its deletion under way, or with an error. */
+export type WriteOutcome = { resource: Resource; key: ObjectKey } & (
+  { stored: KubeObject } | { deletedUid: string | undefined } | { error: unknown }
+);
+
+export interface ClientScope {
+  /** Aborts every request. */
+  signal?: AbortSignal;
+  /** Runs just before each write leaves, and stops it by throwing. */
+  beforeWrite?: () => void;
+  afterWrite?: (outcome: WriteOutcome) => void;
+}
+
+/** Reads and writes any kind as plain JSON. Writes of whole objects refuse unknown fields. */
+export class KubeClient {
+  private constructor(
+    private readonly transport: Transport,
+    private readonly scope: ClientScope,
+  ) {}
+
+  static connect(access: ClusterAccess, options?: TransportOptions): KubeClient {
+    return new KubeClient(new Transport(access, options), {});
+  }
+
+  /** A client on the same connections, with parts of its scope replaced. */
+  scoped(scope: ClientScope): KubeClient {
+    return new KubeClient(this.transport, { ...this.scope, ...scope });
+  }
+
+  get server(): string {
+    return this.transport.server;
+  }
+
+  /** Any other request, such as `/version` or a token for a service account. */
+  request<T>(request: ApiRequest): Promise<T> {
+    const beforeSend = request.method === 'GET' ? undefined : this.scope.beforeWrite;
+    return this.transport.json<T>({ signal: this.scope.signal, beforeSend, ...request });
+  }
+
+  async get<T extends KubeObject>(resource: Resource<T>, key: ObjectKey): Promise<T> {
+    return this.request<T>({ method: 'GET', path: resourcePath(resource, key) });
+  }
+
+  /** Like `get`, with undefined for an object that does not exist. */
+  async find<T extends KubeObject>(resource: Resource<T>, key: ObjectKey): Promise<T | undefined> {
+    try {
+      return await this.get(resource, key);
+    } catch (error) {
+      if (isNotFound(error)) return undefined;
+      throw error;
+    }
+  }
+
+  /** The pages of one consistent list. */
+  async *pages<T extends KubeObject>(
+    resource: Resource<T>,
+    options: ListOptions = {},
+  ): AsyncGenerator<Page<T>> {
+    const { labelSelector, fieldSelector, pageSize = PAGE_SIZE } = options;
+    const typeMeta = { apiVersion: apiVersionOf(resource), kind: resource.kind };
+    let next: string | undefined;
+    do {
+      const page: { items: T[] | null; metadata: { resourceVersion: string; continue?: string } } =
+        await this.request({
+          method: 'GET',
+          path: resourcePath(resource, { namespace: options.namespace }),
+          query: { labelSelector, fieldSelector, limit: pageSize, continue: next },
+          accept: options.metadataOnly ? metadataOnly('PartialObjectMetadataList') : undefined,
+        });
+      // The items of a built-in kind's list do not say what they are.
+      const items = (page.items ?? []).map((item) => Object.assign(item, typeMeta));
+      yield { items, resourceVersion: page.metadata.resourceVersion };
+      next = page.metadata.continue;
+    } while (next);
+  }
+
+  async list<T extends KubeObject>(resource: Resource<T>, options?: ListOptions): Promise<T[]> {
+    const items: T[] = [];
+    for await (const page of this.pages(resource, options)) items.push(...page.items);
+    return items;
+  }
+
+  /** One watch connection: it ends when the server ends it, and does not reconnect. */
+  watch<T extends KubeObject>(
+    resource: Resource<T>,
+    options: WatchOptions = {},
+  ): AsyncGenerator<WatchEvent<T>> {
+    const { labelSelector, fieldSelector, resourceVersion, timeoutSeconds, silenceMs = 90_000 } = options;
+    const request: ApiRequest = {
+      method: 'GET',
+      path: resourcePath(resource, { namespace: options.namespace }),
+      query: {
+        watch: true,
+        allowWatchBookmarks: true,
+        labelSelector,
+        fieldSelector,
+        resourceVersion,
+        timeoutSeconds,
+      },
+      accept: options.metadataOnly ? metadataOnly('PartialObjectMetadata') : undefined,
+      signal: this.scope.signal,
+    };
+    return decodeWatch<T>(this.transport.stream(request, silenceMs, options.onOpen));
+  }
+
+  async create<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
+    const path = resourcePath(resource, { namespace: draft.metadata.namespace });
+    return this.write(resource, draft.metadata, { method: 'POST', path, ...wholeObject(resource, draft) });
+  }
+
+  /** Replaces the object, or with `subresource` that part of it, if its `resourceVersion` is current. */
+  async update<T extends KubeObject>(
+    resource: Resource<T>,
+    object: NoInfer<Draft<T>>,
+    subresource?: 'status',
+  ): Promise<T> {
+    const path = resourcePath(resource, object.metadata, subresource);
+    return this.write(resource, object.metadata, { method: 'PUT', path, ...wholeObject(resource, object) });
+  }
+
+  async patch<T extends KubeObject>(
+    resource: Resource<T>,
+    key: ObjectKey,
+    patch: Patch,
+    subresource?: 'status',
+  ): Promise<T> {
+    const path = resourcePath(resource, key, subresource);
+    return this.write(resource, key, { method: 'PATCH', path, ...patchBody(patch) });
+  }
+
+  /** Server-side apply. It takes over fields that another manager holds, as a controller should. */
+  async apply<T extends KubeObject>(
+    resource: Resource<T>,
+    draft: NoInfer<Draft<T>>,
+    subresource?: 'status',
+  ): Promise<T> {
+    const { body, query } = wholeObject(resource, draft);
+    return this.write(resource, draft.metadata, {
+      method: 'PATCH',
+      path: resourcePath(resource, draft.metadata, subresource),
+      contentType: 'application/apply-patch+yaml',
+      query: { ...query, force: true },
+      body,
+    });
+  }
+
+  /**
+   * Given an object's `metadata`, deletes that object and never a later one of the same name.
+   * Returns false if it was already gone.
+   */
+  async delete(
+    resource: Resource,
+    key: ObjectKey & { uid?: string },
+    options: DeleteOptions = {},
+  ): Promise<boolean> {
+    const { uid } = key;
+    const path = resourcePath(resource, key);
+    const body = { propagationPolicy: 'Background', ...options, ...(uid && { preconditions: { uid } }) };
+    try {
+      await this.request({ method: 'DELETE', path, body });
+      this.scope.afterWrite?.({ resource, key, deletedUid: uid });
+      return true;
+    } catch (error) {
+      this.scope.afterWrite?.({ resource, key, error });
+      if (isNotFound(error) || (uid && isConflict(error))) return false;
+      throw error;
+    }
+  }
+
+  async getScale(resource: Resource, key: ObjectKey): Promise<Scale> {
+    return this.request({ method: 'GET', path: resourcePath(resource, key, 'scale') });
+  }
+
+  async setScale(resource: Resource, key: ObjectKey, replicas: number): Promise<Scale> {
+    const path = resourcePath(resource, key, 'scale');
+    return this.write<Scale>(resource, key, { method: 'PATCH', path, ...patchBody({ spec: { replicas } }) });
+  }
+
+  /** Ends every connection, also those of clients made by `scoped`. */
+  close(): void {
+    this.transport.close();
+  }
+
+  private async write<T extends KubeObject>(
+    resource: Resource,
+    key: ObjectKey,
+    request: ApiRequest,
+  ): Promise<T> {
+    try {
+      const stored = await this.request<T>(request);
+      this.scope.afterWrite?.({ resource, key, stored });
+      return stored;
+    } catch (error) {
+      this.scope.afterWrite?.({ resource, key, error });
+      throw error;
+    }
+  }
+}
+
+function wholeObject(resource: Resource, draft: object): Pick<ApiRequest, 'body' | 'query'> {
+  return {
+    body: { ...draft, apiVersion: apiVersionOf(resource), kind: resource.kind },
+    query: { fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' },
+  };
+}
+
+function patchBody(patch: Patch): Pick<ApiRequest, 'body' | 'query' | 'contentType'> {
+  return {
+    body: patch,
+    query: { fieldManager: FIELD_MANAGER },
+    contentType: Array.isArray(patch) ? 'application/json-patch+json' : 'application/merge-patch+json',
+  };
+}
+
+function metadataOnly(kind: string): string {
+  return `application/json;as=${kind};g=meta.k8s.io;v=v1`;
+}

@@ -1,0 +1,14 @@
+export * from './builtin.ts';
+export * from './client.ts';
+export * from './errors.ts';
+export * from './http.ts';
+export * from './kubeconfig.ts';
+export * from './names.ts';
+export * from './objects.ts';
+export * from './quantity.ts';
+export * from './rate-limiter.ts';
+export * from './resource.ts';
+export * from './selectors.ts';
+export type { ApiRequest, TransportOptions } from './transport.ts';
+export * from './waiting.ts';
+export type { WatchEvent } from './watch-stream.ts';
