@@ -1,0 +1,76 @@
+import { join } from 'node:path';
+import type { State } from './state.ts';
+
+// The endpoints controllers are left out because they may not publish loopback addresses, and the node
+// lifecycle controller so that a starved test process does not get its nodes tainted.
+const CONTROLLERS = [
+  'clusterrole-aggregation',
+  'daemonset',
+  'deployment',
+  'garbage-collector',
+  'job',
+  'namespace',
+  'persistentvolumeclaim-protection',
+  'replicaset',
+  'resourcequota',
+  'serviceaccount',
+  'statefulset',
+];
+
+export function etcdFlags(state: State, clientUrl: string, peerUrl: string): string[] {
+  return [
+    `--data-dir=${join(state.folder, 'etcd')}`,
+    `--listen-client-urls=${clientUrl}`,
+    `--advertise-client-urls=${clientUrl}`,
+    `--listen-peer-urls=${peerUrl}`,
+    `--initial-advertise-peer-urls=${peerUrl}`,
+    `--initial-cluster=default=${peerUrl}`,
+    '--unsafe-no-fsync',
+  ];
+}
+
+export function apiServerFlags(state: State, etcdUrl: string, port: number): string[] {
+  return [
+    `--etcd-servers=${etcdUrl}`,
+    '--bind-address=127.0.0.1',
+    '--advertise-address=127.0.0.1',
+    '--endpoint-reconciler-type=none',
+    `--secure-port=${port}`,
+    `--cert-dir=${state.certFolder}`,
+    `--token-auth-file=${state.tokenFile}`,
+    '--anonymous-auth=false',
+    '--authorization-mode=RBAC',
+    '--enable-admission-plugins=OwnerReferencesPermissionEnforcement',
+    // Only the node lifecycle controller would remove the taint that this puts on new nodes.
+    '--disable-admission-plugins=TaintNodesByCondition',
+    '--allow-privileged',
+    '--service-cluster-ip-range=10.96.0.0/16',
+    '--service-account-issuer=https://kubernetes.default.svc',
+    `--service-account-key-file=${state.serviceAccountKey}`,
+    `--service-account-signing-key-file=${state.serviceAccountKey}`,
+    `--audit-policy-file=${state.auditPolicy}`,
+    `--audit-log-path=${state.auditLog}`,
+    '--audit-log-mode=blocking',
+    // In megabytes: never rotate under the reader.
+    '--audit-log-maxsize=100000',
+    '--enable-priority-and-fairness=false',
+    '--profiling=false',
+  ];
+}
+
+export function controllerManagerFlags(kubeconfig: string): string[] {
+  return [
+    ...schedulerFlags(kubeconfig),
+    `--controllers=${CONTROLLERS.map((name) => `${name}-controller`).join(',')}`,
+  ];
+}
+
+export function schedulerFlags(kubeconfig: string): string[] {
+  return [
+    `--kubeconfig=${kubeconfig}`,
+    '--leader-elect=false',
+    '--secure-port=0',
+    '--kube-api-qps=500',
+    '--kube-api-burst=1000',
+  ];
+}

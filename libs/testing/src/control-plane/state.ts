@@ -1,0 +1,81 @@
+import { generateKeyPairSync, randomBytes } from 'node:crypto';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+/** The users with a static token. All are administrators; their names keep them apart in the audit log. */
+export const USERS = {
+  admin: 'admin',
+  controllerManager: 'system:kube-controller-manager',
+  scheduler: 'system:kube-scheduler',
+  nodes: 'system:simulated-nodes',
+} as const;
+
+export type User = keyof typeof USERS;
+
+export interface State {
+  folder: string;
+  home: string;
+  tokens: Record<User, string>;
+  tokenFile: string;
+  serviceAccountKey: string;
+  /** The API server makes its own certificate here, valid for 127.0.0.1 and followed by its issuer's. */
+  certFolder: string;
+  certFile: string;
+  keyFile: string;
+  auditPolicy: string;
+  auditLog: string;
+}
+
+const AUDIT_POLICY = {
+  apiVersion: 'audit.k8s.io/v1',
+  kind: 'Policy',
+  rules: [
+    { level: 'None', users: ['system:apiserver', USERS.controllerManager, USERS.scheduler, USERS.nodes] },
+    { level: 'Metadata' },
+  ],
+};
+
+/** Writes the files that the API server needs into `folder`. */
+export function writeState(folder: string): State {
+  const users = Object.keys(USERS) as User[];
+  const tokens = Object.fromEntries(users.map((user) => [user, randomBytes(24).toString('hex')]));
+  const state: State = {
+    folder,
+    home: join(folder, 'home'),
+    tokens: tokens as Record<User, string>,
+    tokenFile: join(folder, 'tokens.csv'),
+    serviceAccountKey: join(folder, 'service-account.key'),
+    certFolder: join(folder, 'certs'),
+    certFile: join(folder, 'certs', 'apiserver.crt'),
+    keyFile: join(folder, 'certs', 'apiserver.key'),
+    auditPolicy: join(folder, 'audit-policy.json'),
+    auditLog: join(folder, 'audit.log'),
+  };
+  const { privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
+  const tokenLines = users.map((user) => `${state.tokens[user]},${USERS[user]},${user},system:masters\n`);
+  mkdirSync(state.home);
+  writeFileSync(state.tokenFile, tokenLines.join(''));
+  writeFileSync(state.serviceAccountKey, privateKey.export({ type: 'sec1', format: 'pem' }));
+  writeFileSync(state.auditPolicy, JSON.stringify(AUDIT_POLICY));
+  return state;
+}
+
+/**
+ * The environment of kubectl, Helm and the components. It is built from nothing, with an empty home, so
+ * that none of them can find the user's kubeconfig, kuberc, plug-ins, caches or proxy.
+ */
+export function isolatedEnvironment(state: State, kubeconfig: string): NodeJS.ProcessEnv {
+  return {
+    PATH: '/usr/bin:/bin',
+    HOME: state.home,
+    TMPDIR: state.home,
+    KUBECONFIG: kubeconfig,
+    KUBERC: 'off',
+    KUBECACHEDIR: join(state.home, 'kube-cache'),
+    HELM_CACHE_HOME: join(state.home, 'helm-cache'),
+    HELM_CONFIG_HOME: join(state.home, 'helm-config'),
+    HELM_DATA_HOME: join(state.home, 'helm-data'),
+    // These programs are small and short-lived, so spend memory to save processor time.
+    GOGC: '300',
+  };
+}

@@ -1,0 +1,91 @@
+import { CustomResourceDefinitions, type KubeClient } from '@tutti/kube';
+import { ControlPlane } from '../control-plane/control-plane.ts';
+import { eventually } from '../eventually.ts';
+import type { NodeOptions } from '../nodes/node-objects.ts';
+import type { Workload } from '../nodes/workload.ts';
+import { Sandbox } from '../process/sandbox.ts';
+import { ensureBinaries } from '../tools/binaries.ts';
+import { type ControllerName, CONTROLLERS, installChart } from './chart.ts';
+import { TestCluster } from './test-cluster.ts';
+
+export interface TestClusterOptions {
+  /** Enabled in the chart and passed to managers; all four by default. */
+  controllers?: readonly ControllerName[];
+  /** False installs no chart. */
+  chart?: boolean;
+  /** More chart values by dotted path, such as `{ 'crds.install': false }`. */
+  values?: Record<string, unknown>;
+  /** More CRDs, installed early enough for the garbage collector to know them from its start. */
+  crds?: readonly object[];
+  /** One node, `node-1`, by default. */
+  nodes?: readonly (string | NodeOptions)[];
+  workloads?: readonly Workload[];
+  /** Keeps `stop` from throwing when RBAC refused a manager's request. */
+  allowForbidden?: boolean;
+  apiServerFlags?: readonly string[];
+  /** Receives a line for each step of the boot. */
+  progress?: (line: string) => void;
+  /** Abandons the boot, leaving nothing behind. It has no effect afterwards. */
+  signal?: AbortSignal;
+}
+
+/** Boots a real control plane with simulated nodes and installs the chart. Call `stop` in `afterAll`. */
+export async function startTestCluster(options: TestClusterOptions = {}): Promise<TestCluster> {
+  const { controllers = CONTROLLERS, chart = true, allowForbidden = false, progress, signal } = options;
+  const binaries = await ensureBinaries({ progress, signal });
+  signal?.throwIfAborted();
+
+  const sandbox = new Sandbox();
+  const abandon = (): void => void sandbox.close();
+  signal?.addEventListener('abort', abandon);
+  let cluster: TestCluster | undefined;
+  try {
+    const plane = new ControlPlane(sandbox, binaries, options.apiServerFlags);
+    progress?.('Starting etcd and kube-apiserver');
+    await plane.startApi();
+    cluster = new TestCluster(plane, { controllers, hasChart: chart, allowForbidden });
+    if (chart) {
+      progress?.('Installing the chart with Helm');
+      await installChart(plane, controllers, options.values);
+    }
+    await installCrds(cluster.client, options.crds ?? [], signal);
+    for (const workload of options.workloads ?? []) cluster.nodes.addWorkload(workload);
+    for (const node of options.nodes ?? ['node-1']) await cluster.nodes.add(node);
+    progress?.('Starting kube-controller-manager and kube-scheduler');
+    await plane.startControllers();
+    signal?.throwIfAborted();
+    return cluster;
+  } catch (error) {
+    // The reason for the failed boot matters more than what it did to the shutdown.
+    await cluster?.stop().catch(() => undefined);
+    await sandbox.close();
+    signal?.throwIfAborted();
+    throw error;
+  } finally {
+    signal?.removeEventListener('abort', abandon);
+  }
+}
+
+/** Creates `crds`, then waits until discovery lists the kinds of every CRD, the chart's included. */
+async function installCrds(client: KubeClient, crds: readonly object[], signal?: AbortSignal): Promise<void> {
+  const { group, version, kind, plural } = CustomResourceDefinitions;
+  for (const crd of crds) {
+    const body = { apiVersion: `${group}/${version}`, kind, ...crd };
+    await client.request({ method: 'POST', path: `/apis/${group}/${version}/${plural}`, body });
+  }
+  for (const { spec } of await client.list(CustomResourceDefinitions)) {
+    for (const { name } of spec.versions.filter(({ served }) => served)) {
+      const path = `/apis/${spec.group}/${name}`;
+      const isListed = async (): Promise<void> => {
+        const { resources } = await client.request<{ resources: { name: string }[] }>({
+          method: 'GET',
+          path,
+        });
+        if (!resources.some((resource) => resource.name === spec.names.plural)) {
+          throw new Error(`${path} does not list ${spec.names.plural}`);
+        }
+      };
+      await eventually(isListed, { signal });
+    }
+  }
+}

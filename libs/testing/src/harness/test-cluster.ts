@@ -1,0 +1,146 @@
+import { randomBytes } from 'node:crypto';
+import { KubeClient, loadClusterAccess, Namespaces, type ObjectKey, ServiceAccounts } from '@tutti/kube';
+import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { eventually, messageOf } from '../eventually.ts';
+import { SimulatedNodes } from '../nodes/simulated-nodes.ts';
+import { FaultProxy } from '../proxy/fault-proxy.ts';
+import { Audit, describeRequest } from './audit.ts';
+import { type ControllerName, RELEASE, RELEASE_NAMESPACE } from './chart.ts';
+import { Manager, type ManagerOptions } from './manager.ts';
+import { credentialIdIn, serviceAccountToken } from './tokens.ts';
+
+export interface ClusterSettings {
+  controllers: readonly ControllerName[];
+  hasChart: boolean;
+  allowForbidden: boolean;
+}
+
+const MANAGER_ACCOUNT = { namespace: RELEASE_NAMESPACE, name: RELEASE };
+
+/** A running control plane with simulated nodes. `startTestCluster` makes one. */
+export class TestCluster {
+  /** An administrator's client. */
+  readonly client: KubeClient;
+  readonly nodes: SimulatedNodes;
+  readonly audit: Audit;
+  private readonly nodesClient: KubeClient;
+  private readonly managers: Manager[] = [];
+  private readonly cleanups: (() => unknown)[] = [];
+  private stopping: Promise<void> | undefined;
+
+  constructor(
+    /** The processes, their folder and their binaries. */
+    readonly plane: ControlPlane,
+    private readonly settings: ClusterSettings,
+  ) {
+    this.client = KubeClient.connect(loadClusterAccess(plane.kubeconfig));
+    this.nodesClient = KubeClient.connect(loadClusterAccess(plane.writeKubeconfig(plane.access('nodes'))));
+    this.nodes = new SimulatedNodes(this.nodesClient);
+    this.audit = new Audit(plane);
+  }
+
+  /** The path of an administrator's kubeconfig. */
+  get kubeconfig(): string {
+    return this.plane.kubeconfig;
+  }
+
+  /** Runs the real kubectl as an administrator and returns stdout. A failure throws, with its output. Paths must be absolute. */
+  kubectl(args: readonly string[], stdin?: string): Promise<string> {
+    return this.plane.kubectl(args, stdin);
+  }
+
+  /** The same for the real Helm. */
+  helm(args: readonly string[], stdin?: string): Promise<string> {
+    return this.plane.helm(args, stdin);
+  }
+
+  /** Returns the name once pods can be created there. */
+  async createNamespace(name = `test-${randomBytes(4).toString('hex')}`): Promise<string> {
+    await this.client.create(Namespaces, { metadata: { name } });
+    await eventually(() => this.client.get(ServiceAccounts, { namespace: name, name: 'default' }));
+    return name;
+  }
+
+  /** The path of a kubeconfig with a new token of a service account: by default, the chart's. */
+  async serviceAccountKubeconfig(account: ObjectKey = MANAGER_ACCOUNT): Promise<string> {
+    return this.plane.writeKubeconfig({ token: await serviceAccountToken(this.client, account) });
+  }
+
+  /** Runs the bundle (`TUTTI_BUNDLE`, or dist/tutti.mjs) under the chart's service account. */
+  async startManager(options: ManagerOptions = {}): Promise<Manager> {
+    const kubeconfig = options.kubeconfig ?? (await this.serviceAccountKubeconfig());
+    const args = [`--controllers=${this.settings.controllers.join(',')}`, ...(options.args ?? [])];
+    const manager = new Manager(
+      this.plane,
+      { kubeconfig, args, env: options.env ?? {} },
+      credentialIdIn(kubeconfig),
+    );
+    this.managers.push(manager);
+    if (options.waitUntilReady ?? true) await manager.waitUntilReady();
+    return manager;
+  }
+
+  /** A proxy whose `kubeconfig` acts as the chart's service account, or with no chart as an administrator. */
+  async startProxy(): Promise<FaultProxy> {
+    const token = this.settings.hasChart
+      ? await serviceAccountToken(this.client, MANAGER_ACCOUNT)
+      : this.plane.access().token;
+    const proxy = await FaultProxy.start(this.plane, token);
+    this.onStop(() => proxy.stop());
+    return proxy;
+  }
+
+  /** Kills the API server and starts it again on the same port, running `whileDown` in between. */
+  restartApiServer(whileDown?: () => unknown): Promise<void> {
+    return this.plane.restartApiServer(whileDown);
+  }
+
+  /** Restarts the API server so that every earlier resourceVersion and continue token answers 410. */
+  expireResourceVersions(): Promise<void> {
+    return this.plane.expireResourceVersions();
+  }
+
+  /** Has `stop` run `cleanup` while the API server is still up. */
+  onStop(cleanup: () => unknown): void {
+    this.cleanups.unshift(cleanup);
+  }
+
+  /**
+   * Ends every process and removes the state. It then throws if RBAC refused a manager anything (unless
+   * `allowForbidden`), a component had died, or a simulated workload had failed.
+   */
+  stop(): Promise<void> {
+    this.stopping ??= this.shutDown();
+    return this.stopping;
+  }
+
+  private async shutDown(): Promise<void> {
+    const problems = this.plane.failures();
+    const steps = [
+      () => Promise.all(this.managers.map((manager) => manager.kill())),
+      ...this.cleanups,
+      () => this.nodes.stop(),
+      () => this.checkPermissions(),
+      () => this.client.close(),
+      () => this.nodesClient.close(),
+      () => this.plane.sandbox.close(),
+    ];
+    for (const step of steps) {
+      try {
+        await step();
+      } catch (error) {
+        problems.push(messageOf(error));
+      }
+    }
+    problems.push(...this.nodes.problems);
+    if (problems.length > 0) throw new Error(problems.join('\n'));
+  }
+
+  private async checkPermissions(): Promise<void> {
+    if (this.settings.allowForbidden || !this.settings.hasChart) return;
+    const refused = new Set((await this.audit.forbidden()).map(describeRequest));
+    if (refused.size > 0) {
+      throw new Error(`The chart lacks permissions that the manager needs:\n${[...refused].join('\n')}`);
+    }
+  }
+}

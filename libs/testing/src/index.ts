@@ -1,0 +1,84 @@
+/*
+ * A test file boots one cluster and gives each test a namespace:
+ *
+ *   let cluster: TestCluster;
+ *   let manager: Manager;
+ *   beforeAll(async () => {
+ *     cluster = await startTestCluster({ controllers: ['podgroup'] });
+ *     manager = await cluster.startManager();
+ *   });
+ *   afterAll(() => cluster.stop());
+ *
+ *   test('...', async () => {
+ *     const namespace = await cluster.createNamespace();
+ *     const pod = await cluster.client.create(Pods, buildPod({ namespace, name: 'a' }));
+ *     await cluster.nodes.evict(pod);
+ *     await eventually(async () => expect(await read()).toMatchObject({ status: { phase: 'Failed' } }));
+ *     await expectNoWritesAtRest(cluster, manager);
+ *   });
+ */
+
+/** Boots a real control plane, registers simulated nodes and installs the chart with Helm. */
+export { startTestCluster, type TestClusterOptions } from './harness/start.ts';
+/**
+ * `client`, `kubeconfig`, `kubectl`, `helm`, `createNamespace`, `nodes`, `audit`, `startManager`,
+ * `startProxy`, `serviceAccountKubeconfig`, `restartApiServer`, `expireResourceVersions`, `onStop`, `stop`.
+ * `stop` throws if RBAC refused a manager anything.
+ */
+export type { TestCluster } from './harness/test-cluster.ts';
+/** The release's names, and the user that managers act as. */
+export {
+  type ControllerName,
+  CONTROLLERS,
+  MANAGER_USER,
+  RELEASE,
+  RELEASE_NAMESPACE,
+} from './harness/chart.ts';
+
+/** `logs`, `output`, `metric`, `url`, `idle`, `waitUntil`, `signal`, `stop`, `kill`, `restart`, `exited`. */
+export type { LogLine, Manager, ManagerOptions } from './harness/manager.ts';
+export type { Series } from './harness/metrics.ts';
+/** Restart an idle manager so that it reconciles everything again; throw on, or return, what it wrote. */
+export { expectNoWritesAtRest, writesAtRest } from './harness/at-rest.ts';
+
+/** `cluster.audit`: `mark`, then `writes`, `openWatches`, `forbidden` or `requests`, with `{ since, by }`. */
+export { type Audit, type AuditFilter, describeRequest } from './harness/audit.ts';
+export type { AuditedRequest } from './harness/audit-log.ts';
+
+/**
+ * `cluster.nodes`: `add`, `remove`, `addWorkload`. For matching pods, each returning its undo: `keepPending`,
+ * `keepUnready`, `holdDeletion`. For one pod: `setReady`, `succeed`, `fail`, `evict`.
+ * A deleted pod is Failed for a moment before it goes, as on a real node.
+ */
+export type { PodMatcher, PodRef, SimulatedNodes } from './nodes/simulated-nodes.ts';
+export type { NodeOptions } from './nodes/node-objects.ts';
+/** Code that stands in for a pod's containers, at the pod's own loopback address. */
+export type { PodHandle, StopWorkload, Workload } from './nodes/workload.ts';
+/** A list and watch that never gives up, for stand-ins that act on objects other than pods. */
+export { follow, type Follower } from './follow.ts';
+export * from './workloads/index.ts';
+
+/**
+ * `cluster.startProxy()`, then `cluster.startManager({ kubeconfig: proxy.kubeconfig })`. Faults: `respond`,
+ * `delay`, `hang`, `dropAnswer`, `cutWatches`, `silenceWatches`, `holdWatches`, `refuseConnections`.
+ * Records: `requests`, `requestsMatching`, `openWatches`, `connections`.
+ */
+export type { Answer, Fault, FaultMatch, FaultProxy } from './proxy/fault-proxy.ts';
+export type { ProxiedRequest, RequestMatch } from './proxy/matching.ts';
+
+/** Retries a function until it stops throwing, for up to a minute. */
+export { eventually, type EventuallyOptions } from './eventually.ts';
+/** A pod to create; the Events about an object; a condition in any object's status. */
+export { buildPod, eventsOf, findCondition, type FoundCondition } from './objects.ts';
+/** A path in this checkout; the upstream samples, or undefined (then use `test.skip`). */
+export { repositoryPath, samplesFolder } from './paths.ts';
+
+/** The cached binaries, and a Python that has real Dask. */
+export { type Binaries, ensureBinaries } from './tools/binaries.ts';
+export { ensureDask } from './tools/dask.ts';
+export type { InstallOptions } from './tools/cache.ts';
+/** Runs other programs, such as Dask, so that neither they nor their folder can outlive the test. */
+export { Sandbox } from './process/sandbox.ts';
+export type { Child, Exit } from './process/child.ts';
+/** A free loopback port, and a retry for a program that lost the race for it. */
+export { freePort, retryOnPortRace } from './process/ports.ts';

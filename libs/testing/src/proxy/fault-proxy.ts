@@ -1,0 +1,251 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
+import { Agent, createServer, request as httpsRequest, type Server } from 'node:https';
+import type { AddressInfo, Socket } from 'node:net';
+import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { eventually } from '../eventually.ts';
+import { describeIncoming, matches, type ProxiedRequest, type RequestMatch } from './matching.ts';
+import { RelayedWatch } from './relayed-watch.ts';
+
+/** Picks the requests that get a fault: the next `times` that match, or all of them until it is removed. */
+export interface FaultMatch extends RequestMatch {
+  times?: number;
+}
+
+export interface Fault {
+  /** How many requests it has struck. */
+  readonly hits: number;
+  remove(): void;
+}
+
+export interface Answer {
+  code: number;
+  headers?: Record<string, string>;
+  /** By default, a Status object for the code. */
+  body?: string | object;
+}
+
+type Effect = { answer: Answer } | { wait: () => Promise<unknown> } | { dropAnswer: true };
+
+interface Rule {
+  match: FaultMatch;
+  effect: Effect;
+  hits: number;
+}
+
+/** A TLS proxy in front of the real API server. A request gets the oldest fault that matches it, if any. */
+export class FaultProxy {
+  /** Every request so far, in order of arrival. */
+  readonly requests: ProxiedRequest[] = [];
+  /** How many connections were accepted so far. */
+  connections = 0;
+  /** The path of a kubeconfig that leads through the proxy. */
+  kubeconfig = '';
+  private port = 0;
+  private readonly server: Server;
+  private readonly agent: Agent;
+  private readonly sockets = new Set<Socket>();
+  private readonly rules = new Set<Rule>();
+  private readonly watches = new Set<RelayedWatch>();
+  private readonly holds = new Set<{ match: RequestMatch }>();
+
+  private constructor(private readonly plane: ControlPlane) {
+    // The API server's own certificate, which is valid for any port of 127.0.0.1.
+    const cert = readFileSync(plane.state.certFile);
+    this.agent = new Agent({ ca: cert, keepAlive: true });
+    this.server = createServer({ cert, key: readFileSync(plane.state.keyFile) }, (incoming, response) => {
+      this.handle(incoming, response).catch(() => response.destroy());
+    });
+    // Like the API server, leave idle connections open.
+    this.server.keepAliveTimeout = 0;
+    this.server.on('connection', (socket: Socket) => {
+      this.connections++;
+      this.sockets.add(socket);
+      socket.on('close', () => this.sockets.delete(socket));
+    });
+  }
+
+  /** `token` goes into the proxy's kubeconfig. The proxy itself forwards whatever its caller sends. */
+  static async start(plane: ControlPlane, token: string): Promise<FaultProxy> {
+    const proxy = new FaultProxy(plane);
+    await proxy.listen();
+    proxy.kubeconfig = plane.writeKubeconfig({ server: proxy.url, token });
+    return proxy;
+  }
+
+  get url(): string {
+    return `https://127.0.0.1:${this.port}`;
+  }
+
+  get openConnections(): number {
+    return this.sockets.size;
+  }
+
+  requestsMatching(match: RequestMatch): ProxiedRequest[] {
+    return this.requests.filter((request) => matches(request, match));
+  }
+
+  openWatches(match: RequestMatch = {}): ProxiedRequest[] {
+    return this.watchesMatching(match).map((watch) => watch.request);
+  }
+
+  /** Answers in the API server's place, which never sees the request. */
+  respond(match: FaultMatch, answer: Answer): Fault {
+    return this.addRule(match, { answer });
+  }
+
+  /** Forwards requests late. */
+  delay(match: FaultMatch, ms: number): Fault {
+    return this.addRule(match, { wait: () => sleep(ms, undefined, { ref: false }) });
+  }
+
+  /** Keeps requests waiting. Removing the fault forwards those whose callers have not given up. */
+  hang(match: FaultMatch): Fault {
+    let release: () => void;
+    const released = new Promise<void>((resolve) => (release = resolve));
+    return this.addRule(match, { wait: () => released }, () => release());
+  }
+
+  /** Lets the API server apply the request, then cuts the connection in place of the answer. */
+  dropAnswer(match: FaultMatch): Fault {
+    return this.addRule(match, { dropAnswer: true });
+  }
+
+  /** Breaks the connections of open watches, and returns how many. */
+  cutWatches(match: RequestMatch = {}): number {
+    const watches = this.watchesMatching(match);
+    for (const watch of watches) {
+      watch.cut();
+      this.watches.delete(watch);
+    }
+    return watches.length;
+  }
+
+  /** Open watches never get another byte, though their sockets stay open; later ones work. Returns how many. */
+  silenceWatches(match: RequestMatch = {}): number {
+    const watches = this.watchesMatching(match);
+    for (const watch of watches) watch.silence();
+    return watches.length;
+  }
+
+  /** Makes a cache stale: keeps back the events of open and later watches until the returned function is called. */
+  holdWatches(match: RequestMatch = {}): () => void {
+    const hold = { match };
+    this.holds.add(hold);
+    return () => {
+      this.holds.delete(hold);
+      for (const watch of this.watches) watch.flush();
+    };
+  }
+
+  /** Cuts every connection and refuses new ones, until the returned function is called. */
+  async refuseConnections(): Promise<() => Promise<void>> {
+    await this.close();
+    // An outgoing connection of any process may have borrowed the port for a moment.
+    return () => eventually(() => this.listen());
+  }
+
+  async stop(): Promise<void> {
+    await this.close();
+    this.agent.destroy();
+  }
+
+  private async listen(): Promise<void> {
+    await once(this.server.listen(this.port, '127.0.0.1'), 'listening');
+    this.port = (this.server.address() as AddressInfo).port;
+  }
+
+  private async close(): Promise<void> {
+    const closed = new Promise((resolve) => this.server.close(resolve));
+    for (const socket of this.sockets) socket.destroy();
+    await closed;
+  }
+
+  private addRule(match: FaultMatch, effect: Effect, onRemove?: () => void): Fault {
+    const rule: Rule = { match, effect, hits: 0 };
+    this.rules.add(rule);
+    return {
+      get hits() {
+        return rule.hits;
+      },
+      remove: () => {
+        this.rules.delete(rule);
+        onRemove?.();
+      },
+    };
+  }
+
+  private watchesMatching(match: RequestMatch): RelayedWatch[] {
+    return [...this.watches].filter((watch) => matches(watch.request, match));
+  }
+
+  private takeEffect(request: ProxiedRequest): Effect | undefined {
+    const rule = [...this.rules].find(
+      ({ match, hits }) => hits < (match.times ?? Infinity) && matches(request, match),
+    );
+    if (rule) rule.hits++;
+    return rule?.effect;
+  }
+
+  private async handle(incoming: IncomingMessage, response: ServerResponse): Promise<void> {
+    const request = describeIncoming(incoming);
+    this.requests.push(request);
+    const effect = this.takeEffect(request);
+    const callerLeft = new AbortController();
+    response.on('close', () => {
+      if (!response.writableFinished) callerLeft.abort();
+    });
+    const body = await buffer(incoming);
+
+    if (effect && 'answer' in effect) {
+      request.code = effect.answer.code;
+      sendAnswer(response, effect.answer);
+      return;
+    }
+    if (effect && 'wait' in effect) await effect.wait();
+    callerLeft.signal.throwIfAborted();
+    const upstream = await this.forward(incoming, body, callerLeft.signal);
+    upstream.on('error', () => undefined);
+    if (effect && 'dropAnswer' in effect) return void response.destroy();
+
+    request.code = upstream.statusCode ?? 502;
+    response.writeHead(request.code, upstream.headers).flushHeaders();
+    if (request.watch && request.code === 200) {
+      const isHeld = (): boolean => [...this.holds].some(({ match }) => matches(request, match));
+      const watch = new RelayedWatch(request, upstream, response, isHeld);
+      this.watches.add(watch);
+      response.on('close', () => this.watches.delete(watch));
+    } else {
+      upstream.on('error', () => response.destroy()).pipe(response);
+    }
+  }
+
+  private forward(
+    { method, url, headers }: IncomingMessage,
+    body: Buffer,
+    signal: AbortSignal,
+  ): Promise<IncomingMessage> {
+    return new Promise((resolve, reject) => {
+      httpsRequest(this.plane.server, { method, path: url, headers, agent: this.agent, signal }, resolve)
+        .on('error', reject)
+        .end(body);
+    });
+  }
+}
+
+function sendAnswer(response: ServerResponse, { code, headers, body }: Answer): void {
+  const reason = (STATUS_CODES[code] ?? '').replaceAll(' ', '');
+  const status = {
+    apiVersion: 'v1',
+    kind: 'Status',
+    status: 'Failure',
+    code,
+    reason,
+    message: `injected ${code}`,
+  };
+  response.writeHead(code, { 'content-type': 'application/json', ...headers });
+  response.end(typeof body === 'string' ? body : JSON.stringify(body ?? status));
+}

@@ -1,0 +1,2 @@
+// Stand-ins for what would run inside pods and on nodes.
+export {};
