@@ -53,6 +53,8 @@ export function apiServerFlags(state: State, etcdUrl: string, port: number): str
     '--audit-log-mode=blocking',
     // In megabytes: never rotate under the reader.
     '--audit-log-maxsize=100000',
+    // Streaming lists need a newer etcd than conda-forge has, and break watches that give no resourceVersion.
+    '--feature-gates=WatchList=false',
     '--enable-priority-and-fairness=false',
     '--profiling=false',
   ];
