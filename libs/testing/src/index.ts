@@ -82,3 +82,5 @@ export { Sandbox } from './process/sandbox.ts';
 export type { Child, Exit } from './process/child.ts';
 /** A free loopback port, and a retry for a program that lost the race for it. */
 export { freePort, retryOnPortRace } from './process/ports.ts';
+/** Finds processes that should have ended. */
+export { processesMentioning } from './process/survivors.ts';
