@@ -72,7 +72,7 @@ export class Credentials {
       this.dropIdleConnections();
       this.pool = { agent: Object.assign(options.agent as Agent, { keepAlive: true }), certificates };
     }
-    const headers = { ...options.headers } as Record<string, string>;
+    const headers = { ...(options.headers as Record<string, string> | undefined) };
     if (options.auth) headers.Authorization = `Basic ${Buffer.from(options.auth).toString('base64')}`;
     const { tokenFile } = this.access.user;
     if (tokenFile) headers.Authorization = `Bearer ${await readFile(tokenFile, 'utf8')}`;

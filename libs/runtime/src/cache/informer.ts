@@ -1,0 +1,176 @@
+import {
+  compileSelector,
+  keyOf,
+  type KubeClient,
+  type KubeObject,
+  type LabelSelector,
+  type ObjectKey,
+  type Resource,
+  resourceName,
+  type Selector,
+} from '@tutti/kube';
+import type { Logger } from '../observability/logging.ts';
+import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
+import { byNamespace, type Cache, Store } from './store.ts';
+
+/** Which objects of a kind somebody cares about. Both parts must hold; with neither, all objects do. */
+export interface Interest<T> {
+  /** Left to the API server when everybody who watches the kind has the same one. */
+  selector?: LabelSelector;
+  keep?(this: void, object: T): boolean;
+}
+
+/** No `previous` means added; no `current` means deleted, or no longer of interest. */
+export interface Change<T> {
+  previous?: T;
+  current?: T;
+  /** The object was already there; nothing has just happened to it. */
+  initial: boolean;
+}
+
+export interface InformerOptions extends Pick<
+  ReflectorOptions,
+  'fieldSelector' | 'metadataOnly' | 'silenceMs' | 'pageSize'
+> {
+  /** Empty for all. */
+  namespaces?: readonly string[];
+}
+
+const ALL_NAMESPACES = '';
+
+/** The cache of one kind, fed by one watch per namespace, for as long as anybody uses it. */
+export class Informer<T extends KubeObject> {
+  /** By namespace. Empty while nobody uses the informer. */
+  readonly reflectors = new Map<string, Reflector<T>>();
+  private readonly store = new Store<T>();
+  private readonly interests: { selector: Selector; keep: Interest<T>['keep'] }[] = [];
+  private readonly handlers = new Set<(change: Change<T>) => void>();
+  private readonly log: Logger;
+  private users = 0;
+  private running = new AbortController();
+
+  constructor(
+    private readonly client: KubeClient,
+    readonly resource: Resource<T>,
+    log: Logger,
+    private readonly options: InformerOptions = {},
+  ) {
+    this.log = log.child({ resource: resourceName(resource) });
+  }
+
+  get cache(): Cache<T> {
+    return this.store;
+  }
+
+  get size(): number {
+    return this.store.size;
+  }
+
+  get synced(): boolean {
+    return this.users > 0 && [...this.reflectors.values()].every(({ version }) => version !== undefined);
+  }
+
+  /** What the API server filters on our behalf. */
+  get serverSelector(): Selector {
+    const [first, ...others] = this.interests.map(({ selector }) => selector);
+    return first && others.every(({ text }) => text === first.text) ? first : compileSelector();
+  }
+
+  addInterest({ selector, keep }: Interest<T>): void {
+    if (this.users > 0) throw new Error(`the ${this.resource.kind} informer has already dropped objects`);
+    this.interests.push({ selector: compileSelector(selector), keep });
+  }
+
+  /** Starts the watch for its first user. The returned function stops it after its last. */
+  use(): () => void {
+    if (this.users++ === 0) this.start();
+    return () => {
+      if (--this.users > 0) return;
+      this.running.abort();
+      this.reflectors.clear();
+      this.store.clear();
+    };
+  }
+
+  async waitForSync(signal?: AbortSignal): Promise<void> {
+    for (const reflector of this.reflectors.values()) {
+      await reflector.progress.until(() => reflector.version !== undefined, signal);
+    }
+  }
+
+  /** The handler first hears of every object already cached. Returns the undo. */
+  subscribe(handler: (change: Change<T>) => void): () => void {
+    this.handlers.add(handler);
+    for (const current of this.store.list()) this.call(handler, { current, initial: true });
+    return () => this.handlers.delete(handler);
+  }
+
+  reflectorOf({ namespace }: ObjectKey): Reflector<T> | undefined {
+    return this.reflectors.get(ALL_NAMESPACES) ?? this.reflectors.get(namespace ?? ALL_NAMESPACES);
+  }
+
+  private start(): void {
+    const { namespaces = [], ...options } = this.options;
+    const scopes = this.resource.namespaced && namespaces.length > 0 ? namespaces : [ALL_NAMESPACES];
+    this.running = new AbortController();
+    for (const namespace of scopes) {
+      const scope = { ...options, namespace, labelSelector: this.serverSelector.text };
+      const log = namespace ? this.log.child({ namespace }) : this.log;
+      const reflector = new Reflector(this.client, this.resource, scope, this.sinkFor(namespace), log);
+      this.reflectors.set(namespace, reflector);
+      void reflector.run(this.running.signal);
+    }
+  }
+
+  private sinkFor(namespace: string): Sink<T> {
+    const { signal } = this.running;
+    let initial = true;
+    return {
+      keeps: (object) => {
+        delete object.metadata.managedFields;
+        return this.keeps(object);
+      },
+      replace: (objects) => {
+        if (signal.aborted) return;
+        const listed = new Set(objects.map(({ metadata }) => keyOf(metadata)));
+        const known = namespace ? this.store.lookup(byNamespace, namespace) : this.store.list();
+        for (const { metadata } of known) if (!listed.has(keyOf(metadata))) this.put(metadata, undefined);
+        for (const object of objects) this.put(object.metadata, object, initial);
+        initial = false;
+      },
+      update: (object) => {
+        delete object.metadata.managedFields;
+        this.put(object.metadata, this.keeps(object) ? object : undefined);
+      },
+      remove: ({ metadata }) => this.put(metadata, undefined),
+    };
+  }
+
+  private keeps(object: T): boolean {
+    return this.interests.some(
+      ({ selector, keep }) => selector.matches(object.metadata.labels) && (keep?.(object) ?? true),
+    );
+  }
+
+  private put(key: ObjectKey, current: T | undefined, initial = false): void {
+    const previous = this.store.get(key);
+    if (previous && current && previous.metadata.uid !== current.metadata.uid) {
+      // Another object under the old name: its owners must hear of a deletion and a creation.
+      this.put(key, undefined);
+      this.put(key, current);
+      return;
+    }
+    if (previous?.metadata.resourceVersion === current?.metadata.resourceVersion) return;
+    this.store.put(keyOf(key), current);
+    for (const handler of this.handlers) this.call(handler, { previous, current, initial });
+  }
+
+  private call(handler: (change: Change<T>) => void, change: Change<T>): void {
+    try {
+      handler(change);
+    } catch (error) {
+      const { name, namespace } = (change.current ?? change.previous)?.metadata ?? {};
+      this.log.error({ err: error, name, namespace }, 'A watch handler failed');
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import { type KubeClient, type KubeObject, type Resource, resourceName } from '@tutti/kube';
+import { inject, injectable, type InjectionToken } from 'tsyringe';
+import { LOGGER, type Logger } from '../observability/logging.ts';
+import { KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
+import { Informer } from './informer.ts';
+import type { Reflector } from './reflector.ts';
+import type { Cache } from './store.ts';
+
+/** A healthy watch is milliseconds behind. One that needs longer is listed again instead. */
+const CATCH_UP_MS = 500;
+
+/** The last change seen in each watched scope. */
+export type Positions = Record<string, string>;
+
+/** Asks for a watched kind's cache in a constructor: `@inject(cacheOf(Pods)) pods: Cache<Pod>`. */
+export function cacheOf<T extends KubeObject>(resource: Resource<T>): InjectionToken<Cache<T>> {
+  return `the cache of ${resourceName(resource)}, which the descriptor must watch`;
+}
+
+/** Hands out one informer per kind, however many controllers ask. */
+@injectable()
+export class Informers {
+  private readonly informers = new Map<string, Informer<KubeObject>>();
+
+  constructor(
+    @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(OPTIONS) private readonly options: Pick<RuntimeOptions, 'namespaces'>,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {}
+
+  for<T extends KubeObject>(resource: Resource<T>): Informer<T> {
+    let informer = this.find(resource);
+    if (!informer) {
+      informer = new Informer<KubeObject>(this.client, resource, this.log, {
+        namespaces: this.options.namespaces,
+      });
+      this.informers.set(resourceName(resource), informer);
+    }
+    return informer as unknown as Informer<T>;
+  }
+
+  find(resource: Resource): Informer<KubeObject> | undefined {
+    return this.informers.get(resourceName(resource));
+  }
+
+  /** Those that somebody uses now. */
+  running(): Informer<KubeObject>[] {
+    return [...this.informers.values()].filter(({ reflectors }) => reflectors.size > 0);
+  }
+
+  positions(): Positions {
+    return Object.fromEntries(this.scopes().map(([scope, { lastChange }]) => [scope, lastChange]));
+  }
+
+  /** Makes the caches at least as new as the previous leader's were. Without its positions, lists again. */
+  async catchUp(positions: Positions, signal: AbortSignal): Promise<void> {
+    await Promise.all(
+      this.scopes().map(async ([scope, reflector]) => {
+        const position = positions[scope];
+        const reached = (): boolean => position !== undefined && reflector.reached(position);
+        if (position !== undefined && (await reflector.progress.within(CATCH_UP_MS, reached, signal))) return;
+        await reflector.relist(signal);
+      }),
+    );
+  }
+
+  private scopes(): [string, Reflector<KubeObject>][] {
+    return this.running().flatMap(({ resource, reflectors, serverSelector }) =>
+      [...reflectors].map(([namespace, reflector]): [string, Reflector<KubeObject>] => [
+        [resourceName(resource), namespace, serverSelector.text].join('|'),
+        reflector,
+      ]),
+    );
+  }
+}

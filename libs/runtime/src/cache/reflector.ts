@@ -1,0 +1,158 @@
+import {
+  isExpired,
+  type KubeClient,
+  type KubeObject,
+  type ListOptions,
+  messageOf,
+  type Resource,
+  sleep,
+  versionReached,
+} from '@tutti/kube';
+import { backoffMs, jittered } from '../backoff.ts';
+import { Notifier } from '../notifier.ts';
+import type { Logger } from '../observability/logging.ts';
+
+const FIRST_RETRY_MS = 200;
+const MAX_RETRY_MS = 15_000;
+/** A connection that lasts this long shows that the trouble is over. */
+const HEALTHY_MS = 10_000;
+const MIN_WATCH_SECONDS = 300;
+
+export interface ReflectorOptions extends ListOptions {
+  silenceMs?: number;
+}
+
+/** Where a reflector delivers what it sees. */
+export interface Sink<T> {
+  keeps(object: T): boolean;
+  /** Everything in the reflector's scope that is kept. Whatever is missing has been deleted. */
+  replace(objects: T[]): void;
+  update(object: T): void;
+  remove(object: T): void;
+}
+
+/** Lists one kind in one scope, then follows it with a watch, through every fault. */
+export class Reflector<T extends KubeObject> {
+  /** The sink has seen everything up to this resource version. Absent before the first list. */
+  version?: string;
+  /** Like `version`, but not moved by bookmarks, so any other watch of this scope reaches it too. */
+  lastChange = '0';
+  /** When the server last showed, by the monotonic clock, that the sink is current. */
+  lastContact = performance.now();
+  /** Why the last attempt failed, until one works. */
+  failure?: string;
+  readonly progress = new Notifier();
+
+  private listsWanted = 1;
+  private listsDone = 0;
+  private attempt = new AbortController();
+
+  constructor(
+    private readonly client: KubeClient,
+    private readonly resource: Resource<T>,
+    private readonly options: ReflectorOptions,
+    private readonly sink: Sink<T>,
+    private readonly log: Logger,
+  ) {}
+
+  async run(signal: AbortSignal): Promise<void> {
+    signal.addEventListener('abort', () => this.attempt.abort(), { once: true });
+    for (let failures = 0; !signal.aborted;) {
+      this.attempt = new AbortController();
+      const startedAt = performance.now();
+      const attempt = this.attempt.signal;
+      try {
+        const client = this.client.scoped({ signal: attempt });
+        if (this.mustList) await this.list(client);
+        await this.watch(client);
+      } catch (error) {
+        if (attempt.aborted) continue;
+        this.noteFailure(error);
+      }
+      // A watch that ends at once, even cleanly, must not be reopened in a tight loop.
+      failures = performance.now() - startedAt < HEALTHY_MS ? failures + 1 : 1;
+      await sleep(jittered(backoffMs(failures, FIRST_RETRY_MS, MAX_RETRY_MS)), attempt).catch(
+        () => undefined,
+      );
+    }
+  }
+
+  reached(version: string): boolean {
+    return this.version !== undefined && versionReached(this.version, version);
+  }
+
+  /** Drops a watch that is suspected of being dead. Nothing is missed: the next one resumes where it was. */
+  reconnect(): void {
+    if (!this.mustList) this.attempt.abort();
+  }
+
+  /** Resolves once the sink holds a list that began after this call. */
+  relist(signal: AbortSignal): Promise<void> {
+    const wanted = ++this.listsWanted;
+    this.attempt.abort();
+    return this.progress.until(() => this.listsDone >= wanted, signal);
+  }
+
+  private get mustList(): boolean {
+    return this.listsDone < this.listsWanted;
+  }
+
+  private async list(client: KubeClient): Promise<void> {
+    const wanted = this.listsWanted;
+    const kept: T[] = [];
+    let version = '';
+    let newest = '0';
+    for await (const page of client.pages(this.resource, this.options)) {
+      version = page.resourceVersion;
+      for (const object of page.items) {
+        if (this.sink.keeps(object)) kept.push(object);
+        if (!versionReached(newest, object.metadata.resourceVersion))
+          newest = object.metadata.resourceVersion;
+      }
+    }
+    this.sink.replace(kept);
+    // A later list may hide a deletion, whose version is unknown.
+    this.lastChange = this.version === undefined ? newest : version;
+    this.listsDone = wanted;
+    this.advance(version);
+  }
+
+  private async watch(client: KubeClient): Promise<void> {
+    const events = client.watch(this.resource, {
+      ...this.options,
+      resourceVersion: this.version,
+      timeoutSeconds: Math.round(jittered(MIN_WATCH_SECONDS)),
+      onOpen: () => this.noteRecovery(),
+    });
+    for await (const { type, object } of events) {
+      if (this.attempt.signal.aborted) return;
+      if (type === 'DELETED') this.sink.remove(object);
+      else if (type !== 'BOOKMARK') this.sink.update(object);
+      if (type !== 'BOOKMARK') this.lastChange = object.metadata.resourceVersion;
+      this.advance(object.metadata.resourceVersion);
+    }
+  }
+
+  private advance(version: string): void {
+    this.version = version;
+    this.lastContact = performance.now();
+    this.progress.notify();
+  }
+
+  private noteFailure(error: unknown): void {
+    if (isExpired(error)) {
+      this.listsWanted++;
+      this.log.info('The watch fell too far behind; listing again');
+      return;
+    }
+    const failure = messageOf(error);
+    this.log[failure === this.failure ? 'debug' : 'warn']({ error: failure }, 'The watch failed; retrying');
+    this.failure = failure;
+  }
+
+  private noteRecovery(): void {
+    if (this.failure) this.log.info('The watch works again');
+    this.failure = undefined;
+    this.lastContact = performance.now();
+  }
+}

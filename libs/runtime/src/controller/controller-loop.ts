@@ -1,0 +1,157 @@
+import { randomUUID } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import { Deadline, isConflict, type KubeClient, KubeError, messageOf, parseKey } from '@tutti/kube';
+import type { Informers } from '../cache/informers.ts';
+import { FatalError, TerminalError } from '../errors.ts';
+import { Notifier } from '../notifier.ts';
+import { Problem } from '../objects/problem.ts';
+import type { Logger } from '../observability/logging.ts';
+import type { Metrics } from '../observability/metrics.ts';
+import type { RuntimeOptions } from '../options.ts';
+import type { Reconciler, Result } from './reconciler.ts';
+import { type WorkItem, WorkQueue } from './work-queue.ts';
+import { WritesInFlight } from './writes-in-flight.ts';
+
+/** No watch tells of a raised quota or a freed name, so a problem is looked at again at least this often. */
+const MAX_PROBLEM_BACKOFF_MS = 30_000;
+
+const RESULTS = ['success', 'error', 'requeue', 'requeue_after'] as const;
+
+export interface LoopServices {
+  client: KubeClient;
+  informers: Pick<Informers, 'find'>;
+  metrics: Metrics;
+  log: Logger;
+  options: Pick<RuntimeOptions, 'maxConcurrentReconciles' | 'reconcileTimeoutMs' | 'drainTimeoutMs'>;
+}
+
+class ReconcileTimeout extends Error {}
+
+/** Runs a reconciler on the keys in its queue, from construction until `drain`. */
+export class ControllerLoop {
+  readonly queue: WorkQueue;
+  private readonly labels: { controller: string };
+  private readonly cancel = new AbortController();
+  private readonly finished = new Notifier();
+  private active = 0;
+  private settling = 0;
+  private dispatchScheduled = false;
+
+  constructor(
+    name: string,
+    private readonly reconciler: Reconciler,
+    private readonly services: LoopServices,
+  ) {
+    const { metrics, options } = services;
+    this.labels = { controller: name };
+    this.queue = new WorkQueue(name, metrics, () => this.scheduleDispatch());
+    setMaxListeners(0, this.cancel.signal);
+    for (const result of RESULTS) metrics.reconciles.inc({ ...this.labels, result }, 0);
+    const { reconcileErrors, terminalErrors, panics, timeouts, activeWorkers, writesInFlight } = metrics;
+    for (const series of [reconcileErrors, terminalErrors, panics, timeouts, activeWorkers, writesInFlight]) {
+      series.inc(this.labels, 0);
+    }
+    metrics.maxWorkers.set(this.labels, options.maxConcurrentReconciles);
+  }
+
+  /**
+   * Starts nothing more, and lets running reconciles finish. Returns false if the time ran out and they
+   * were cancelled, in which case the caches may not show all their writes.
+   */
+  async drain(timeoutMs = this.services.options.drainTimeoutMs): Promise<boolean> {
+    this.queue.close();
+    const drained = await this.finished.within(timeoutMs, () => this.active + this.settling === 0);
+    this.cancel.abort(new FatalError('the controller is stopping'));
+    return drained;
+  }
+
+  /** Through the event loop, so that a long queue starves neither the probes nor the lease. */
+  private scheduleDispatch(): void {
+    if (this.dispatchScheduled) return;
+    this.dispatchScheduled = true;
+    setImmediate(() => {
+      this.dispatchScheduled = false;
+      while (this.active < this.services.options.maxConcurrentReconciles) {
+        const item = this.queue.take();
+        if (!item) return;
+        void this.process(item);
+      }
+    });
+  }
+
+  private async process(item: WorkItem): Promise<void> {
+    const { client, informers, metrics } = this.services;
+    const log = this.services.log.child({ ...this.labels, ...parseKey(item.key), reconcileID: randomUUID() });
+    const writes = new WritesInFlight(informers, log);
+
+    metrics.activeWorkers.set(this.labels, ++this.active);
+    const stopTimer = metrics.reconcileTime.startTimer(this.labels);
+    const result = await this.reconcile(item, writes, log).then(
+      (outcome) => this.succeeded(item, outcome),
+      (error: unknown) => this.failed(item, error, log),
+    );
+    stopTimer();
+    metrics.reconciles.inc({ ...this.labels, result });
+    metrics.activeWorkers.set(this.labels, --this.active);
+    this.scheduleDispatch();
+
+    // The worker is free, but the key stays taken: its next run must not act on a cache without these writes.
+    if (!writes.isEmpty) {
+      metrics.writesInFlight.set(this.labels, ++this.settling);
+      await writes.settle(client, this.cancel.signal).catch(() => undefined);
+      metrics.writesInFlight.set(this.labels, --this.settling);
+    }
+    this.queue.done(item.key);
+    this.finished.notify();
+  }
+
+  private async reconcile(item: WorkItem, writes: WritesInFlight, log: Logger): Promise<Result | undefined> {
+    const { reconcileTimeoutMs } = this.services.options;
+    const timeout = (): Error =>
+      new ReconcileTimeout(`the reconcile took more than ${reconcileTimeoutMs / 1000} s`);
+    const deadline = new Deadline(reconcileTimeoutMs, timeout, this.cancel.signal);
+    const { signal } = deadline;
+    setMaxListeners(0, signal);
+    const client = this.services.client.scoped({ signal, afterWrite: writes.record });
+    try {
+      return await this.reconciler.reconcile({ key: parseKey(item.key), client, signal, log });
+    } catch (error) {
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      deadline.release();
+    }
+  }
+
+  private succeeded({ key, priority }: WorkItem, result: Result | undefined): (typeof RESULTS)[number] {
+    this.queue.forget(key);
+    if (result?.requeueAfterMs === undefined) return 'success';
+    this.queue.add(key, priority, Math.max(result.requeueAfterMs, 1));
+    return 'requeue_after';
+  }
+
+  private failed(item: WorkItem, error: unknown, log: Logger): (typeof RESULTS)[number] {
+    const { metrics } = this.services;
+    const fields = { error: messageOf(error), ...(error instanceof Problem && { reason: error.reason }) };
+    if (isConflict(error) || error instanceof FatalError) {
+      log.debug(fields, 'The reconcile was overtaken');
+      this.queue.retry(item);
+      return 'requeue';
+    }
+    metrics.reconcileErrors.inc(this.labels);
+    if (error instanceof TerminalError || (error instanceof Problem && error.terminal)) {
+      metrics.terminalErrors.inc(this.labels);
+      log.warn(fields, 'The object cannot make progress until it is changed');
+      this.queue.forget(item.key);
+    } else if (error instanceof Problem) {
+      log.warn(fields, 'The object is blocked; retrying');
+      this.queue.retry(item, MAX_PROBLEM_BACKOFF_MS);
+    } else {
+      const expected = error instanceof KubeError || error instanceof ReconcileTimeout;
+      if (error instanceof ReconcileTimeout) metrics.timeouts.inc(this.labels);
+      if (!expected) metrics.panics.inc(this.labels);
+      log.error(expected ? fields : { err: error }, 'The reconcile failed; retrying');
+      this.queue.retry(item);
+    }
+    return 'error';
+  }
+}

@@ -1,0 +1,64 @@
+import type { Resource } from '@tutti/kube';
+import type { ClassProvider, InjectionToken } from 'tsyringe';
+import type { CustomKind } from '../kinds/custom-kind.ts';
+import type { Reconciler } from './reconciler.ts';
+import type { Watch } from './watches.ts';
+
+export type Verb = 'get' | 'list' | 'watch' | 'create' | 'update' | 'patch' | 'delete';
+
+export interface Permission {
+  resource: Resource;
+  subresource?: string;
+  verbs: readonly Verb[];
+  /** Only the objects with these names. */
+  names?: readonly string[];
+  /** Only in this namespace, instead of all the watched ones. */
+  namespace?: string;
+}
+
+export function allow(
+  resource: Resource,
+  verbs: readonly Verb[],
+  limits: Omit<Permission, 'resource' | 'verbs'> = {},
+): Permission {
+  return { resource, verbs, ...limits };
+}
+
+export interface ReconcilerDescriptor {
+  /** The `controller` label of its metrics and logs. It starts with the controller's name. */
+  name: string;
+  /** The kind whose keys it gets. */
+  for: CustomKind;
+  watches: readonly Watch[];
+  /** An `@injectable()` class with `@inject(...)` on every constructor parameter. */
+  reconciler: InjectionToken<Reconciler>;
+}
+
+/** All that the manager, the CRD generator and the chart know of a controller. */
+export interface ControllerDescriptor {
+  /** Its name in `--controllers` and in the chart's values. */
+  name: string;
+  description: string;
+  /** The CRDs that come with it. */
+  kinds: readonly CustomKind[];
+  reconcilers: readonly ReconcilerDescriptor[];
+  /** Reading what it watches, writing its kinds' status and recording Events need no entry. */
+  permissions: readonly Permission[];
+  /** `@injectable()` classes of which its reconcilers share one instance. */
+  services?: readonly ClassProvider<object>['useClass'][];
+  /** The `source.component` of its Events; `tutti-<name>` when absent. */
+  eventSource?: string;
+}
+
+/** Everything that a reconciler watches, its own kind first. */
+export function watchesOf(reconciler: ReconcilerDescriptor): Watch[] {
+  return [
+    { resource: reconciler.for, owned: false, wakes: ({ metadata }) => [metadata] },
+    ...reconciler.watches,
+  ];
+}
+
+/** A controller with cluster-scoped kinds cannot be split by namespace. */
+export function isClusterScoped(controller: ControllerDescriptor): boolean {
+  return controller.kinds.some((kind) => !kind.namespaced);
+}

@@ -1,0 +1,93 @@
+import {
+  AccessReviews,
+  CustomResourceDefinitions,
+  Events,
+  type KubeClient,
+  Leases,
+  resourceName,
+} from '@tutti/kube';
+import pLimit from 'p-limit';
+import { CLUSTER_EVENTS_NAMESPACE } from '../objects/event-sink.ts';
+import { allow, type ControllerDescriptor, type Permission, type Verb, watchesOf } from './descriptor.ts';
+
+const VERB_ORDER: Verb[] = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'];
+const CONCURRENT_REVIEWS = 16;
+
+/** What a controller declares, and what follows from its watches and kinds. One entry per target. */
+export function permissionsOf({ kinds, reconcilers, permissions }: ControllerDescriptor): Permission[] {
+  const implied = reconcilers.flatMap((reconciler) => {
+    const kind = reconciler.for;
+    return [
+      ...watchesOf(reconciler).map(({ resource }) => allow(resource, ['get', 'list', 'watch'])),
+      allow(kind, ['patch'], kind.statusSubresource ? { subresource: 'status' } : {}),
+      // Clusters that enforce owner permissions ask for this before a child may block its owner's deletion.
+      ...(reconciler.watches.some(({ owned }) => owned)
+        ? [allow(kind, ['update'], { subresource: 'finalizers' })]
+        : []),
+      allow(Events, ['create', 'patch'], kind.namespaced ? {} : { namespace: CLUSTER_EVENTS_NAMESPACE }),
+    ];
+  });
+  return merge([
+    ...implied,
+    ...permissions,
+    allow(CustomResourceDefinitions, ['list', 'watch']),
+    allow(CustomResourceDefinitions, ['get'], { names: kinds.map(resourceName) }),
+  ]);
+}
+
+export function leasePermissions({ namespace, name }: { namespace: string; name: string }): Permission[] {
+  return [
+    allow(Leases, ['create'], { namespace }),
+    allow(Leases, ['get', 'list', 'watch', 'update'], { namespace, names: [name] }),
+  ];
+}
+
+function merge(permissions: Permission[]): Permission[] {
+  const merged = new Map<string, Permission>();
+  for (const permission of permissions) {
+    const target = JSON.stringify([targetOf(permission), permission.namespace, permission.names]);
+    const verbs = [...(merged.get(target)?.verbs ?? []), ...permission.verbs];
+    merged.set(target, { ...permission, verbs: VERB_ORDER.filter((verb) => verbs.includes(verb)) });
+  }
+  return [...merged.values()];
+}
+
+function targetOf({ resource, subresource }: Permission): string {
+  return resourceName(resource) + (subresource ? `/${subresource}` : '');
+}
+
+/** Asks the API server which of these the client lacks, and words each for a message. */
+export async function missingPermissions(
+  client: KubeClient,
+  permissions: Permission[],
+  namespaces: readonly string[],
+): Promise<string[]> {
+  const limit = pLimit(CONCURRENT_REVIEWS);
+  const checks = merge(permissions).flatMap((permission) => {
+    const { resource, subresource, verbs, names = [undefined] } = permission;
+    const watched = resource.namespaced && namespaces.length > 0 ? namespaces : [undefined];
+    return (permission.namespace ? [permission.namespace] : watched).flatMap((namespace) =>
+      names.map(async (name) => {
+        const allowed = await limit.map(verbs, async (verb) => {
+          const resourceAttributes = {
+            group: resource.group,
+            resource: resource.plural,
+            subresource,
+            verb,
+            namespace,
+            name,
+          };
+          const review = await client.create(AccessReviews, {
+            metadata: { name: '' },
+            spec: { resourceAttributes },
+          });
+          return review.status?.allowed;
+        });
+        const denied = verbs.filter((_, index) => !allowed[index]);
+        const place = `${name ? ` named ${name}` : ''}${namespace ? ` in namespace ${namespace}` : ''}`;
+        return denied.length > 0 ? [`${denied.join(', ')} ${targetOf(permission)}${place}`] : [];
+      }),
+    );
+  });
+  return (await Promise.all(checks)).flat();
+}

@@ -1,0 +1,27 @@
+import type { KubeClient, ObjectKey } from '@tutti/kube';
+import type { Logger } from '../observability/logging.ts';
+
+export interface ReconcileContext {
+  /** The object to look at. It may no longer exist. */
+  key: ObjectKey;
+  /**
+   * Stops at the deadline and on losing the lease. The next reconcile of this key starts only when the
+   * caches show every write made through it, even one whose answer was lost.
+   */
+  client: KubeClient;
+  /** For any other call that can block. */
+  signal: AbortSignal;
+  log: Logger;
+}
+
+export interface Result {
+  requeueAfterMs?: number;
+}
+
+/**
+ * Brings one object closer to its spec. A thrown error is retried with backoff, unless it is a
+ * `TerminalError` or a terminal `Problem`. A conflict is retried quietly.
+ */
+export interface Reconciler {
+  reconcile(context: ReconcileContext): Promise<Result | undefined>;
+}

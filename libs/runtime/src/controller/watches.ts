@@ -1,0 +1,56 @@
+import type { KubeObject, ObjectKey, Resource } from '@tutti/kube';
+import type { Change, Interest } from '../cache/informer.ts';
+import type { Cache } from '../cache/store.ts';
+import { controllerOf, refersTo } from '../objects/owner-references.ts';
+
+/** What a watch's `wakes` may consult. */
+export interface Lookups {
+  /** The reconciler's own kind. */
+  primary: Resource;
+  cache<T extends KubeObject>(resource: Resource<T>): Cache<T>;
+}
+
+export interface WatchOptions<T> extends Interest<T> {
+  /** The keys to reconcile for an object. On an update it is asked about both the old and the new one. */
+  wakes?(this: void, object: T, lookups: Lookups): readonly ObjectKey[];
+  /** Whether an update matters. Additions and deletions always do. */
+  changed?(this: void, previous: T, current: T): boolean;
+}
+
+export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T> {
+  resource: Resource<T>;
+  /** The reconciler makes these objects its own. */
+  owned: boolean;
+}
+
+/** Caches a kind and wakes the keys that `wakes` names. */
+export function watches<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
+  return { ...options, resource, owned: false };
+}
+
+/** Like `watches`, and each object also wakes the one that its controller reference names. */
+export function owns<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
+  return { ...options, resource, owned: true };
+}
+
+export function keysToWake(
+  watch: Watch,
+  { previous, current }: Change<KubeObject>,
+  lookups: Lookups,
+): ObjectKey[] {
+  if (previous && current && watch.changed?.(previous, current) === false) return [];
+  return [previous, current].flatMap((object) =>
+    object
+      ? [
+          ...(watch.owned ? ownerKeys(object, lookups.primary) : []),
+          ...(watch.wakes?.(object, lookups) ?? []),
+        ]
+      : [],
+  );
+}
+
+function ownerKeys(child: KubeObject, owner: Resource): ObjectKey[] {
+  const reference = controllerOf(child);
+  if (!reference || !refersTo(reference, owner)) return [];
+  return [{ name: reference.name, namespace: owner.namespaced ? child.metadata.namespace : undefined }];
+}

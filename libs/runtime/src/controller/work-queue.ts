@@ -1,0 +1,130 @@
+import { backoffMs } from '../backoff.ts';
+import type { Metrics } from '../observability/metrics.ts';
+
+/** controller-runtime's values: a live change goes ahead of what the initial list brought. */
+export const LIVE = 0;
+export const INITIAL = -100;
+export type Priority = typeof LIVE | typeof INITIAL;
+
+const FIRST_BACKOFF_MS = 5;
+const MAX_BACKOFF_MS = 1_000_000;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export interface WorkItem {
+  key: string;
+  priority: Priority;
+}
+
+interface Entry extends WorkItem {
+  dueAt: number;
+  /** Set until the entry is due. */
+  timer?: NodeJS.Timeout;
+}
+
+/**
+ * Holds each key once, and never hands out a key that is still taken: an add in the meantime causes one
+ * more run. A repeated add keeps the higher priority and the earlier time.
+ */
+export class WorkQueue {
+  private readonly entries = new Map<string, Entry>();
+  private readonly ready = { [LIVE]: new Set<Entry>(), [INITIAL]: new Set<Entry>() };
+  private readonly takenAt = new Map<string, number>();
+  private readonly failures = new Map<string, number>();
+  private readonly labels: { name: string; controller: string };
+  private readonly stopSampling: () => void;
+  private closed = false;
+
+  constructor(
+    name: string,
+    private readonly metrics: Metrics,
+    private readonly onReady: () => void,
+  ) {
+    this.labels = { name, controller: name };
+    metrics.queueAdds.inc(this.labels, 0);
+    metrics.queueRetries.inc(this.labels, 0);
+    this.stopSampling = metrics.onScrape(() => this.sample());
+  }
+
+  add(key: string, priority: Priority = LIVE, delayMs = 0): void {
+    if (this.closed) return;
+    const dueAt = performance.now() + delayMs;
+    const known = this.entries.get(key);
+    const entry: Entry = known ?? { key, priority, dueAt: Infinity };
+    this.entries.set(key, entry);
+    if (delayMs > 0) this.metrics.queueRetries.inc(this.labels);
+    if (priority > entry.priority) {
+      if (this.ready[entry.priority].delete(entry)) this.ready[priority].add(entry);
+      entry.priority = priority;
+    }
+    if (known && (!known.timer || known.dueAt <= dueAt)) return;
+    clearTimeout(entry.timer);
+    entry.dueAt = dueAt;
+    if (delayMs > 0) entry.timer = setTimeout(() => this.becomeDue(entry), Math.min(delayMs, MAX_TIMER_MS));
+    else this.becomeDue(entry);
+  }
+
+  /** Adds the key after a wait that doubles with each call, until `forget`. */
+  retry({ key, priority }: WorkItem, maxMs = MAX_BACKOFF_MS): void {
+    const failures = (this.failures.get(key) ?? 0) + 1;
+    this.failures.set(key, failures);
+    this.add(key, priority, backoffMs(failures, FIRST_BACKOFF_MS, maxMs));
+  }
+
+  forget(key: string): void {
+    this.failures.delete(key);
+  }
+
+  /** The next due key, which stays taken until `done`. */
+  take(): WorkItem | undefined {
+    const ready = this.ready[this.ready[LIVE].size > 0 ? LIVE : INITIAL];
+    const [entry] = ready;
+    if (!entry) return undefined;
+    const now = performance.now();
+    ready.delete(entry);
+    this.entries.delete(entry.key);
+    this.takenAt.set(entry.key, now);
+    this.metrics.queueWait.observe(this.labels, Math.max(now - entry.dueAt, 0) / 1000);
+    return { key: entry.key, priority: entry.priority };
+  }
+
+  done(key: string): void {
+    const now = performance.now();
+    this.metrics.queueWork.observe(this.labels, (now - (this.takenAt.get(key) ?? now)) / 1000);
+    this.takenAt.delete(key);
+    const entry = this.entries.get(key);
+    if (entry && !entry.timer) this.offer(entry);
+  }
+
+  /** Drops everything that waits, and ignores later adds. */
+  close(): void {
+    this.closed = true;
+    for (const { timer } of this.entries.values()) clearTimeout(timer);
+    for (const held of [this.entries, this.takenAt, ...Object.values(this.ready)]) held.clear();
+    this.stopSampling();
+    this.sample();
+  }
+
+  private becomeDue(entry: Entry): void {
+    entry.timer = undefined;
+    this.metrics.queueAdds.inc(this.labels);
+    if (!this.takenAt.has(entry.key)) this.offer(entry);
+  }
+
+  private offer(entry: Entry): void {
+    this.ready[entry.priority].add(entry);
+    this.onReady();
+  }
+
+  private sample(): void {
+    for (const [priority, { size }] of Object.entries(this.ready)) {
+      this.metrics.queueDepth.set({ ...this.labels, priority }, size);
+    }
+    const now = performance.now();
+    const ages = [...this.takenAt.values()].map((since) => (now - since) / 1000);
+    this.metrics.unfinishedWork.set(
+      this.labels,
+      ages.reduce((sum, age) => sum + age, 0),
+    );
+    this.metrics.longestWork.set(this.labels, ages[0] ?? 0);
+  }
+}

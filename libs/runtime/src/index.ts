@@ -1,0 +1,39 @@
+// For controllers.
+export { cacheOf } from './cache/informers.ts';
+export { byNamespace, type Cache, type Index } from './cache/store.ts';
+export * from './controller/descriptor.ts';
+export type * from './controller/reconciler.ts';
+export { type Lookups, owns, type Watch, watches, type WatchOptions } from './controller/watches.ts';
+export * from './errors.ts';
+export * from './kinds/custom-kind.ts';
+export * from './kinds/schemas.ts';
+export * from './objects/children.ts';
+export * from './objects/conditions.ts';
+export * from './objects/contains.ts';
+export * from './objects/event-recorder.ts';
+export * from './objects/finalizers.ts';
+export * from './objects/naming.ts';
+export * from './objects/owner-references.ts';
+export * from './objects/ownership.ts';
+export * from './objects/patch-metadata.ts';
+export * from './objects/problem.ts';
+export * from './objects/status-writer.ts';
+export * from './observability/logging.ts';
+export * from './observability/metrics.ts';
+export * from './pods/pod-caller.ts';
+export * from './pods/pod-set.ts';
+export * from './pods/pod-set-plan.ts';
+export * from './pods/pod-state.ts';
+
+// For the composition root and the generator.
+export { Informers } from './cache/informers.ts';
+export { leasePermissions, permissionsOf } from './controller/permissions.ts';
+export { LeaderElector } from './election/leader-elector.ts';
+export * from './election/leadership.ts';
+export { leaseLock } from './election/lease-lock.ts';
+export { crdOf, type Schema, schemaOf } from './kinds/crd.ts';
+export { CrdTracker } from './kinds/crd-tracker.ts';
+export * from './manager/manager.ts';
+export { EventSink } from './objects/event-sink.ts';
+export type { BindAddress } from './observability/http-server.ts';
+export * from './options.ts';

@@ -1,0 +1,111 @@
+import {
+  type CustomResourceDefinition,
+  CustomResourceDefinitions,
+  type KubeClient,
+  messageOf,
+  resourceName,
+  sleep,
+} from '@tutti/kube';
+import { inject, injectable } from 'tsyringe';
+import { backoffMs, jittered } from '../backoff.ts';
+import { Informer } from '../cache/informer.ts';
+import type { ControllerDescriptor } from '../controller/descriptor.ts';
+import { Notifier } from '../notifier.ts';
+import { findCondition } from '../objects/conditions.ts';
+import { LOGGER, type Logger } from '../observability/logging.ts';
+import { KUBE_CLIENT } from '../options.ts';
+import { incompatibilityOf } from './crd-compatibility.ts';
+import type { CustomKind } from './custom-kind.ts';
+
+const USABLE = 'usable';
+
+interface Tracked {
+  kind: CustomKind;
+  controller: string;
+  /** `USABLE`, or why not. Absent until first known. */
+  verdict?: string;
+  checks: Promise<void>;
+}
+
+/** Knows which kinds have a usable CRD, now and as CRDs come, change and go. */
+@injectable()
+export class CrdTracker {
+  readonly changes = new Notifier();
+  private readonly tracked = new Map<string, Tracked>();
+  private readonly informer: Informer<CustomResourceDefinition>;
+
+  constructor(
+    @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {
+    // A cluster's CRDs can fill many megabytes, so watch their metadata and fetch only ours.
+    this.informer = new Informer(client, CustomResourceDefinitions, log, {
+      metadataOnly: true,
+      pageSize: 100,
+    });
+    this.informer.addInterest({ keep: ({ metadata }) => this.tracked.has(metadata.name) });
+  }
+
+  /** Resolves once each kind has a first verdict, and goes on tracking until the signal aborts. */
+  async start(controllers: readonly ControllerDescriptor[], signal: AbortSignal): Promise<void> {
+    for (const { name: controller, kinds } of controllers) {
+      for (const kind of kinds)
+        this.tracked.set(resourceName(kind), { kind, controller, checks: Promise.resolve() });
+    }
+    signal.addEventListener('abort', this.informer.use(), { once: true });
+    await this.informer.waitForSync(signal);
+    this.informer.subscribe(({ previous, current, initial }) => {
+      const tracked = this.tracked.get((current ?? previous)?.metadata.name ?? '');
+      if (tracked && !initial) this.check(tracked, signal);
+    });
+    for (const tracked of this.tracked.values()) this.check(tracked, signal);
+    await this.changes.until(
+      () => [...this.tracked.values()].every(({ verdict }) => verdict !== undefined),
+      signal,
+    );
+  }
+
+  isUsable(kind: CustomKind): boolean {
+    return this.tracked.get(resourceName(kind))?.verdict === USABLE;
+  }
+
+  /** One check of a kind at a time, so that an old answer never replaces a newer one. */
+  private check(tracked: Tracked, signal: AbortSignal): void {
+    tracked.checks = tracked.checks.then(async () => {
+      const name = resourceName(tracked.kind);
+      for (let failures = 1; !signal.aborted; failures++) {
+        try {
+          this.decide(
+            tracked,
+            await this.client.scoped({ signal }).find(CustomResourceDefinitions, { name }),
+          );
+          return;
+        } catch (error) {
+          this.log[failures === 1 ? 'warn' : 'debug'](
+            { crd: name, error: messageOf(error) },
+            'Cannot read a CRD; retrying',
+          );
+          await sleep(jittered(backoffMs(failures, 200, 15_000)), signal).catch(() => undefined);
+        }
+      }
+    });
+  }
+
+  private decide(tracked: Tracked, crd: CustomResourceDefinition | undefined): void {
+    const { kind, controller, verdict: previous } = tracked;
+    const established =
+      crd && findCondition(crd.status?.conditions ?? undefined, 'Established')?.status === 'True';
+    const fault = established ? incompatibilityOf(kind, crd) : 'is not installed';
+    tracked.verdict = fault ?? USABLE;
+    if (tracked.verdict === previous) return;
+    const name = resourceName(kind);
+    if (fault) {
+      const command = `tutti crds --controllers=${controller} | kubectl apply --server-side --force-conflicts -f -`;
+      const remedy = `${established ? 'Upgrade' : 'Install'} it with the chart, or with: ${command}`;
+      this.log.warn({ crd: name }, `Skipping ${name} for now: its CRD ${fault}. ${remedy}`);
+    } else if (previous !== undefined) {
+      this.log.info({ crd: name }, `Picking up ${name}: its CRD is now usable`);
+    }
+    this.changes.notify();
+  }
+}

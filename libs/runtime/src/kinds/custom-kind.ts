@@ -1,0 +1,63 @@
+import type { KubeObject, Resource } from '@tutti/kube';
+import type { z } from 'zod';
+import { Problem } from '../objects/problem.ts';
+import type { Rule } from './schemas.ts';
+
+export interface PrinterColumn {
+  name: string;
+  type: 'string' | 'integer' | 'boolean' | 'date';
+  jsonPath: string;
+  /** Above 0, only `-o wide` shows it. */
+  priority?: number;
+}
+
+/** As stored, perhaps under an older and looser schema: take the spec through `readSpec`. */
+export interface CustomObject<Spec = unknown, Status = unknown> extends KubeObject {
+  spec?: Spec;
+  status?: Status;
+}
+
+export interface CustomKind<
+  Spec extends z.ZodType = z.ZodType,
+  Status extends z.ZodType = z.ZodType,
+> extends Resource<CustomObject<z.input<Spec>, z.input<Status>>> {
+  readonly description: string;
+  readonly spec: Spec;
+  readonly status: Status;
+  readonly statusSubresource: boolean;
+  readonly scale?: { specReplicasPath: string; statusReplicasPath: string; labelSelectorPath?: string };
+  readonly columns?: readonly PrinterColumn[];
+  readonly shortNames?: readonly string[];
+  readonly categories?: readonly string[];
+  /** On the CRD. */
+  readonly annotations?: Record<string, string>;
+  /** CEL rules on the whole object. */
+  readonly rules?: readonly Rule[];
+}
+
+/** The type of a kind's objects. */
+export type ObjectOf<K extends Resource> = NonNullable<K['objectType']>;
+
+/** One pair of zod schemas gives a kind's TypeScript types, its CRD and its reference page. */
+export function defineKind<Spec extends z.ZodType, Status extends z.ZodType>(
+  kind: CustomKind<Spec, Status>,
+): CustomKind<Spec, Status> {
+  return kind;
+}
+
+export function isCustomKind(resource: Resource): resource is CustomKind {
+  return 'statusSubresource' in resource;
+}
+
+/** The spec with its defaults. One that the schema refuses gives a terminal `Problem` naming the fields. */
+export function readSpec<Spec extends z.ZodType>(
+  kind: { spec: Spec },
+  object: CustomObject,
+): z.output<Spec> | Problem {
+  const result = kind.spec.safeParse(object.spec ?? {});
+  if (result.success) return result.data;
+  const faults = result.error.issues.map(
+    ({ path, message }) => `${['spec', ...path.map(String)].join('.')}: ${message}`,
+  );
+  return new Problem('InvalidSpec', faults.join('; '), { terminal: true });
+}

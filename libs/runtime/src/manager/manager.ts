@@ -1,0 +1,172 @@
+import { setMaxListeners } from 'node:events';
+import { abortable, isUnauthorized, type KubeClient, resourceName } from '@tutti/kube';
+import { inject, injectable } from 'tsyringe';
+import { Informers } from '../cache/informers.ts';
+import type { ControllerDescriptor, ReconcilerDescriptor } from '../controller/descriptor.ts';
+import { leasePermissions, missingPermissions, permissionsOf } from '../controller/permissions.ts';
+import type { Reconciler } from '../controller/reconciler.ts';
+import { LEADERSHIP, type Leadership } from '../election/leadership.ts';
+import { FatalError } from '../errors.ts';
+import { CrdTracker } from '../kinds/crd-tracker.ts';
+import { Notifier } from '../notifier.ts';
+import { EventSink } from '../objects/event-sink.ts';
+import { probe } from '../observability/health.ts';
+import { type BindAddress, type Routes, type RunningServer, serve } from '../observability/http-server.ts';
+import { LOGGER, type Logger } from '../observability/logging.ts';
+import { Metrics } from '../observability/metrics.ts';
+import { KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
+import { ReconcilerHost } from './reconciler-host.ts';
+
+const CACHE_SYNC_MS = 120_000;
+const EVENT_FLUSH_MS = 500;
+
+/** A controller whose reconcilers have been built. */
+export interface HostedController {
+  descriptor: ControllerDescriptor;
+  reconcilers: { descriptor: ReconcilerDescriptor; instance: Reconciler }[];
+}
+
+/** Starts the parts of the process in order, and stops them in the reverse. */
+@injectable()
+export class Manager {
+  private readonly servers: RunningServer[] = [];
+  private hosts: ReconcilerHost[] = [];
+  private ready = false;
+  /** The caches hold all that earlier leaders wrote. */
+  private caughtUp = false;
+
+  constructor(
+    @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(LEADERSHIP) private readonly leadership: Leadership,
+    @inject(Informers) private readonly informers: Informers,
+    @inject(CrdTracker) private readonly crds: CrdTracker,
+    @inject(EventSink) private readonly events: EventSink,
+    @inject(Metrics) private readonly metrics: Metrics,
+    @inject(OPTIONS) private readonly options: RuntimeOptions,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {}
+
+  /** Resolves after a clean stop. Rejects if it cannot start, or at once when the lease is lost. */
+  async run(controllers: readonly HostedController[], stop: AbortSignal): Promise<void> {
+    const signal = AbortSignal.any([stop, this.leadership.lost]);
+    setMaxListeners(0, signal);
+    const { client, informers, crds, metrics, options, log } = this;
+    this.hosts = controllers
+      .flatMap(({ reconcilers }) => reconcilers)
+      .map(
+        ({ descriptor, instance }) =>
+          new ReconcilerHost(descriptor, instance, { client, informers, crds, metrics, options, log }),
+      );
+    try {
+      await this.start(
+        controllers.map(({ descriptor }) => descriptor),
+        signal,
+      );
+      await abortable(new Promise(() => undefined), signal);
+    } catch (error) {
+      if (!stop.aborted) throw error;
+      await abortable(this.handOver(), this.leadership.lost);
+    } finally {
+      await Promise.all(this.hosts.map((host) => host.close(0)));
+      for (const server of this.servers) server.close();
+    }
+  }
+
+  private async start(controllers: ControllerDescriptor[], signal: AbortSignal): Promise<void> {
+    await this.startServers();
+    await this.checkAccess(controllers, signal);
+    await this.crds.start(controllers, signal);
+    await this.fillCaches(signal);
+    this.ready = true;
+    const predecessor = await this.leadership.acquire(signal);
+    if (predecessor) await this.informers.catchUp(predecessor, signal);
+    signal.throwIfAborted();
+    this.caughtUp = true;
+    for (const host of this.hosts) host.lead();
+  }
+
+  private async startServers(): Promise<void> {
+    const { metrics, options } = this;
+    await this.startServer('metrics', '--metrics-bind-address', options.metricsAddress, {
+      '/metrics': async () => ({
+        code: 200,
+        body: await metrics.scrape(),
+        contentType: metrics.registry.contentType,
+      }),
+    });
+    await this.startServer('health', '--health-probe-bind-address', options.healthAddress, {
+      '/healthz': probe({ ping: () => true }),
+      '/readyz': probe({ caches: () => this.ready }),
+    });
+  }
+
+  private async startServer(
+    name: string,
+    flag: string,
+    bind: BindAddress | undefined,
+    routes: Routes,
+  ): Promise<void> {
+    if (!bind) return;
+    const server = await serve(flag, bind, routes);
+    this.servers.push(server);
+    this.log.info({ server: name, address: server.address }, 'Serving');
+  }
+
+  /** Finds out now, in one message, what would otherwise fail piece by piece. */
+  private async checkAccess(controllers: ControllerDescriptor[], signal: AbortSignal): Promise<void> {
+    const { election, namespaces } = this.options;
+    // A review stores nothing, so a standby may ask for one too.
+    const client = this.client.scoped({ signal, beforeWrite: undefined });
+    const needed = [...controllers.flatMap(permissionsOf), ...(election ? leasePermissions(election) : [])];
+    let missing: string[];
+    try {
+      const { gitVersion } = await client.request<{ gitVersion?: string }>({
+        method: 'GET',
+        path: '/version',
+      });
+      this.log.info({ server: client.server, version: gitVersion }, 'Reached the API server');
+      missing = await missingPermissions(client, needed, namespaces);
+    } catch (error) {
+      throw isUnauthorized(error)
+        ? new FatalError(`the API server at ${client.server} refused the credentials`)
+        : error;
+    }
+    if (missing.length > 0) {
+      throw new FatalError(
+        `missing permissions: ${missing.join('; ')}. Grant them, as the chart does, or leave out the controller that needs them with --controllers`,
+      );
+    }
+  }
+
+  private async fillCaches(signal: AbortSignal): Promise<void> {
+    const progress = new Notifier();
+    for (const host of this.hosts) {
+      host
+        .follow(signal, () => progress.notify())
+        .catch((error: unknown) => {
+          if (!signal.aborted) throw error;
+        });
+    }
+    if (await progress.within(CACHE_SYNC_MS, () => this.hosts.every(({ synced }) => synced), signal)) {
+      this.log.info('The caches have synced');
+      return;
+    }
+    const causes = this.informers
+      .running()
+      .filter(({ synced }) => !synced)
+      .map(({ resource, reflectors }) => {
+        const failure = [...reflectors.values()].find((reflector) => reflector.failure)?.failure;
+        return `${resourceName(resource)} (${failure ?? 'still listing'})`;
+      });
+    throw new FatalError(`the caches did not sync within ${CACHE_SYNC_MS / 1000} s: ${causes.join('; ')}`);
+  }
+
+  private async handOver(): Promise<void> {
+    this.log.info('Stopping');
+    const drained = await Promise.all(this.hosts.map((host) => host.drain()));
+    await this.events.flush(EVENT_FLUSH_MS);
+    await this.leadership.release(
+      this.caughtUp && drained.every(Boolean) ? this.informers.positions() : undefined,
+    );
+  }
+}

@@ -1,0 +1,92 @@
+import { type Draft, isDeleting, type KubeObject, type Resource } from '@tutti/kube';
+import { LRUCache } from 'lru-cache';
+import { inject, injectable } from 'tsyringe';
+import type { Cache } from '../cache/store.ts';
+import type { ReconcileContext } from '../controller/reconciler.ts';
+import { contains } from './contains.ts';
+import { hashOf } from './naming.ts';
+import { controllerOf, controllerReference, isControlledBy } from './owner-references.ts';
+import { Ownership } from './ownership.ts';
+import { Problem } from './problem.ts';
+
+/** Shows that a field was dropped from the wanted object, which no comparison with the stored one can. */
+export const APPLIED_HASH_ANNOTATION = 'tutti.operator/applied-hash';
+
+export interface ChildPlan<T extends KubeObject> {
+  ownerKind: Resource;
+  owner: KubeObject;
+  kind: Resource<T>;
+  cache: Cache<T>;
+  name: string;
+  /** The child, without its name and owner. It may look at the stored one, to keep what cannot change. */
+  wanted(
+    stored: T | undefined,
+  ): Omit<Draft<T>, 'metadata'> & { metadata: Pick<Draft<T>['metadata'], 'labels' | 'annotations'> };
+  /** Whether an object of that name with no controller may be taken over. By default none is. */
+  adoptable?(orphan: T): boolean;
+}
+
+/** Keeps a child with a fixed name as wanted, by server-side apply. Needs `create` and `patch` on its kind. */
+@injectable()
+export class Children {
+  /** The version that each apply left. Admission may change what we send, and that must not be fought. */
+  private readonly appliedVersions = new LRUCache<string, string>({ max: 10_000 });
+
+  constructor(@inject(Ownership) private readonly ownership: Ownership) {}
+
+  /** Writes only on a difference. Throws a `Problem` when the name belongs to somebody else. */
+  async ensure<T extends KubeObject>(
+    context: Pick<ReconcileContext, 'client'>,
+    plan: ChildPlan<T>,
+  ): Promise<T> {
+    const { owner, kind, name } = plan;
+    const key = { name, namespace: owner.metadata.namespace };
+    // The cache holds only what looks like ours, so its silence does not prove that the name is free.
+    const stored = plan.cache.get(key) ?? (await context.client.find(kind, key));
+    if (stored && !isControlledBy(stored, owner)) await this.checkAdoption(context, plan, stored);
+    if (stored && isDeleting(stored)) return stored;
+
+    const wanted = plan.wanted(stored);
+    const hash = hashOf(wanted);
+    const annotations = { ...wanted.metadata.annotations, [APPLIED_HASH_ANNOTATION]: hash };
+    const metadata = {
+      ...wanted.metadata,
+      ...key,
+      annotations,
+      ownerReferences: [controllerReference(owner)],
+    };
+    const draft = { ...wanted, metadata } as unknown as Draft<T>;
+    if (
+      stored &&
+      (contains(stored, draft) ||
+        this.appliedVersions.get(stored.metadata.uid) === stampOf(stored, hash, owner))
+    ) {
+      return stored;
+    }
+    const precondition = { resourceVersion: stored?.metadata.resourceVersion };
+    const applied = await context.client.apply(kind, {
+      ...draft,
+      metadata: { ...metadata, ...precondition },
+    });
+    this.appliedVersions.set(applied.metadata.uid, stampOf(applied, hash, owner));
+    return applied;
+  }
+
+  private async checkAdoption<T extends KubeObject>(
+    context: Pick<ReconcileContext, 'client'>,
+    plan: ChildPlan<T>,
+    stored: T,
+  ): Promise<void> {
+    const controller = controllerOf(stored);
+    if (!controller && plan.adoptable?.(stored))
+      return this.ownership.confirmParent(context, plan.ownerKind, plan.owner);
+    const whose = controller
+      ? `belongs to ${controller.kind} ${controller.name}`
+      : `was not made for this ${plan.owner.kind}`;
+    throw new Problem('NameConflict', `${plan.kind.kind} ${plan.name} already exists and ${whose}`);
+  }
+}
+
+function stampOf(child: KubeObject, hash: string, owner: KubeObject): string {
+  return [child.metadata.resourceVersion, hash, owner.metadata.uid].join('/');
+}

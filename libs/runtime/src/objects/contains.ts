@@ -1,0 +1,23 @@
+import { parseQuantity } from '@tutti/kube';
+
+/**
+ * Whether a stored value holds all that was asked for. The API server adds defaults, leaves out empty
+ * values and respells quantities, and others add list items: none of that counts as a difference.
+ */
+export function contains(stored: unknown, wanted: unknown): boolean {
+  if (wanted === undefined || wanted === null || stored === wanted) return true;
+  if (Array.isArray(wanted)) {
+    const items: unknown[] = Array.isArray(stored) ? stored : [];
+    return wanted.every(
+      (item, index) => contains(items[index], item) || items.some((other) => contains(other, item)),
+    );
+  }
+  if (typeof wanted === 'object') {
+    const fields = (stored ?? {}) as Record<string, unknown>;
+    return Object.entries(wanted).every(([name, value]) => contains(fields[name], value));
+  }
+  if (stored === undefined) return !wanted;
+  if (typeof stored !== 'string' || typeof wanted === 'boolean') return false;
+  const quantity = parseQuantity(stored);
+  return quantity !== undefined && quantity === parseQuantity(wanted as string | number);
+}

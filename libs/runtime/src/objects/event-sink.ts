@@ -1,0 +1,170 @@
+import { randomBytes } from 'node:crypto';
+import {
+  ApiError,
+  Events,
+  formatTime,
+  isAlreadyExists,
+  isNotFound,
+  type KubeClient,
+  KubeError,
+  type KubeObject,
+  messageOf,
+  type ObjectKey,
+  RateLimiter,
+  sleep,
+} from '@tutti/kube';
+import { LRUCache } from 'lru-cache';
+import { inject, injectable } from 'tsyringe';
+import { backoffMs, jittered } from '../backoff.ts';
+import { Notifier } from '../notifier.ts';
+import { LOGGER, type Logger } from '../observability/logging.ts';
+import { KUBE_CLIENT } from '../options.ts';
+import { clipMessage } from './conditions.ts';
+import { shorten } from './naming.ts';
+
+/** The only namespace in which the API server accepts Events of cluster-scoped objects. */
+export const CLUSTER_EVENTS_NAMESPACE = 'default';
+
+// client-go's figures.
+const REMEMBERED = 4096;
+const MAX_QUEUED = 1000;
+const BURST = 25;
+const REFILL_SECONDS = 300;
+
+const MAX_TRIES = 5;
+
+export interface Occurrence {
+  object: KubeObject;
+  source: string;
+  type: 'Normal' | 'Warning';
+  reason: string;
+  message: string;
+}
+
+interface Series extends Omit<Occurrence, 'object'> {
+  key: ObjectKey;
+  involvedObject: { apiVersion: string; kind: string; name: string; namespace?: string; uid: string };
+  count: number;
+  firstTimestamp: string;
+  lastTimestamp: string;
+  stored: boolean;
+}
+
+/** Writes Events in the background. A repeat raises a count, and a noisy object is throttled. */
+@injectable()
+export class EventSink {
+  private readonly series = new LRUCache<string, Series>({ max: REMEMBERED });
+  private readonly allowances = new LRUCache<string, RateLimiter>({ max: REMEMBERED });
+  private readonly queued = new Set<Series>();
+  private readonly emptied = new Notifier();
+  private sending = false;
+
+  constructor(
+    @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {}
+
+  /** Events recorded and not yet written. */
+  get backlog(): number {
+    return this.queued.size + Number(this.sending);
+  }
+
+  record(occurrence: Occurrence): void {
+    const { object, type, reason, message } = occurrence;
+    const now = formatTime(new Date());
+    const id = [object.metadata.uid, type, reason, message].join('\n');
+    const series = this.series.get(id) ?? startSeries(occurrence, now);
+    this.series.set(id, series);
+    series.count++;
+    series.lastTimestamp = now;
+    if (this.queued.has(series)) return;
+    if (this.queued.size >= MAX_QUEUED || !this.allowanceOf(occurrence).tryTake()) {
+      this.log.debug({ ...series.involvedObject, reason }, 'Dropped an Event: too many');
+      return;
+    }
+    this.queued.add(series);
+    if (!this.sending) void this.sendQueued();
+  }
+
+  async flush(timeoutMs: number): Promise<void> {
+    await this.emptied.within(timeoutMs, () => this.backlog === 0);
+  }
+
+  /** Per reason, so that a flood of one kind of news cannot hide another. */
+  private allowanceOf({ object, reason }: Occurrence): RateLimiter {
+    const id = `${object.metadata.uid}\n${reason}`;
+    const allowance = this.allowances.get(id) ?? new RateLimiter(1 / REFILL_SECONDS, BURST);
+    this.allowances.set(id, allowance);
+    return allowance;
+  }
+
+  private async sendQueued(): Promise<void> {
+    this.sending = true;
+    for (const series of this.queued) {
+      this.queued.delete(series);
+      await this.sendWithRetries(series);
+    }
+    this.sending = false;
+    this.emptied.notify();
+  }
+
+  private async sendWithRetries(series: Series): Promise<void> {
+    for (let tries = 1; ; tries++) {
+      try {
+        await this.send(series);
+        return;
+      } catch (error) {
+        const passing =
+          error instanceof ApiError ? error.code === 429 || error.code >= 500 : error instanceof KubeError;
+        if (!passing || tries === MAX_TRIES) {
+          const level =
+            error instanceof ApiError && error.hasCause('NamespaceTerminating') ? 'debug' : 'warn';
+          this.log[level](
+            { ...series.involvedObject, reason: series.reason, error: messageOf(error) },
+            'Cannot record an Event',
+          );
+          return;
+        }
+        await sleep(jittered(backoffMs(tries, 250, 4_000)));
+      }
+    }
+  }
+
+  private async send(series: Series): Promise<void> {
+    const { key, stored, source, ...event } = series;
+    try {
+      if (stored)
+        await this.client.patch(Events, key, { count: event.count, lastTimestamp: event.lastTimestamp });
+      else
+        await this.client.create(Events, {
+          metadata: key,
+          source: { component: source },
+          reportingComponent: source,
+          ...event,
+        });
+      series.stored = true;
+    } catch (error) {
+      // The server has expired the Event, or stored it without our hearing so.
+      if (!(stored ? isNotFound(error) : isAlreadyExists(error))) throw error;
+      series.stored = !stored;
+      await this.send(series);
+    }
+  }
+}
+
+function startSeries({ object, message, ...rest }: Occurrence, now: string): Series {
+  const { name, namespace, uid } = object.metadata;
+  return {
+    ...rest,
+    message: clipMessage(message),
+    key: {
+      name: `${shorten(name, 200)}.${randomBytes(8).toString('hex')}`,
+      namespace: namespace ?? CLUSTER_EVENTS_NAMESPACE,
+    },
+    involvedObject: { apiVersion: object.apiVersion, kind: object.kind, name, namespace, uid },
+    count: 0,
+    firstTimestamp: now,
+    lastTimestamp: now,
+    stored: false,
+  };
+}

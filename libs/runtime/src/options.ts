@@ -1,0 +1,30 @@
+import type { KubeClient } from '@tutti/kube';
+import type { InjectionToken } from 'tsyringe';
+import type { BindAddress } from './observability/http-server.ts';
+
+export interface ElectionOptions {
+  namespace: string;
+  name: string;
+  identity: string;
+  leaseDurationMs: number;
+  renewDeadlineMs: number;
+  retryPeriodMs: number;
+}
+
+export interface RuntimeOptions {
+  /** Empty for all. */
+  namespaces: readonly string[];
+  maxConcurrentReconciles: number;
+  reconcileTimeoutMs: number;
+  /** How long running reconciles get to finish at shutdown. */
+  drainTimeoutMs: number;
+  /** Each is off when absent. */
+  election?: ElectionOptions;
+  metricsAddress?: BindAddress;
+  healthAddress?: BindAddress;
+}
+
+export const OPTIONS: InjectionToken<RuntimeOptions> = Symbol('RuntimeOptions');
+
+/** The shared client. Reconcilers use `context.client` instead, which also carries their deadline. */
+export const KUBE_CLIENT: InjectionToken<KubeClient> = Symbol('KubeClient');

@@ -1,0 +1,57 @@
+import { isIP } from 'node:net';
+import { Deadline, KubeError, messageOf, type Pod, readBody, send } from '@tutti/kube';
+import { injectable } from 'tsyringe';
+
+const DEFAULT_TIMEOUT_MS = 5_000;
+const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
+
+export interface PodRequest {
+  port: number;
+  /** Starts with a slash. */
+  path: string;
+  /** Sent as JSON in a POST. Without it the request is a GET. */
+  body?: unknown;
+  timeoutMs?: number;
+  maxBytes?: number;
+}
+
+export interface PodAnswer {
+  code: number;
+  body: string;
+}
+
+/** A pod gave no usable answer. It may have acted on the request all the same. */
+export class PodCallError extends KubeError {}
+
+/** HTTP to a workload, with a deadline and a size limit, following no redirect. */
+@injectable()
+export class PodCaller {
+  /** Give it only a pod that the reconciled object owns. The address comes from the pod's status alone. */
+  async call(context: { signal: AbortSignal }, pod: Pod, request: PodRequest): Promise<PodAnswer> {
+    const { port, path, timeoutMs = DEFAULT_TIMEOUT_MS, maxBytes = DEFAULT_MAX_BYTES } = request;
+    const ip = pod.status?.podIP ?? '';
+    if (!isIP(ip)) throw new PodCallError(`pod ${pod.metadata.name} has no address yet`);
+    const address = `${isIP(ip) === 6 ? `[${ip}]` : ip}:${port}`;
+    const body = request.body === undefined ? undefined : JSON.stringify(request.body);
+    const timeout = (): Error => new Error(`no answer within ${timeoutMs / 1000} s`);
+    const deadline = new Deadline(timeoutMs, timeout, context.signal);
+    const { signal } = deadline;
+    try {
+      const post =
+        body === undefined ? {} : { method: 'POST', headers: { 'Content-Type': 'application/json' } };
+      const response = await send(
+        new URL(`http://${address}`),
+        { path, signal, agent: false, ...post },
+        body,
+      );
+      return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes) };
+    } catch (error) {
+      context.signal.throwIfAborted();
+      throw new PodCallError(
+        `http://${address}${path}: ${messageOf(signal.aborted ? signal.reason : error)}`,
+      );
+    } finally {
+      deadline.release();
+    }
+  }
+}
