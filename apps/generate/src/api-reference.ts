@@ -1,0 +1,86 @@
+import { apiVersionOf, resourceName } from '@tutti/kube';
+import {
+  type ControllerDescriptor,
+  type CustomKind,
+  permissionsOf,
+  type Rule,
+  type Schema,
+  schemaOf,
+} from '@tutti/runtime';
+import { code, page, table } from './markdown.ts';
+
+export function apiReferenceOf(controller: ControllerDescriptor): string {
+  const permissions = permissionsOf(controller).map(({ resource, subresource, verbs, names, namespace }) => [
+    code(resourceName(resource) + (subresource ? `/${subresource}` : '')),
+    verbs.join(', '),
+    [...(names ?? []).map(code), ...(namespace ? [`namespace ${code(namespace)}`] : [])].join(', '),
+  ]);
+  return page(
+    `# API reference: ${controller.name}`,
+    `The [controller's page](../controllers/${controller.name}.md) says how it behaves.`,
+    ...controller.kinds.flatMap(kindSection),
+    '## Permissions',
+    table(['Resource', 'Verbs', 'Limited to'], permissions),
+  );
+}
+
+function kindSection(kind: CustomKind): string[] {
+  const subresources = [kind.statusSubresource && 'status', kind.scale && 'scale'].filter(Boolean);
+  const facts = [
+    kind.namespaced ? 'Namespaced' : 'Cluster-scoped',
+    `subresources: ${subresources.join(' and ') || 'none'}`,
+    `in kubectl: ${[resourceName(kind), ...(kind.shortNames ?? [])].map(code).join(', ')}`,
+  ];
+  const rows = [
+    ...fieldRows('spec', schemaOf(kind.spec), false),
+    ...fieldRows('status', schemaOf(kind.status), false),
+  ];
+  return [
+    `## ${kind.kind} (${apiVersionOf(kind)})`,
+    `${kind.description} ${facts.join('; ')}.`,
+    (kind.rules ?? []).map(({ message }) => `- Checked: ${message}`).join('\n'),
+    table(['Field', 'Type', 'Rules', 'Meaning'], rows),
+  ];
+}
+
+function fieldRows(path: string, schema: Schema, required: boolean): string[][] {
+  const inner = schema.items ?? schema;
+  const prefix = schema.items ? `${path}[]` : path;
+  return [
+    [
+      code(path),
+      typeOf(schema),
+      [...(required ? ['required'] : []), ...rulesOf(schema)].join('; '),
+      schema.description ?? '',
+    ],
+    ...Object.entries(inner.properties ?? {}).flatMap(([name, field]) =>
+      fieldRows(`${prefix}.${name}`, field, inner.required?.includes(name) ?? false),
+    ),
+  ];
+}
+
+function typeOf({ type, items, additionalProperties }: Schema): string {
+  if (items) return `list of ${typeOf(items)}`;
+  if (typeof additionalProperties === 'object') return `map of ${typeOf(additionalProperties)}`;
+  return type ?? 'integer or string';
+}
+
+function rulesOf(schema: Schema): string[] {
+  const literal = (value: unknown): string => code(JSON.stringify(value));
+  const {
+    default: fallback,
+    minimum,
+    maximum,
+    enum: choices,
+    items,
+    'x-kubernetes-validations': rules = [],
+  } = schema;
+  return [
+    ...(fallback === undefined ? [] : [`default ${literal(fallback)}`]),
+    ...(Array.isArray(choices) ? [`one of ${choices.map(literal).join(', ')}`] : []),
+    ...(minimum === undefined ? [] : [`at least ${literal(minimum)}`]),
+    ...(maximum === undefined ? [] : [`at most ${literal(maximum)}`]),
+    ...(rules as Rule[]).map(({ message }) => message),
+    ...(items ? rulesOf(items) : []),
+  ];
+}

@@ -1,0 +1,51 @@
+import type { ControllerDescriptor } from '@tutti/runtime';
+import { Command, CommanderError } from 'commander';
+import { type Flags, managerFlags } from './flags.ts';
+import { crdsYaml } from './print-crds.ts';
+import { runManager } from './run-manager.ts';
+import { selectControllers, UsageError } from './settings.ts';
+import { VERSION } from './version.ts';
+
+const USAGE_EXIT_CODE = 2;
+
+const EXAMPLES = `
+Examples:
+  tutti --controllers=dask,podgroup --namespaces=team-a,team-b
+  tutti --controllers='*,-dsworker' --leader-elect
+  tutti crds --controllers=dask | kubectl apply --server-side -f -
+
+Exit codes: 0 after a clean stop, 1 on a failure or a lost lease, 2 on bad usage.`;
+
+/** The `tutti` command, offering these controllers. */
+export async function runCommand(known: readonly ControllerDescriptor[]): Promise<void> {
+  const width = Math.max(...known.map(({ name }) => name.length));
+  const catalogue = known.map(({ name, description }) => `  ${name.padEnd(width)}  ${description}`);
+  const program = new Command('tutti')
+    .description('Runs several Kubernetes operators in one process.')
+    .version(VERSION, '--version', 'Print the version')
+    .helpOption('-h, --help', 'Print this help')
+    .addHelpText('after', `\nControllers:\n${catalogue.join('\n')}\n${EXAMPLES}`)
+    .exitOverride()
+    .action((flags: Flags) => runManager(known, flags));
+  for (const option of managerFlags()) program.addOption(option);
+  program
+    .command('crds')
+    .description('Print the CRDs of the controllers that --controllers selects')
+    .action(() => {
+      process.stdout.write(
+        crdsYaml(selectControllers(known, program.opts<Flags>()).flatMap(({ kinds }) => kinds)),
+      );
+    });
+
+  // A reader such as `head` may leave before the output ends.
+  process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPIPE') throw error;
+  });
+  try {
+    await program.parseAsync();
+  } catch (error) {
+    if (error instanceof UsageError) process.stderr.write(`error: ${error.message}\n`);
+    else if (!(error instanceof CommanderError)) throw error;
+    process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
+  }
+}

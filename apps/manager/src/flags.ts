@@ -1,0 +1,146 @@
+import { type BindAddress, LOG_FORMATS, LOG_LEVELS, type LogOptions } from '@tutti/runtime';
+import { Option } from 'commander';
+import {
+  parseBindAddress,
+  parseBoolean,
+  parseCount,
+  parseDurationMs,
+  parseList,
+  parseNamespace,
+  parseNamespaces,
+  parseObjectName,
+  parseRate,
+} from './flag-values.ts';
+
+/** The parsed flags. Durations are in milliseconds. */
+export interface Flags {
+  controllers: string[];
+  kubeconfig?: string;
+  namespaces?: string[];
+  leaderElect: boolean;
+  leaderElectionNamespace?: string;
+  leaderElectionId: string;
+  leaderElectionLeaseDuration: number;
+  leaderElectionRenewDeadline: number;
+  leaderElectionRetryPeriod: number;
+  metricsBindAddress: BindAddress | false;
+  healthProbeBindAddress: BindAddress | false;
+  logLevel: LogOptions['level'];
+  logFormat?: LogOptions['format'];
+  maxConcurrentReconciles: number;
+  reconcileTimeout: number;
+  gracefulShutdownTimeout: number;
+  kubeApiQps: number;
+  kubeApiBurst: number;
+}
+
+/** A flag with its `TUTTI_*` variable, and its default written as a user would write it. */
+function flag(
+  usage: string,
+  description: string,
+  parse?: (text: string) => unknown,
+  fallback?: string,
+): Option {
+  const option = new Option(usage, description);
+  option.env(`TUTTI_${option.name().toUpperCase().replaceAll('-', '_')}`);
+  if (parse) option.argParser(parse);
+  return fallback === undefined ? option : option.default(parse ? parse(fallback) : fallback, fallback);
+}
+
+function group(heading: string, options: Option[]): Option[] {
+  return options.map((option) => option.helpGroup(heading));
+}
+
+export function managerFlags(): Option[] {
+  return [
+    ...group('What to manage:', [
+      flag(
+        '--controllers <list>',
+        'Controllers to run, separated by commas. * means all, and -name leaves one out',
+        parseList,
+        '*',
+      ),
+      flag(
+        '--namespaces <list>',
+        'Namespaces to watch, separated by commas; all when absent. With it, * leaves out controllers of cluster-scoped kinds',
+        parseNamespaces,
+      ),
+      flag(
+        '--kubeconfig <path>',
+        "The kubeconfig to use. When absent: KUBECONFIG, then the pod's service account, then ~/.kube/config",
+      ),
+    ]),
+    ...group('Leader election:', [
+      flag('--leader-elect [bool]', 'Elect one leader among several replicas', parseBoolean, 'false').preset(
+        'true',
+      ),
+      flag(
+        '--leader-election-namespace <name>',
+        "The Lease's namespace. When absent: the pod's, or the kubeconfig context's",
+        parseNamespace,
+      ),
+      flag('--leader-election-id <name>', "The Lease's name", parseObjectName, 'tutti'),
+      flag(
+        '--leader-election-lease-duration <time>',
+        'How long a standby waits for a silent leader',
+        parseDurationMs,
+        '15s',
+      ),
+      flag(
+        '--leader-election-renew-deadline <time>',
+        'How long a leader goes on without a renewal before it exits',
+        parseDurationMs,
+        '10s',
+      ),
+      flag(
+        '--leader-election-retry-period <time>',
+        'The time between renewals, and between tries to acquire',
+        parseDurationMs,
+        '2s',
+      ),
+    ]),
+    ...group('Metrics, probes and logs:', [
+      flag(
+        '--metrics-bind-address <address>',
+        'Where to serve /metrics; 0 turns it off',
+        parseBindAddress,
+        ':8080',
+      ),
+      flag(
+        '--health-probe-bind-address <address>',
+        'Where to serve /healthz and /readyz; 0 turns them off',
+        parseBindAddress,
+        ':8081',
+      ),
+      flag('--log-level <level>', 'The least severe level to log', undefined, 'info').choices(LOG_LEVELS),
+      flag('--log-format <format>', 'When absent: text on a terminal, otherwise json').choices(LOG_FORMATS),
+    ]),
+    ...group('Tuning:', [
+      flag(
+        '--max-concurrent-reconciles <count>',
+        'Objects of one kind that are reconciled at once',
+        parseCount,
+        '16',
+      ),
+      flag('--reconcile-timeout <time>', 'The deadline of one reconcile', parseDurationMs, '2m'),
+      flag(
+        '--graceful-shutdown-timeout <time>',
+        'How long running reconciles get to finish after SIGTERM',
+        parseDurationMs,
+        '10s',
+      ),
+      flag(
+        '--kube-api-qps <rate>',
+        "Requests a second to the API server; 0 leaves it to the server's priority and fairness",
+        parseRate,
+        '0',
+      ),
+      flag(
+        '--kube-api-burst <count>',
+        'Requests that may exceed --kube-api-qps in a burst',
+        parseCount,
+        '100',
+      ),
+    ]),
+  ];
+}

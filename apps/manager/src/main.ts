@@ -1,0 +1,5 @@
+import 'reflect-metadata';
+import { runCommand } from './cli.ts';
+import { CONTROLLERS } from './controllers.ts';
+
+await runCommand(CONTROLLERS);

@@ -1,0 +1,49 @@
+import { KubeError, loadClusterAccess } from '@tutti/kube';
+import { type ControllerDescriptor, createLogger, FatalError, type Logger } from '@tutti/runtime';
+import { compose } from './compose.ts';
+import type { Flags } from './flags.ts';
+import { runtimeOptions, selectControllers, UsageError } from './settings.ts';
+import { VERSION } from './version.ts';
+
+/** Runs until a signal or a fatal error, and then ends the process. */
+export async function runManager(known: readonly ControllerDescriptor[], flags: Flags): Promise<never> {
+  const controllers = selectControllers(known, flags);
+  const log = createLogger({
+    level: flags.logLevel,
+    format: flags.logFormat ?? (process.stderr.isTTY ? 'text' : 'json'),
+  });
+  process.on('uncaughtException', (error) => fail(log, error));
+  try {
+    const access = loadClusterAccess(flags.kubeconfig);
+    const options = runtimeOptions(flags, access.namespace);
+    const transport = { userAgent: `tutti/${VERSION}`, qps: flags.kubeApiQps, burst: flags.kubeApiBurst };
+    log.info(
+      { version: VERSION, controllers: controllers.map(({ name }) => name), namespaces: flags.namespaces },
+      'Starting',
+    );
+    await compose({ controllers, access, transport, options, log }).run(stopSignal(log));
+  } catch (error) {
+    if (error instanceof UsageError) throw error;
+    fail(log, error);
+  }
+  log.info('Stopped');
+  process.exit(0);
+}
+
+function stopSignal(log: Logger): AbortSignal {
+  const stop = new AbortController();
+  for (const name of ['SIGTERM', 'SIGINT']) {
+    process.on(name, () => {
+      if (stop.signal.aborted)
+        fail(log, new FatalError(`a second ${name} ended the process before it had drained`));
+      stop.abort(new FatalError(`received ${name}`));
+    });
+  }
+  return stop.signal;
+}
+
+function fail(log: Logger, error: unknown): never {
+  if (error instanceof FatalError || error instanceof KubeError) log.error(error.message);
+  else log.error({ err: error }, 'The manager failed on a bug; please report it');
+  process.exit(1);
+}
