@@ -1,9 +1,12 @@
 import { existsSync, readFileSync } from 'node:fs';
+import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { type Cluster, type Context, KubeConfig, type User } from '@kubernetes/client-node';
 import { parse } from 'yaml';
 import { ConfigError, messageOf } from './errors.ts';
+
+const SERVICE_ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
 
 /** The one cluster and user that a kubeconfig selects. */
 export interface ClusterAccess {
@@ -29,7 +32,7 @@ export function loadClusterAccess(path?: string, env: NodeJS.ProcessEnv = proces
     const present = listed.filter((file) => existsSync(file));
     return fromFiles(present.length > 0 ? present : listed);
   }
-  if (env.KUBERNETES_SERVICE_HOST) return fromServiceAccount();
+  if (env.KUBERNETES_SERVICE_HOST) return fromServiceAccount(env);
   const inHome = join(env.HOME ?? homedir(), '.kube', 'config');
   if (existsSync(inHome)) return fromFiles([inHome]);
   throw new ConfigError(
@@ -37,10 +40,20 @@ export function loadClusterAccess(path?: string, env: NodeJS.ProcessEnv = proces
   );
 }
 
-function fromServiceAccount(): ClusterAccess {
-  const config = new KubeConfig();
-  config.loadFromCluster();
-  return select("the pod's service account", [config]);
+function fromServiceAccount(env: NodeJS.ProcessEnv): ClusterAccess {
+  const { KUBERNETES_SERVICE_HOST: host = '', KUBERNETES_SERVICE_PORT: port = '443' } = env;
+  const namespaceFile = join(SERVICE_ACCOUNT_FOLDER, 'namespace');
+  return {
+    source: "the pod's service account",
+    cluster: {
+      name: 'in-cluster',
+      server: `https://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+      caFile: join(SERVICE_ACCOUNT_FOLDER, 'ca.crt'),
+      skipTLSVerify: false,
+    },
+    user: { name: 'in-cluster', tokenFile: join(SERVICE_ACCOUNT_FOLDER, 'token') },
+    namespace: existsSync(namespaceFile) ? readFileSync(namespaceFile, 'utf8').trim() : undefined,
+  };
 }
 
 function fromFiles(paths: string[]): ClusterAccess {
@@ -76,7 +89,7 @@ function select(source: string, files: ConfigFile[]): ClusterAccess {
   if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
     throw new ConfigError(`${source}: server ${JSON.stringify(cluster.server)} is not an HTTP or HTTPS URL`);
   }
-  return { source, cluster, user, namespace: context.namespace?.trim() };
+  return { source, cluster, user, namespace: context.namespace };
 }
 
 function readConfigFile(path: string): ConfigFile {

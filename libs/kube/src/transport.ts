@@ -167,6 +167,8 @@ export class Transport {
   private explain(error: unknown, signal: AbortSignal): unknown {
     if (error instanceof KubeError) return error;
     if (signal.aborted) return signal.reason;
+    // Node gives every network and TLS failure a code. Anything else is a guard's refusal, or a bug.
+    if ((error as NodeJS.ErrnoException).code === undefined) return error;
     const cause = messageOf(error).trim();
     return new ConnectionError(`cannot reach the API server at ${this.server}: ${cause}`, { cause: error });
   }

@@ -1,0 +1,283 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import { buildPod, eventually, startTestCluster } from '@tutti/testing';
+import fc from 'fast-check';
+import {
+  compileSelector,
+  ConfigError,
+  ConfigMaps,
+  ConnectionError,
+  Deployments,
+  isAlreadyExists,
+  isConflict,
+  isInvalid,
+  isNotFound,
+  isUnauthorized,
+  KubeClient,
+  loadClusterAccess,
+  Pods,
+  ServiceAccounts,
+  TimeoutError,
+} from '../src/index.ts';
+
+const folder = mkdtempSync(join(tmpdir(), 'tutti-client-'));
+let cluster;
+let namespace;
+
+beforeAll(async () => {
+  cluster = await startTestCluster({ chart: false, nodes: [] });
+  namespace = await cluster.createNamespace();
+});
+afterAll(async () => {
+  rmSync(folder, { recursive: true });
+  await cluster.stop();
+});
+
+function connect(access, options?) {
+  const client = KubeClient.connect(access, options);
+  cluster.onStop(() => client.close());
+  return client;
+}
+
+async function proxied(options?) {
+  const proxy = await cluster.startProxy();
+  return { proxy, client: connect(loadClusterAccess(proxy.kubeconfig), options) };
+}
+
+const configMap = (name, data = {}, labels = {}) => ({ metadata: { name, namespace, labels }, data });
+const failure = (promise) =>
+  promise.then(
+    () => Promise.reject(new Error('it did not fail')),
+    (error) => error,
+  );
+const version = { method: 'GET', path: '/version' } as const;
+
+describe('requests', () => {
+  test('each refusal has its own test, and keeps the words of the server', async () => {
+    const { client } = cluster;
+    const stored = await client.create(ConfigMaps, configMap('typed'));
+    await client.update(ConfigMaps, { ...stored, data: { a: '1' } });
+    const errors = [
+      await failure(client.get(ConfigMaps, { namespace, name: 'absent' })),
+      await failure(client.create(ConfigMaps, configMap('typed'))),
+      await failure(client.update(ConfigMaps, stored)),
+      await failure(client.create(ConfigMaps, configMap('Not_A_Name'))),
+    ];
+    const tests = [isNotFound, isAlreadyExists, isConflict, isInvalid];
+    expect(errors.map((error) => tests.filter((holds) => holds(error)))).toEqual(
+      tests.map((holds) => [holds]),
+    );
+    expect(errors[0].message).toBe('configmaps "absent" not found');
+  });
+
+  test('a misspelt field is refused and not dropped', async () => {
+    const pod = buildPod({ namespace, name: 'typo' }, {}, { imagePulPolicy: 'Never' });
+    await expect(cluster.client.create(Pods, pod)).rejects.toThrow(
+      'unknown field "spec.containers[0].imagePulPolicy"',
+    );
+  });
+
+  test("apply removes the fields that it no longer sends, and leaves other writers' alone", async () => {
+    await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1', b: '2' }));
+    await cluster.kubectl([
+      'patch',
+      '-n',
+      namespace,
+      'configmap/applied',
+      '-p',
+      '{"data":{"a":"taken","c":"3"}}',
+    ]);
+    const applied = await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1' }));
+    expect(applied.data).toEqual({ a: '1', c: '3' });
+  });
+
+  test('the status and scale subresources are written on their own', async () => {
+    const { client } = cluster;
+    const pod = await client.create(Pods, buildPod({ namespace, name: 'status' }, { schedulerName: 'none' }));
+    const patch = { metadata: {}, spec: { activeDeadlineSeconds: 5 }, status: { message: 'hello' } };
+    const patched = await client.patch(Pods, pod.metadata, patch, 'status');
+    expect([patched.status.message, patched.spec.activeDeadlineSeconds]).toEqual(['hello', undefined]);
+
+    const key = { namespace, name: 'scaled' };
+    const template = buildPod({ labels: { app: 'scaled' } });
+    await client.create(Deployments, {
+      metadata: key,
+      spec: { replicas: 0, selector: { matchLabels: { app: 'scaled' } }, template },
+    });
+    await client.setScale(Deployments, key, 2);
+    expect(await client.getScale(Deployments, key)).toMatchObject({
+      spec: { replicas: 2 },
+      status: { selector: 'app=scaled' },
+    });
+  });
+
+  test('a deletion spares a later object of the same name', async () => {
+    const { client } = cluster;
+    const first = await client.create(ConfigMaps, configMap('reborn'));
+    expect(await client.delete(ConfigMaps, first.metadata)).toBe(true);
+    const second = await client.create(ConfigMaps, configMap('reborn'));
+    expect(await client.delete(ConfigMaps, first.metadata)).toBe(false);
+    expect((await client.get(ConfigMaps, first.metadata)).metadata.uid).toBe(second.metadata.uid);
+  });
+
+  test('a selector picks the same objects here and on the server', async () => {
+    const values = [undefined, '', 'x', 'y'];
+    const all = [];
+    for (const [index, [a, b]] of values.flatMap((a) => values.map((b) => [a, b])).entries()) {
+      all.push(await cluster.client.create(ConfigMaps, configMap(`selected-${index + 10}`, {}, { a, b })));
+    }
+    const key = fc.constantFrom('a', 'b');
+    const value = fc.constantFrom('', 'x', 'y');
+    const expression = fc.oneof(
+      fc.record({
+        key,
+        operator: fc.constantFrom('In', 'NotIn'),
+        values: fc.array(value, { minLength: 1, maxLength: 3 }),
+      }),
+      fc.record({ key, operator: fc.constantFrom('Exists', 'DoesNotExist') }),
+    );
+    const selectors = fc.record({
+      matchLabels: fc.dictionary(key, value, { maxKeys: 1 }),
+      matchExpressions: fc.array(expression, { maxLength: 2 }),
+    });
+    const names = (objects) =>
+      objects.map(({ metadata }) => metadata.name).filter((name) => name.startsWith('selected-'));
+    const property = fc.asyncProperty(selectors, async (source) => {
+      const selector = compileSelector(source);
+      const listed = await cluster.client.list(ConfigMaps, {
+        namespace,
+        labelSelector: selector.text,
+        pageSize: 7,
+      });
+      expect(names(listed)).toEqual(names(all.filter(({ metadata }) => selector.matches(metadata.labels))));
+    });
+    await fc.assert(property, { seed: 2 });
+  });
+});
+
+describe('connections', () => {
+  test('many requests share one connection', async () => {
+    const { proxy, client } = await proxied();
+    for (let count = 0; count < 50; count++) await client.request(version);
+    expect([proxy.requests.length, proxy.connections]).toEqual([50, 1]);
+  });
+
+  test('a request that is never answered ends at its deadline', async () => {
+    const { proxy, client } = await proxied({ timeoutMs: 200 });
+    proxy.hang({});
+    expect(await failure(client.request(version))).toBeInstanceOf(TimeoutError);
+  });
+
+  test('Retry-After is waited out, and a failure without it is not repeated', async () => {
+    const { proxy, client } = await proxied();
+    proxy.respond({ times: 1 }, { code: 429, headers: { 'retry-after': '1' } });
+    await client.create(ConfigMaps, configMap('throttled'));
+    expect(proxy.requests.map(({ code }) => code)).toEqual([429, 201]);
+    // Timers may fire a little early by this clock.
+    expect(proxy.requests[1].at - proxy.requests[0].at).toBeGreaterThan(950);
+
+    proxy.respond({}, { code: 500, body: '<h1>Bad\ngateway</h1>' });
+    expect(await failure(client.request(version))).toMatchObject({
+      code: 500,
+      message: '<h1>Bad gateway</h1>',
+    });
+    expect(proxy.requests).toHaveLength(3);
+  });
+
+  test('a Retry-After beyond the deadline reports the refusal', async () => {
+    const { proxy, client } = await proxied({ timeoutMs: 3000 });
+    proxy.respond({}, { code: 429, headers: { 'retry-after': '600' } });
+    expect(await failure(client.request(version))).toMatchObject({ code: 429 });
+  });
+
+  test('a lost answer repeats a read, and never a write', async () => {
+    const { proxy, client } = await proxied();
+    proxy.dropAnswer({ method: 'GET', times: 1 });
+    proxy.dropAnswer({ method: 'POST', times: 1 });
+    expect(await failure(client.create(ConfigMaps, configMap('unanswered')))).toBeInstanceOf(ConnectionError);
+    await client.get(ConfigMaps, { namespace, name: 'unanswered' });
+    expect(proxy.requests.map(({ method }) => method)).toEqual(['POST', 'GET', 'GET']);
+  });
+
+  test('a redirect is not followed', async () => {
+    const { proxy, client } = await proxied();
+    proxy.respond({ times: 1 }, { code: 307, headers: { location: `${proxy.url}/version` } });
+    expect(await failure(client.request(version))).toMatchObject({ code: 307 });
+    expect(proxy.requests).toHaveLength(1);
+  });
+
+  test('a guard stops a write before each attempt, and no read', async () => {
+    const { proxy, client } = await proxied();
+    proxy.respond({ method: 'POST' }, { code: 429, headers: { 'retry-after': '0' } });
+    const guarded = client.scoped({
+      beforeWrite: () => {
+        if (proxy.requests.length > 0) throw new RangeError('deposed');
+      },
+    });
+    expect(await failure(guarded.create(ConfigMaps, configMap('guarded')))).toBeInstanceOf(RangeError);
+    await guarded.request(version);
+    expect(proxy.requests.map(({ method }) => method)).toEqual(['POST', 'GET']);
+  });
+});
+
+describe('credentials', () => {
+  const withUser = (user) =>
+    connect({ ...loadClusterAccess(cluster.kubeconfig), user: { name: 'u', ...user } });
+  const whoAmI = async (client) => {
+    const body = { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' };
+    const review = await client.request({
+      method: 'POST',
+      path: '/apis/authentication.k8s.io/v1/selfsubjectreviews',
+      body,
+    });
+    return review.status.userInfo.username.split(':').pop();
+  };
+  const tokenOf = async (name) => {
+    await cluster.client.create(ServiceAccounts, { metadata: { namespace, name } });
+    return (await cluster.kubectl(['create', 'token', '-n', namespace, name])).trim();
+  };
+
+  test('a token file is read again at once when refused, and in time when it is not', async () => {
+    const tokenFile = join(folder, 'token');
+    const [first, second] = [await tokenOf('first'), await tokenOf('second')];
+    const client = withUser({ tokenFile });
+    writeFileSync(tokenFile, 'expired\n');
+    expect(isUnauthorized(await failure(whoAmI(client)))).toBe(true);
+    writeFileSync(tokenFile, `${first}\n`);
+    expect(await whoAmI(client)).toBe('first');
+    writeFileSync(tokenFile, `${second}\n`);
+    await eventually(async () => expect(await whoAmI(client)).toBe('second'));
+  });
+
+  test('a plug-in runs once for many requests, and again when its token is refused', async () => {
+    const runs = join(folder, 'runs');
+    const script = `
+      const fs = require('node:fs');
+      const token = fs.existsSync(process.argv[1]) ? process.env.GOOD_TOKEN : 'revoked';
+      fs.appendFileSync(process.argv[1], 'x');
+      const { apiVersion } = JSON.parse(process.env.KUBERNETES_EXEC_INFO);
+      console.log(JSON.stringify({ apiVersion, kind: 'ExecCredential', status: { token } }));`;
+    const env = [{ name: 'GOOD_TOKEN', value: await tokenOf('plugged') }];
+    const client = withUser({
+      exec: {
+        apiVersion: 'client.authentication.k8s.io/v1',
+        command: process.execPath,
+        args: ['-e', script, runs],
+        env,
+      },
+    });
+    expect(await Promise.all([1, 2, 3, 4].map(() => whoAmI(client)))).toEqual(Array(4).fill('plugged'));
+    expect(readFileSync(runs, 'utf8')).toBe('xx');
+  });
+
+  test('a plug-in that fails is quoted', async () => {
+    const client = withUser({
+      exec: { command: process.execPath, args: ['-e', 'console.error("please log in"); process.exit(1)'] },
+    });
+    const error = await failure(whoAmI(client));
+    expect(error).toBeInstanceOf(ConfigError);
+    expect(error.message).toContain('please log in');
+  });
+});

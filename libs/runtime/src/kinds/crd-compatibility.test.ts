@@ -1,0 +1,43 @@
+import { expect, test } from '@jest/globals';
+import { z } from 'zod';
+import { incompatibilityOf } from './crd-compatibility.ts';
+import { crdOf } from './crd.ts';
+import { defineKind, readSpec } from './custom-kind.ts';
+import { embedded } from './schemas.ts';
+
+const kind = defineKind({
+  ...{
+    group: 'example.com',
+    version: 'v1',
+    kind: 'Thing',
+    plural: 'things',
+    namespaced: true,
+    description: '',
+  },
+  statusSubresource: true,
+  spec: z.object({ size: z.int().default(1), parts: z.array(z.object({ name: z.string() })).optional() }),
+  status: z.object({ phase: z.string(), items: z.array(z.object({ id: z.string(), time: z.string() })) }),
+});
+
+test.each([
+  [{}, undefined],
+  [{ status: embedded() }, undefined],
+  [{ version: 'v2' }, 'does not serve version v1'],
+  [{ statusSubresource: false }, 'lacks the status subresource'],
+  [{ status: z.object({}) }, 'would drop status.phase, status.items'],
+  [
+    { status: z.object({ phase: z.string(), items: z.array(z.object({ id: z.string() })) }) },
+    'would drop status.items.time',
+  ],
+])('an installed CRD that differs in %# gives %s', (difference, verdict) => {
+  expect(incompatibilityOf(kind, crdOf({ ...kind, ...difference }))).toBe(verdict);
+});
+
+test('a stored spec gets its defaults, and a bad one names the field', () => {
+  expect(readSpec(kind, {})).toEqual({ size: 1 });
+  expect(readSpec(kind, { spec: { parts: [{}] } })).toMatchObject({
+    reason: 'InvalidSpec',
+    terminal: true,
+    message: expect.stringMatching(/^spec\.parts\.0\.name: /),
+  });
+});

@@ -1,0 +1,39 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { PodCaller } from './pod-caller.ts';
+
+const server = createServer((request, response) => {
+  if (request.url === '/echo') request.pipe(response);
+  if (request.url === '/large') response.end('x'.repeat(2000));
+  if (request.url === '/moved') response.writeHead(302, { location: '/echo' }).end();
+  if (request.url === '/endless') response.write('a start, and no end');
+});
+beforeAll(() => once(server.listen(0, '127.0.0.1'), 'listening'));
+afterAll(() => server.close().closeAllConnections());
+
+const call = (request, podIP = '127.0.0.1') =>
+  new PodCaller().call(
+    { signal: new AbortController().signal },
+    { metadata: { name: 'p' }, status: { podIP } },
+    { port: server.address().port, timeoutMs: 60_000, ...request },
+  );
+
+test('a body is posted as JSON', async () => {
+  expect(await call({ path: '/echo', body: { a: 'é' } })).toEqual({ code: 200, body: '{"a":"é"}' });
+});
+
+test('a redirect is returned, not followed', async () => {
+  expect((await call({ path: '/moved' })).code).toBe(302);
+});
+
+test('an answer has a size limit and a deadline', async () => {
+  await expect(call({ path: '/large', maxBytes: 1000 })).rejects.toThrow('larger than 1000 bytes');
+  await expect(call({ path: '/endless', timeoutMs: 100 })).rejects.toThrow(
+    '/endless: no answer within 0.1 s',
+  );
+});
+
+test('only an IP address is ever called', async () => {
+  await expect(call({ path: '/echo' }, 'localhost')).rejects.toThrow('pod p has no address yet');
+});

@@ -1,0 +1,52 @@
+import { expect, test } from '@jest/globals';
+import { deadPods } from './pod-set.ts';
+import { podProblem } from './pod-state.ts';
+
+const waiting = (reason, message?, lastState?) => ({
+  containerStatuses: [{ name: 'main', image: 'app:1', state: { waiting: { reason, message } }, lastState }],
+});
+
+test.each([
+  [waiting('ContainerCreating'), undefined],
+  [waiting('ErrImagePull', 'rpc error'), 'ImagePullBackOff: Pod p cannot pull image app:1'],
+  [waiting('ImagePullBackOff', 'back-off'), 'ImagePullBackOff: Pod p cannot pull image app:1'],
+  [
+    waiting('CrashLoopBackOff', 'back-off 40s', { terminated: { exitCode: 137, reason: 'OOMKilled' } }),
+    'CrashLoopBackOff: Pod p: container main keeps exiting with code 137 (OOMKilled)',
+  ],
+  [
+    waiting('CreateContainerConfigError', 'no such secret'),
+    'CreateContainerConfigError: Pod p: container main cannot start: no such secret',
+  ],
+  [
+    {
+      conditions: [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message: '0/1 nodes' }],
+    },
+    'Unschedulable: Pod p cannot be scheduled: 0/1 nodes',
+  ],
+  [
+    { phase: 'Failed', reason: 'Evicted', message: 'low memory' },
+    'PodFailed: Pod p failed: Evicted: low memory',
+  ],
+])('%j gives %s', (status, expected) => {
+  const problem = podProblem({ metadata: { name: 'p' }, status });
+  expect(problem && `${problem.reason}: ${problem.message}`).toBe(expected);
+});
+
+test('a pod that died young keeps its place for a moment, unless the clocks disagree', () => {
+  const pod = (phase, createdAt) => ({
+    metadata: { creationTimestamp: new Date(createdAt).toISOString() },
+    status: { phase },
+  });
+  const [running, old, young, skewed] = [
+    pod('Running', 0),
+    pod('Failed', 0),
+    pod('Succeeded', 59_000),
+    pod('Failed', 9e6),
+  ];
+  expect(deadPods([running, old, young, skewed], 60_000)).toEqual({
+    expired: [old, skewed],
+    held: [young],
+    requeueAfterMs: 4000,
+  });
+});
