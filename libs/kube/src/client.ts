@@ -41,6 +41,8 @@ export type Patch = JsonPatch | Record<string, unknown>;
 export interface DeleteOptions {
   propagationPolicy?: 'Background' | 'Foreground' | 'Orphan';
   gracePeriodSeconds?: number;
+  /** Leaves an object that has changed since this version, and returns false. */
+  resourceVersion?: string;
 }
 
 /** How a write ended: with the object as stored, with its deletion under way, or with an error. */
@@ -196,18 +198,19 @@ export class KubeClient {
   async delete(
     resource: Resource,
     key: ObjectKey & { uid?: string },
-    options: DeleteOptions = {},
+    { resourceVersion, ...options }: DeleteOptions = {},
   ): Promise<boolean> {
     const { uid } = key;
     const path = resourcePath(resource, key);
-    const body = { propagationPolicy: 'Background', ...options, ...(uid && { preconditions: { uid } }) };
+    const preconditions = uid || resourceVersion ? { uid, resourceVersion } : undefined;
+    const body = { propagationPolicy: 'Background', ...options, preconditions };
     try {
       await this.request({ method: 'DELETE', path, body });
       this.scope.afterWrite?.({ resource, key, deletedUid: uid });
       return true;
     } catch (error) {
       this.scope.afterWrite?.({ resource, key, error });
-      if (isNotFound(error) || (uid && isConflict(error))) return false;
+      if (isNotFound(error) || (preconditions && isConflict(error))) return false;
       throw error;
     }
   }

@@ -41,9 +41,7 @@ export class Children {
   ): Promise<T> {
     const { owner, kind, name } = plan;
     const key = { name, namespace: owner.metadata.namespace };
-    // The cache holds only what looks like ours, so its silence does not prove that the name is free.
-    const stored = plan.cache.get(key) ?? (await context.client.find(kind, key));
-    if (stored && !isControlledBy(stored, owner)) await this.checkAdoption(context, plan, stored);
+    const stored = await this.find(context, plan);
     if (stored && isDeleting(stored)) return stored;
 
     const wanted = plan.wanted(stored);
@@ -72,9 +70,21 @@ export class Children {
     return applied;
   }
 
+  /** The stored child, if the owner has it or may adopt it. Throws a `Problem` when it is somebody else's. */
+  async find<T extends KubeObject>(
+    context: Pick<ReconcileContext, 'client'>,
+    plan: Omit<ChildPlan<T>, 'wanted'>,
+  ): Promise<T | undefined> {
+    const key = { name: plan.name, namespace: plan.owner.metadata.namespace };
+    // The cache holds only what looks like ours, so its silence does not prove that the name is free.
+    const stored = plan.cache.get(key) ?? (await context.client.find(plan.kind, key));
+    if (stored && !isControlledBy(stored, plan.owner)) await this.checkAdoption(context, plan, stored);
+    return stored;
+  }
+
   private async checkAdoption<T extends KubeObject>(
     context: Pick<ReconcileContext, 'client'>,
-    plan: ChildPlan<T>,
+    plan: Omit<ChildPlan<T>, 'wanted'>,
     stored: T,
   ): Promise<void> {
     const controller = controllerOf(stored);

@@ -69,6 +69,13 @@ export class PodSet {
   async delete({ client }: Pick<ReconcileContext, 'client'>, pods: readonly Pod[]): Promise<void> {
     await inParallel(pods.slice(0, MAX_PER_PASS), (pod) => client.delete(Pods, pod.metadata));
   }
+
+  /** For pods chosen by their state: one that has changed since it was read stays. */
+  async deleteUnchanged({ client }: Pick<ReconcileContext, 'client'>, pods: readonly Pod[]): Promise<void> {
+    await inParallel(pods.slice(0, MAX_PER_PASS), ({ metadata }) =>
+      client.delete(Pods, metadata, { resourceVersion: metadata.resourceVersion }),
+    );
+  }
 }
 
 /** Lets every write end before it throws, so that none is still on its way when the reconcile returns. */
