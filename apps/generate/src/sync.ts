@@ -16,7 +16,7 @@ export function staleFiles(root: string, folders: string[], wanted: Map<string, 
 
 /** Writes the file, or removes it when there is no text. */
 export function syncFile(path: string, text: string | undefined): void {
-  if (text === undefined) return rmSync(path);
   mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(path, text);
+  if (text === undefined) rmSync(path);
+  else writeFileSync(path, text);
 }

@@ -1,0 +1,143 @@
+import { readFileSync } from 'node:fs';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { Pods } from '@tutti/kube';
+import { buildPod, eventually, expectNoWritesAtRest, repositoryPath, startTestCluster } from '@tutti/testing';
+import {
+  createGroup,
+  createWorkers,
+  DSWorkers,
+  example,
+  expectReady,
+  expectReconciled,
+  LegacyPodGroups,
+  PodGroups,
+  podsIn,
+} from './fixtures.ts';
+
+let cluster, manager;
+beforeAll(async () => {
+  const controlPlane = { name: 'control-plane', labels: { 'node-role.kubernetes.io/control-plane': '' } };
+  cluster = await startTestCluster({ nodes: [controlPlane, 'worker'] });
+  manager = await cluster.startManager();
+  for (const name of ['dask', 'podgroup', 'dsworker', 'runtimetaskgroup'])
+    await cluster.kubectl(['apply', '-f', example(name)]);
+  await expectReconciled(
+    cluster,
+    await createGroup(cluster, 'default', 'legacy', LegacyPodGroups),
+    LegacyPodGroups,
+  );
+  const kinds = 'clusters.dask.charmtx.com,podgroups.scheduling.x-k8s.io,dsworkers';
+  await cluster.kubectl(['wait', '--for=condition=Ready', '--timeout=120s', '--all', kinds]);
+  await cluster.kubectl([
+    'wait',
+    '--for=jsonpath={.status.phase}=Running',
+    '--timeout=120s',
+    '--all',
+    'runtimetaskgroups',
+  ]);
+});
+afterAll(() => cluster.stop());
+
+const watchesOf = async (by) =>
+  (await cluster.audit.openWatches({ by })).map(({ resource }) => resource).sort();
+
+test('four controllers share one watch per kind, pods included', async () => {
+  const watched = await watchesOf(manager);
+  expect(watched.filter((resource) => resource === 'pods')).toEqual(['pods']);
+  expect(watched).toEqual([...new Set(watched)]);
+});
+
+test('each controller reports under its own name, and every metric of ours is documented', async () => {
+  const series = await manager.metrics();
+  const busy = series.filter(({ name, value }) => name === 'controller_runtime_reconcile_total' && value > 0);
+  expect([...new Set(busy.map(({ labels }) => labels.controller))].sort()).toEqual([
+    'dask_charm_cluster',
+    'dsworker',
+    'podgroup',
+    'podgroup_legacy',
+    'runtimetaskgroup',
+  ]);
+  expect(await manager.metric('rest_client_requests_total', { code: '201', method: 'POST' })).toBeGreaterThan(
+    0,
+  );
+  expect(await manager.metric('controller_runtime_reconcile_panics_total')).toBe(0);
+
+  const text = await (await fetch(`${await manager.url('metrics')}/metrics`)).text();
+  const served = [...text.matchAll(/^# TYPE (?!process_|nodejs_)(\w+)/gm)].map(([, name]) => name);
+  const documented = [
+    ...readFileSync(repositoryPath('docs/metrics.md'), 'utf8').matchAll(/^\| `(\w+)`/gm),
+  ].map(([, name]) => name);
+  expect(documented.sort()).toEqual(served.sort());
+});
+
+test('a foreign pod wakes no controller', async () => {
+  await manager.idle();
+  const others = async () =>
+    (await manager.metric('controller_runtime_reconcile_total')) -
+    (await manager.metric('controller_runtime_reconcile_total', { controller: 'podgroup' }));
+  const before = await others();
+  await cluster.client.create(Pods, buildPod({ namespace: 'default', name: 'foreign' }));
+  // The same watch delivers this pod later, so once it has had its effect the foreign one has passed.
+  const group = await createGroup(cluster, 'default', 'barrier');
+  await cluster.client.create(
+    Pods,
+    buildPod({
+      namespace: 'default',
+      name: 'member',
+      labels: { 'scheduling.x-k8s.io/pod-group': 'barrier' },
+    }),
+  );
+  await expectReady(cluster, PodGroups, group);
+  await manager.idle();
+  expect(await others()).toBe(before);
+});
+
+test('at rest, all four together write nothing', async () => {
+  await expectNoWritesAtRest(cluster, manager);
+});
+
+test('work goes on after the API server restarts and forgets its history', async () => {
+  await cluster.expireResourceVersions();
+  const namespace = await cluster.createNamespace();
+  await expectReady(cluster, DSWorkers, await createWorkers(cluster, namespace, 'after', 2));
+  expect(await podsIn(cluster, namespace)).toHaveLength(2);
+});
+
+test('a disabled controller costs no request at all', async () => {
+  await manager.stop();
+  const alone = await cluster.startManager({ args: ['--controllers=podgroup'] });
+  const expected = [
+    'customresourcedefinitions.apiextensions.k8s.io',
+    'podgroups.scheduling.sigs.k8s.io',
+    'podgroups.scheduling.x-k8s.io',
+    'pods',
+  ];
+  await eventually(async () => expect(await watchesOf(alone)).toEqual(expected));
+  const requests = await cluster.audit.requests({ by: alone });
+  expect(requests.filter(({ uri }) => /dask|dolphinscheduler|kubeadm/.test(uri))).toEqual([]);
+  await alone.stop();
+});
+
+test('with --namespaces, only those are watched, and * leaves out the cluster-scoped controller', async () => {
+  const [first, second, outside] = [
+    await cluster.createNamespace(),
+    await cluster.createNamespace(),
+    await cluster.createNamespace(),
+  ];
+  const ignored = await createGroup(cluster, outside, 'group');
+  const limited = await cluster.startManager({
+    args: ['--controllers=*'],
+    env: { TUTTI_NAMESPACES: `${first},${second}` },
+  });
+  for (const namespace of [first, second])
+    await expectReconciled(cluster, await createGroup(cluster, namespace, 'group'));
+  await limited.idle();
+  expect((await cluster.client.get(PodGroups, ignored.metadata)).status).toBeUndefined();
+  const paths = (await cluster.audit.openWatches({ by: limited })).map(({ uri }) => uri.split('?')[0]);
+  expect(paths.filter((path) => path.endsWith('/pods')).sort()).toEqual(
+    [first, second].sort().map((name) => `/api/v1/namespaces/${name}/pods`),
+  );
+  expect(paths.filter((path) => !path.includes('/namespaces/'))).toEqual([
+    '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
+  ]);
+});

@@ -1,0 +1,125 @@
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { CustomResourceDefinitions, Deployments, resourceName } from '@tutti/kube';
+import { leasePermissions, permissionsOf } from '@tutti/runtime';
+import {
+  eventually,
+  MANAGER_USER,
+  RELEASE,
+  RELEASE_NAMESPACE,
+  repositoryPath,
+  startTestCluster,
+} from '@tutti/testing';
+import { CONTROLLERS } from '../src/controllers.ts';
+import { createGroup, expectReconciled } from './fixtures.ts';
+
+const CHART = repositoryPath('deploy/helm/tutti');
+let cluster;
+beforeAll(async () => {
+  cluster = await startTestCluster({ controllers: ['podgroup'], nodes: [] });
+});
+afterAll(() => cluster.stop());
+
+const only = (name) =>
+  CONTROLLERS.map((controller) => `--set=controllers.${controller.name}.enabled=${controller.name === name}`);
+const upgrade = (...args) =>
+  cluster.helm(['upgrade', RELEASE, CHART, '-n', RELEASE_NAMESPACE, '--set=replicas=0', ...args]);
+const installedCrds = async () =>
+  (await cluster.client.list(CustomResourceDefinitions)).map(({ metadata }) => metadata.name);
+
+/** What the API server says that a user may do in a namespace, as "verb resource [name]". */
+async function rightsOf(user, namespace) {
+  const review = JSON.stringify({
+    apiVersion: 'authorization.k8s.io/v1',
+    kind: 'SelfSubjectRulesReview',
+    spec: { namespace },
+  });
+  const path = '/apis/authorization.k8s.io/v1/selfsubjectrulesreviews';
+  const { status } = JSON.parse(
+    await cluster.kubectl(['create', `--as=${user}`, '--raw', path, '-f', '-'], review),
+  );
+  return status.resourceRules.flatMap(({ verbs, apiGroups, resources, resourceNames = [''] }) =>
+    verbs.flatMap((verb) => resourceNames.map((name) => `${verb} ${apiGroups}/${resources} ${name}`)),
+  );
+}
+
+async function grantedIn(namespace) {
+  const everybodys = await rightsOf(`system:serviceaccount:${RELEASE_NAMESPACE}:default`, namespace);
+  return new Set((await rightsOf(MANAGER_USER, namespace)).filter((right) => !everybodys.includes(right)));
+}
+
+const spelt = (permissions) =>
+  new Set(
+    permissions.flatMap(({ resource, subresource, verbs, names = [''] }) =>
+      verbs.flatMap((verb) =>
+        names.map(
+          (name) =>
+            `${verb} ${resource.group}/${resource.plural}${subresource ? `/${subresource}` : ''} ${name}`,
+        ),
+      ),
+    ),
+  );
+
+test('only the chosen controller has its CRDs installed', async () => {
+  expect(await installedCrds()).toEqual([
+    'podgroups.scheduling.sigs.k8s.io',
+    'podgroups.scheduling.x-k8s.io',
+  ]);
+});
+
+test.each(CONTROLLERS)(
+  '$name alone gets its CRDs and exactly its permissions, and starts on them',
+  async (controller) => {
+    await upgrade(...only(controller.name));
+    const permissions = [
+      ...permissionsOf(controller),
+      ...leasePermissions({ namespace: RELEASE_NAMESPACE, name: RELEASE }),
+    ];
+    for (const namespace of ['default', 'kube-system', RELEASE_NAMESPACE]) {
+      const expected = spelt(
+        permissions.filter((permission) => (permission.namespace ?? namespace) === namespace),
+      );
+      await eventually(async () => expect(await grantedIn(namespace)).toEqual(expected));
+      expect([...expected].filter((right) => /\*|secrets|escalate|bind /.test(right))).toEqual([]);
+    }
+    expect(await installedCrds()).toEqual(expect.arrayContaining(controller.kinds.map(resourceName)));
+
+    const { spec } = await cluster.client.get(Deployments, { namespace: RELEASE_NAMESPACE, name: RELEASE });
+    const args = [
+      ...spec.template.spec.containers[0].args,
+      `--leader-election-namespace=${RELEASE_NAMESPACE}`,
+    ];
+    expect(args).toContain(`--controllers=${controller.name}`);
+    const manager = await cluster.startManager({ args });
+    await manager.waitUntil(() =>
+      expect(manager.logs.filter(({ msg }) => msg === 'Started reconciling')).toHaveLength(
+        controller.reconcilers.length,
+      ),
+    );
+    expect(await manager.stop()).toBe(0);
+  },
+);
+
+test('switching a controller off leaves its CRDs', async () => {
+  await upgrade(...only('dask'));
+  expect(await installedCrds()).toContain('podgroups.scheduling.x-k8s.io');
+});
+
+test('with namespaces, nothing namespaced is granted elsewhere', async () => {
+  const namespace = await cluster.createNamespace();
+  await upgrade(`--set=namespaces={${namespace}}`);
+  await eventually(async () =>
+    expect(
+      [...(await grantedIn('default'))].filter((right) => !right.includes('/customresourcedefinitions')),
+    ).toEqual([]),
+  );
+  await cluster.startManager({ args: ['--controllers=*', `--namespaces=${namespace}`] });
+  await expectReconciled(cluster, await createGroup(cluster, namespace, 'group'));
+});
+
+test.each([
+  [['--set=controllers.dusk.enabled=true'], 'dusk'],
+  [only('none'), 'no controller is enabled'],
+  [[...only('runtimetaskgroup'), '--set=namespaces={a}'], 'cannot be enabled together with namespaces'],
+])('%j is refused', async (args, message) => {
+  await expect(cluster.helm(['template', CHART, ...args])).rejects.toThrow(message);
+});
