@@ -1,3 +1,19 @@
-import type { ControllerDescriptor } from '@tutti/runtime';
+import { Deployments, Pods, Services } from '@tutti/kube';
+import { allow, type ControllerDescriptor } from '@tutti/runtime';
+import { CharmClusters } from './apis/charm/kind.ts';
+import { charmClusterReconciler } from './apis/charm/reconciler.ts';
+import { SchedulerSessions } from './engine/scheduler-session.ts';
 
-export const dask: ControllerDescriptor = { name: 'dask', description: '', kinds: [], reconcilers: [], permissions: [] };
+export const dask: ControllerDescriptor = {
+  name: 'dask',
+  description: 'Runs Dask clusters, and scales and rolls their workers without losing results.',
+  kinds: [CharmClusters],
+  reconcilers: [charmClusterReconciler],
+  permissions: [
+    // Neither is ever deleted. Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
+    allow(Services, ['create', 'update', 'delete']),
+    allow(Deployments, ['create', 'update', 'delete']),
+    allow(Pods, ['create', 'patch', 'delete']),
+  ],
+  services: [SchedulerSessions],
+};

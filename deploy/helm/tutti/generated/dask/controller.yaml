@@ -13,8 +13,77 @@ clusterRules:
       - apiextensions.k8s.io
     resources:
       - customresourcedefinitions
-    resourceNames: []
+    resourceNames:
+      - clusters.dask.charmtx.com
     verbs:
       - get
-watchedNamespaceRules: []
+watchedNamespaceRules:
+  - apiGroups:
+      - dask.charmtx.com
+    resources:
+      - clusters
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - apps
+    resources:
+      - deployments
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - dask.charmtx.com
+    resources:
+      - clusters/status
+    verbs:
+      - patch
+  - apiGroups:
+      - dask.charmtx.com
+    resources:
+      - clusters/finalizers
+    verbs:
+      - update
+  - apiGroups:
+      - ""
+    resources:
+      - events
+    verbs:
+      - create
+      - patch
 fixedNamespaceRules: {}

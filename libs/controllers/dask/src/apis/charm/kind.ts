@@ -1,0 +1,106 @@
+import type { ServiceSpec } from '@tutti/kube';
+import {
+  commonStatus,
+  defineKind,
+  embedded,
+  int32,
+  listMap,
+  type ObjectOf,
+  podTemplate,
+  stringMap,
+  timestamp,
+} from '@tutti/runtime';
+import { z } from 'zod';
+
+const scheduler = z.object({
+  template: podTemplate
+    .optional()
+    .describe(
+      'The scheduler pod, with a container named scheduler. An edit replaces the scheduler, which drops ' +
+        'all tasks and results.',
+    ),
+  service: embedded<ServiceSpec>({
+    selector: stringMap.optional().describe("Added to the labels that select this cluster's scheduler."),
+    ports: z
+      .array(embedded())
+      .optional()
+      .describe('As in a Service. tcp-comm (8786) and http-dashboard (8787) are added unless listed.'),
+  })
+    .optional()
+    .describe("A ServiceSpec for the scheduler's Service, with any of its fields."),
+});
+
+const workers = z.object({
+  replicas: int32.min(0).max(10_000).describe('How many worker pods to run.'),
+  template: podTemplate
+    .optional()
+    .describe(
+      'A worker pod, with a container named worker. An edit replaces the workers one by one and keeps ' +
+        'their results.',
+    ),
+  forceRemovalAfterSeconds: int32
+    .min(1)
+    .optional()
+    .describe(
+      'How long a retirement may take before the pod is deleted anyway, which loses the results that only ' +
+        'it holds. Without this field such a worker stays for as long as it takes.',
+    ),
+});
+
+const retiringPod = z.object({
+  id: z.string().describe('The name of the pod.'),
+  time: timestamp.describe('When the pod was chosen.'),
+});
+
+export const CharmClusters = defineKind({
+  group: 'dask.charmtx.com',
+  version: 'v1alpha1',
+  kind: 'Cluster',
+  plural: 'clusters',
+  namespaced: true,
+  description: 'A Dask scheduler and its workers.',
+  statusSubresource: true,
+  spec: z
+    .object({
+      scheduler: scheduler.optional().describe('The scheduler and its Service.'),
+      workers: workers.optional().describe('The workers. Without this field there are none.'),
+    })
+    .describe('The wanted cluster.'),
+  status: z
+    .object({
+      ...commonStatus,
+      scheduler: z
+        .object({ address: z.string().optional().describe("The host name of the scheduler's Service.") })
+        .optional()
+        .describe('Where to reach the scheduler.'),
+      workers: z
+        .object({
+          count: int32.describe('Worker pods that have not ended and are not being deleted.'),
+          ready: int32.optional().describe('Those of them that are Ready.'),
+          updated: int32.optional().describe('Those of them that run the present template.'),
+          selector: z.string().optional().describe('The label selector of the worker pods.'),
+          retiring: listMap(z.array(retiringPod), 'id')
+            .optional()
+            .describe('Worker pods chosen for removal, until they are gone or needed again.'),
+        })
+        .optional()
+        .describe('The workers as observed.'),
+    })
+    .describe('The cluster as observed.'),
+  scale: {
+    specReplicasPath: '.spec.workers.replicas',
+    statusReplicasPath: '.status.workers.count',
+    labelSelectorPath: '.status.workers.selector',
+  },
+  columns: [
+    { name: 'Desired', type: 'integer', jsonPath: '.spec.workers.replicas' },
+    { name: 'Workers', type: 'integer', jsonPath: '.status.workers.count' },
+    { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
+    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    { name: 'Scheduler', type: 'string', jsonPath: '.status.scheduler.address', priority: 1 },
+    { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+  ],
+});
+
+export type CharmCluster = ObjectOf<typeof CharmClusters>;
+export type CharmSpec = z.output<typeof CharmClusters.spec>;

@@ -1,0 +1,147 @@
+import {
+  type Container,
+  type ContainerPort,
+  type EnvVar,
+  isDnsLabel,
+  type Labels,
+  type PodTemplateSpec,
+  type Probe,
+  type ServiceSpec,
+} from '@tutti/kube';
+import { hashOf, Problem } from '@tutti/runtime';
+import { COMM_PORT, DASHBOARD_PORT, type DaskCluster, type Template } from '../../engine/model.ts';
+import { withApiRoute } from '../../scheduler-api/routes.ts';
+import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
+
+export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
+export const ROLE_LABEL = 'dask.charmtx.com/role';
+
+type Role = 'scheduler' | 'worker';
+
+const PORTS = { scheduler: { comm: 8786, dashboard: 8787 }, worker: { comm: 9000, dashboard: 9001 } };
+
+/** A Cluster in the engine's terms. */
+export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster | Problem {
+  const { name, namespace = '' } = cluster.metadata;
+  const schedulerName = `${name}-scheduler`;
+  if (!isDnsLabel(schedulerName)) {
+    const message =
+      'The name must have no dot and at most 53 characters, because a Service is named after it';
+    return new Problem('InvalidName', message, { terminal: true });
+  }
+  const host = `${schedulerName}.${namespace}.svc`;
+  return {
+    ownerKind: CharmClusters,
+    owner: cluster,
+    scheduler: {
+      name: schedulerName,
+      host,
+      labels: labelsOf(name, 'scheduler'),
+      container: 'scheduler',
+      service: serviceOf(name, spec.scheduler?.service),
+      template: schedulerTemplate(name, spec.scheduler?.template),
+    },
+    workerGroups: [
+      {
+        name: 'default',
+        podPrefix: `${name}-worker-`,
+        labels: labelsOf(name, 'worker'),
+        container: 'worker',
+        replicas: spec.workers?.replicas ?? 0,
+        template: (port) => workerTemplate(name, spec.workers?.template, host, port),
+        forceRemovalAfterSeconds: spec.workers?.forceRemovalAfterSeconds,
+        retiring: cluster.status?.workers?.retiring ?? [],
+      },
+    ],
+  };
+}
+
+function labelsOf(name: string, role: Role): Labels {
+  return { [CLUSTER_LABEL]: name, [ROLE_LABEL]: role };
+}
+
+function serviceOf(name: string, service: ServiceSpec = {}): ServiceSpec {
+  const ports = portsOf('scheduler').map(({ name, containerPort: port, protocol }) => ({
+    name,
+    port,
+    protocol,
+    targetPort: name,
+  }));
+  return {
+    ...service,
+    selector: { ...service.selector, ...labelsOf(name, 'scheduler') },
+    ports: [...(service.ports ?? []), ...notIn(service.ports, ports)],
+  };
+}
+
+function schedulerTemplate(name: string, template: PodTemplateSpec | undefined): Template | Problem {
+  const pod = completed(name, 'scheduler', template, withApiRoute);
+  return pod instanceof Problem ? pod : { pod, revision: hashOf(template) };
+}
+
+function workerTemplate(
+  name: string,
+  template: PodTemplateSpec | undefined,
+  host: string,
+  port: number,
+): Template | Problem {
+  const ours: EnvVar[] = [
+    { name: 'DASK_SCHEDULER_ADDRESS', value: `tcp://${host}:${port}` },
+    { name: 'DASK_WORKER_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } },
+    { name: 'DASK_WORKER_ADDRESS', valueFrom: { fieldRef: { fieldPath: 'status.podIP' } } },
+    { name: 'DASK_WORKER_PORT', value: String(PORTS.worker.comm) },
+    { name: 'DASK_DASHBOARD_PORT', value: String(PORTS.worker.dashboard) },
+  ];
+  // Ours come first, because $(NAME) expands only what is defined above it.
+  const pod = completed(name, 'worker', template, (env) => [...notIn(env, ours), ...env]);
+  if (pod instanceof Problem) return pod;
+  // A retired worker exits with 0, and must stay down.
+  const spec = { ...pod.spec, restartPolicy: 'OnFailure' };
+  return { pod: { ...pod, spec }, revision: hashOf({ template, port }) };
+}
+
+/** The user's template with the labels, ports, probes and environment that its role needs. */
+function completed(
+  name: string,
+  role: Role,
+  { metadata, spec }: PodTemplateSpec = {},
+  completeEnv: (env: EnvVar[]) => EnvVar[],
+): Template['pod'] | Problem {
+  if (!spec?.containers.some((container) => container.name === role)) {
+    const field = `spec.${role === 'worker' ? 'workers' : role}.template`;
+    return new Problem('InvalidSpec', `${field} has no container named ${role}`, { terminal: true });
+  }
+  const complete = (container: Container): Container => ({
+    ...container,
+    ports: [...(container.ports ?? []), ...notIn(container.ports, portsOf(role))],
+    env: completeEnv(container.env ?? []),
+    readinessProbe: container.readinessProbe ?? healthProbe(5, 10),
+    livenessProbe: container.livenessProbe ?? healthProbe(15, 20),
+  });
+  return {
+    metadata: {
+      labels: { ...metadata?.labels, ...labelsOf(name, role) },
+      annotations: metadata?.annotations,
+    },
+    spec: {
+      ...spec,
+      containers: spec.containers.map((each) => (each.name === role ? complete(each) : each)),
+    },
+  };
+}
+
+function portsOf(role: Role): (ContainerPort & { name: string })[] {
+  return [
+    { name: COMM_PORT, containerPort: PORTS[role].comm, protocol: 'TCP' },
+    { name: DASHBOARD_PORT, containerPort: PORTS[role].dashboard, protocol: 'TCP' },
+  ];
+}
+
+function healthProbe(initialDelaySeconds: number, periodSeconds: number): Probe {
+  return { httpGet: { path: '/health', port: DASHBOARD_PORT }, initialDelaySeconds, periodSeconds };
+}
+
+/** Our entries, less those whose name the user has taken. */
+function notIn<T extends { name?: string }>(users: readonly { name?: string }[] = [], ours: T[]): T[] {
+  return ours.filter(({ name }) => !users.some((entry) => entry.name === name));
+}

@@ -1,0 +1,48 @@
+import { blockedBy, type ConditionUpdate } from '@tutti/runtime';
+import type { ClusterReport, GroupReport, SchedulerReport } from './model.ts';
+
+/** `Ready`, and the two parts that it is made of. */
+export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
+  const scheduler = schedulerCondition(report.scheduler);
+  const groups = report.groups.map(groupCondition);
+  const ready = report.groups.reduce((sum, group) => sum + group.ready, 0);
+  const workers = worstOf(groups) ?? met('WorkersReady', `${ready} of ${ready} workers are ready`);
+  const overall =
+    worstOf([scheduler, workers]) ?? met('Ready', `The scheduler and ${ready} of ${ready} workers are ready`);
+  return [{ ...overall, type: 'Ready' }, scheduler, workers];
+}
+
+/** What needs a person comes before what needs time. */
+function worstOf(conditions: readonly ConditionUpdate[]): ConditionUpdate | undefined {
+  return conditions.find(({ warn }) => warn) ?? conditions.find(({ status }) => !status);
+}
+
+function met(type: string, message: string): ConditionUpdate {
+  return { type, status: true, reason: 'Running', message };
+}
+
+function schedulerCondition({ ready, failure, trouble }: SchedulerReport): ConditionUpdate {
+  const type = 'SchedulerReady';
+  const problem = failure ?? trouble;
+  if (problem) return blockedBy(problem, type);
+  if (ready) return met(type, 'The scheduler is ready');
+  return { type, status: false, reason: 'SchedulerStarting', message: 'The scheduler is not ready yet' };
+}
+
+function groupCondition(report: GroupReport): ConditionUpdate {
+  const type = 'WorkersReady';
+  const { count, ready, updated, leaving, group } = report;
+  const problem = report.failure ?? report.trouble;
+  if (problem) return blockedBy(problem, type);
+  const pending = (reason: string, message: string): ConditionUpdate => ({
+    type,
+    status: false,
+    reason,
+    message,
+  });
+  if (updated < count && group.replicas > 0)
+    return pending('RollingOut', `${updated} of ${count} workers run the present template`);
+  if (leaving > 0) return pending('Retiring', `${leaving} of ${count} workers are being retired`);
+  const message = `${ready} of ${group.replicas} workers are ready`;
+  return ready < group.replicas ? pending('WorkersStarting', message) : met(type, message);
+}
