@@ -1,3 +1,17 @@
-import type { ControllerDescriptor } from '@tutti/runtime';
+import { allow, type ControllerDescriptor } from '@tutti/runtime';
+import { RuntimeTaskGroups } from './api/group.ts';
+import { Operations } from './api/operation.ts';
+import { RuntimeTasks } from './api/task.ts';
+import { GroupReconciler } from './group/reconciler.ts';
+import { groupWatches } from './group/watches.ts';
 
-export const runtimetaskgroup: ControllerDescriptor = { name: 'runtimetaskgroup', description: '', kinds: [], reconcilers: [], permissions: [] };
+export const runtimetaskgroup: ControllerDescriptor = {
+  name: 'runtimetaskgroup',
+  description: 'Creates and tracks the node tasks of a RuntimeTaskGroup',
+  kinds: [Operations, RuntimeTaskGroups, RuntimeTasks],
+  reconcilers: [
+    { name: 'runtimetaskgroup', for: RuntimeTaskGroups, watches: groupWatches, reconciler: GroupReconciler },
+  ],
+  permissions: [allow(RuntimeTaskGroups, ['patch']), allow(RuntimeTasks, ['create', 'patch', 'delete'])],
+  eventSource: 'runtime-taskgroup-controller',
+};

@@ -1,0 +1,104 @@
+import { int32, withRules } from '@tutti/runtime';
+import { z } from 'zod';
+import { exactlyOneOf } from './common.ts';
+
+const MAX_COMMANDS = 100;
+const VERSION = String.raw`v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?`;
+
+// These values end up in arguments, URLs and paths on a node, so the schema admits no other shape.
+export const kubernetesVersion = z
+  .string()
+  .regex(new RegExp(`^${VERSION}$`))
+  .describe('The version to move to, such as v1.34.3.');
+
+export const certificateNames = z
+  .array(
+    z.enum([
+      'all',
+      'admin.conf',
+      'super-admin.conf',
+      'apiserver',
+      'apiserver-etcd-client',
+      'apiserver-kubelet-client',
+      'controller-manager.conf',
+      'scheduler.conf',
+      'etcd-healthcheck-client',
+      'etcd-peer',
+      'etcd-server',
+      'front-proxy-client',
+    ]),
+  )
+  .optional()
+  .describe('The certificates to renew. None means all.');
+
+export const local = z
+  .boolean()
+  .optional()
+  .describe('The binaries are on the node already: download nothing.');
+
+const nodes = z
+  .array(
+    z
+      .string()
+      .max(253)
+      .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/),
+  )
+  .optional()
+  .describe("Node names. None means the task's own node.");
+
+const dryRun = z.boolean().optional().describe('Pass --dry-run to kubeadm.');
+
+function command<Shape extends z.ZodRawShape>(
+  description: string,
+  fields: Shape,
+): z.ZodOptional<z.ZodObject<Shape>> {
+  return z.object(fields).optional().describe(description);
+}
+
+// The misspelt names are part of the API.
+const COMMANDS = {
+  preflight: command('Check that kubeadm works on the node.', {}),
+  kubeadmRenewCertificates: command('Renew certificates.', { commands: certificateNames }),
+  kubeadmUpgradeApply: command('Upgrade the first control-plane node.', {
+    kubernetesVersion,
+    dryRun,
+    skipKubePorxy: z.boolean().optional().describe('Leave kube-proxy at its version.'),
+  }),
+  kubeadmUpgradeNode: command('Upgrade any further node.', { dryRun }),
+  kubectlDrain: command('Drain nodes.', { nodes }),
+  kubectlUncordon: command('Make nodes schedulable again.', { nodes }),
+  upgradeKubeadm: command('Replace the kubeadm binary.', {
+    kubernetesVersion: z
+      .string()
+      .regex(new RegExp(`^(${VERSION})?$`))
+      .optional()
+      .describe('The version to download. Not needed with local.'),
+    local,
+  }),
+  upgradeKubeletAndKubeactl: command('Replace the kubelet and kubectl binaries.', {
+    kubernetesVersion,
+    local,
+  }),
+  kubeadmUpgradeKubeProxy: command('Upgrade kube-proxy.', { kubernetesVersion }),
+  pass: command('Succeed, doing nothing.', {}),
+  fail: command('Fail, doing nothing.', {}),
+  wait: command('Succeed after a while.', {
+    seconds: int32.min(0).optional().describe('How long to wait; 0 when absent.'),
+  }),
+};
+
+const oneCommand = exactlyOneOf(Object.keys(COMMANDS));
+
+export const commands = z
+  .array(
+    // The refinement repeats the rule for objects that were stored before the API server knew it.
+    withRules(
+      z.object(COMMANDS).refine((entry) => Object.keys(entry).length === 1, oneCommand.message),
+      oneCommand,
+    ),
+  )
+  .min(1)
+  .max(MAX_COMMANDS)
+  .describe('What to do on the node, in order.');
+
+export type Commands = z.infer<typeof commands>;

@@ -1,0 +1,55 @@
+import { commonStatus, type Rule, stringMap, timestamp } from '@tutti/runtime';
+import { z } from 'zod';
+
+export const API_GROUP = 'operator.kubeadm.x-k8s.io';
+
+/** What the three kinds have in common. */
+export const kubeadmKind = {
+  group: API_GROUP,
+  version: 'v1alpha1',
+  namespaced: false,
+  statusSubresource: true,
+  categories: ['kubeadm-operator'],
+};
+
+export const executionMode = z.enum(['Auto', 'Controlled', 'DryRun']);
+export type ExecutionMode = z.infer<typeof executionMode>;
+
+/** A rule for the parent object: one on the field itself would not see it being set or removed. */
+export function immutable(field: string): Rule {
+  return {
+    rule: `has(self.${field}) ? has(oldSelf.${field}) && self.${field} == oldSelf.${field} : !has(oldSelf.${field})`,
+    message: `${field} cannot be changed, added or removed after creation`,
+  };
+}
+
+export function exactlyOneOf(fields: readonly string[]): Rule {
+  return {
+    rule: `${fields.map((field) => `(has(self.${field}) ? 1 : 0)`).join(' + ')} == 1`,
+    message: `set exactly one of ${fields.join(', ')}`,
+  };
+}
+
+export function nestedMetadata(of: string): z.ZodType<NestedMetadata, NestedMetadata> {
+  return z.object({
+    name: z.string().optional().describe('Names a step of a workflow. It has no effect in a task template.'),
+    labels: stringMap.optional().describe(`Labels for ${of}.`),
+    annotations: stringMap.optional().describe(`Annotations for ${of}.`),
+  });
+}
+
+interface NestedMetadata {
+  name?: string;
+  labels?: Record<string, string>;
+  annotations?: Record<string, string>;
+}
+
+export const runStatus = {
+  phase: z.string().optional().describe('Pending, Running, Paused, Succeeded, Failed or Deleted.'),
+  paused: z.boolean().optional().describe('Whether it is held back from starting anything further.'),
+  startTime: timestamp.optional().describe('When it started.'),
+  completionTime: timestamp.optional().describe('When it succeeded. This is final; a failure is not.'),
+  errorReason: z.string().optional().describe('Why it has failed, in one CamelCase word.'),
+  errorMessage: z.string().optional().describe('Why it has failed, for a person.'),
+  ...commonStatus,
+};

@@ -1,0 +1,93 @@
+import { type KubeObject, type Node, Nodes, type Resource } from '@tutti/kube';
+import { type Cache, cacheOf, Problem, type ReconcileContext } from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { type Group, RuntimeTaskGroups } from '../api/group.ts';
+import { type Operation, Operations } from '../api/operation.ts';
+import { RuntimeTasks, type Task } from '../api/task.ts';
+import { isExecuting } from '../family/lifecycle.ts';
+import { blueprintOf, selectNodes } from './blueprint.ts';
+import { operationReference } from './parent.ts';
+import type { Observation } from './plan.ts';
+import { nodeOf } from './slots.ts';
+import { orphanedTasks, ORPHANS } from './watches.ts';
+
+/** The later copy of a task replaces the earlier one. */
+export function mergeTasks(...lists: (readonly Task[])[]): Task[] {
+  return [...new Map(lists.flat().map((task) => [task.metadata.uid, task])).values()];
+}
+
+/**
+ * Reads from the caches, which lag independently of each other. So whatever cannot be taken back (the choice
+ * of nodes and mode, a new task, giving up on a node or task) is checked against the API server first.
+ */
+@injectable()
+export class GroupObserver {
+  constructor(
+    @inject(cacheOf(RuntimeTasks)) private readonly tasks: Cache<Task>,
+    @inject(cacheOf(Operations)) private readonly operations: Cache<Operation>,
+    @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
+  ) {}
+
+  async observe(context: ReconcileContext, group: Group): Promise<Observation> {
+    const progress = group.status?.progress;
+    const operation = await this.operationOf(context, group);
+    const cached = [...this.tasks.ownedBy(group), ...this.tasks.lookup(orphanedTasks, ORPHANS)];
+    const lostNodes = new Set<string>();
+    const observation = { group, operation, nodes: [], lostNodes, tasks: cached, now: new Date() };
+    if (!progress) return { ...observation, ...(await this.beforeStart(context, group, cached)) };
+
+    const recorded: Task[] = [];
+    for (const { node, state, task: name, taskUid, nodeLost } of progress) {
+      if (state === 'Succeeded') continue;
+      if (nodeLost ? !this.nodes.get({ name: node }) : await this.isGone(context, node)) lostNodes.add(node);
+      if (name === undefined || taskUid === undefined) continue;
+      let task = this.tasks.get({ name });
+      if (task?.metadata.uid !== taskUid && state !== 'Lost')
+        task = await context.client.find(RuntimeTasks, { name });
+      if (task) recorded.push(task);
+    }
+    return { ...observation, tasks: mergeTasks(cached, recorded) };
+  }
+
+  /** Whether the group and its Operation are still as observed. If not, their watches bring another pass. */
+  async isCurrent({ client }: ReconcileContext, { group, operation }: Observation): Promise<boolean> {
+    const isUnchanged = async (kind: Resource, { metadata }: KubeObject): Promise<boolean> =>
+      (await client.find(kind, metadata))?.metadata.resourceVersion === metadata.resourceVersion;
+    return (
+      (await isUnchanged(RuntimeTaskGroups, group)) && (!operation || isUnchanged(Operations, operation))
+    );
+  }
+
+  /** Whether a command of this task may be running. None is on a node that has left. */
+  async isBusy(context: ReconcileContext, task: Task): Promise<boolean> {
+    return isExecuting(task) && !(await this.isGone(context, nodeOf(task)));
+  }
+
+  private async isGone({ client }: ReconcileContext, name: string): Promise<boolean> {
+    return name === '' || (!this.nodes.get({ name }) && !(await client.find(Nodes, { name })));
+  }
+
+  private async operationOf({ client }: ReconcileContext, group: Group): Promise<Operation | undefined> {
+    const reference = operationReference(group);
+    if (!reference) return undefined;
+    const key = { name: reference.name };
+    const cached = this.operations.get(key);
+    return cached?.metadata.uid === reference.uid && group.status?.executionMode
+      ? cached
+      : client.find(Operations, key);
+  }
+
+  private async beforeStart(
+    { client }: ReconcileContext,
+    group: Group,
+    cached: Task[],
+  ): Promise<Partial<Observation>> {
+    const blueprint = blueprintOf(group);
+    if (blueprint instanceof Problem || selectNodes(blueprint, this.nodes.list()).length === 0) return {};
+    const { nodeSelector, selector } = blueprint;
+    const nodes = await client.list(Nodes, { labelSelector: nodeSelector.text, metadataOnly: true });
+    const matching = await client.list(RuntimeTasks, { labelSelector: selector.text });
+    const others = cached.filter(({ metadata }) => !selector.matches(metadata.labels));
+    return { nodes, tasks: mergeTasks(others, matching) };
+  }
+}

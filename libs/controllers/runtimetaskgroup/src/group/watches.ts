@@ -1,0 +1,92 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type KubeObject, Nodes, type ObjectKey } from '@tutti/kube';
+import {
+  controllerOf,
+  hasFinalizer,
+  type Index,
+  type Lookups,
+  owns,
+  Problem,
+  refersTo,
+  type Watch,
+  watches,
+} from '@tutti/runtime';
+import { type Group, RuntimeTaskGroups } from '../api/group.ts';
+import { Operations } from '../api/operation.ts';
+import { RuntimeTasks, type Task } from '../api/task.ts';
+import { FINALIZER } from '../family/finalizer.ts';
+import { GROUP_ANNOTATION } from '../family/mode.ts';
+import { blueprintOf } from './blueprint.ts';
+import { nodeOf } from './slots.ts';
+
+/** The key whose reconcile removes a task's finalizer. No group of that name need exist any more. */
+function keeperOf(task: Task): string {
+  const { name, annotations } = task.metadata;
+  const owner = controllerOf(task);
+  return owner && refersTo(owner, RuntimeTaskGroups) ? owner.name : (annotations?.[GROUP_ANNOTATION] ?? name);
+}
+
+export const heldTasksByKeeper: Index<Task> = (task) =>
+  hasFinalizer(task, FINALIZER) ? [keeperOf(task)] : [];
+const heldTasksByNode: Index<Task> = (task) => (hasFinalizer(task, FINALIZER) ? [nodeOf(task)] : []);
+
+export const ORPHANS = 'orphans';
+export const orphanedTasks: Index<Task> = (task) => (controllerOf(task) ? [] : [ORPHANS]);
+
+const groupsByStage: Index<Group> = ({ status }) =>
+  status?.completionTime ? [] : [status?.progress ? 'started' : 'choosing'];
+
+const groupsByOpenNode: Index<Group> = ({ status }) =>
+  status?.completionTime
+    ? []
+    : (status?.progress ?? []).filter(({ state }) => state !== 'Succeeded').map(({ node }) => node);
+
+const groupsByTaskName: Index<Group> = ({ status }) =>
+  (status?.progress ?? []).flatMap(({ task }) => task ?? []);
+
+const keysOf = (objects: KubeObject[]): ObjectKey[] => objects.map(({ metadata }) => metadata);
+
+function selecting(groups: Group[], by: 'selector' | 'nodeSelector', { metadata }: KubeObject): Group[] {
+  return groups.filter((group) => {
+    const blueprint = blueprintOf(group);
+    return !(blueprint instanceof Problem) && blueprint[by].matches(metadata.labels);
+  });
+}
+
+function concernedWithTask(task: Task, lookups: Lookups): ObjectKey[] {
+  const groups = lookups.cache(RuntimeTaskGroups);
+  const adopters = controllerOf(task)
+    ? []
+    : ['choosing', 'started'].flatMap((stage) => groups.lookup(groupsByStage, stage));
+  return [
+    ...heldTasksByKeeper(task).map((name) => ({ name })),
+    ...keysOf(groups.lookup(groupsByTaskName, task.metadata.name)),
+    ...keysOf(selecting(adopters, 'selector', task)),
+  ];
+}
+
+export const groupWatches: Watch[] = [
+  owns(RuntimeTasks, { wakes: concernedWithTask }),
+  watches(Operations, {
+    wakes: (operation, lookups) => keysOf(lookups.cache(RuntimeTaskGroups).ownedBy(operation)),
+  }),
+  // A node's labels matter until a group has chosen its nodes...
+  watches(Nodes, {
+    changed: (previous, current) => !isDeepStrictEqual(previous.metadata.labels, current.metadata.labels),
+    wakes: (node, lookups) =>
+      keysOf(
+        selecting(lookups.cache(RuntimeTaskGroups).lookup(groupsByStage, 'choosing'), 'nodeSelector', node),
+      ),
+  }),
+  // ...and after that, only whether it exists.
+  watches(Nodes, {
+    changed: () => false,
+    wakes: ({ metadata: { name } }, lookups) => [
+      ...keysOf(lookups.cache(RuntimeTaskGroups).lookup(groupsByOpenNode, name)),
+      ...lookups
+        .cache(RuntimeTasks)
+        .lookup(heldTasksByNode, name)
+        .map((task) => ({ name: keeperOf(task) })),
+    ],
+  }),
+];
