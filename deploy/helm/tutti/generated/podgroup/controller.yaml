@@ -13,8 +13,48 @@ clusterRules:
       - apiextensions.k8s.io
     resources:
       - customresourcedefinitions
-    resourceNames: []
+    resourceNames:
+      - podgroups.scheduling.x-k8s.io
+      - podgroups.scheduling.sigs.k8s.io
     verbs:
       - get
-watchedNamespaceRules: []
+watchedNamespaceRules:
+  - apiGroups:
+      - scheduling.x-k8s.io
+    resources:
+      - podgroups
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - scheduling.x-k8s.io
+    resources:
+      - podgroups/status
+    verbs:
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - events
+    verbs:
+      - create
+      - patch
+  - apiGroups:
+      - scheduling.sigs.k8s.io
+    resources:
+      - podgroups
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
 fixedNamespaceRules: {}

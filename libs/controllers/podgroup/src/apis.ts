@@ -1,0 +1,28 @@
+import type { Resource } from '@tutti/kube';
+import type { CustomKind } from '@tutti/runtime';
+import { LegacyPodGroups, type PodGroup, PodGroups } from './kinds.ts';
+
+/** All that differs between the two API groups. */
+export interface PodGroupApi {
+  /** The reconciler's name. */
+  name: string;
+  kind: CustomKind & Resource<PodGroup>;
+  /** The pod label whose value names a group. */
+  label: string;
+  /** Whether the status tells how many members are bound, in `scheduled` and in two more phases. */
+  reportsBinding: boolean;
+}
+
+export const CURRENT: PodGroupApi = {
+  name: 'podgroup',
+  kind: PodGroups,
+  label: 'scheduling.x-k8s.io/pod-group',
+  reportsBinding: false,
+};
+
+export const LEGACY: PodGroupApi = {
+  name: 'podgroup_legacy',
+  kind: LegacyPodGroups,
+  label: 'pod-group.scheduling.sigs.k8s.io',
+  reportsBinding: true,
+};

@@ -1,0 +1,108 @@
+import { formatTime } from '@tutti/kube';
+import { blockedBy, type ConditionUpdate, findCondition, type StatusFields } from '@tutti/runtime';
+import type { PodGroupApi } from './apis.ts';
+import type { PodGroup, PodGroupStatus } from './kinds.ts';
+import type { Member, MemberState } from './members.ts';
+import { isEndPhase, isStarting, nextPhase, type Phase, storedEnd, type Tally, tallyOf } from './phase.ts';
+
+const LONG_WAIT_HOURS = 48;
+export const LONG_WAIT_MS = LONG_WAIT_HOURS * 3_600_000;
+
+export interface Assessment {
+  fields: StatusFields<PodGroup> & { phase: Phase };
+  ready: ConditionUpdate;
+  /** When the wait becomes a long one, if nothing happens before. */
+  requeueAfterMs?: number;
+}
+
+interface Situation {
+  quorum: number;
+  /** By name, so that the one reported does not depend on the cache's order. */
+  members: readonly Member[];
+  tally: Tally;
+  phase: Phase;
+  stored: PodGroupStatus;
+}
+
+/** The status that a group should have, from its members and its stored status alone. */
+export function assess(
+  api: PodGroupApi,
+  { spec, status: stored = {} }: Pick<PodGroup, 'spec' | 'status'>,
+  unsorted: readonly Member[],
+  now: Date,
+): Assessment {
+  // Some upstream CRDs had no minimum, so 0 and less may be stored.
+  const quorum = Math.max(spec?.minMember ?? 1, 1);
+  const members = unsorted.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+  const tally = tallyOf(members);
+  const phase = nextPhase(api, quorum, tally, stored);
+  const situation = { quorum, members, tally, phase, stored };
+  const { pending, running, succeeded, failed } = tally;
+  const fields = {
+    phase,
+    pending,
+    running,
+    succeeded,
+    failed,
+    ...(api.reportsBinding && { scheduled: members.filter(({ bound }) => bound).length }),
+    occupiedBy: occupantOf(situation),
+    scheduleStartTime: startTimeOf(situation, now),
+  };
+  const ready = readinessOf(situation);
+  if (!isStarting(phase)) return { fields, ready };
+
+  const patienceMs = Date.parse(fields.scheduleStartTime ?? '') + LONG_WAIT_MS - now.getTime();
+  if (patienceMs > 0) return { fields, ready, requeueAfterMs: Math.min(patienceMs, LONG_WAIT_MS) };
+  const message = `Still waiting ${LONG_WAIT_HOURS} hours after reaching quorum: ${ready.message}`;
+  return { fields, ready: blockedBy({ reason: 'Timeout', message }) };
+}
+
+/** It stays for as long as a member has those owners, or none has any. */
+function occupantOf({ members, stored: { occupiedBy } }: Situation): string | undefined {
+  const candidates = members.map(({ owners }) => owners).filter(Boolean);
+  return candidates.find((owners) => owners === occupiedBy) ?? candidates[0] ?? occupiedBy;
+}
+
+function startTimeOf({ phase, stored }: Situation, now: Date): string | undefined {
+  if (phase === 'Pending') return undefined;
+  const { scheduleStartTime, conditions } = stored;
+  const end = storedEnd(stored);
+  if (end) return end === phase ? scheduleStartTime : formatTime(now);
+  // A group that ran for a week and now replaces a member has not waited for a week.
+  const ran = stored.phase === 'Running' || findCondition(conditions, 'Ready')?.status === 'True';
+  const restarts = (ran && isStarting(phase)) || Number.isNaN(Date.parse(scheduleStartTime ?? ''));
+  return restarts ? formatTime(now) : scheduleStartTime;
+}
+
+function readinessOf({ quorum, members, tally, phase, stored }: Situation): ConditionUpdate {
+  const problemOf = (state: MemberState): Member['problem'] =>
+    members.find((member) => member.state === state && member.problem)?.problem;
+  const withFailure = (text: string): string =>
+    [text, problemOf('failed')?.message].filter(Boolean).join('; ');
+
+  if (isEndPhase(phase)) {
+    // The first account stays, because the pods that it tells of may be gone.
+    const told = findCondition(stored.conditions, 'Ready');
+    const kept = told?.reason === phase ? told.message : undefined;
+    if (phase === 'Finished') return ready(true, phase, kept ?? 'A quorum of members succeeded');
+    return blockedBy({
+      reason: phase,
+      message: kept ?? withFailure(`Failures left too few members for a quorum of ${quorum}`),
+    });
+  }
+  if (phase === 'Running') return ready(true, phase, `The quorum of ${quorum} is running`);
+  if (phase === 'Pending')
+    return ready(false, 'WaitingForMembers', withFailure(`${tally.viable} of ${quorum} members`));
+
+  const problem = problemOf('pending');
+  if (problem) return blockedBy(problem);
+  return ready(
+    false,
+    'MembersStarting',
+    `${tally.running + tally.succeeded} of ${quorum} members have started`,
+  );
+}
+
+function ready(status: boolean, reason: string, message: string): ConditionUpdate {
+  return { type: 'Ready', status, reason, message };
+}

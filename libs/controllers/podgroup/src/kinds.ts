@@ -1,0 +1,125 @@
+import {
+  commonStatus,
+  condition,
+  type CustomKind,
+  type CustomObject,
+  defineKind,
+  int32,
+  listMap,
+  quantity,
+  stringMap,
+  timestamp,
+} from '@tutti/runtime';
+import { z } from 'zod';
+
+const spec = z
+  .object({
+    minMember: int32
+      .min(1)
+      .optional()
+      .describe('The quorum: how many members must run together. 1 when absent.'),
+    minResources: z
+      .record(z.string(), quantity)
+      .optional()
+      .describe('What the whole gang needs in total. The coscheduling plug-in reads it.'),
+    scheduleTimeoutSeconds: int32
+      .optional()
+      .describe(
+        'How long placed members wait for the rest in one attempt. The coscheduling plug-in reads it.',
+      ),
+  })
+  .describe('What the gang needs in order to start.');
+
+function statusFields<Counter extends z.ZodType>(
+  counter: Counter,
+): Record<'pending' | 'running' | 'succeeded' | 'failed', Counter | z.ZodOptional<typeof int32>> &
+  Record<'occupiedBy' | 'scheduleStartTime', z.ZodOptional<z.ZodString>> {
+  return {
+    // Never defaulted: its absence marks a status that another controller wrote.
+    pending: int32.optional().describe('Members that neither run nor have ended.'),
+    running: counter.describe('Members that run.'),
+    succeeded: counter.describe('Members that have succeeded and still exist.'),
+    failed: counter.describe('Members that have failed and still exist.'),
+    occupiedBy: z
+      .string()
+      .optional()
+      .describe("One member's owners, each as namespace/name, sorted and joined by commas."),
+    scheduleStartTime: timestamp
+      .optional()
+      .describe('When the group last had its quorum and began to wait for it to run.'),
+  };
+}
+
+const shared = {
+  version: 'v1alpha1',
+  kind: 'PodGroup',
+  plural: 'podgroups',
+  namespaced: true,
+  shortNames: ['pg', 'pgs'],
+  // The API server refuses a CRD in a group under k8s.io without it.
+  annotations: {
+    'api-approved.kubernetes.io': 'https://github.com/kubernetes-sigs/scheduler-plugins/pull/50',
+  },
+  columns: [
+    { name: 'Phase', type: 'string', jsonPath: '.status.phase' },
+    { name: 'MinMember', type: 'integer', jsonPath: '.spec.minMember' },
+    { name: 'Running', type: 'integer', jsonPath: '.status.running' },
+    { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeeded' },
+    { name: 'Failed', type: 'integer', jsonPath: '.status.failed' },
+    { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+    {
+      name: 'Message',
+      type: 'string',
+      jsonPath: '.status.conditions[?(@.type=="Ready")].message',
+      priority: 1,
+    },
+  ],
+} satisfies Partial<CustomKind>;
+
+export const PodGroups = defineKind({
+  ...shared,
+  group: 'scheduling.x-k8s.io',
+  description:
+    'Pods that are of use only together. A pod joins with the label scheduling.x-k8s.io/pod-group.',
+  statusSubresource: true,
+  spec,
+  status: z
+    .object({
+      phase: z.string().optional().describe('Pending, Scheduling, Running, Finished or Failed.'),
+      ...statusFields(int32.optional()),
+      ...commonStatus,
+    })
+    .describe('What the members are doing.'),
+});
+
+const zeroByDefault = int32.default(0);
+
+export const LegacyPodGroups = defineKind({
+  ...shared,
+  group: 'scheduling.sigs.k8s.io',
+  description:
+    'The PodGroup of older schedulers. A pod joins with the label pod-group.scheduling.sigs.k8s.io.',
+  // Old schedulers patch the status on the main resource, and a subresource would drop their writes.
+  statusSubresource: false,
+  spec: spec
+    .extend({ minResources: stringMap.optional().describe(spec.shape.minResources.description ?? '') })
+    .describe(spec.description ?? ''),
+  status: z
+    .object({
+      phase: z
+        .string()
+        .optional()
+        .describe('Pending, PreScheduling, Scheduling, Scheduled, Running, Finished or Failed.'),
+      scheduled: zeroByDefault.describe('Members that are bound to a node.'),
+      ...statusFields(zeroByDefault),
+      conditions: listMap(z.array(condition.omit({ observedGeneration: true })), 'type')
+        .optional()
+        .describe('The present state, and what blocks progress.'),
+    })
+    .describe('What the members are doing.'),
+});
+
+export type PodGroupStatus = z.input<typeof PodGroups.status> & { scheduled?: number };
+
+/** A PodGroup of either API group. */
+export type PodGroup = CustomObject<z.input<typeof spec>, PodGroupStatus>;

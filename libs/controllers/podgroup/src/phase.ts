@@ -1,0 +1,64 @@
+import { findCondition } from '@tutti/runtime';
+import type { PodGroupApi } from './apis.ts';
+import type { PodGroupStatus } from './kinds.ts';
+import type { Member, MemberState } from './members.ts';
+
+export type EndPhase = 'Finished' | 'Failed';
+export type Phase = 'Pending' | 'PreScheduling' | 'Scheduling' | 'Scheduled' | 'Running' | EndPhase;
+
+export interface Tally extends Record<MemberState, number> {
+  /** Members that have not failed: those that count towards the quorum. */
+  viable: number;
+  viableAndBound: number;
+}
+
+export function tallyOf(members: readonly Member[]): Tally {
+  const tally = { pending: 0, running: 0, succeeded: 0, failed: 0, viable: 0, viableAndBound: 0 };
+  for (const { state, bound } of members) {
+    tally[state]++;
+    if (state === 'failed') continue;
+    tally.viable++;
+    if (bound) tally.viableAndBound++;
+  }
+  return tally;
+}
+
+export function isEndPhase(phase: string | undefined): phase is EndPhase {
+  return phase === 'Finished' || phase === 'Failed';
+}
+
+/** The group has its quorum, which does not run yet. */
+export function isStarting(phase: Phase): boolean {
+  return phase === 'PreScheduling' || phase === 'Scheduling' || phase === 'Scheduled';
+}
+
+/** How the stored status says the group ended. An old scheduler may overwrite the phase, but not `Ready`. */
+export function storedEnd({ phase, conditions }: PodGroupStatus): EndPhase | undefined {
+  return [phase, findCondition(conditions, 'Ready')?.reason].find(isEndPhase);
+}
+
+/**
+ * An end phase is left only on a sign that removing pods cannot give, so no record of past members is
+ * needed: removal neither restores a quorum nor raises the number of unfinished members.
+ */
+export function nextPhase(api: PodGroupApi, quorum: number, tally: Tally, stored: PodGroupStatus): Phase {
+  const end = storedEnd(stored);
+  if (end === 'Failed' && tally.viable < quorum) return end;
+  if (end === 'Finished' && !hasNewMembers(tally, stored)) return end;
+  return phaseOfMembers(api, quorum, tally);
+}
+
+function hasNewMembers(tally: Tally, { pending, running = 0 }: PodGroupStatus): boolean {
+  // The upstream controller's counters are frozen and have no `pending`, so they are nothing to compare with.
+  return pending !== undefined && tally.pending + tally.running > pending + running;
+}
+
+function phaseOfMembers(api: PodGroupApi, quorum: number, tally: Tally): Phase {
+  const { running, succeeded, failed, viable, viableAndBound } = tally;
+  if (succeeded >= quorum) return 'Finished';
+  if (running + succeeded >= quorum) return 'Running';
+  if (viable < quorum) return running + succeeded + failed >= quorum ? 'Failed' : 'Pending';
+  if (!api.reportsBinding) return 'Scheduling';
+  if (viableAndBound >= quorum) return 'Scheduled';
+  return viableAndBound > 0 ? 'Scheduling' : 'PreScheduling';
+}
