@@ -13,8 +13,128 @@ clusterRules:
       - apiextensions.k8s.io
     resources:
       - customresourcedefinitions
-    resourceNames: []
+    resourceNames:
+      - dsworkers.ds.apache.dolphinscheduler.dev
     verbs:
       - get
-watchedNamespaceRules: []
+watchedNamespaceRules:
+  - apiGroups:
+      - ds.apache.dolphinscheduler.dev
+    resources:
+      - dsworkers
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - ""
+    resources:
+      - serviceaccounts
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resources:
+      - roles
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resources:
+      - rolebindings
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+  - apiGroups:
+      - ds.apache.dolphinscheduler.dev
+    resources:
+      - dsworkers/status
+    verbs:
+      - patch
+  - apiGroups:
+      - ds.apache.dolphinscheduler.dev
+    resources:
+      - dsworkers/finalizers
+    verbs:
+      - update
+  - apiGroups:
+      - ""
+    resources:
+      - events
+    verbs:
+      - create
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - serviceaccounts
+    resourceNames:
+      - ds-service-account
+    verbs:
+      - update
+      - delete
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resources:
+      - roles
+    resourceNames:
+      - ds-role
+    verbs:
+      - update
+      - delete
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resources:
+      - rolebindings
+    resourceNames:
+      - ds-role
+    verbs:
+      - update
+      - delete
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    resourceNames:
+      - ds-service
+    verbs:
+      - update
+      - delete
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - get
+      - list
+      - watch
 fixedNamespaceRules: {}

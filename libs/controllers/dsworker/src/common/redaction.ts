@@ -1,0 +1,76 @@
+import { ApiError, type EnvVar } from '@tutti/kube';
+import { literal, PASSWORD_VARIABLE, URL_VARIABLE } from './environment.ts';
+
+export type Redact = (text: string) => string;
+
+const MASK = '[redacted]';
+const PASSWORD_IN_URL = /[?&;]password=([^&;]+)|\/\/[^/:@]*:([^/@]+)@/gi;
+const GO_ESCAPES: Record<string, string> = {
+  '\x07': '\\a',
+  '\b': '\\b',
+  '\f': '\\f',
+  '\n': '\\n',
+  '\r': '\\r',
+  '\t': '\\t',
+  '\v': '\\v',
+  '"': '\\"',
+  '\\': '\\\\',
+};
+
+/** The database passwords that these variables hold, in a JDBC URL too. */
+export function passwordsIn(env: readonly EnvVar[]): string[] {
+  return env.flatMap(({ name, value = '' }) => {
+    if (name === PASSWORD_VARIABLE) return [value];
+    if (name !== URL_VARIABLE) return [];
+    return [...value.matchAll(PASSWORD_IN_URL)].map((match) => match[1] ?? match[2] ?? '');
+  });
+}
+
+/** Masks the secrets in each spelling that the API server or an admission webhook may echo. */
+export function redactor(secrets: readonly string[]): Redact {
+  const spellings = [...new Set(secrets)]
+    .filter(Boolean)
+    .flatMap((secret) => [secret, literal(secret)])
+    .flatMap(withQuoted)
+    .flatMap(withQuoted);
+  if (spellings.length === 0) return (text) => text;
+  // Longest first, so that a secret that holds another leaves nothing behind.
+  const ordered = [...new Set(spellings)].sort((a, b) => b.length - a.length);
+  const mask = (text: string, index: number): string => {
+    const spelling = ordered[index];
+    if (spelling === undefined) return text;
+    return text
+      .split(spelling)
+      .map((part) => mask(part, index + 1))
+      .join(MASK);
+  };
+  return (text) => mask(text, 0);
+}
+
+/** Cleans an error in place, so that it keeps its class and with it the way it is retried. */
+export function redactError<E>(error: E, redact: Redact): E {
+  if (!(error instanceof Error)) return error;
+  const message = redact(error.message);
+  if (message === error.message) return error;
+  error.stack &&= redact(error.stack);
+  error.message = message;
+  if (error instanceof ApiError) Object.assign(error.status, { message, details: undefined });
+  return error;
+}
+
+/** The text, and what stands between the quotes when it is written as JSON, as Go's JSON, or by Go's `%q`. */
+function withQuoted(text: string): string[] {
+  const json = JSON.stringify(text).slice(1, -1);
+  const goJson = json.replace(/[<>&\u2028\u2029]/g, (character) => `\\u${hex(character, 4)}`);
+  const goQuoted = text.replace(/(?! )["\\\p{C}\p{Z}]/gu, goEscape);
+  return [text, json, goJson, goQuoted];
+}
+
+function goEscape(character: string): string {
+  const wide = character.length > 1 ? `\\U${hex(character, 8)}` : `\\u${hex(character, 4)}`;
+  return GO_ESCAPES[character] ?? (character < '\x80' ? `\\x${hex(character, 2)}` : wide);
+}
+
+function hex(character: string, digits: number): string {
+  return (character.codePointAt(0) ?? 0).toString(16).padStart(digits, '0');
+}

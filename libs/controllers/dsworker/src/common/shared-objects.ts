@@ -1,0 +1,186 @@
+import { isDeepStrictEqual } from 'node:util';
+import {
+  ConfigMaps,
+  type Draft,
+  isAlreadyExists,
+  isDeleting,
+  type KubeObject,
+  type Labels,
+  type OwnerReference,
+  type Resource,
+  type Role,
+  type RoleBinding,
+  RoleBindings,
+  Roles,
+  type Service,
+  type ServiceAccount,
+  ServiceAccounts,
+  Services,
+} from '@tutti/kube';
+import {
+  allow,
+  attempt,
+  byNamespace,
+  type Cache,
+  cacheOf,
+  Ownership,
+  type Permission,
+  type Problem,
+  type ReconcileContext,
+  type Watch,
+  watches,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { ROLE, SERVICE_ACCOUNT, SUBDOMAIN, SUBDOMAIN_LABELS } from './names.ts';
+
+/** Marks what Tutti made. Owner references cannot, since deleting with orphaning removes them. */
+export const SHARED_LABEL = 'tutti.operator/shared';
+const SHARED_VALUE = 'dolphinscheduler';
+
+/** The servers reload a ConfigMap named after their application. */
+const CONFIG_VERBS = ['get', 'list', 'watch'] as const;
+const RULES = [{ apiGroups: [''], resources: [ConfigMaps.plural], verbs: [...CONFIG_VERBS] }];
+
+type Body<T extends KubeObject> = Omit<T, keyof KubeObject>;
+
+/** An object with a fixed name that the pods of every DolphinScheduler kind in a namespace rely on. */
+interface Shared<T extends KubeObject = KubeObject> {
+  kind: Resource<T>;
+  name: string;
+  labels?: Labels;
+  /** The fields to set. Whatever else the stored one has is kept. */
+  body(namespace: string, stored: T | undefined): Body<T>;
+}
+
+const account: Shared<ServiceAccount> = { kind: ServiceAccounts, name: SERVICE_ACCOUNT, body: () => ({}) };
+
+const role: Shared<Role> = {
+  kind: Roles,
+  name: ROLE,
+  labels: { app: 'ds-role' },
+  body: () => ({ rules: RULES }),
+};
+
+const binding: Shared<RoleBinding> = {
+  kind: RoleBindings,
+  name: ROLE,
+  labels: { app: 'ds-role-binding' },
+  body: (namespace) => ({
+    roleRef: { apiGroup: Roles.group, kind: Roles.kind, name: ROLE },
+    subjects: [{ kind: ServiceAccounts.kind, name: SERVICE_ACCOUNT, namespace }],
+  }),
+};
+
+const service: Shared<Service> = {
+  kind: Services,
+  name: SUBDOMAIN,
+  labels: { app: SUBDOMAIN },
+  body: (_namespace, stored) => ({
+    // A server registers its name, and is called by it, before its probe passes.
+    spec: { ...stored?.spec, clusterIP: 'None', publishNotReadyAddresses: true, selector: SUBDOMAIN_LABELS },
+  }),
+};
+
+const ALL: Shared[] = [account, role, binding, service];
+
+/** For each reconciler that uses `SharedObjects`. Others' objects are cached too, so that their loss is seen. */
+export const SHARED_WATCHES: Watch[] = ALL.map(({ kind, name }) =>
+  watches(kind, {
+    keep: ({ metadata }) => metadata.name === name,
+    wakes: ({ metadata }, lookups) =>
+      lookups
+        .cache(lookups.primary)
+        .lookup(byNamespace, metadata.namespace ?? '')
+        .map((user) => user.metadata),
+  }),
+);
+
+export const SHARED_PERMISSIONS: Permission[] = [
+  ...ALL.flatMap(({ kind, name }) => [
+    allow(kind, ['create']),
+    // Nothing is deleted, but clusters that enforce owner permissions ask for that right to add an owner.
+    allow(kind, ['update', 'delete'], { names: [name] }),
+  ]),
+  // Only who holds a right may grant it.
+  allow(ConfigMaps, CONFIG_VERBS),
+];
+
+/**
+ * Keeps a namespace's service account, Role, RoleBinding and headless Service. Each user is one of their
+ * owners, so the garbage collector removes them after the last. One made by somebody else is left as it is.
+ */
+@injectable()
+export class SharedObjects {
+  constructor(
+    @inject(cacheOf(ServiceAccounts)) private readonly accounts: Cache<ServiceAccount>,
+    @inject(cacheOf(Roles)) private readonly roles: Cache<Role>,
+    @inject(cacheOf(RoleBindings)) private readonly bindings: Cache<RoleBinding>,
+    @inject(cacheOf(Services)) private readonly services: Cache<Service>,
+    @inject(Ownership) private readonly ownership: Ownership,
+  ) {}
+
+  /** Tries all four, and returns the first problem. */
+  async ensure(
+    context: ReconcileContext,
+    userKind: Resource,
+    user: KubeObject,
+  ): Promise<Problem | undefined> {
+    let confirmed: Promise<void> | undefined;
+    // Naming an owner that has just been deleted with orphaning would have these objects collected.
+    const confirm = (): Promise<void> =>
+      (confirmed ??= this.ownership.confirmParent(context, userKind, user));
+    const keep = <T extends KubeObject>(shared: Shared<T>, cache: Cache<T>): Promise<Problem | undefined> =>
+      attempt(`write ${shared.kind.kind} ${shared.name}`, () =>
+        ensureOne(context, shared, cache, user, confirm),
+      );
+    const problems = [
+      await keep(account, this.accounts),
+      await keep(role, this.roles),
+      await keep(binding, this.bindings),
+      await keep(service, this.services),
+    ];
+    return problems.find(Boolean);
+  }
+}
+
+async function ensureOne<T extends KubeObject>(
+  { client }: ReconcileContext,
+  shared: Shared<T>,
+  cache: Cache<T>,
+  user: KubeObject,
+  confirmUser: () => Promise<void>,
+): Promise<void> {
+  const { kind, name } = shared;
+  const { namespace = '' } = user.metadata;
+  let stored = cache.get({ namespace, name });
+  if (!stored) {
+    await confirmUser();
+    const labels = { ...shared.labels, [SHARED_LABEL]: SHARED_VALUE };
+    const metadata = { namespace, name, labels, ownerReferences: [referenceTo(user)] };
+    const draft: Draft<T> = { ...shared.body(namespace, undefined), metadata };
+    try {
+      await client.create(kind, draft);
+      return;
+    } catch (error) {
+      if (!isAlreadyExists(error)) throw error;
+      stored = await client.get(kind, { namespace, name });
+    }
+  }
+  if (stored.metadata.labels?.[SHARED_LABEL] !== SHARED_VALUE || isDeleting(stored)) return;
+
+  const owners = stored.metadata.ownerReferences ?? [];
+  const isOwner = owners.some(({ uid }) => uid === user.metadata.uid);
+  const ownerReferences = isOwner ? owners : [...owners, referenceTo(user)];
+  const wanted = {
+    ...stored,
+    ...shared.body(namespace, stored),
+    metadata: { ...stored.metadata, ownerReferences },
+  };
+  if (isDeepStrictEqual(wanted, stored)) return;
+  await confirmUser();
+  await client.update(kind, wanted);
+}
+
+function referenceTo({ apiVersion, kind, metadata }: KubeObject): OwnerReference {
+  return { apiVersion, kind, name: metadata.name, uid: metadata.uid };
+}

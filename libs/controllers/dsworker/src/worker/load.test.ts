@@ -1,0 +1,25 @@
+import { expect, test } from '@jest/globals';
+import { gaugePage } from '../../test/fixtures.ts';
+import { parseLoad } from './load.ts';
+
+test.each([
+  ['3.2: running and waiting', gaugePage(2, 3), 5],
+  ['3.2: idle', gaugePage(0, 0), 0],
+  ['3.2 wins over the older gauge', `ds_task_running 9\n${gaugePage(1)}`, 1],
+  ['3.1', 'ds_task_running{application="worker-server",} 4.0\n', 4],
+  [
+    'several series, braces in a label, a timestamp',
+    'ds_task_running{a="} 7"} 1 17\nds_task_running 2e0\r\n',
+    3,
+  ],
+  ['half of the 3.2 pair', 'ds_worker_execute_queue_size 0.0', undefined],
+  ['no task gauges', 'jvm_threads_live_threads 30.0', undefined],
+  ['a longer name', 'ds_task_running_total 0', undefined],
+  ['only a comment', '# HELP ds_task_running 0', undefined],
+  ['NaN', 'ds_task_running NaN', undefined],
+  ['a negative count', 'ds_task_running -1', undefined],
+  ['a line cut short', 'ds_task_running{a="b"} ', undefined],
+  ['nothing', '', undefined],
+])('%s', (_name, page, load) => {
+  expect(parseLoad(page)).toBe(load);
+});

@@ -1,0 +1,302 @@
+import { join } from 'node:path';
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { isDeleting, type Pod, Pods, Roles, ServiceAccounts, Services } from '@tutti/kube';
+import {
+  buildPod,
+  eventually,
+  expectNoWritesAtRest,
+  findCondition,
+  type Manager,
+  repositoryPath,
+  samplesFolder,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { DSWorkers } from '../src/worker/kind.ts';
+import { DATASOURCE, gaugePage, PASSWORD } from './fixtures.ts';
+import { Actuators, imageOf, namesOf, SHARED, Site } from './support.ts';
+
+const actuators = new Actuators();
+const samples = samplesFolder();
+let cluster: TestCluster;
+let manager: Manager;
+let site: Site;
+
+beforeAll(async () => {
+  cluster = await startTestCluster({ controllers: ['dsworker'], workloads: [actuators] });
+  manager = await cluster.startManager();
+});
+afterAll(() => cluster.stop());
+beforeEach(async () => {
+  site = await Site.open(cluster);
+});
+
+describe('manifests', () => {
+  test('the example converges, with its password left in the Secret', async () => {
+    await site.kubectl('apply', '--validate=strict', '-f', repositoryPath('deploy/examples/dsworker.yaml'));
+    await site.kubectl('wait', '--for=condition=Ready', '--timeout=60s', 'dsworker/etl');
+    const pods = await site.pods();
+    expect(pods).toHaveLength(2);
+    expect(pods[0].spec.containers[0].env).toContainEqual({
+      name: 'SPRING_DATASOURCE_PASSWORD',
+      valueFrom: { secretKeyRef: { name: 'dolphinscheduler-database', key: 'password' } },
+    });
+    expect((await cluster.audit.requests()).filter(({ resource }) => resource === 'secrets')).toEqual([]);
+  });
+
+  (samples ? test : test.skip)("upstream's sample applies unchanged and converges", async () => {
+    const ds = new Site(cluster, await cluster.createNamespace('ds'));
+    const sample = join(samples ?? '', 'dolphinscheduler/ds_v1alpha1_dsworker.yaml');
+    await cluster.kubectl(['apply', '--validate=strict', '-f', sample]);
+    expect((await ds.reaches('ds-worker')).status).toMatchObject({ phase: 'Finished', replicas: 1 });
+  });
+
+  test('a spec needs exactly one password, and 0 to 10000 replicas', async () => {
+    const both = { ...DATASOURCE, password_secret_ref: { name: 'a', key: 'b' } };
+    const neither = { ...DATASOURCE, password: undefined };
+    await expect(site.create('w', { datasource: both })).rejects.toThrow('exactly one of password');
+    await expect(site.create('w', { datasource: neither })).rejects.toThrow('exactly one of password');
+    await expect(site.create('w', { replicas: -1 })).rejects.toThrow('spec.replicas');
+    await expect(site.create('w', { replicas: 10_001 })).rejects.toThrow('spec.replicas');
+  });
+
+  test('annotations, labels and the security context reach the pods', async () => {
+    const pod = { annotations: { note: 'x' }, labels: { team: 'a' }, securityContext: { fsGroup: 7 } };
+    await site.start('w', { pod });
+    expect(await site.pods()).toMatchObject([
+      {
+        metadata: { annotations: pod.annotations, labels: pod.labels },
+        spec: { securityContext: pod.securityContext },
+      },
+    ]);
+  });
+
+  test.each(['with.dots', 'long.'.repeat(50) + 'end'])(
+    'an awkward name still gets pods (%#)',
+    async (name) => {
+      const worker = await site.start(name);
+      const selected = await cluster.client.list(Pods, {
+        ...site.key(''),
+        labelSelector: worker.status?.selector,
+      });
+      expect(selected).toHaveLength(1);
+      expect(selected[0].spec.hostname).toBe(selected[0].metadata.name);
+    },
+  );
+});
+
+describe('scaling', () => {
+  test('kubectl scale drives it past seven and to zero, and the status follows', async () => {
+    const worker = await site.start('w');
+    const start = cluster.nodes.keepUnready(site.has);
+    await site.kubectl('scale', 'dsworker/w', '--replicas=9');
+    await eventually(async () => {
+      const { status } = await site.reaches('w', 'WorkersNotReady');
+      expect(status).toMatchObject({ phase: 'Running', replicas: 9, members: { ready: [] } });
+    });
+    start();
+    expect((await site.reaches('w')).status).toMatchObject({
+      phase: 'Finished',
+      observedGeneration: 2,
+      members: { ready: namesOf(await site.pods()), unready: [] },
+    });
+    expect((await cluster.client.getScale(DSWorkers, worker.metadata)).status).toEqual({
+      replicas: 9,
+      selector: 'app=ds-worker,tutti.operator/dsworker=w',
+    });
+
+    await site.kubectl('scale', 'dsworker/w', '--replicas=0');
+    expect((await site.reaches('w')).status).toMatchObject({ phase: 'Finished', replicas: 0 });
+    expect(await site.pods()).toEqual([]);
+  });
+
+  test("two in a namespace keep apart, and leave a stranger's pod alone", async () => {
+    const stranger = await cluster.client.create(
+      Pods,
+      buildPod({ ...site.key('a-podzzzzzz'), labels: { app: 'ds-worker' } }),
+    );
+    const [a, b] = await Promise.all([
+      site.start('a', { replicas: 2 }),
+      site.start('b', { version: '3.1.9' }),
+    ]);
+    expect(await site.pods(a)).toHaveLength(2);
+    const others = namesOf([stranger, ...(await site.pods(b))]);
+    await site.edit('a', { replicas: 0 });
+    await site.reaches('a');
+    expect(namesOf(await site.pods())).toEqual(others);
+    expect((await cluster.client.get(Pods, stranger.metadata)).metadata.labels).toEqual({ app: 'ds-worker' });
+  });
+
+  test('an evicted pod and a deleted one are replaced while another is unready', async () => {
+    const worker = await site.start('w', { replicas: 3 });
+    const [unready, evicted, deleted] = await site.pods();
+    await cluster.nodes.setReady(unready, false);
+    await cluster.nodes.evict(evicted);
+    await cluster.client.delete(Pods, deleted.metadata);
+    await site.gone(Pods, evicted.metadata.name);
+    await eventually(async () => {
+      const { status } = await site.reaches('w', 'WorkersNotReady');
+      expect(status).toMatchObject({ readyReplicas: 2, members: { unready: [unready.metadata.name] } });
+    });
+    expect(await site.event(worker, 'Warning', 'PodDied')).toContain('Evicted');
+  });
+
+  test('scaling down takes the unready, then the idlest, and a silent worker last', async () => {
+    await site.start('w', { replicas: 5, repository: 'metered' });
+    const [idle, silent, unready, busy, queued] = namesOf(await site.pods());
+    actuators.pages.set(idle, gaugePage(0)).set(busy, 'ds_task_running 2.0').set(queued, gaugePage(1, 4));
+    await cluster.nodes.setReady(site.key(unready), false);
+    await site.reaches('w', 'WorkersNotReady');
+    const scaleTo = async (replicas: number): Promise<string[]> => {
+      actuators.calls.length = 0;
+      await site.edit('w', { replicas });
+      await site.reaches('w');
+      return namesOf(await site.pods());
+    };
+
+    expect(await scaleTo(4)).toEqual([idle, silent, busy, queued]);
+    expect(actuators.calls).toEqual([]);
+    expect(await scaleTo(2)).toEqual([silent, queued]);
+    expect(await scaleTo(0)).toEqual([]);
+    expect(actuators.calls).toEqual([]);
+  });
+});
+
+describe('upgrades', () => {
+  test('a new pod is ready before an old one goes, and the idlest goes first', async () => {
+    await site.start('w', { replicas: 2, repository: 'metered' });
+    const [busy, idle] = namesOf(await site.pods());
+    actuators.pages.set(busy, gaugePage(3)).set(idle, gaugePage(0));
+    const isNew = (pod: Pod): boolean => site.has(pod) && imageOf(pod) === 'metered:3.3.0';
+    const start = cluster.nodes.keepUnready(isNew);
+    const since = await cluster.audit.mark();
+    await site.edit('w', { version: '3.3.0' });
+    await eventually(async () => {
+      const { status } = await site.reaches('w', 'Upgrading');
+      expect(status).toMatchObject({ phase: 'Running', replicas: 3, members: { ready: [busy, idle] } });
+    });
+    await manager.idle();
+    expect(await site.pods()).toHaveLength(3);
+
+    start();
+    await site.reaches('w');
+    const steps = (await cluster.audit.writes({ since }))
+      .filter(({ resource, namespace }) => resource === 'pods' && namespace === site.namespace)
+      .map(({ verb, name }) => (verb === 'delete' ? name : verb));
+    expect(steps).toEqual(['create', idle, 'create', busy]);
+    expect((await site.pods()).map(isNew)).toEqual([true, true]);
+  });
+
+  test('an edit to the repository, ZooKeeper, the password or the pod replaces the pods', async () => {
+    await site.start('w');
+    const edits = [
+      { repository: 'mirror/worker' },
+      { zookeeper_connect: 'zk:2181' },
+      { datasource: { password: `${PASSWORD}-2` } },
+      { pod: { envs: [{ name: 'TZ', value: 'UTC' }] } },
+    ];
+    for (const edit of edits) {
+      const before = namesOf(await site.pods());
+      await site.edit('w', edit);
+      await site.reaches('w');
+      expect(namesOf(await site.pods())).toEqual([expect.not.stringContaining(before[0])]);
+    }
+  });
+
+  test('a bad image stalls with its cause while the old pods serve, and reverting recovers', async () => {
+    const worker = await site.start('w', { replicas: 2 });
+    const old = namesOf(await site.pods());
+    cluster.nodes.keepPending((pod) => site.has(pod) && imageOf(pod)?.endsWith(':typo') === true);
+    await site.edit('w', { version: 'typo' });
+    const stalled = await site.reaches('w', 'ImagePullBackOff');
+    expect(stalled.status).toMatchObject({ phase: 'Running', replicas: 3, members: { ready: old } });
+    expect(findCondition(stalled, 'Available')?.status).toBe('True');
+    expect(await site.event(worker, 'Warning', 'ImagePullBackOff')).toContain('worker:typo');
+    await expectNoWritesAtRest(cluster, manager);
+
+    await site.edit('w', { version: '3.2.2' });
+    await site.reaches('w');
+    expect(namesOf(await site.pods())).toEqual(old);
+  });
+});
+
+test('pausing works from the start, shows in its column, and ends', async () => {
+  const worker = await site.create('w', { paused: true });
+  expect((await site.reaches('w', 'Paused')).status).toMatchObject({ controlPaused: true, replicas: 0 });
+  expect(await site.kubectl('get', 'dsworkers')).toMatch(/CONTROLPAUSED.*\n.* 3\.2\.2 +true /);
+  await site.event(worker, 'Normal', 'Paused');
+  expect(await site.pods()).toEqual([]);
+
+  await site.edit('w', { paused: false });
+  expect((await site.reaches('w')).status?.controlPaused).toBe(false);
+  await site.event(worker, 'Normal', 'Resumed');
+  const running = namesOf(await site.pods());
+
+  await site.edit('w', { paused: true, replicas: 2, version: '3.3.0' });
+  await site.reaches('w', 'Paused');
+  await manager.idle();
+  expect(namesOf(await site.pods())).toEqual(running);
+
+  await cluster.client.delete(DSWorkers, worker.metadata);
+  await site.gone(DSWorkers, 'w');
+  expect(await site.pods()).toEqual([]);
+});
+
+describe('the shared objects', () => {
+  test('let workers read ConfigMaps and resolve, and are mended', async () => {
+    await site.start('w');
+    const account = `--as=system:serviceaccount:${site.namespace}:ds-service-account`;
+    await eventually(() => site.kubectl('auth', 'can-i', 'list', 'configmaps', account));
+    const [pod] = await site.pods();
+    const { spec } = await cluster.client.get(Services, site.key(pod.spec.subdomain ?? ''));
+    expect(spec).toMatchObject({ clusterIP: 'None', publishNotReadyAddresses: true });
+    expect(spec?.selector).toEqual({ 'service-name': pod.metadata.labels?.['service-name'] });
+
+    await cluster.client.patch(Services, site.key('ds-service'), { spec: { selector: { stray: 'x' } } });
+    await cluster.client.delete(Roles, site.key('ds-role'));
+    await eventually(async () => {
+      expect((await cluster.client.get(Services, site.key('ds-service'))).spec).toEqual(spec);
+      await cluster.client.get(Roles, site.key('ds-role'));
+    });
+  });
+
+  test("stay until the last DSWorker's last pod has stopped", async () => {
+    const [a, b] = await Promise.all([site.start('a'), site.start('b')]);
+    const uids = (await site.shared()).map(({ metadata }) => metadata.uid);
+    await cluster.client.delete(DSWorkers, a.metadata, { propagationPolicy: 'Foreground' });
+    await site.gone(DSWorkers, 'a');
+    await eventually(async () => {
+      for (const { metadata } of await site.shared())
+        expect(metadata.ownerReferences).toEqual([
+          { apiVersion: b.apiVersion, kind: 'DSWorker', name: 'b', uid: b.metadata.uid },
+        ]);
+    });
+
+    const stop = cluster.nodes.holdDeletion(site.has);
+    await cluster.client.delete(DSWorkers, b.metadata);
+    await site.reaches('b', 'Deleting');
+    expect((await cluster.client.list(Pods, site.key(''))).map(isDeleting)).toEqual([true]);
+    expect((await site.shared()).map(({ metadata }) => metadata.uid)).toEqual(uids);
+    stop();
+    await site.gone(DSWorkers, 'b');
+    for (const [kind, name] of SHARED) await site.gone(kind, name);
+  });
+
+  test('are used untouched when somebody else made them', async () => {
+    const { client } = cluster;
+    const rules = [{ apiGroups: [''], resources: ['configmaps'], verbs: ['get', 'watch'] }];
+    const foreign = [
+      await client.create(ServiceAccounts, { metadata: site.key('ds-service-account') }),
+      await client.create(Roles, { metadata: site.key('ds-role'), rules }),
+    ];
+    await client.delete(DSWorkers, (await site.start('w')).metadata);
+    await site.gone(Services, 'ds-service');
+    expect(await client.get(ServiceAccounts, foreign[0].metadata)).toEqual(foreign[0]);
+    expect(await client.get(Roles, foreign[1].metadata)).toEqual(foreign[1]);
+  });
+});
+
+test('with all of the above in the cluster, nothing is written at rest', async () => {
+  await site.start('w');
+  await expectNoWritesAtRest(cluster, manager);
+});

@@ -1,0 +1,130 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { expect } from '@jest/globals';
+import {
+  type Draft,
+  isDeleting,
+  type KubeObject,
+  type Pod,
+  Pods,
+  type Resource,
+  RoleBindings,
+  Roles,
+  ServiceAccounts,
+  Services,
+} from '@tutti/kube';
+import { isControlledBy } from '@tutti/runtime';
+import { eventsOf, eventually, findCondition, type TestCluster, type Workload } from '@tutti/testing';
+import { type DSWorker, DSWorkers } from '../src/worker/kind.ts';
+import { DATASOURCE } from './fixtures.ts';
+
+export const SHARED: [Resource, string][] = [
+  [ServiceAccounts, 'ds-service-account'],
+  [Roles, 'ds-role'],
+  [RoleBindings, 'ds-role'],
+  [Services, 'ds-service'],
+];
+
+export const namesOf = (objects: KubeObject[]): string[] =>
+  objects.map(({ metadata }) => metadata.name).sort();
+export const imageOf = (pod: Pod): string | undefined => pod.spec.containers[0]?.image;
+
+/** What a user does and sees in one namespace. */
+export class Site {
+  constructor(
+    private readonly cluster: TestCluster,
+    readonly namespace: string,
+  ) {}
+
+  static async open(cluster: TestCluster): Promise<Site> {
+    return new Site(cluster, await cluster.createNamespace());
+  }
+
+  key(name: string): { namespace: string; name: string } {
+    return { namespace: this.namespace, name };
+  }
+
+  readonly has = (pod: Pod): boolean => pod.metadata.namespace === this.namespace;
+
+  create(name: string, spec: object = {}, metadata: object = {}): Promise<DSWorker> {
+    const draft: Draft<DSWorker> = {
+      metadata: { ...this.key(name), ...metadata },
+      spec: { replicas: 1, version: '3.2.2', datasource: DATASOURCE, ...spec },
+    };
+    return this.cluster.client.create(DSWorkers, draft);
+  }
+
+  /** Creates it, and waits until it is ready. */
+  async start(name: string, spec: object = {}): Promise<DSWorker> {
+    await this.create(name, spec);
+    return this.reaches(name);
+  }
+
+  edit(name: string, spec: object): Promise<DSWorker> {
+    return this.cluster.client.patch(DSWorkers, this.key(name), { spec });
+  }
+
+  kubectl(...args: string[]): Promise<string> {
+    return this.cluster.kubectl(['--namespace', this.namespace, ...args]);
+  }
+
+  /** Waits until Ready has this reason for the present spec. */
+  reaches(name: string, reason = 'WorkersReady'): Promise<DSWorker> {
+    return eventually(async () => {
+      const worker = await this.cluster.client.get(DSWorkers, this.key(name));
+      expect(findCondition(worker, 'Ready')).toMatchObject({
+        reason,
+        observedGeneration: worker.metadata.generation,
+      });
+      return worker;
+    });
+  }
+
+  /** The pods that are not being deleted: all of them, or one owner's. */
+  async pods(owner?: KubeObject): Promise<Pod[]> {
+    const pods = await this.cluster.client.list(Pods, { namespace: this.namespace });
+    return pods.filter((pod) => !isDeleting(pod) && (!owner || isControlledBy(pod, owner)));
+  }
+
+  gone(kind: Resource, name: string): Promise<void> {
+    return eventually(async () =>
+      expect(await this.cluster.client.find(kind, this.key(name))).toBeUndefined(),
+    );
+  }
+
+  shared(): Promise<KubeObject[]> {
+    return Promise.all(SHARED.map(([kind, name]) => this.cluster.client.get(kind, this.key(name))));
+  }
+
+  /** Waits for an Event, and returns its message. */
+  event(worker: DSWorker, type: string, reason: string): Promise<string> {
+    return eventually(async () => {
+      const events = await eventsOf(this.cluster.client, worker);
+      const found = events.find((event) => event.type === type && event.reason === reason);
+      if (!found) throw new Error(`No ${type} ${reason} among ${events.map((event) => event.reason).join()}`);
+      return found.message ?? '';
+    });
+  }
+}
+
+/** Stands in for the actuator of each worker whose repository is `metered`. */
+export class Actuators implements Workload {
+  /** By pod name. A pod with no entry never answers. */
+  readonly pages = new Map<string, string>();
+  readonly calls: string[] = [];
+
+  matches(pod: Pod): boolean {
+    return imageOf(pod)?.startsWith('metered:') ?? false;
+  }
+
+  async start({ metadata: { name } }: Pod, { ip }: { ip: string }): Promise<() => void> {
+    const server = createServer((request, response) => {
+      this.calls.push(name);
+      const page = this.pages.get(name);
+      if (request.url !== '/actuator/prometheus') response.writeHead(404).end();
+      else if (page !== undefined) response.end(page);
+    });
+    await once(server.listen(1235, ip), 'listening');
+    return () => server.close().closeAllConnections();
+  }
+}
