@@ -1,2 +1,3 @@
 // Stand-ins for what would run inside pods and on nodes.
-export {};
+export * from './dask.ts';
+export { type JournalEntry, SimulatedTaskRunner } from './task-runner.ts';
