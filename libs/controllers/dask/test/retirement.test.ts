@@ -317,3 +317,17 @@ describe('when the manager stops during a retirement', () => {
     },
   );
 });
+
+test('a retirement that never ends takes up no reconcile, even if there is only one', async () => {
+  await manager.stop();
+  manager = await cluster.startManager({ args: ['--max-concurrent-reconciles=1'] });
+  const [hung, other] = await Promise.all([holdingData(specOf(2)), holdingData(specOf(2))]);
+  hung.scheduler.intercept = onRetire(() => never);
+  await hung.subject.scale(1);
+  await eventually(() => expect(hung.retirements()).toHaveLength(1));
+
+  await other.subject.scale(1);
+  await other.subject.settles(1);
+  await hung.subject.reaches('Retiring');
+  expect(hung.retirements()).toHaveLength(1);
+});

@@ -1,0 +1,270 @@
+import { formatTime, type Pod } from '@tutti/kube';
+import { Problem } from '@tutti/runtime';
+import fc from 'fast-check';
+import { REVISION_KEY, type WorkerGroup } from './model.ts';
+import type { SchedulerView } from './removal.ts';
+import type { RetireCalls } from './scheduler-session.ts';
+import { type GroupState, needsScheduler, planGroup } from './worker-plan.ts';
+
+const NOW = Date.parse('2030-01-01T00:00:00Z');
+const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
+
+/** By default a Ready, joined pod of the present template. */
+interface Worker {
+  phase?: 'Pending' | 'Running' | 'Succeeded' | 'Failed';
+  unready?: boolean;
+  unjoined?: boolean;
+  old?: boolean;
+  /** Seconds since its retirement was stored. */
+  chosen?: number;
+  /** Seconds left of its grace period. */
+  grace?: number;
+}
+
+interface Scene {
+  replicas: number;
+  pods: Record<string, Worker>;
+  scheduler?: 'absent' | 'silent';
+  strangers?: number;
+  calls?: RetireCalls;
+  force?: number;
+}
+
+function podOf(name: string, { phase = 'Running', unready, old, grace }: Worker): Pod {
+  const ready = phase === 'Running' && !unready;
+  return {
+    metadata: {
+      name,
+      creationTimestamp: ago(3600),
+      deletionTimestamp: grace === undefined ? undefined : ago(-grace),
+      labels: { [REVISION_KEY]: old ? 'old' : 'new' },
+    },
+    spec: { containers: [], nodeName: 'node' },
+    status: { phase, conditions: [{ type: 'Ready', status: ready ? 'True' : 'False' }] },
+  } as unknown as Pod;
+}
+
+const isJoined = ({ phase = 'Running', unjoined }: Worker): boolean => phase === 'Running' && !unjoined;
+
+function stateOf({ replicas, pods, scheduler, strangers = 0, calls = {}, force }: Scene): GroupState {
+  const entries = Object.entries(pods);
+  const addresses = new Map(
+    entries.filter(([, pod]) => isJoined(pod)).map(([name]) => [name, [`tcp://${name}`]]),
+  );
+  const views: Record<string, SchedulerView> = {
+    absent: { state: 'absent' },
+    silent: { state: 'silent', problem: new Problem('SchedulerUnreachable', '') },
+    answering: { state: 'answering', roster: { addresses, strangers }, calls },
+  };
+  const retiring = entries.flatMap(([id, { chosen }]) =>
+    chosen === undefined ? [] : [{ id, time: ago(chosen) }],
+  );
+  return {
+    group: {
+      replicas,
+      retiring,
+      container: 'worker',
+      forceRemovalAfterSeconds: force,
+    } as unknown as WorkerGroup,
+    pods: entries.map(([name, pod]) => podOf(name, pod)),
+    revision: 'new',
+    scheduler: views[scheduler ?? 'answering']!,
+    now: NOW,
+  };
+}
+
+const NOTHING = { create: 0, drop: '', force: '', retire: '', retiring: '', trouble: '', polls: false };
+
+function outcomeOf(scene: Scene): typeof NOTHING {
+  const { create, drop, force, retire, report } = planGroup(stateOf(scene));
+  const names = (pods: Pod[]): string => pods.map(({ metadata }) => metadata.name).join('');
+  return {
+    create,
+    drop: names(drop),
+    force: names(force),
+    retire: [...retire.keys()].join(''),
+    retiring: report.retiring.map(({ id }) => id).join(''),
+    trouble: report.trouble?.reason ?? '',
+    polls: report.requeueAfterMs !== undefined,
+  };
+}
+
+const asked = (problem?: Problem): RetireCalls => ({
+  last: { pods: new Set('a'), startedAt: NOW - 200, endedAt: NOW - 100, retryAt: NOW + 3000, problem },
+});
+const refused = asked(new Problem('RetirementRefused', ''));
+const retiringA = { retire: 'a', retiring: 'a', polls: true };
+
+test.each<[string, Scene, Partial<typeof NOTHING>]>([
+  ['at rest', { replicas: 1, pods: { a: {} } }, {}],
+  ['a dead pod is replaced', { replicas: 1, pods: { a: { phase: 'Failed' } } }, { create: 1, drop: 'a' }],
+  ['a terminating pod is replaced', { replicas: 1, pods: { a: { grace: 30 } } }, { create: 1 }],
+  ['the intent comes before the call', { replicas: 1, pods: { a: {}, b: {} } }, { retiring: 'a' }],
+  [
+    'a stored choice is kept',
+    { replicas: 1, pods: { a: {}, b: { chosen: 1 } } },
+    { retire: 'b', retiring: 'b', polls: true },
+  ],
+  [
+    'a pending pod goes first, at once',
+    { replicas: 2, pods: { a: { unready: true }, b: {}, c: { phase: 'Pending' } } },
+    { drop: 'c' },
+  ],
+  [
+    'a pending pod waits if a stranger may be its worker',
+    { replicas: 0, strangers: 1, pods: { a: { phase: 'Pending' } } },
+    { retiring: 'a' },
+  ],
+  [
+    'a running pod that has not joined is chosen first',
+    { replicas: 1, pods: { a: {}, b: { unjoined: true } } },
+    { retiring: 'b' },
+  ],
+  [
+    'it gets time to join',
+    { replicas: 0, pods: { a: { unjoined: true, chosen: 5 } } },
+    { retiring: 'a', polls: true },
+  ],
+  [
+    'it goes when that time is up',
+    { replicas: 0, pods: { a: { unjoined: true, chosen: 11 } } },
+    { drop: 'a', retiring: 'a' },
+  ],
+  [
+    'it is retired if it joins while terminating',
+    { replicas: 0, pods: { a: { chosen: 11, grace: 30 } } },
+    retiringA,
+  ],
+  [
+    'a pod stuck past its grace period is not polled for',
+    { replicas: 0, pods: { a: { chosen: 99, grace: -1 } } },
+    { retiring: 'a' },
+  ],
+  [
+    'it stays if a stranger may be its worker',
+    { replicas: 0, strangers: 1, pods: { a: { unjoined: true, chosen: 11 } } },
+    { retiring: 'a', trouble: 'WorkerNotIdentified', polls: true },
+  ],
+  [
+    'a pod just retired goes at once',
+    { replicas: 0, strangers: 1, calls: asked(), pods: { a: { unjoined: true, chosen: 1 } } },
+    { drop: 'a', retiring: 'a' },
+  ],
+  ['scaling up cancels', { replicas: 1, calls: refused, pods: { a: { chosen: 1 } } }, {}],
+  [
+    'scaling up is too late',
+    { replicas: 1, pods: { a: { chosen: 11, unjoined: true } } },
+    { create: 1, drop: 'a', retiring: 'a' },
+  ],
+  [
+    'a refused worker stays for ever',
+    { replicas: 0, calls: refused, pods: { a: { chosen: 1e6 } } },
+    { ...retiringA, trouble: 'RetirementRefused' },
+  ],
+  [
+    'or until the deadline',
+    { replicas: 0, force: 60, calls: refused, pods: { a: { chosen: 60 } } },
+    { ...retiringA, trouble: 'RetirementRefused' },
+  ],
+  [
+    'and then goes by force',
+    { replicas: 0, force: 60, calls: refused, pods: { a: { chosen: 61 } } },
+    { force: 'a', retiring: 'a' },
+  ],
+  ['but not before it was tried', { replicas: 0, force: 60, pods: { a: { chosen: 999 } } }, retiringA],
+  [
+    'the deadline cuts a long call short',
+    {
+      replicas: 0,
+      force: 60,
+      calls: { running: { pods: new Set('a'), startedAt: NOW - 60_000 } },
+      pods: { a: { chosen: 61 } },
+    },
+    { force: 'a', retiring: 'a' },
+  ],
+  [
+    'a silent scheduler keeps only what runs',
+    {
+      replicas: 0,
+      scheduler: 'silent',
+      pods: { a: { chosen: 999, unready: true }, b: { phase: 'Pending' } },
+    },
+    { drop: 'b', retiring: 'a', trouble: 'SchedulerUnreachable', polls: true },
+  ],
+  [
+    'until the deadline',
+    { replicas: 0, scheduler: 'silent', force: 60, pods: { a: { chosen: 61 } } },
+    { force: 'a', retiring: 'a' },
+  ],
+  [
+    'with no scheduler all roll at once',
+    { replicas: 2, scheduler: 'absent', pods: { a: { old: true }, b: { old: true } } },
+    { create: 2, drop: 'ab' },
+  ],
+  [
+    'a rollout starts with one new pod',
+    { replicas: 2, pods: { a: { old: true }, b: { old: true, unready: true } } },
+    { create: 1 },
+  ],
+  ['which must join', { replicas: 1, pods: { a: { old: true }, b: { unjoined: true } } }, { polls: true }],
+  ['and be Ready', { replicas: 1, pods: { a: { old: true }, b: { unready: true } } }, {}],
+  [
+    'before an old one is chosen',
+    { replicas: 2, pods: { a: { old: true }, b: { old: true }, c: {} } },
+    { retiring: 'a' },
+  ],
+])('%s', (_, scene, expected) => {
+  expect(outcomeOf(scene)).toEqual({ ...NOTHING, ...expected });
+});
+
+test('a large scale-down is recorded in parts', () => {
+  const pods = Object.fromEntries(Array.from({ length: 600 }, (_, index) => [`p${index}`, {}]));
+  expect(planGroup(stateOf({ replicas: 0, pods })).report.retiring).toHaveLength(500);
+});
+
+describe('in any state', () => {
+  const maybe = <T>(arbitrary: fc.Arbitrary<T>) => fc.option(arbitrary, { nil: undefined, freq: 2 });
+  const worker = fc.record({
+    phase: fc.constantFrom(...(['Running', 'Running', 'Running', 'Pending', 'Failed'] as const)),
+    unready: fc.boolean(),
+    unjoined: fc.boolean(),
+    old: fc.boolean(),
+    chosen: maybe(fc.nat(100)),
+    grace: maybe(fc.integer({ min: -30, max: 30 })),
+  });
+  const scenes: fc.Arbitrary<Scene> = fc.record({
+    replicas: fc.nat(5),
+    pods: fc.dictionary(fc.constantFrom(...'abcdef'), worker),
+    scheduler: maybe(fc.constant('silent' as const)),
+    strangers: fc.nat(1),
+    calls: fc.constantFrom({}, asked(), refused),
+  });
+  const holds = (check: (scene: Scene) => void) => () =>
+    fc.assert(fc.property(scenes, check), { seed: 1, numRuns: 1000 });
+
+  test(
+    'no pod that has joined is deleted without a deadline',
+    holds((scene) => {
+      const { drop, force } = outcomeOf(scene);
+      expect([...drop].filter((name) => isJoined(scene.pods[name]!))).toEqual([]);
+      expect(force).toBe('');
+    }),
+  );
+
+  test(
+    'only what is stored gets retired',
+    holds((scene) => {
+      expect([...outcomeOf(scene).retire].filter((name) => scene.pods[name]!.chosen === undefined)).toEqual(
+        [],
+      );
+    }),
+  );
+
+  test(
+    'no live pod is chosen in a pass that does not ask the scheduler',
+    holds((scene) => {
+      const state: GroupState = { ...stateOf(scene), scheduler: { state: 'unasked' } };
+      if (!needsScheduler(state)) expect(planGroup(state).report.leaving).toBe(0);
+    }),
+  );
+});

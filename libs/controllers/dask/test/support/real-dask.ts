@@ -1,0 +1,114 @@
+import type { Container, Pod } from '@tutti/kube';
+import {
+  type Child,
+  ensureDask,
+  type PodHandle,
+  Sandbox,
+  type StopWorkload,
+  type Workload,
+} from '@tutti/testing';
+
+const CLIENT = `
+import json, sys
+from distributed import Client
+
+with Client(sys.argv[1], timeout=60) as client:
+    if sys.argv[2] == "scatter":
+        client.wait_for_workers(int(sys.argv[3]), timeout=120)
+        futures = [
+            client.scatter(f"value {index}", workers=[address], hash=False)
+            for index, address in enumerate(client.nthreads())
+        ]
+        client.publish_dataset(values=futures)
+    print(json.dumps(client.gather(client.get_dataset("values"))))
+`;
+
+/** Real Dask processes, all on loopback, that end with the test. */
+export class RealDask {
+  private readonly sandbox = new Sandbox('tutti-dask-');
+
+  private constructor(private readonly python: string) {}
+
+  static async install(): Promise<RealDask> {
+    return new RealDask(await ensureDask());
+  }
+
+  /** Runs the `dask` command. */
+  spawn(args: readonly string[], env: Record<string, string> = {}): Child {
+    return this.sandbox.spawn(this.python, ['-m', 'dask', ...args], {
+      name: `dask ${args[0]}`,
+      env: { ...this.env, ...env },
+    });
+  }
+
+  /** Puts one value on each of the workers, and on no other, and returns them. They outlive the client. */
+  scatter(scheduler: string, workers: number): Promise<string[]> {
+    return this.client(scheduler, 'scatter', String(workers));
+  }
+
+  gather(scheduler: string): Promise<string[]> {
+    return this.client(scheduler, 'gather');
+  }
+
+  stop(): Promise<void> {
+    return this.sandbox.close();
+  }
+
+  private get env(): NodeJS.ProcessEnv {
+    const { folder } = this.sandbox;
+    return { PATH: process.env.PATH, HOME: folder, TMPDIR: folder };
+  }
+
+  private async client(...args: string[]): Promise<string[]> {
+    return JSON.parse(await this.sandbox.run(this.python, ['-c', CLIENT, ...args], { env: this.env }));
+  }
+}
+
+/** Runs each pod's own arguments and environment, for one Cluster whose containers run `dask ...`. */
+export class RealDaskPods implements Workload {
+  private schedulerStarted!: (address: string) => void;
+  /** Stands in for the Service, which simulated nodes do not route. */
+  readonly scheduler = new Promise<string>((resolve) => (this.schedulerStarted = resolve));
+
+  constructor(private readonly dask: RealDask) {}
+
+  matches({ metadata }: Pod): boolean {
+    return metadata.labels?.['dask.charmtx.com/role'] !== undefined;
+  }
+
+  async start(pod: Pod, handle: PodHandle): Promise<StopWorkload> {
+    const { ip } = handle;
+    const container = pod.spec.containers[0]!;
+    const env = environmentOf(container, { 'metadata.name': pod.metadata.name, 'status.podIP': ip });
+    const args = container.args!.slice(1).map((arg) => arg.replace(/\$\((\w+)\)/g, (_, name) => env[name]!));
+    if (container.name === 'scheduler') {
+      // With no network of its own, it would listen on every interface.
+      args.push(`--host=${ip}`, `--dashboard-address=${ip}:8787`);
+      this.schedulerStarted(`tcp://${ip}:8786`);
+    } else {
+      env.DASK_SCHEDULER_ADDRESS = await this.scheduler;
+    }
+    const child = this.dask.spawn(args, env);
+    void child.exited.then(({ code }) => handle.exit(code ?? 137));
+
+    handle.setReady(false);
+    const probe = container.readinessProbe!.httpGet!;
+    const port = container.ports!.find(({ name }) => name === probe.port)!.containerPort;
+    child
+      .waitUntil(async () => {
+        const { ok } = await fetch(`http://${ip}:${port}${probe.path}`);
+        if (!ok) throw new Error('its readiness probe fails');
+      })
+      .then(
+        () => handle.setReady(),
+        () => handle.setReady(false),
+      );
+    return async () => void (await child.kill());
+  }
+}
+
+function environmentOf({ env = [] }: Container, fields: Record<string, string>): Record<string, string> {
+  return Object.fromEntries(
+    env.map(({ name, value, valueFrom }) => [name, value ?? fields[valueFrom!.fieldRef!.fieldPath]!]),
+  );
+}
