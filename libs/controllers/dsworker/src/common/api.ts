@@ -29,7 +29,7 @@ export const datasource = withRules(
         .describe('Where the pods find the password, in place of `password`.'),
     })
     .refine((source) => (source.password === undefined) !== (source.password_secret_ref === undefined), {
-      message: ONE_PASSWORD,
+      error: ONE_PASSWORD,
     }),
   { rule: 'has(self.password) != has(self.password_secret_ref)', message: ONE_PASSWORD },
 );
