@@ -16,6 +16,8 @@ export interface ManagerOptions {
   kubeconfig?: string;
   /** Whether to wait for /readyz; true by default. */
   waitUntilReady?: boolean;
+  /** Receives each line of output as it comes. */
+  onOutput?: (line: string) => void;
 }
 
 /** One line of output. One that is not JSON has the level `raw`, and its text as `msg`. */
@@ -36,7 +38,7 @@ export class Manager {
 
   constructor(
     private readonly plane: ControlPlane,
-    private readonly options: Required<Pick<ManagerOptions, 'args' | 'env' | 'kubeconfig'>>,
+    private readonly options: ManagerOptions & { kubeconfig: string },
     /** How the audit log names this manager's token. */
     readonly credentialId: string | undefined,
   ) {
@@ -45,6 +47,11 @@ export class Manager {
 
   get exited(): Promise<Exit> {
     return this.child.exited;
+  }
+
+  /** Aborted when the process ends. The reason says how, with the end of its log. */
+  get ended(): AbortSignal {
+    return this.child.ended;
   }
 
   get running(): boolean {
@@ -123,7 +130,7 @@ export class Manager {
   }
 
   private spawn(): Child {
-    const { args, env, kubeconfig } = this.options;
+    const { args = [], env, kubeconfig, onOutput } = this.options;
     const inherited = Object.entries(process.env).filter(
       ([name]) => !/^(TUTTI_|KUBECONFIG$|KUBERNETES_)/.test(name),
     );
@@ -141,7 +148,11 @@ export class Manager {
     const logs: LogLine[] = [];
     this.logs = logs;
     for (const input of [child.process.stdout, child.process.stderr]) {
-      if (input) createInterface({ input }).on('line', (line) => logs.push(parseLogLine(line)));
+      if (!input) continue;
+      createInterface({ input }).on('line', (line) => {
+        logs.push(parseLogLine(line));
+        onOutput?.(line);
+      });
     }
     return child;
   }

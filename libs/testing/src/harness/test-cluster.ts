@@ -44,7 +44,7 @@ export class TestCluster {
     return this.plane.kubeconfig;
   }
 
-  /** Runs the real kubectl as an administrator and returns stdout. A failure throws, with its output. Paths must be absolute. */
+  /** Runs the real kubectl as an administrator, in the cluster's folder. Returns stdout, or throws. */
   kubectl(args: readonly string[], stdin?: string): Promise<string> {
     return this.plane.kubectl(args, stdin);
   }
@@ -70,11 +70,7 @@ export class TestCluster {
   async startManager(options: ManagerOptions = {}): Promise<Manager> {
     const kubeconfig = options.kubeconfig ?? (await this.serviceAccountKubeconfig());
     const args = [`--controllers=${this.settings.controllers.join(',')}`, ...(options.args ?? [])];
-    const manager = new Manager(
-      this.plane,
-      { kubeconfig, args, env: options.env ?? {} },
-      credentialIdIn(kubeconfig),
-    );
+    const manager = new Manager(this.plane, { ...options, kubeconfig, args }, credentialIdIn(kubeconfig));
     this.managers.push(manager);
     if (options.waitUntilReady ?? true) await manager.waitUntilReady();
     return manager;
