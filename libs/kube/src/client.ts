@@ -175,6 +175,21 @@ export class KubeClient {
     return this.write(resource, key, { method: 'PATCH', path, ...patchBody(patch) });
   }
 
+  /** Merges lists by their keys, so concurrent writers of different items do not conflict. Built-in kinds only. */
+  async strategicMerge<T extends KubeObject>(
+    resource: Resource<T>,
+    key: ObjectKey,
+    patch: Record<string, unknown>,
+  ): Promise<T> {
+    const contentType = 'application/strategic-merge-patch+json';
+    return this.write(resource, key, {
+      method: 'PATCH',
+      path: resourcePath(resource, key),
+      ...patchBody(patch),
+      contentType,
+    });
+  }
+
   /** Server-side apply. It takes over fields that another manager holds, as a controller should. */
   async apply<T extends KubeObject>(
     resource: Resource<T>,

@@ -260,7 +260,7 @@ describe('children', () => {
 describe('pod sets', () => {
   const create = (count, container?) =>
     new runtime.PodSet().create(context, widget, count, () =>
-      buildPod({ name: `pod-${runtime.randomSuffix(8)}` }, {}, container),
+      buildPod({ name: `pod-${runtime.randomSuffix(8)}` }, { schedulerName: 'none' }, container),
     );
 
   test('pods are made for their owner and deleted in bulk', async () => {
@@ -269,6 +269,16 @@ describe('pod sets', () => {
     expect(pods.map((pod) => runtime.isControlledBy(pod, widget))).toEqual(Array(10).fill(true));
     await new runtime.PodSet().delete(context, pods.slice(1));
     expect(await cluster.client.list(Pods, { namespace })).toHaveLength(1);
+  });
+
+  test('a pod that was chosen for its state is spared once that has changed', async () => {
+    await create(2);
+    const pods = await cluster.client.list(Pods, { namespace });
+    const changed = await cluster.client.patch(Pods, pods[0].metadata, { metadata: { labels: { a: 'b' } } });
+    await new runtime.PodSet().deleteUnchanged(context, pods);
+    expect((await cluster.client.list(Pods, { namespace })).map(({ metadata }) => metadata.uid)).toEqual([
+      changed.metadata.uid,
+    ]);
   });
 
   test('a pod that is refused is sent once, and the problem reads the same each time', async () => {

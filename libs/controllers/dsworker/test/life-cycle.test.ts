@@ -282,6 +282,20 @@ describe('the shared objects', () => {
     for (const [kind, name] of SHARED) await site.gone(kind, name);
   });
 
+  test('gain many owners at once without a conflict', async () => {
+    await site.start('first', { replicas: 0 });
+    const since = await cluster.audit.mark();
+    const names = Array.from({ length: 20 }, (_, index) => `w${index}`);
+    await Promise.all(names.map((name) => site.start(name, { replicas: 0 })));
+    expect((await site.shared()).map(({ metadata }) => metadata.ownerReferences?.length)).toEqual([
+      21, 21, 21, 21,
+    ]);
+    const writes = (await cluster.audit.writes({ since })).filter(({ uri }) =>
+      /\/ds-(role|service)/.test(uri),
+    );
+    expect(writes.map(({ code }) => code)).toEqual(Array(80).fill(200));
+  });
+
   test('are used untouched when somebody else made them', async () => {
     const { client } = cluster;
     const rules = [{ apiGroups: [''], resources: ['configmaps'], verbs: ['get', 'watch'] }];

@@ -101,6 +101,7 @@ watchedNamespaceRules:
       - ds-service-account
     verbs:
       - update
+      - patch
       - delete
   - apiGroups:
       - rbac.authorization.k8s.io
@@ -110,6 +111,7 @@ watchedNamespaceRules:
       - ds-role
     verbs:
       - update
+      - patch
       - delete
   - apiGroups:
       - rbac.authorization.k8s.io
@@ -119,6 +121,7 @@ watchedNamespaceRules:
       - ds-role
     verbs:
       - update
+      - patch
       - delete
   - apiGroups:
       - ""
@@ -128,6 +131,7 @@ watchedNamespaceRules:
       - ds-service
     verbs:
       - update
+      - patch
       - delete
   - apiGroups:
       - ""

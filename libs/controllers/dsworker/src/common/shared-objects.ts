@@ -87,6 +87,7 @@ const ALL: Shared[] = [account, role, binding, service];
 export const SHARED_WATCHES: Watch[] = ALL.map(({ kind, name }) =>
   watches(kind, {
     keep: ({ metadata }) => metadata.name === name,
+    changed: concernsUsers,
     wakes: ({ metadata }, lookups) =>
       lookups
         .cache(lookups.primary)
@@ -99,7 +100,7 @@ export const SHARED_PERMISSIONS: Permission[] = [
   ...ALL.flatMap(({ kind, name }) => [
     allow(kind, ['create']),
     // Nothing is deleted, but clusters that enforce owner permissions ask for that right to add an owner.
-    allow(kind, ['update', 'delete'], { names: [name] }),
+    allow(kind, ['update', 'patch', 'delete'], { names: [name] }),
   ]),
   // Only who holds a right may grant it.
   allow(ConfigMaps, CONFIG_VERBS),
@@ -168,17 +169,25 @@ async function ensureOne<T extends KubeObject>(
   }
   if (stored.metadata.labels?.[SHARED_LABEL] !== SHARED_VALUE || isDeleting(stored)) return;
 
-  const owners = stored.metadata.ownerReferences ?? [];
-  const isOwner = owners.some(({ uid }) => uid === user.metadata.uid);
-  const ownerReferences = isOwner ? owners : [...owners, referenceTo(user)];
-  const wanted = {
-    ...stored,
-    ...shared.body(namespace, stored),
-    metadata: { ...stored.metadata, ownerReferences },
-  };
-  if (isDeepStrictEqual(wanted, stored)) return;
-  await confirmUser();
-  await client.update(kind, wanted);
+  if (!isOwnedBy(stored, user.metadata)) {
+    await confirmUser();
+    // Merged by the server: users that start together would otherwise keep conflicting with each other.
+    const metadata = { uid: stored.metadata.uid, ownerReferences: [referenceTo(user)] };
+    stored = await client.strategicMerge(kind, stored.metadata, { metadata });
+  }
+  const wanted = { ...stored, ...shared.body(namespace, stored) };
+  if (!isDeepStrictEqual(wanted, stored)) await client.update(kind, wanted);
+}
+
+function isOwnedBy({ metadata }: KubeObject, owner: { uid: string }): boolean {
+  return metadata.ownerReferences?.some(({ uid }) => uid === owner.uid) ?? false;
+}
+
+/** One more owner is no news to the others. */
+function concernsUsers(previous: KubeObject, current: KubeObject): boolean {
+  const rest = ({ metadata, ...body }: KubeObject): object => ({ body, labels: metadata.labels });
+  const lostOwner = previous.metadata.ownerReferences?.some((owner) => !isOwnedBy(current, owner)) ?? false;
+  return lostOwner || !isDeepStrictEqual(rest(previous), rest(current));
 }
 
 function referenceTo({ apiVersion, kind, metadata }: KubeObject): OwnerReference {
