@@ -76,6 +76,7 @@ export { repositoryPath, samplesFolder } from './paths.ts';
 /** The cached binaries, and a Python that has real Dask. */
 export { type Binaries, ensureBinaries } from './tools/binaries.ts';
 export { ensureDask } from './tools/dask.ts';
+export { ensureHelm3 } from './tools/helm3.ts';
 export type { InstallOptions } from './tools/cache.ts';
 /** Runs other programs, such as Dask, so that neither they nor their folder can outlive the test. */
 export { Sandbox } from './process/sandbox.ts';

@@ -2,9 +2,11 @@
 import { messageOf } from './eventually.ts';
 import { ensureBinaries } from './tools/binaries.ts';
 import { ensureDask } from './tools/dask.ts';
+import { ensureHelm3 } from './tools/helm3.ts';
 
 try {
   await ensureBinaries();
+  await ensureHelm3();
   await ensureDask();
 } catch (error) {
   console.error(messageOf(error));

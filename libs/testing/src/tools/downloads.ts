@@ -37,7 +37,6 @@ export function releases(
   const kubernetes = base('TUTTI_KUBERNETES_URL', 'https://dl.k8s.io/release');
   const etcd = base('TUTTI_ETCD_URL', 'https://github.com/etcd-io/etcd/releases/download');
   const etcdName = `etcd-v${ETCD_VERSION}-linux-${goArch}`;
-  const helm = `${base('TUTTI_HELM_URL', 'https://get.helm.sh')}/helm-v${HELM_VERSION}-linux-${goArch}.tar.gz`;
   return [
     {
       binary: 'etcd',
@@ -49,8 +48,19 @@ export function releases(
       const url = `${kubernetes}/v${kubernetesVersion}/bin/linux/${goArch}/${binary}`;
       return { binary, url, checksumUrl: `${url}.sha256` };
     }),
-    { binary: 'helm', url: helm, checksumUrl: `${helm}.sha256sum`, member: `linux-${goArch}/helm` },
+    helmRelease(HELM_VERSION, env, { platform, arch }),
   ];
+}
+
+export function helmRelease(
+  version: string,
+  env: NodeJS.ProcessEnv,
+  { platform, arch }: { platform: string; arch: string } = process,
+): Release {
+  const base = (setting(env, 'TUTTI_HELM_URL') ?? 'https://get.helm.sh').replace(/\/+$/, '');
+  const target = `${platform}-${ARCHITECTURES[arch] ?? arch}`;
+  const url = `${base}/helm-v${version}-${target}.tar.gz`;
+  return { binary: 'helm', url, checksumUrl: `${url}.sha256sum`, member: `${target}/helm` };
 }
 
 /** Puts the release's binary in `folder`, once its download matches the published checksum. */
