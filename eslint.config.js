@@ -17,7 +17,8 @@ const layers = {
 const boundaries = (allow) => [
   'error',
   {
-    allow,
+    // The root manifest holds the product's version.
+    allow: ['../../../package.json', ...allow],
     depConstraints: Object.entries(layers).map(([sourceTag, onlyDependOnLibsWithTags]) => ({
       sourceTag,
       onlyDependOnLibsWithTags,
