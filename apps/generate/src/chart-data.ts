@@ -1,4 +1,11 @@
-import { type ControllerDescriptor, isClusterScoped, type Permission, permissionsOf } from '@tutti/runtime';
+import { Pods, resourceName } from '@tutti/kube';
+import {
+  type CustomKind,
+  type ControllerDescriptor,
+  isClusterScoped,
+  type Permission,
+  permissionsOf,
+} from '@tutti/runtime';
 
 interface PolicyRule {
   apiGroups: string[];
@@ -16,6 +23,27 @@ export function rulesOf(permissions: readonly Permission[]): PolicyRule[] {
   }));
 }
 
+/** What the built-in roles gain. Status stays the manager's, and cluster-scoped kinds the administrator's. */
+function userRulesOf(kinds: readonly CustomKind[]): Record<'view' | 'edit', PolicyRule[]> {
+  const namespaced = kinds.filter((kind) => kind.namespaced);
+  const rule = ({ group, plural }: CustomKind, suffix: string, verbs: string[]): PolicyRule => ({
+    apiGroups: [group],
+    resources: [plural + suffix],
+    verbs,
+  });
+  return {
+    view: namespaced.flatMap((kind) => [
+      rule(kind, '', ['get', 'list', 'watch']),
+      ...(kind.statusSubresource ? [rule(kind, '/status', ['get'])] : []),
+      ...(kind.scale ? [rule(kind, '/scale', ['get'])] : []),
+    ]),
+    edit: namespaced.flatMap((kind) => [
+      rule(kind, '', ['create', 'update', 'patch', 'delete', 'deletecollection']),
+      ...(kind.scale ? [rule(kind, '/scale', ['update', 'patch'])] : []),
+    ]),
+  };
+}
+
 /** What the chart's templates need to know of a controller. */
 export function chartDataOf(controller: ControllerDescriptor): Record<string, unknown> {
   const permissions = permissionsOf(controller);
@@ -24,6 +52,11 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
   return {
     name: controller.name,
     clusterScoped: isClusterScoped(controller),
+    kinds: controller.kinds.map(resourceName),
+    createsPods: anywhere.some(
+      ({ resource, verbs }) => resourceName(resource) === resourceName(Pods) && verbs.includes('create'),
+    ),
+    userRules: userRulesOf(controller.kinds),
     clusterRules: rulesOf(anywhere.filter(({ resource }) => !resource.namespaced)),
     watchedNamespaceRules: rulesOf(anywhere.filter(({ resource }) => resource.namespaced)),
     fixedNamespaceRules: Object.fromEntries(

@@ -1,17 +1,69 @@
-{{- define "tutti.selectorLabels" -}}
-app.kubernetes.io/name: {{ .Chart.Name }}
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{/* A value as text. Helm reads 1234567 in a file as a float, which would print as 1.234567e+06. */}}
+{{- define "tutti.text" -}}
+{{ if kindIs "float64" . }}{{ int64 . }}{{ else }}{{ . }}{{ end }}
 {{- end }}
 
-{{- define "tutti.labels" -}}
-{{ include "tutti.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{/* A list of maps as one map of text, in which the later ones win. */}}
+{{- define "tutti.textMap" -}}
+{{- $merged := dict }}
+{{- range . }}
+  {{- range $key, $value := . }}
+    {{- if not (kindIs "invalid" $value) }}
+      {{- $_ := set $merged $key (include "tutti.text" $value) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toYaml $merged }}
+{{- end }}
+
+{{/* Not .Chart.Name, which an alias changes. */}}
+{{- define "tutti.selectorLabels" -}}
+app.kubernetes.io/name: tutti
+app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- end }}
+
+{{/*
+Labels and annotations. `labels` and `annotations` are added to the common ones. The chart's own labels,
+and then `ownLabels`, come last, so that no value can break a selector.
+*/}}
+{{- define "tutti.marks" -}}
+{{- $own := include "tutti.selectorLabels" .root | fromYaml }}
+{{- $_ := set $own "app.kubernetes.io/version" .root.Chart.AppVersion }}
+{{- $_ := set $own "app.kubernetes.io/managed-by" .root.Release.Service -}}
+labels: {{- include "tutti.textMap" (list .root.Values.commonLabels .labels $own .ownLabels) | nindent 2 }}
+{{- if or .root.Values.commonAnnotations .annotations }}
+annotations: {{- include "tutti.textMap" (list .root.Values.commonAnnotations .annotations) | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace, named like the release unless `name` is given. */}}
+{{- define "tutti.metadata" -}}
+name: {{ .name | default .root.Release.Name | quote }}
+namespace: {{ quote .root.Release.Namespace }}
+{{ include "tutti.marks" . }}
 {{- end }}
 
 {{/* For what lives outside the release's namespace, where two releases may have the same name. */}}
 {{- define "tutti.globalName" -}}
 {{ .Release.Namespace }}:{{ .Release.Name }}
+{{- end }}
+
+{{/* A release's name may have a dot or start with a digit, and a Service's may not. */}}
+{{- define "tutti.serviceName" -}}
+{{- $name := .Release.Name }}
+{{- if not (regexMatch "^[a-z][^.]*$" $name) }}
+  {{- $name = printf "tutti-%s-%s" (replace "." "-" $name | trunc 40) (sha256sum $name | trunc 6) }}
+{{- end }}
+{{- $name }}-metrics
+{{- end }}
+
+{{/* The managed namespaces as a list of text. Read it with fromYamlArray. */}}
+{{- define "tutti.namespaces" -}}
+{{- $names := list }}
+{{- range .Values.namespaces }}
+  {{- $names = append $names (include "tutti.text" .) }}
+{{- end }}
+{{- toYaml (uniq $names) }}
 {{- end }}
 
 {{/* The generated data of each enabled controller, by name. Read it with fromYaml. */}}
@@ -38,29 +90,30 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* A role and its binding to the manager: a Role given a namespace, a ClusterRole without one. */}}
 {{- define "tutti.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- $name := printf "%s:%s" (include "tutti.globalName" .root) .name | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
-  name: {{ include "tutti.globalName" .root }}:{{ .name }}
+  name: {{ $name }}
   {{- with .namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {{- include "tutti.labels" .root | nindent 4 }}
+  {{- include "tutti.marks" (dict "root" .root) | nindent 2 }}
 rules: {{- toYaml .rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "tutti.globalName" .root }}:{{ .name }}
+  name: {{ $name }}
   {{- with .namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {{- include "tutti.labels" .root | nindent 4 }}
+  {{- include "tutti.marks" (dict "root" .root) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
-  name: {{ include "tutti.globalName" .root }}:{{ .name }}
+  name: {{ $name }}
 subjects:
   - kind: ServiceAccount
     name: {{ quote .root.Release.Name }}

@@ -1,51 +1,87 @@
+{{- $annotations := dict }}
+{{- if .Values.metrics.scrapeAnnotations }}
+  {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
+{{- end }}
+{{- $annotations = include "tutti.textMap" (list $annotations .Values.podAnnotations) | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ quote .Release.Name }}
-  namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "tutti.labels" . | nindent 4 }}
+metadata: {{- include "tutti.metadata" (dict "root" .) | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ int .Values.replicas }}
+  # A new pod gets Ready as a standby, so it never waits for the old one's lease.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      # With a spare replica, a rollout also gets by without room for one more pod.
+      maxUnavailable: {{ ternary 1 0 (gt (int .Values.replicas) 1) }}
   selector:
     matchLabels: {{- include "tutti.selectorLabels" . | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "tutti.labels" . | nindent 8 }}
+    metadata: {{- include "tutti.marks" (dict "root" . "labels" .Values.podLabels "annotations" $annotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ quote .Release.Name }}
-      # A Service called tutti would otherwise set TUTTI_* variables, which are the manager's flags.
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "tutti.podSettings" . | nindent 6 }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        # A preference, so that one node is enough.
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "tutti.selectorLabels" . | nindent 14 }}
+          matchLabelKeys: [pod-template-hash]
+        {{- end }}
       containers:
         - name: manager
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "tutti.containerSettings" . | nindent 10 }}
           args:
             - --controllers={{ include "tutti.controllers" . | fromYaml | keys | sortAlpha | join "," }}
-            {{- with .Values.namespaces }}
+            {{- with include "tutti.namespaces" . | fromYamlArray }}
             - --namespaces={{ join "," . }}
             {{- end }}
             - --leader-elect
             - --leader-election-id={{ .Release.Name }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.extraArgs }}
-            - {{ quote . }}
+            - {{ include "tutti.text" . | quote }}
             {{- end }}
+          {{- with include "tutti.env" . | fromYamlArray }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: 8080
             - name: health
               containerPort: 8081
+          startupProbe:
+            httpGet: { path: /healthz, port: health }
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          # Patient, since a restart makes a manager that is busy with a long list begin it again.
           livenessProbe:
             httpGet: { path: /healthz, port: health }
+            timeoutSeconds: 5
+            failureThreshold: 6
           readinessProbe:
             httpGet: { path: /readyz, port: health }
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- with .Values.resources }}
+          resources:
+            {{- range $side, $amounts := . }}
+            {{- /* The API server would read a null that Helm has left in as 0. */}}
+            {{ $side }}:
+              {{- range $name, $amount := $amounts }}
+              {{- if not (kindIs "invalid" $amount) }}
+              {{ quote $name }}: {{ toJson $amount }}
+              {{- end }}
+              {{- end }}
+            {{- end }}
+          {{- end }}

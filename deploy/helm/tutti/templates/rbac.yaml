@@ -1,9 +1,6 @@
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ quote .Release.Name }}
-  namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "tutti.labels" . | nindent 4 }}
+metadata: {{- include "tutti.metadata" (dict "root" . "annotations" .Values.serviceAccount.annotations) | nindent 2 }}
 
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
 {{- $create := merge (dict "verbs" (list "create")) $leases }}
@@ -13,7 +10,7 @@ metadata:
 {{- range $name, $controller := include "tutti.controllers" . | fromYaml }}
   {{- if $.Values.namespaces }}
     {{- include "tutti.grant" (dict "root" $ "name" $name "rules" $controller.clusterRules) }}
-    {{- range uniq $.Values.namespaces }}
+    {{- range include "tutti.namespaces" $ | fromYamlArray }}
       {{- include "tutti.grant" (dict "root" $ "name" $name "namespace" . "rules" $controller.watchedNamespaceRules) }}
     {{- end }}
   {{- else }}

@@ -1,0 +1,154 @@
+import { type ControllerDescriptor, isClusterScoped } from '@tutti/runtime';
+import { closed, group, type JsonSchema, value, type ValueTree } from './value-tree.ts';
+
+const flag = { type: 'boolean' };
+const string = { type: 'string' };
+const object = { type: 'object' };
+// `--set` makes a number of 123, which the templates turn back. A fraction is refused: 1.10 has lost its zero.
+const name = { type: ['string', 'integer'] };
+const text = { type: ['string', 'integer', 'boolean'] };
+const textMap = { type: 'object', additionalProperties: { type: [...text.type, 'null'] } };
+const quantities = { type: ['object', 'null'], additionalProperties: { type: ['string', 'number', 'null'] } };
+const duration = { type: 'string', pattern: '^(\\d+(ms|[smhdwy]))*$' };
+const namespace = { ...name, pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$', minimum: 0 };
+
+function listOf(items: JsonSchema): JsonSchema {
+  return { type: 'array', items };
+}
+
+const POD: ValueTree = {
+  resources: value(
+    { ...closed({ requests: quantities, limits: quantities }), type: ['object', 'null'] },
+    { requests: { cpu: '50m', memory: '128Mi' }, limits: { memory: '512Mi' } },
+    "The manager's resources. Node's heap is limited to three quarters of the memory limit, if there is one.",
+  ),
+  logLevel: value(
+    { enum: ['debug', 'info', 'warn', 'error'] },
+    'info',
+    'One of debug, info, warn and error.',
+  ),
+  extraArgs: value(listOf(name), [], 'More flags for the manager.'),
+  extraEnv: value(
+    listOf(closed({ name: string, value: text, valueFrom: object }, ['name'])),
+    [],
+    'More variables, written as in a container. `NODE_OPTIONS` replaces the heap limit.',
+  ),
+  nodeSelector: value(textMap, {}, 'As in a pod.'),
+  tolerations: value(listOf(object), [], 'As in a pod.'),
+  affinity: value(
+    closed({ nodeAffinity: object, podAffinity: object, podAntiAffinity: object }),
+    {},
+    'As in a pod.',
+  ),
+  topologySpreadConstraints: value(
+    listOf(object),
+    [],
+    'As in a pod. When empty, the replicas prefer different nodes.',
+  ),
+  priorityClassName: value(string, '', 'As in a pod.'),
+  podDisruptionBudget: group({ enabled: value(flag, true, 'Lets a drain evict one replica at a time.') }),
+  commonLabels: value(textMap, {}, "Labels for every object and pod. The chart's own labels win."),
+  commonAnnotations: value(textMap, {}, 'Annotations for every object and pod.'),
+  podLabels: value(textMap, {}, "Labels for the manager's pods. The chart's own labels win."),
+  podAnnotations: value(textMap, {}, "Annotations for the manager's pods."),
+  serviceAccount: group({
+    annotations: value(textMap, {}, "Annotations for the manager's service account."),
+  }),
+};
+
+const METRICS: ValueTree = {
+  scrapeAnnotations: value(flag, false, 'Puts the `prometheus.io/*` annotations on the pods.'),
+  serviceMonitor: group({
+    enabled: value(flag, false, "Creates a ServiceMonitor. It needs the Prometheus Operator's CRDs."),
+    labels: value(
+      textMap,
+      {},
+      'What your Prometheus selects by. For kube-prometheus-stack, `release: <its release>`.',
+    ),
+    interval: value(duration, '', "The time between scrapes, such as 30s. Prometheus's own when empty."),
+    scrapeTimeout: value(duration, '', "The deadline of a scrape. Prometheus's own when empty."),
+    relabelings: value(
+      listOf(object),
+      [],
+      'As in a ServiceMonitor. The alerts rely on `job` and `namespace`.',
+    ),
+    metricRelabelings: value(listOf(object), [], 'As in a ServiceMonitor.'),
+  }),
+  prometheusRule: group({
+    enabled: value(
+      flag,
+      false,
+      "Creates a PrometheusRule with this release's alerts. It needs the same CRDs.",
+    ),
+    labels: value(textMap, {}, 'What your Prometheus selects rules by.'),
+  }),
+  dashboard: group({
+    enabled: value(flag, false, 'Creates a ConfigMap with the Grafana dashboard.'),
+    labels: value(textMap, { grafana_dashboard: '1' }, "What Grafana's sidecar selects by."),
+    annotations: value(textMap, {}, "Annotations for the ConfigMap, such as the sidecar's folder."),
+  }),
+};
+
+const NETWORK_POLICY: ValueTree = {
+  enabled: value(
+    flag,
+    false,
+    'Limits the manager to DNS, the API server and pods in the managed namespaces, and admits only scrapes.',
+  ),
+  metricsFrom: value(
+    listOf(closed({ namespaceSelector: object, podSelector: object, ipBlock: object })),
+    [{ namespaceSelector: {} }],
+    'Who may scrape, as peers of a NetworkPolicy: by default, any pod. `helm test` always may.',
+  ),
+  // A rule without ports would allow them all.
+  apiServerPorts: value(
+    { ...listOf({ type: 'integer', minimum: 1, maximum: 65535 }), minItems: 1 },
+    [443, 6443, 8443],
+    'The ports of the Service `default/kubernetes` and of its endpoints.',
+  ),
+  apiServerCidrs: value(listOf(string), [], 'Their addresses. Any address when empty.'),
+  extraEgress: value(
+    listOf(closed({ to: listOf(object), ports: listOf(object) })),
+    [],
+    'More egress rules, such as for a proxy or for workloads on the host network.',
+  ),
+};
+
+function switchOf(controller: ControllerDescriptor): ValueTree {
+  const optIn = isClusterScoped(controller);
+  const caveat = optIn ? ' Off unless asked for, since it acts on the whole cluster.' : '';
+  return { enabled: value(flag, !optIn, `${controller.description.replace(/\.$/, '')}.${caveat}`) };
+}
+
+export function chartValues(controllers: readonly ControllerDescriptor[]): ValueTree {
+  return {
+    controllers: group(Object.fromEntries(controllers.map((one) => [one.name, group(switchOf(one))]))),
+    namespaces: value(listOf(namespace), [], 'The namespaces to manage, which must exist. All when empty.'),
+    crds: group({
+      install: value(flag, true, 'Whether the release installs and upgrades the CRDs. It never deletes one.'),
+    }),
+    rbac: group({
+      aggregateRoles: value(
+        flag,
+        true,
+        'Adds the namespaced kinds to the built-in view, edit and admin roles.',
+      ),
+    }),
+    image: group({
+      repository: value(
+        { ...string, minLength: 1 },
+        'localhost/tutti',
+        'Tutti is on no public registry: build the image, push it, and name it here.',
+      ),
+      tag: value(name, '', "The chart's appVersion when empty. To pin a digest, write `TAG@sha256:DIGEST`."),
+      pullPolicy: value({ enum: ['Always', 'IfNotPresent', 'Never'] }, 'IfNotPresent', 'As in a container.'),
+    }),
+    imagePullSecrets: value(listOf(closed({ name }, ['name'])), [], 'As in a pod: a list of `name: SECRET`.'),
+    replicas: value({ type: 'integer', minimum: 0 }, 2, 'One replica leads and the others stand by.'),
+    ...POD,
+    metrics: group(METRICS),
+    networkPolicy: group(NETWORK_POLICY),
+    global: value(object, undefined, 'Ignored. Helm passes it to a subchart.'),
+    enabled: value(flag, undefined, "Ignored. For a parent chart's `condition`."),
+  };
+}

@@ -1,0 +1,53 @@
+{{- with .Values.metrics.serviceMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "tutti.metadata" (dict "root" $ "labels" .labels) | nindent 2 }}
+spec:
+  # With no jobLabel, the job is the Service's name, which the alerts select.
+  selector:
+    matchLabels: {{- include "tutti.selectorLabels" $ | nindent 6 }}
+  namespaceSelector:
+    matchNames: [{{ quote $.Release.Namespace }}]
+  endpoints:
+    - port: metrics
+      path: /metrics
+      {{- with .interval }}
+      interval: {{ quote . }}
+      {{- end }}
+      {{- with .scrapeTimeout }}
+      scrapeTimeout: {{ quote . }}
+      {{- end }}
+      {{- with .relabelings }}
+      relabelings: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .metricRelabelings }}
+      metricRelabelings: {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.metrics.prometheusRule }}
+{{- if .enabled }}
+{{- $target := printf "job=%q,namespace=%q" (include "tutti.serviceName" $) $.Release.Namespace }}
+{{- $rules := $.Files.Get "monitoring/alerts.yaml" | replace `job="tutti-metrics",namespace="tutti-system"` $target | fromYaml }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "tutti.metadata" (dict "root" $ "labels" .labels) | nindent 2 }}
+spec:
+  groups: {{- required "monitoring/alerts.yaml has no groups" $rules.groups | toYaml | nindent 4 }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.metrics.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "tutti.metadata" (dict "root" $ "name" (printf "%s-dashboard" $.Release.Name) "labels" .labels "annotations" .annotations) | nindent 2 }}
+data:
+  tutti.json: {{ $.Files.Get "monitoring/dashboard.json" | required "monitoring/dashboard.json is missing" | toJson }}
+{{- end }}
+{{- end }}
