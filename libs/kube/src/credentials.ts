@@ -99,8 +99,8 @@ export class Credentials {
   }
 }
 
-function certificatesOf({ ca, cert }: RequestOptions): string {
-  return [ca, cert].flat().join('\n');
+function certificatesOf({ ca, cert, key }: RequestOptions): string {
+  return [ca, cert, key as Buffer | string | undefined].flat().join('\n');
 }
 
 /** Plug-ins read this variable to learn which version to answer in; client-node does not set it. */

@@ -1,3 +1,4 @@
+import { generateKeyPairSync } from 'node:crypto';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -270,6 +271,18 @@ describe('credentials', () => {
     });
     expect(await Promise.all([1, 2, 3, 4].map(() => whoAmI(client)))).toEqual(Array(4).fill('plugged'));
     expect(readFileSync(runs, 'utf8')).toBe('xx');
+  });
+
+  test('a client certificate that is caught half rotated works once its key has followed', async () => {
+    // The server's own pair stands in: the test is whether a connection can be made, not who makes it.
+    const { certFile, keyFile: goodKey } = cluster.plane.state;
+    const keyFile = join(folder, 'key');
+    const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
+    writeFileSync(keyFile, privateKey.export({ type: 'pkcs8', format: 'pem' }));
+    const client = withUser({ certFile, keyFile, token: await tokenOf('rotating') });
+    await expect(whoAmI(client)).rejects.toThrow('key values mismatch');
+    writeFileSync(keyFile, readFileSync(goodKey));
+    await eventually(async () => expect(await whoAmI(client)).toBe('rotating'));
   });
 
   test('a plug-in that fails is quoted', async () => {
