@@ -112,6 +112,19 @@ test.each([
   expect([(await podCreations(since)).length, (await podsIn(cluster, namespace)).length]).toEqual([3, 3]);
 });
 
+test('after a takeover, a kind that cannot be listed holds up only the reconcilers that need it', async () => {
+  const proxy = await cluster.startProxy();
+  const leader = await start(QUICK, 'leader');
+  await start(QUICK, 'standby', proxy);
+  const fault = proxy.respond({ path: /dsworkers$/, watch: false }, { code: 500 });
+  await leader.kill();
+  const workers = await createWorkers(cluster, namespace, 'later', 1);
+  await expectReconciled(cluster, await createGroup(cluster, namespace, 'unaffected'));
+  expect(await podsIn(cluster, namespace)).toEqual([]);
+  fault.remove();
+  await expectReady(cluster, DSWorkers, workers);
+});
+
 test('a leader that is cut off exits, and the standby takes over', async () => {
   const proxy = await cluster.startProxy();
   const leader = await start(QUICK, 'leader', proxy);

@@ -18,6 +18,12 @@ export * from './objects/ownership.ts';
 export * from './objects/patch-metadata.ts';
 export * from './objects/problem.ts';
 export * from './objects/status-writer.ts';
+export {
+  type KindMetrics,
+  type KindMetricsOptions,
+  measures,
+  type ObjectGauge,
+} from './observability/kind-metrics.ts';
 export * from './observability/logging.ts';
 export * from './observability/metrics.ts';
 export * from './pods/pod-caller.ts';

@@ -1,6 +1,14 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
-import { ConfigMaps, Deployments, Events, isConflict, Pods } from '@tutti/kube';
-import { buildPod, eventsOf, startTestCluster } from '@tutti/testing';
+import {
+  ConfigMaps,
+  Deployments,
+  Events,
+  isConflict,
+  KubeClient,
+  loadClusterAccess,
+  Pods,
+} from '@tutti/kube';
+import { buildPod, eventsOf, eventually, startTestCluster } from '@tutti/testing';
 import { pino } from 'pino';
 import { z } from 'zod';
 import * as runtime from '../src/index.ts';
@@ -190,6 +198,19 @@ describe('status and Events', () => {
     await cluster.client.delete(Events, (await eventsOf(cluster.client, widget))[0].metadata);
     recorder().normal(widget, 'Ping', 'again');
     expect(await events()).toEqual(['Normal Ping again x3']);
+  });
+
+  test('an Event that the server fails on is tried again, and holds up no other', async () => {
+    const proxy = await cluster.startProxy();
+    const client = KubeClient.connect(loadClusterAccess(proxy.kubeconfig));
+    cluster.onStop(() => client.close());
+    sink = new runtime.EventSink(client, pino({ enabled: false }));
+    proxy.respond({ method: 'POST', times: 1 }, { code: 500 });
+    for (const reason of ['First', 'Second']) recorder().normal(widget, reason, 'news');
+    await eventually(async () => expect(await events()).toHaveLength(2));
+    const stored = await eventsOf(cluster.client, widget);
+    stored.sort((a, b) => Number(a.metadata.resourceVersion) - Number(b.metadata.resourceVersion));
+    expect(stored.map(({ reason }) => reason)).toEqual(['Second', 'First']);
   });
 
   test('a flood is throttled and hides no other reason', async () => {

@@ -87,7 +87,9 @@ test('each namespace has a watch of its own, and listing one again keeps the oth
   for (const where of [namespace, second, unwatched]) await create('a', undefined, where);
   const informer = informerWith({ namespaces: [namespace, second] });
   const changes = await run(informer);
-  await informer.reflectorOf({ namespace }).relist(stop.signal);
+  informer.reflectorOf({ namespace }).catchUp(undefined);
+  await informer.waitForSync();
+  expect(lists()).toHaveLength(3);
   expect([informer.size, changes]).toEqual([2, ['initial a', 'initial a']]);
 });
 
@@ -207,14 +209,31 @@ test('writes that no watch will show are not waited for', async () => {
 
 test("a new leader's cache reaches its predecessor's position, listing again only if it must", async () => {
   const { informers, names } = await staleCache();
-  await informers.catchUp(informers.positions(), stop.signal);
+  const catchUp = (positions) => {
+    informers.catchUp(positions);
+    return informers.for(ConfigMaps).waitForSync();
+  };
+  await catchUp(informers.positions());
   expect(lists()).toHaveLength(1);
 
   proxy.holdWatches();
   const [scope] = Object.keys(informers.positions());
-  await informers.catchUp({ [scope]: (await create('a')).metadata.resourceVersion }, stop.signal);
+  await catchUp({ [scope]: (await create('a')).metadata.resourceVersion });
   expect(names()).toEqual(['a']);
   await create('b');
-  await informers.catchUp({}, stop.signal);
+  const caughtUp = catchUp({});
+  expect(informers.positions()).toEqual({});
+  await caughtUp;
   expect(names()).toEqual(['a', 'b']);
+});
+
+test('however many ask, a silent watch is replaced once', async () => {
+  const informer = informerWith();
+  await run(informer);
+  const reflector = informer.reflectorOf({ namespace });
+  expect(reflector.reconnectIfSilentFor(60_000)).toBe(false);
+  await eventually(() => expect(reflector.reconnectIfSilentFor(200)).toBe(true));
+  await eventually(() => expect(watches()).toHaveLength(2));
+  reflector.lastContact = -Infinity;
+  expect(reflector.reconnectIfSilentFor(60_000)).toBe(false);
 });

@@ -1,7 +1,9 @@
 import { Deployments, Pods, Services } from '@tutti/kube';
 import { allow, type ControllerDescriptor } from '@tutti/runtime';
 import { CharmClusters } from './apis/charm/kind.ts';
+import { charmClusterMetrics } from './apis/charm/metrics.ts';
 import { charmClusterReconciler } from './apis/charm/reconciler.ts';
+import { RetirementMetrics } from './engine/metrics.ts';
 import { SchedulerSessions } from './engine/scheduler-session.ts';
 
 export const dask: ControllerDescriptor = {
@@ -15,5 +17,6 @@ export const dask: ControllerDescriptor = {
     allow(Deployments, ['create', 'update', 'delete']),
     allow(Pods, ['create', 'patch', 'delete']),
   ],
-  services: [SchedulerSessions],
+  services: [SchedulerSessions, RetirementMetrics],
+  metrics: [charmClusterMetrics],
 };

@@ -3,6 +3,7 @@ import { allow, type ControllerDescriptor, owns } from '@tutti/runtime';
 import { SHARED_PERMISSIONS, SHARED_WATCHES } from './common/shared-objects.ts';
 import { DSWorkers } from './worker/kind.ts';
 import { isWorkerPod, workersToAdopt } from './worker/membership.ts';
+import { workerMetrics } from './worker/metrics.ts';
 import { WorkerReconciler } from './worker/reconciler.ts';
 
 export const dsworker: ControllerDescriptor = {
@@ -22,4 +23,5 @@ export const dsworker: ControllerDescriptor = {
     allow(Pods, ['create', 'patch', 'delete']),
     ...SHARED_PERMISSIONS,
   ],
+  metrics: [workerMetrics],
 };

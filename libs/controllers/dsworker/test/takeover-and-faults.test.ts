@@ -231,3 +231,27 @@ describe('what blocks progress', () => {
     expect(JSON.stringify(visible)).not.toContain(PASSWORD);
   });
 });
+
+test('a refused finalizer shows in a condition, and is tried again', async () => {
+  const path = new RegExp(`/${site.namespace}/dsworkers/w$`);
+  const fault = proxy.respond({ method: 'PATCH', path }, { code: 403 });
+  await site.event(await site.create('w'), 'Warning', 'Forbidden');
+  await site.reaches('w', 'Forbidden');
+  fault.remove();
+  await site.reaches('w');
+});
+
+test('a refusal that reads differently each time is still retried with backoff', async () => {
+  let tries = 0;
+  const body = { toJSON: () => ({ kind: 'Status', code: 403, message: `denied, request ${++tries}` }) };
+  const creations = { method: 'POST', path: `/${site.namespace}/pods` };
+  const fault = proxy.respond(creations, { code: 403, body });
+  await site.create('w');
+  await eventually(() => expect(fault.hits).toBeGreaterThanOrEqual(12));
+  fault.remove();
+  // Whatever else woke it at first, the eleventh failure in a row is followed by a wait of 5 s.
+  const times = proxy.requestsMatching(creations).map(({ at }) => at);
+  expect(times[11] - times[10]).toBeGreaterThan(2000);
+  await site.edit('w', { replicas: 2 });
+  await site.reaches('w');
+});

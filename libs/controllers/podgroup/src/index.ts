@@ -1,5 +1,6 @@
 import type { ControllerDescriptor } from '@tutti/runtime';
 import { CURRENT, LEGACY } from './apis.ts';
+import { groupMetrics, WaitMetrics } from './metrics.ts';
 import { reconcilerFor } from './reconciler.ts';
 
 export const podgroup: ControllerDescriptor = {
@@ -8,5 +9,7 @@ export const podgroup: ControllerDescriptor = {
   kinds: [CURRENT.kind, LEGACY.kind],
   reconcilers: [reconcilerFor(CURRENT), reconcilerFor(LEGACY)],
   permissions: [],
+  services: [WaitMetrics],
+  metrics: [groupMetrics(CURRENT), groupMetrics(LEGACY)],
   eventSource: 'PodGroupController',
 };

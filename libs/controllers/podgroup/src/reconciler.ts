@@ -16,6 +16,7 @@ import type { PodGroupApi } from './apis.ts';
 import { assess } from './assess.ts';
 import type { PodGroup } from './kinds.ts';
 import { affectsStatus, groupKeyOf, memberOf } from './members.ts';
+import { WaitMetrics } from './metrics.ts';
 
 /** The reconciler of one API group, with its watch on pods. */
 export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
@@ -31,6 +32,7 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
       @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
       @inject(StatusWriter) private readonly status: StatusWriter,
       @inject(EventRecorder) private readonly events: EventRecorder,
+      @inject(WaitMetrics) private readonly waits: WaitMetrics,
     ) {}
 
     async reconcile(context: ReconcileContext): Promise<Result | undefined> {
@@ -43,6 +45,7 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
 
       const stored = await this.status.write<PodGroup>(context, api.kind, group, fields, [ready]);
       if (!stored) return undefined;
+      this.waits.observe(api, group, stored);
       // Failed has had its Warning, through the condition.
       if (fields.phase !== group.status?.phase && fields.phase !== 'Failed')
         this.events.normal(stored, fields.phase, ready.message);

@@ -4,6 +4,7 @@ import { Operations } from './api/operation.ts';
 import { RuntimeTasks } from './api/task.ts';
 import { GroupReconciler } from './group/reconciler.ts';
 import { groupWatches } from './group/watches.ts';
+import { kindMetrics, TaskMetrics } from './metrics.ts';
 
 export const runtimetaskgroup: ControllerDescriptor = {
   name: 'runtimetaskgroup',
@@ -13,5 +14,7 @@ export const runtimetaskgroup: ControllerDescriptor = {
     { name: 'runtimetaskgroup', for: RuntimeTaskGroups, watches: groupWatches, reconciler: GroupReconciler },
   ],
   permissions: [allow(RuntimeTaskGroups, ['patch']), allow(RuntimeTasks, ['create', 'patch', 'delete'])],
+  services: [TaskMetrics],
+  metrics: kindMetrics,
   eventSource: 'runtime-taskgroup-controller',
 };

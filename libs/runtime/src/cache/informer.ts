@@ -66,8 +66,9 @@ export class Informer<T extends KubeObject> {
     return this.store.size;
   }
 
+  /** Whether the cache is full, and has caught up with the previous leader's if that was asked for. */
   get synced(): boolean {
-    return this.users > 0 && [...this.reflectors.values()].every(({ version }) => version !== undefined);
+    return this.users > 0 && [...this.reflectors.values()].every(({ current }) => current);
   }
 
   /** What the API server filters on our behalf. */
@@ -94,7 +95,7 @@ export class Informer<T extends KubeObject> {
 
   async waitForSync(signal?: AbortSignal): Promise<void> {
     for (const reflector of this.reflectors.values()) {
-      await reflector.progress.until(() => reflector.version !== undefined, signal);
+      await reflector.progress.until(() => reflector.current, signal);
     }
   }
 

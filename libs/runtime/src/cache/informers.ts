@@ -6,9 +6,6 @@ import { Informer } from './informer.ts';
 import type { Reflector } from './reflector.ts';
 import type { Cache } from './store.ts';
 
-/** A healthy watch is milliseconds behind. One that needs longer is listed again instead. */
-const CATCH_UP_MS = 500;
-
 /** The last change seen in each watched scope. */
 export type Positions = Record<string, string>;
 
@@ -49,19 +46,13 @@ export class Informers {
   }
 
   positions(): Positions {
-    return Object.fromEntries(this.scopes().map(([scope, { lastChange }]) => [scope, lastChange]));
+    const current = this.scopes().filter(([, reflector]) => reflector.current);
+    return Object.fromEntries(current.map(([scope, { lastChange }]) => [scope, lastChange]));
   }
 
-  /** Makes the caches at least as new as the previous leader's were. Without its positions, lists again. */
-  async catchUp(positions: Positions, signal: AbortSignal): Promise<void> {
-    await Promise.all(
-      this.scopes().map(async ([scope, reflector]) => {
-        const position = positions[scope];
-        const reached = (): boolean => position !== undefined && reflector.reached(position);
-        if (position !== undefined && (await reflector.progress.within(CATCH_UP_MS, reached, signal))) return;
-        await reflector.relist(signal);
-      }),
-    );
+  /** No cache counts as synced until it is as new as the previous leader's. One with no position lists again. */
+  catchUp(positions: Positions): void {
+    for (const [scope, reflector] of this.scopes()) reflector.catchUp(positions[scope]);
   }
 
   private scopes(): [string, Reflector<KubeObject>][] {

@@ -17,6 +17,8 @@ const MAX_RETRY_MS = 15_000;
 /** A connection that lasts this long shows that the trouble is over. */
 const HEALTHY_MS = 10_000;
 const MIN_WATCH_SECONDS = 300;
+/** A healthy watch is milliseconds behind. One that needs longer to catch up is listed again instead. */
+const CATCH_UP_MS = 500;
 
 export interface ReflectorOptions extends ListOptions {
   silenceMs?: number;
@@ -37,7 +39,7 @@ export class Reflector<T extends KubeObject> {
   version?: string;
   /** Like `version`, but not moved by bookmarks, so any other watch of this scope reaches it too. */
   lastChange = '0';
-  /** When the server last showed, by the monotonic clock, that the sink is current. */
+  /** When the server last showed, by the monotonic clock, that the sink is current. Opening a watch does not. */
   lastContact = performance.now();
   /** Why the last attempt failed, until one works. */
   failure?: string;
@@ -46,6 +48,9 @@ export class Reflector<T extends KubeObject> {
   private listsWanted = 1;
   private listsDone = 0;
   private attempt = new AbortController();
+  private reconnectedAt = -Infinity;
+  /** What `catchUp` asked for: either this version, or this many lists. */
+  private target?: { position: string | undefined; lists: number };
 
   constructor(
     private readonly client: KubeClient,
@@ -81,16 +86,36 @@ export class Reflector<T extends KubeObject> {
     return this.version !== undefined && versionReached(this.version, version);
   }
 
-  /** Drops a watch that is suspected of being dead. Nothing is missed: the next one resumes where it was. */
-  reconnect(): void {
-    if (!this.mustList) this.attempt.abort();
+  /** Whether the sink is full, and no older than `catchUp` demanded. */
+  get current(): boolean {
+    if (!this.target) return this.version !== undefined;
+    const { position, lists } = this.target;
+    return this.listsDone >= lists || (position !== undefined && this.reached(position));
   }
 
-  /** Resolves once the sink holds a list that began after this call. */
-  relist(signal: AbortSignal): Promise<void> {
-    const wanted = ++this.listsWanted;
+  /** Stops being `current` until it has reached this position or, failing that, has listed again. */
+  catchUp(position: string | undefined): void {
+    const lists = this.listsWanted + 1;
+    this.target = { position, lists };
+    const relist = (): void => {
+      if (this.current) return;
+      this.listsWanted = Math.max(this.listsWanted, lists);
+      this.attempt.abort();
+    };
+    if (position === undefined) relist();
+    else setTimeout(relist, CATCH_UP_MS).unref();
+  }
+
+  /**
+   * Drops a watch that has been silent for this long, and at most that often however many ask. Nothing is
+   * missed: the next one resumes where it was.
+   */
+  reconnectIfSilentFor(ms: number): boolean {
+    const now = performance.now();
+    if (this.mustList || now - Math.max(this.lastContact, this.reconnectedAt) < ms) return false;
+    this.reconnectedAt = now;
     this.attempt.abort();
-    return this.progress.until(() => this.listsDone >= wanted, signal);
+    return true;
   }
 
   private get mustList(): boolean {
@@ -153,6 +178,5 @@ export class Reflector<T extends KubeObject> {
   private noteRecovery(): void {
     if (this.failure) this.log.info('The watch works again');
     this.failure = undefined;
-    this.lastContact = performance.now();
   }
 }

@@ -118,3 +118,16 @@ test.each([
   await jest.runAllTimersAsync();
   expect([await drained, runs.length, ends]).toEqual([finishes, 2, [!finishes, !finishes]]);
 });
+
+test.each([
+  [new Problem('QuotaExceeded', 'full'), 0],
+  [new TerminalError('bad'), 0],
+  [new ApiError(409), 0],
+  [new ApiError(500), 1],
+  [new TypeError('a bug'), 1],
+])('%s counts as %i unexpected errors', async (error, expected) => {
+  const { loop, metrics, count } = start((_, run) => (run === 1 ? Promise.reject(error) : undefined));
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect(await count(metrics.unexpectedErrors)).toBe(expected);
+});

@@ -51,6 +51,7 @@ export class ControllerLoop {
     for (const series of [reconcileErrors, terminalErrors, panics, timeouts, activeWorkers, writesInFlight]) {
       series.inc(this.labels, 0);
     }
+    metrics.unexpectedErrors.inc(this.labels, 0);
     metrics.maxWorkers.set(this.labels, options.maxConcurrentReconciles);
   }
 
@@ -146,6 +147,7 @@ export class ControllerLoop {
       log.warn(fields, 'The object is blocked; retrying');
       this.queue.retry(item, MAX_PROBLEM_BACKOFF_MS);
     } else {
+      metrics.unexpectedErrors.inc(this.labels);
       const expected = error instanceof KubeError || error instanceof ReconcileTimeout;
       if (error instanceof ReconcileTimeout) metrics.timeouts.inc(this.labels);
       if (!expected) metrics.panics.inc(this.labels);

@@ -1,6 +1,8 @@
 import type { Resource } from '@tutti/kube';
 import type { ClassProvider, InjectionToken } from 'tsyringe';
 import type { CustomKind } from '../kinds/custom-kind.ts';
+import type { KindMetrics } from '../observability/kind-metrics.ts';
+import { isMerelyReworded } from '../objects/conditions.ts';
 import type { Reconciler } from './reconciler.ts';
 import type { Watch } from './watches.ts';
 
@@ -46,6 +48,8 @@ export interface ControllerDescriptor {
   permissions: readonly Permission[];
   /** `@injectable()` classes of which its reconcilers share one instance. */
   services?: readonly ClassProvider<object>['useClass'][];
+  /** Made with `measures`. A kind needs no entry to be counted by phase and to have its readiness reported. */
+  metrics?: readonly KindMetrics[];
   /** The `source.component` of its Events; `tutti-<name>` when absent. */
   eventSource?: string;
 }
@@ -53,7 +57,13 @@ export interface ControllerDescriptor {
 /** Everything that a reconciler watches, its own kind first. */
 export function watchesOf(reconciler: ReconcilerDescriptor): Watch[] {
   return [
-    { resource: reconciler.for, owned: false, wakes: ({ metadata }) => [metadata] },
+    {
+      resource: reconciler.for,
+      owned: false,
+      wakes: ({ metadata }) => [metadata],
+      // A refusal may read differently on each try. Waking on our own report of it would defeat the backoff.
+      changed: (previous, current) => !isMerelyReworded(previous, current),
+    },
     ...reconciler.watches,
   ];
 }

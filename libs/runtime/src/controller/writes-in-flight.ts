@@ -58,9 +58,9 @@ export class WritesInFlight {
       for (let tries = 1; !shown(); tries++) {
         if (await reflector.progress.within(backoffMs(tries, OVERDUE_MS, MAX_OVERDUE_MS), shown, signal))
           break;
+        if (!reflector.reconnectIfSilentFor(OVERDUE_MS / 2)) continue;
         const written = `${resourceName(outcome.resource)} ${keyOf(outcome.key)}`;
         this.log.warn({ written }, 'The watch has not shown a write; reconnecting it');
-        reflector.reconnect();
       }
     }
   }

@@ -1,6 +1,7 @@
 import {
   type CustomResourceDefinition,
   CustomResourceDefinitions,
+  isDeleting,
   type KubeClient,
   messageOf,
   resourceName,
@@ -17,13 +18,15 @@ import { KUBE_CLIENT } from '../options.ts';
 import { incompatibilityOf } from './crd-compatibility.ts';
 import type { CustomKind } from './custom-kind.ts';
 
-const USABLE = 'usable';
+/** A CRD that is `terminating` still works, and waits for its objects' finalizers. */
+export type CrdState = 'usable' | 'terminating' | 'missing' | 'incompatible';
 
 interface Tracked {
   kind: CustomKind;
   controller: string;
-  /** `USABLE`, or why not. Absent until first known. */
-  verdict?: string;
+  /** Absent until first known. */
+  state?: CrdState;
+  fault?: string;
   checks: Promise<void>;
 }
 
@@ -32,7 +35,7 @@ interface Tracked {
 export class CrdTracker {
   readonly changes = new Notifier();
   private readonly tracked = new Map<string, Tracked>();
-  private readonly informer: Informer<CustomResourceDefinition>;
+  readonly informer: Informer<CustomResourceDefinition>;
 
   constructor(
     @inject(KUBE_CLIENT) private readonly client: KubeClient,
@@ -60,13 +63,13 @@ export class CrdTracker {
     });
     for (const tracked of this.tracked.values()) this.check(tracked, signal);
     await this.changes.until(
-      () => [...this.tracked.values()].every(({ verdict }) => verdict !== undefined),
+      () => [...this.tracked.values()].every(({ state }) => state !== undefined),
       signal,
     );
   }
 
-  isUsable(kind: CustomKind): boolean {
-    return this.tracked.get(resourceName(kind))?.verdict === USABLE;
+  stateOf(kind: CustomKind): CrdState {
+    return this.tracked.get(resourceName(kind))?.state ?? 'missing';
   }
 
   /** One check of a kind at a time, so that an old answer never replaces a newer one. */
@@ -92,20 +95,27 @@ export class CrdTracker {
   }
 
   private decide(tracked: Tracked, crd: CustomResourceDefinition | undefined): void {
-    const { kind, controller, verdict: previous } = tracked;
+    const { kind, controller, fault: previous } = tracked;
     const established =
       crd && findCondition(crd.status?.conditions ?? undefined, 'Established')?.status === 'True';
     const fault = established ? incompatibilityOf(kind, crd) : 'is not installed';
-    tracked.verdict = fault ?? USABLE;
-    if (tracked.verdict === previous) return;
+    tracked.fault = fault;
+    tracked.state = !established
+      ? 'missing'
+      : fault
+        ? 'incompatible'
+        : isDeleting(crd)
+          ? 'terminating'
+          : 'usable';
+    this.changes.notify();
+    if (fault === previous) return;
     const name = resourceName(kind);
     if (fault) {
       const command = `tutti crds --controllers=${controller} | kubectl apply --server-side --force-conflicts -f -`;
       const remedy = `${established ? 'Upgrade' : 'Install'} it with the chart, or with: ${command}`;
       this.log.warn({ crd: name }, `Skipping ${name} for now: its CRD ${fault}. ${remedy}`);
-    } else if (previous !== undefined) {
+    } else {
       this.log.info({ crd: name }, `Picking up ${name}: its CRD is now usable`);
     }
-    this.changes.notify();
   }
 }

@@ -12,8 +12,10 @@ import { Notifier } from '../notifier.ts';
 import { EventSink } from '../objects/event-sink.ts';
 import { probe } from '../observability/health.ts';
 import { type BindAddress, type Routes, type RunningServer, serve } from '../observability/http-server.ts';
+import { reportInformers } from '../observability/informer-metrics.ts';
 import { LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
+import { reportObjects } from '../observability/object-metrics.ts';
 import { KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
 import { ReconcilerHost } from './reconciler-host.ts';
 
@@ -32,8 +34,6 @@ export class Manager {
   private readonly servers: RunningServer[] = [];
   private hosts: ReconcilerHost[] = [];
   private ready = false;
-  /** The caches hold all that earlier leaders wrote. */
-  private caughtUp = false;
 
   constructor(
     @inject(KUBE_CLIENT) private readonly client: KubeClient,
@@ -73,20 +73,22 @@ export class Manager {
   }
 
   private async start(controllers: ControllerDescriptor[], signal: AbortSignal): Promise<void> {
-    await this.startServers();
+    await this.startServers(controllers);
     await this.checkAccess(controllers, signal);
     await this.crds.start(controllers, signal);
     await this.fillCaches(signal);
     this.ready = true;
     const predecessor = await this.leadership.acquire(signal);
-    if (predecessor) await this.informers.catchUp(predecessor, signal);
+    if (predecessor) this.informers.catchUp(predecessor);
     signal.throwIfAborted();
-    this.caughtUp = true;
+    this.metrics.setLeading(true);
     for (const host of this.hosts) host.lead();
   }
 
-  private async startServers(): Promise<void> {
-    const { metrics, options } = this;
+  private async startServers(controllers: ControllerDescriptor[]): Promise<void> {
+    const { informers, crds, metrics, options, log } = this;
+    reportInformers(() => [...informers.running(), crds.informer], metrics);
+    reportObjects(controllers, { informers, metrics, log });
     await this.startServer('metrics', '--metrics-bind-address', options.metricsAddress, {
       '/metrics': async () => ({
         code: 200,
@@ -165,8 +167,7 @@ export class Manager {
     this.log.info('Stopping');
     const drained = await Promise.all(this.hosts.map((host) => host.drain()));
     await this.events.flush(EVENT_FLUSH_MS);
-    await this.leadership.release(
-      this.caughtUp && drained.every(Boolean) ? this.informers.positions() : undefined,
-    );
+    this.metrics.setLeading(false);
+    await this.leadership.release(drained.every(Boolean) ? this.informers.positions() : undefined);
   }
 }

@@ -18,12 +18,25 @@ export interface HostServices extends LoopServices {
   crds: CrdTracker;
 }
 
+interface Source {
+  watch: Watch;
+  informer: Informer<KubeObject>;
+}
+
+interface Session {
+  sources: Source[];
+  ended: AbortController;
+  onSync: () => void;
+  undo: (() => void)[];
+  loop?: ControllerLoop;
+}
+
 /** Keeps one reconciler's caches warm while its CRDs are usable, and runs it while this process leads. */
 export class ReconcilerHost {
-  private readonly sources: { watch: Watch; informer: Informer<KubeObject> }[];
+  private readonly sources: Source[];
   private readonly lookups: Lookups;
   /** Present while the caches are in use. */
-  private session?: { ended: AbortController; undo: (() => void)[]; loop?: ControllerLoop };
+  private session?: Session;
   private leading = false;
 
   constructor(
@@ -39,16 +52,18 @@ export class ReconcilerHost {
 
   /** Whether its caches are full, or not needed. */
   get synced(): boolean {
-    return !this.session || this.sources.every(({ informer }) => informer.synced);
+    return this.session?.sources.every(({ informer }) => informer.synced) ?? true;
   }
 
   /** Follows the CRDs until the signal aborts. `onSync` is called whenever `synced` may have become true. */
   async follow(signal: AbortSignal, onSync: () => void): Promise<void> {
     const { changes } = this.services.crds;
     for (;;) {
-      if (!this.usable) await changes.until(() => this.usable, signal);
-      this.open(onSync);
-      await changes.until(() => !this.usable, signal);
+      const sources = this.availableSources();
+      if (sources.length > 0) this.open(sources, onSync);
+      const unchanged = (now: Source[]): boolean =>
+        now.length === sources.length && now.every((source) => sources.includes(source));
+      await changes.until(() => !unchanged(this.availableSources()), signal);
       await this.close(0);
       onSync();
     }
@@ -56,7 +71,7 @@ export class ReconcilerHost {
 
   lead(): void {
     this.leading = true;
-    this.startIfReady();
+    if (this.session) this.startWhenSynced(this.session);
   }
 
   /** Returns whether every reconcile finished and had its writes seen. The caches stay. */
@@ -73,16 +88,29 @@ export class ReconcilerHost {
     session?.undo.forEach((step) => step());
   }
 
-  private get usable(): boolean {
-    return this.sources.every(
-      ({ watch: { resource } }) => !isCustomKind(resource) || this.services.crds.isUsable(resource),
+  /**
+   * All sources, or none while a CRD is lacking. But CRDs are deleted one by one, and the last cannot go until
+   * its objects' finalizers have: then the reconciler runs on what is left, with empty caches for the rest.
+   */
+  private availableSources(): Source[] {
+    const states = this.sources.map(({ watch: { resource } }) =>
+      isCustomKind(resource) ? this.services.crds.stateOf(resource) : 'usable',
     );
+    const lacking =
+      states.includes('incompatible') || (states.includes('missing') && !states.includes('terminating'));
+    return lacking ? [] : this.sources.filter((_, index) => states[index] !== 'missing');
   }
 
-  private open(onSync: () => void): void {
-    const ended = new AbortController();
-    this.session = { ended, undo: this.sources.map(({ informer }) => informer.use()) };
-    Promise.all(this.sources.map(({ informer }) => informer.waitForSync(ended.signal))).then(
+  private open(sources: Source[], onSync: () => void): void {
+    const undo = sources.map(({ informer }) => informer.use());
+    this.session = { sources, ended: new AbortController(), onSync, undo };
+    this.startWhenSynced(this.session);
+  }
+
+  /** Each reconciler waits for its own caches alone, so a kind that cannot be listed holds up no other. */
+  private startWhenSynced({ sources, ended, onSync }: Session): void {
+    this.startIfReady();
+    Promise.all(sources.map(({ informer }) => informer.waitForSync(ended.signal))).then(
       () => {
         this.startIfReady();
         onSync();
@@ -95,7 +123,7 @@ export class ReconcilerHost {
     const { session, descriptor, services } = this;
     if (!session || session.loop || !this.leading || !this.synced) return;
     const loop = (session.loop = new ControllerLoop(descriptor.name, this.reconciler, services));
-    for (const { watch, informer } of this.sources) {
+    for (const { watch, informer } of session.sources) {
       const unsubscribe = informer.subscribe((change) => {
         for (const key of keysToWake(watch, change, this.lookups))
           loop.queue.add(keyOf(key), change.initial ? INITIAL : LIVE);

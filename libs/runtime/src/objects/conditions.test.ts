@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { clipMessage, mergeConditions } from './conditions.ts';
+import { clipMessage, isMerelyReworded, mergeConditions } from './conditions.ts';
 
 const ready = { type: 'Ready', status: 'False', reason: 'A', message: 'a', lastTransitionTime: 'then' };
 const foreign = { type: 'Approved', status: 'True' };
@@ -24,6 +24,19 @@ test.each([
     ]);
   },
 );
+
+test.each([
+  [{ message: 'b' }, {}, true],
+  [{}, {}, false],
+  [{ message: 'b', reason: 'B' }, {}, false],
+  [{ message: 'b' }, { spec: { size: 2 } }, false],
+])('a change of %j and %j is a mere rewording: %s', (inCondition, elsewhere, reworded) => {
+  const previous = { metadata: { resourceVersion: '1' }, spec: { size: 1 }, status: { conditions: [ready] } };
+  const status = { conditions: [{ ...ready, ...inCondition }] };
+  expect(
+    isMerelyReworded(previous, { ...previous, metadata: { resourceVersion: '2' }, status, ...elsewhere }),
+  ).toBe(reworded);
+});
 
 test('a long message is cut between characters', () => {
   const clipped = clipMessage('😀'.repeat(2000));

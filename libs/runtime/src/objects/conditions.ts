@@ -1,4 +1,6 @@
-import type { Condition } from '../kinds/schemas.ts';
+import { isDeepStrictEqual } from 'node:util';
+import type { KubeObject } from '@tutti/kube';
+import type { CommonStatus, Condition } from '../kinds/schemas.ts';
 import type { Problem } from './problem.ts';
 
 const MAX_MESSAGE_LENGTH = 1024;
@@ -51,6 +53,23 @@ export function mergeConditions(
     });
   }
   return [...merged.values()];
+}
+
+type WithConditions = KubeObject & { status?: CommonStatus };
+
+/** Whether an update changed the text of a condition and nothing else. */
+export function isMerelyReworded(previous: WithConditions, current: WithConditions): boolean {
+  const messages = ({ status }: WithConditions): unknown => status?.conditions?.map(({ message }) => message);
+  const rest = ({ metadata, status, ...body }: WithConditions): unknown => ({
+    body,
+    // Without a status subresource, the generation rises with each status write.
+    metadata: { ...metadata, resourceVersion: undefined, generation: undefined },
+    status: { ...status, conditions: status?.conditions?.map(({ message, ...others }) => others) },
+  });
+  return (
+    !isDeepStrictEqual(messages(previous), messages(current)) &&
+    isDeepStrictEqual(rest(previous), rest(current))
+  );
 }
 
 /** Cuts a message to what an Event holds, never inside a character, which the server would store changed. */

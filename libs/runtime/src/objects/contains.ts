@@ -1,10 +1,12 @@
 import { parseQuantity } from '@tutti/kube';
 
+const QUANTITY_FIELDS = new Set(['limits', 'requests', 'overhead', 'hard', 'sizeLimit', 'divisor']);
+
 /**
  * Whether a stored value holds all that was asked for. The API server adds defaults, leaves out empty
  * values and respells quantities, and others add list items: none of that counts as a difference.
  */
-export function contains(stored: unknown, wanted: unknown): boolean {
+export function contains(stored: unknown, wanted: unknown, isQuantity = false): boolean {
   if (wanted === undefined || wanted === null || stored === wanted) return true;
   if (Array.isArray(wanted)) {
     const items: unknown[] = Array.isArray(stored) ? stored : [];
@@ -14,10 +16,12 @@ export function contains(stored: unknown, wanted: unknown): boolean {
   }
   if (typeof wanted === 'object') {
     const fields = (stored ?? {}) as Record<string, unknown>;
-    return Object.entries(wanted).every(([name, value]) => contains(fields[name], value));
+    return Object.entries(wanted).every(([name, value]) =>
+      contains(fields[name], value, isQuantity || QUANTITY_FIELDS.has(name)),
+    );
   }
   if (stored === undefined) return !wanted;
-  if (typeof stored !== 'string' || typeof wanted === 'boolean') return false;
+  if (!isQuantity || typeof stored !== 'string' || typeof wanted === 'boolean') return false;
   const quantity = parseQuantity(stored);
   return quantity !== undefined && quantity === parseQuantity(wanted as string | number);
 }

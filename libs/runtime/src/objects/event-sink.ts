@@ -11,7 +11,6 @@ import {
   messageOf,
   type ObjectKey,
   RateLimiter,
-  sleep,
 } from '@tutti/kube';
 import { LRUCache } from 'lru-cache';
 import { inject, injectable } from 'tsyringe';
@@ -48,6 +47,7 @@ interface Series extends Omit<Occurrence, 'object'> {
   firstTimestamp: string;
   lastTimestamp: string;
   stored: boolean;
+  failures: number;
 }
 
 /** Writes Events in the background. A repeat raises a count, and a noisy object is throttled. */
@@ -82,8 +82,7 @@ export class EventSink {
       this.log.debug({ ...series.involvedObject, reason }, 'Dropped an Event: too many');
       return;
     }
-    this.queued.add(series);
-    if (!this.sending) void this.sendQueued();
+    this.enqueue(series);
   }
 
   async flush(timeoutMs: number): Promise<void> {
@@ -98,40 +97,43 @@ export class EventSink {
     return allowance;
   }
 
+  private enqueue(series: Series): void {
+    this.queued.add(series);
+    if (!this.sending) void this.sendQueued();
+  }
+
   private async sendQueued(): Promise<void> {
     this.sending = true;
     for (const series of this.queued) {
       this.queued.delete(series);
-      await this.sendWithRetries(series);
+      await this.trySending(series);
     }
     this.sending = false;
     this.emptied.notify();
   }
 
-  private async sendWithRetries(series: Series): Promise<void> {
-    for (let tries = 1; ; tries++) {
-      try {
-        await this.send(series);
+  /** One that fails waits outside the queue, so that it does not hold up the others. */
+  private async trySending(series: Series): Promise<void> {
+    try {
+      await this.send(series);
+    } catch (error) {
+      const passing =
+        error instanceof ApiError ? error.code === 429 || error.code >= 500 : error instanceof KubeError;
+      if (passing && ++series.failures < MAX_TRIES) {
+        setTimeout(() => this.enqueue(series), jittered(backoffMs(series.failures, 250, 4_000))).unref();
         return;
-      } catch (error) {
-        const passing =
-          error instanceof ApiError ? error.code === 429 || error.code >= 500 : error instanceof KubeError;
-        if (!passing || tries === MAX_TRIES) {
-          const level =
-            error instanceof ApiError && error.hasCause('NamespaceTerminating') ? 'debug' : 'warn';
-          this.log[level](
-            { ...series.involvedObject, reason: series.reason, error: messageOf(error) },
-            'Cannot record an Event',
-          );
-          return;
-        }
-        await sleep(jittered(backoffMs(tries, 250, 4_000)));
       }
+      const level = error instanceof ApiError && error.hasCause('NamespaceTerminating') ? 'debug' : 'warn';
+      this.log[level](
+        { ...series.involvedObject, reason: series.reason, error: messageOf(error) },
+        'Cannot record an Event',
+      );
     }
+    series.failures = 0;
   }
 
   private async send(series: Series): Promise<void> {
-    const { key, stored, source, ...event } = series;
+    const { key, stored, failures, source, ...event } = series;
     try {
       if (stored)
         await this.client.patch(Events, key, { count: event.count, lastTimestamp: event.lastTimestamp });
@@ -166,5 +168,6 @@ function startSeries({ object, message, ...rest }: Occurrence, now: string): Ser
     firstTimestamp: now,
     lastTimestamp: now,
     stored: false,
+    failures: 0,
   };
 }

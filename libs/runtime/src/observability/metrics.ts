@@ -15,6 +15,8 @@ const QUEUE = ['name', 'controller'] as const;
 export class Metrics {
   readonly registry = new Registry();
   private readonly samplers = new Set<() => void>();
+  private readonly leadHandlers: (() => void)[] = [];
+  private leads = false;
 
   readonly reconciles = this.counter('controller_runtime_reconcile_total', 'Reconciles, by result.', [
     'controller',
@@ -33,6 +35,11 @@ export class Metrics {
   readonly panics = this.counter(
     'controller_runtime_reconcile_panics_total',
     'Reconciles that failed on a bug in the manager.',
+    CONTROLLER,
+  );
+  readonly unexpectedErrors = this.counter(
+    'tutti_reconcile_unexpected_errors_total',
+    'Reconciles that failed on something other than a blocked object.',
     CONTROLLER,
   );
   readonly timeouts = this.counter(
@@ -97,6 +104,23 @@ export class Metrics {
     ['code', 'method', 'host'],
   );
   readonly leader = this.gauge('leader_election_master_status', '1 on the leader, 0 on a standby.', ['name']);
+  private readonly leading = this.gauge('tutti_leading', '1 on the replica that reconciles, else 0.', []);
+
+  /** Whether this replica reconciles, with or without an election. */
+  get isLeading(): boolean {
+    return this.leads;
+  }
+
+  setLeading(leads: boolean): void {
+    this.leads = leads;
+    this.leading.set(Number(leads));
+    if (leads) for (const handler of this.leadHandlers.splice(0)) handler();
+  }
+
+  /** For starting a controller's counters at 0, without which Prometheus misses their first increase. */
+  onLead(handler: () => void): void {
+    this.leadHandlers.push(handler);
+  }
 
   counter<L extends string>(name: string, help: string, labelNames: readonly L[]): Counter<L> {
     return new Counter({ name, help, labelNames, registers: [this.registry] });

@@ -12,8 +12,8 @@ const server = createServer((request, response) => {
 beforeAll(() => once(server.listen(0, '127.0.0.1'), 'listening'));
 afterAll(() => server.close().closeAllConnections());
 
-const call = (request, podIP = '127.0.0.1') =>
-  new PodCaller().call(
+const call = (request, podIP = '127.0.0.1', assertLeading = () => undefined) =>
+  new PodCaller({ assertLeading }).call(
     { signal: new AbortController().signal },
     { metadata: { name: 'p' }, status: { podIP } },
     { port: server.address().port, timeoutMs: 60_000, ...request },
@@ -21,6 +21,14 @@ const call = (request, podIP = '127.0.0.1') =>
 
 test('a body is posted as JSON', async () => {
   expect(await call({ path: '/echo', body: { a: 'é' } })).toEqual({ code: 200, body: '{"a":"é"}' });
+});
+
+test('a deposed leader may look, but not post', async () => {
+  const deposed = () => {
+    throw new Error('deposed');
+  };
+  expect((await call({ path: '/echo' }, undefined, deposed)).code).toBe(200);
+  await expect(call({ path: '/echo', body: {} }, undefined, deposed)).rejects.toThrow('deposed');
 });
 
 test('a redirect is returned, not followed', async () => {

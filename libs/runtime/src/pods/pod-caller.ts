@@ -1,6 +1,7 @@
 import { isIP } from 'node:net';
 import { Deadline, KubeError, messageOf, type Pod, readBody, send } from '@tutti/kube';
-import { injectable } from 'tsyringe';
+import { inject, injectable } from 'tsyringe';
+import { LEADERSHIP, type Leadership } from '../election/leadership.ts';
 
 const DEFAULT_TIMEOUT_MS = 5_000;
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024;
@@ -9,7 +10,7 @@ export interface PodRequest {
   port: number;
   /** Starts with a slash. */
   path: string;
-  /** Sent as JSON in a POST. Without it the request is a GET. */
+  /** Sent as JSON in a POST, which only the leader may make. Without it the request is a GET. */
   body?: unknown;
   timeoutMs?: number;
   maxBytes?: number;
@@ -26,6 +27,8 @@ export class PodCallError extends KubeError {}
 /** HTTP to a workload, with a deadline and a size limit, following no redirect. */
 @injectable()
 export class PodCaller {
+  constructor(@inject(LEADERSHIP) private readonly leadership: Pick<Leadership, 'assertLeading'>) {}
+
   /** Give it only a pod that the reconciled object owns. The address comes from the pod's status alone. */
   async call(context: { signal: AbortSignal }, pod: Pod, request: PodRequest): Promise<PodAnswer> {
     const { port, path, timeoutMs = DEFAULT_TIMEOUT_MS, maxBytes = DEFAULT_MAX_BYTES } = request;
@@ -33,6 +36,7 @@ export class PodCaller {
     if (!isIP(ip)) throw new PodCallError(`pod ${pod.metadata.name} has no address yet`);
     const address = `${isIP(ip) === 6 ? `[${ip}]` : ip}:${port}`;
     const body = request.body === undefined ? undefined : JSON.stringify(request.body);
+    if (body !== undefined) this.leadership.assertLeading();
     const timeout = (): Error => new Error(`no answer within ${timeoutMs / 1000} s`);
     const deadline = new Deadline(timeoutMs, timeout, context.signal);
     const { signal } = deadline;

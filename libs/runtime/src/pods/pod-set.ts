@@ -66,15 +66,28 @@ export class PodSet {
     }
   }
 
-  async delete({ client }: Pick<ReconcileContext, 'client'>, pods: readonly Pod[]): Promise<void> {
-    await inParallel(pods.slice(0, MAX_PER_PASS), (pod) => client.delete(Pods, pod.metadata));
+  /** `onDeleted` hears of each pod that the API server did delete, even if another's deletion fails. */
+  async delete(
+    { client }: Pick<ReconcileContext, 'client'>,
+    pods: readonly Pod[],
+    onDeleted?: (pod: Pod) => void,
+  ): Promise<void> {
+    await inParallel(pods.slice(0, MAX_PER_PASS), async (pod) => {
+      if (await client.delete(Pods, pod.metadata)) onDeleted?.(pod);
+    });
   }
 
   /** For pods chosen by their state: one that has changed since it was read stays. */
-  async deleteUnchanged({ client }: Pick<ReconcileContext, 'client'>, pods: readonly Pod[]): Promise<void> {
-    await inParallel(pods.slice(0, MAX_PER_PASS), ({ metadata }) =>
-      client.delete(Pods, metadata, { resourceVersion: metadata.resourceVersion }),
-    );
+  async deleteUnchanged(
+    { client }: Pick<ReconcileContext, 'client'>,
+    pods: readonly Pod[],
+    onDeleted?: (pod: Pod) => void,
+  ): Promise<void> {
+    await inParallel(pods.slice(0, MAX_PER_PASS), async (pod) => {
+      const { metadata } = pod;
+      if (await client.delete(Pods, metadata, { resourceVersion: metadata.resourceVersion }))
+        onDeleted?.(pod);
+    });
   }
 }
 

@@ -20,6 +20,12 @@ export function isPodReady(pod: Pod): boolean {
   return isPodLive(pod) && findCondition(pod.status?.conditions, 'Ready')?.status === 'True';
 }
 
+/** How long a deleted pod may still run. One on a lost node stays listed for longer, and is not waited for. */
+export function graceLeft(pod: Pod, nowMs: number): number {
+  const { deletionTimestamp } = pod.metadata;
+  return deletionTimestamp && !isPodFinished(pod) ? Math.max(Date.parse(deletionTimestamp) - nowMs, 0) : 0;
+}
+
 /** Why a pod is not getting ready, if it says. Undefined while it is merely starting. */
 export function podProblem(pod: Pod): Problem | undefined {
   const subject = `Pod ${pod.metadata.name}`;

@@ -1,5 +1,5 @@
 import type { Pod } from '@tutti/kube';
-import { Problem, type ReconcileContext, type Result } from '@tutti/runtime';
+import { attempt, Problem, type ReconcileContext, type Result } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type {
   ClusterReport,
@@ -39,14 +39,19 @@ export class Engine {
     @inject(WorkerPods) private readonly workers: WorkerPods,
   ) {}
 
-  async sync(context: ReconcileContext, cluster: DaskCluster): Promise<ClusterReport> {
+  /** A `Problem` when it is not even certain which pods are the cluster's. */
+  async sync(context: ReconcileContext, cluster: DaskCluster): Promise<ClusterReport | Problem> {
     const objects = await this.children.ensure(context, cluster);
     const schedulerPods = this.contact.podsOf(objects.deployment);
     const scheduler = reportScheduler(objects, schedulerPods);
 
     const observed: ObservedGroup[] = [];
-    for (const group of cluster.workerGroups)
-      observed.push(await this.observe(context, cluster, group, scheduler));
+    const unclaimed = await attempt('adopt or release a worker pod', async () => {
+      await this.workers.releaseStrays(context, cluster);
+      for (const group of cluster.workerGroups)
+        observed.push(await this.observe(context, cluster, group, scheduler));
+    });
+    if (unclaimed) return unclaimed;
 
     const now = Date.now();
     const calls = this.sessions.find(cluster.owner)?.calls ?? {};

@@ -81,6 +81,8 @@ export interface GroupReport {
   leaving: number;
   /** To be stored, and given back in the next pass. */
   retiring: Retirement[];
+  /** Stored retirements that are left out of `retiring` because their pods are needed again. */
+  cancelled: number;
   /** A write that was refused, or a template that cannot be used. */
   failure?: Problem;
   /** Why a worker cannot leave, or does not come up. */

@@ -8,6 +8,14 @@ export function isRunning(pod: Pod, container: string): boolean {
   return state ? state.running !== undefined : pod.status?.phase === 'Running';
 }
 
+/** A worker that exits with 0 is never restarted, so its pod is over even while a sidecar keeps it Running. */
+export function endedWithItsWorker(pod: Pod, container: string): Pod {
+  const state = pod.status?.containerStatuses?.find(({ name }) => name === container)?.state;
+  if (state?.terminated?.exitCode !== 0 || isPodFinished(pod) || pod.spec.restartPolicy === 'Always')
+    return pod;
+  return { ...pod, status: { ...pod.status, phase: 'Succeeded' } };
+}
+
 export function hasLabels(labels: Labels): (object: KubeObject) => boolean {
   const selector = compileSelector({ matchLabels: labels });
   return ({ metadata }) => selector.matches(metadata.labels);

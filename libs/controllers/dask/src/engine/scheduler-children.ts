@@ -72,7 +72,8 @@ export class SchedulerChildren {
     cluster: DaskCluster,
     stored: Service | undefined,
   ): Promise<Service> {
-    const wanted = { ...cluster.scheduler.service, type: cluster.scheduler.service.type ?? 'ClusterIP' };
+    const { ports, ...service } = withoutBlanks(cluster.scheduler.service);
+    const wanted = { type: 'ClusterIP', ...service, ports: ports?.map(withoutBlanks) };
     const metadata = metadataOf(cluster, stored, hashOf(wanted));
     if (!stored) return client.create(Services, { metadata, spec: wanted });
     if (isDeleting(stored) || contains(stored, { metadata, spec: wanted })) return stored;
@@ -107,6 +108,11 @@ export class SchedulerChildren {
     }
     return updated;
   }
+}
+
+/** Go clients write 0 or '' for a field that they leave to the server, which then never stores that value. */
+function withoutBlanks<T extends object>(fields: T): T {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== 0 && value !== '')) as T;
 }
 
 /** Whatever others have put on the stored child stays. */

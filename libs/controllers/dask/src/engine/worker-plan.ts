@@ -1,6 +1,7 @@
 import { formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
   deadPods,
+  graceLeft,
   isPodFinished,
   isPodLive,
   isPodReady,
@@ -8,6 +9,7 @@ import {
   podProblem,
   type Problem,
 } from '@tutti/runtime';
+import type { Outcome } from './metrics.ts';
 import { type GroupReport, type Retirement, REVISION_KEY, type WorkerGroup } from './model.ts';
 import { byName, isRunning } from './pods.ts';
 import { POLL_MS, type SchedulerView, stepFor } from './removal.ts';
@@ -34,6 +36,8 @@ export interface GroupPlan {
   force: Pod[];
   /** The addresses to retire, by pod name. */
   retire: Map<string, readonly string[]>;
+  /** For the pods in `drop` and `force` that have a stored retirement: how their deletion ends it. */
+  outcomes: Map<Pod, Outcome>;
   report: GroupReport;
 }
 
@@ -122,9 +126,14 @@ export function planGroup(state: GroupState): GroupPlan {
     .sort(byName)
     .map(podProblem)
     .find(Boolean);
+  const drop = [...plan.drop, ...retired, ...dead.expired];
   return {
     ...plan,
-    drop: [...plan.drop, ...retired, ...dead.expired],
+    drop,
+    outcomes: new Map([
+      ...drop.filter(isRecorded).map((pod) => [pod, outcomeOfDrop(pod, scheduler)] as const),
+      ...plan.force.map((pod) => [pod, 'forced'] as const),
+    ]),
     create: state.revision === undefined ? 0 : create,
     report: {
       group,
@@ -133,6 +142,7 @@ export function planGroup(state: GroupState): GroupPlan {
       updated: live.filter((pod) => isCurrent(pod, state.revision)).length,
       leaving: [...victims].filter(({ pod }) => isPodLive(pod)).length,
       retiring: retiring.sort((a, b) => (a.id < b.id ? -1 : 1)),
+      cancelled: staying.filter(({ since }) => since !== undefined).length,
       trouble: blocked ?? stuck,
       requeueAfterMs: soonest(waits),
     },
@@ -142,6 +152,12 @@ export function planGroup(state: GroupState): GroupPlan {
 export function soonest(waits: readonly (number | undefined)[]): number | undefined {
   const least = waits.reduce<number>((min, wait) => Math.min(min, wait ?? Infinity), Infinity);
   return least === Infinity ? undefined : least;
+}
+
+/** A retired worker exits with 0, or lingers off the scheduler. Otherwise it or its scheduler died first. */
+function outcomeOfDrop(pod: Pod, scheduler: SchedulerView): Outcome {
+  if (pod.status?.phase === 'Succeeded') return 'retired';
+  return isPodFinished(pod) || scheduler.state === 'absent' ? 'interrupted' : 'retired';
 }
 
 function candidateOf(pod: Pod, state: GroupState, recorded: ReadonlyMap<string, string>): Candidate {
@@ -193,10 +209,4 @@ function recordedTimes({ group, pods }: Pick<GroupState, 'group' | 'pods'>): Map
     if (name !== undefined) times.set(name, time);
   }
   return times;
-}
-
-/** How long a deleted pod may still run. One on a lost node stays listed for longer, and is not waited for. */
-function graceLeft(pod: Pod, now: number): number {
-  const { deletionTimestamp } = pod.metadata;
-  return deletionTimestamp && !isPodFinished(pod) ? Math.max(Date.parse(deletionTimestamp) - now, 0) : 0;
 }

@@ -15,8 +15,9 @@ import {
   type ReconcileContext,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { RetirementMetrics } from './metrics.ts';
 import { type DaskCluster, REVISION_KEY, type Template, type WorkerGroup } from './model.ts';
-import { hasLabels } from './pods.ts';
+import { endedWithItsWorker, hasLabels } from './pods.ts';
 import type { GroupPlan } from './worker-plan.ts';
 
 const MAX_STAMPS_PER_PASS = 100;
@@ -34,6 +35,7 @@ export class WorkerPods {
     @inject(Ownership) private readonly ownership: Ownership,
     @inject(PodSet) private readonly podSet: PodSet,
     @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
   ) {}
 
   async claim(context: ReconcileContext, cluster: DaskCluster, group: WorkerGroup): Promise<Pod[]> {
@@ -44,7 +46,17 @@ export class WorkerPods {
       ...this.pods.lookup(orphans, parent.metadata.namespace ?? ''),
     ].filter(matches);
     const family = { parent, parentKind, childKind: Pods, candidates, matches };
-    return (await this.ownership.claim<KubeObject, Pod>(context, family)).children;
+    const { children } = await this.ownership.claim<KubeObject, Pod>(context, family);
+    return children.map((pod) => endedWithItsWorker(pod, group.container));
+  }
+
+  /** As with a ReplicaSet, relabelling a pod takes it out of the cluster's care and leaves it running. */
+  async releaseStrays(context: ReconcileContext, cluster: DaskCluster): Promise<void> {
+    const { owner: parent, ownerKind: parentKind } = cluster;
+    const groups = cluster.workerGroups.map(({ labels }) => hasLabels(labels));
+    const matches = (pod: Pod): boolean => groups.some((inGroup) => inGroup(pod));
+    const family = { parent, parentKind, childKind: Pods, candidates: this.pods.ownedBy(parent), matches };
+    await this.ownership.claim<KubeObject, Pod>(context, family);
   }
 
   /** Gives the upstream operator's pods the present revision, so that the next edit rolls them. */
@@ -57,10 +69,14 @@ export class WorkerPods {
   }
 
   remove(context: ReconcileContext, owner: KubeObject, plan: GroupPlan): Promise<Problem | undefined> {
+    const count = (pod: Pod): void => {
+      const outcome = plan.outcomes.get(pod);
+      if (outcome) this.retirements.count(outcome);
+    };
     return attempt('delete a worker pod', async () => {
-      await this.podSet.deleteUnchanged(context, plan.drop);
+      await this.podSet.deleteUnchanged(context, plan.drop, count);
       if (plan.force.length === 0) return;
-      await this.podSet.delete(context, plan.force);
+      await this.podSet.delete(context, plan.force, count);
       const pods = listed(plan.force.map(({ metadata }) => metadata.name));
       const message = `Deleted ${pods} unretired, because the deadline has passed. Results held only there are lost`;
       this.events.warning(owner, 'WorkersRemovedByForce', message);

@@ -20,7 +20,8 @@ function podsOf(text: string): Pod[] {
     return stored(
       workerPod(is('old') ? OLD : templateFor(1), name),
       {
-        ...(is('leaving') && { deletionTimestamp: '2025-01-02T00:00:00Z' }),
+        ...(is('leaving') && { deletionTimestamp: '2025-01-02T00:00:30Z' }),
+        ...(is('overdue') && { deletionTimestamp: '2025-01-01T23:00:00Z' }),
         ...(is('young') && { creationTimestamp: '2025-01-01T23:59:59Z' }),
       },
       {
@@ -56,7 +57,8 @@ describe('the plan', () => {
     ['waits for the new pod', 2, 'a:old b:old c:unready', {}],
     ['asks only the old pods', 2, 'a:old b:old c', { remove: 'a', contested: 'a b' }],
     ['removes the last old pod without asking', 2, 'b:old c d', { remove: 'b' }],
-    ['waits for an old pod to leave', 2, 'a:old:leaving b:old c', {}],
+    ['waits for an old pod to leave', 2, 'a:old:leaving b:old c', { requeueAfterMs: 30_000 }],
+    ['does not wait for a pod on a lost node', 2, 'a:overdue b:old c:old', { create: 1 }],
     ['stalls on a bad image', 1, 'a:old b:stuck', { stall: 'ImagePullBackOff' }],
     ['scales up during a stall', 3, 'a:old b:stuck', { create: 2, stall: 'ImagePullBackOff' }],
     ['drops the bad pod after a revert', 1, 'a b:old:stuck', { remove: 'b' }],

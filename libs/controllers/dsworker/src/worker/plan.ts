@@ -1,7 +1,7 @@
-import { isDeleting, type Pod } from '@tutti/kube';
+import type { Pod } from '@tutti/kube';
 import {
   deadPods,
-  isPodFinished,
+  graceLeft,
   isPodLive,
   isPodReady,
   type Member,
@@ -35,7 +35,7 @@ export function planWorkers(
   nowMs: number,
   loads: Loads = new Map(),
 ): WorkerPlan {
-  const { expired, held, requeueAfterMs } = deadPods(pods, nowMs);
+  const { expired, held, requeueAfterMs: deadWait = Infinity } = deadPods(pods, nowMs);
   const members = [...pods.filter(isPodLive), ...held]
     .map((pod) => ({
       pod,
@@ -44,7 +44,8 @@ export function planWorkers(
       load: loads.get(pod.metadata.name),
     }))
     .sort(byRemovalOrder);
-  const leaving = pods.filter((pod) => isDeleting(pod) && !isPodFinished(pod)).length;
+  const graces = pods.map((pod) => graceLeft(pod, nowMs)).filter((ms) => ms > 0);
+  const leaving = graces.length;
   const { create, remove } = planPodSet({ replicas: template.spec.replicas, members, leaving });
 
   const going = new Set(remove);
@@ -58,7 +59,16 @@ export function planWorkers(
     .sort((a, b) => byNewest(b.pod, a.pod))
     .map(({ pod }) => podProblem(pod))
     .find(Boolean);
-  return { create, remove, dead: expired, contested, stall, requeueAfterMs };
+  // No watch tells when a pod that holds back a rollout has outstayed its grace period.
+  const wait = Math.min(deadWait, ...(members.some(({ current }) => !current) ? graces : []));
+  return {
+    create,
+    remove,
+    dead: expired,
+    contested,
+    stall,
+    requeueAfterMs: wait < Infinity ? wait : undefined,
+  };
 }
 
 /** A worker of unknown load may be the busiest of all. One that never started has nothing to lose. */

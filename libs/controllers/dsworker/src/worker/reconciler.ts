@@ -54,7 +54,7 @@ export class WorkerReconciler implements Reconciler {
   }
 
   private async run(started: Pass, template: Template | Problem): Promise<Result | undefined> {
-    const worker = await this.takeOver(started);
+    const worker = await this.changeFinalizers(started, template, () => this.takeOver(started));
     if (!worker) return undefined;
     const pass = { ...started, worker };
     if (template instanceof Problem) {
@@ -96,7 +96,23 @@ export class WorkerReconciler implements Reconciler {
       if (problem) throw problem;
       if (pods.length > 0) return;
     }
-    await this.finalizers.remove(pass, DSWorkers, worker, FINALIZER, UPSTREAM_FINALIZER);
+    await this.changeFinalizers(pass, template, () =>
+      this.finalizers.remove(pass, DSWorkers, worker, FINALIZER, UPSTREAM_FINALIZER),
+    );
+  }
+
+  /** A refusal, as by an admission policy, is reported before it is thrown. */
+  private async changeFinalizers(
+    pass: Pass,
+    template: Template | Problem | undefined,
+    change: () => Promise<DSWorker | undefined>,
+  ): Promise<DSWorker | undefined> {
+    let changed: DSWorker | undefined;
+    const problem = await attempt('change the finalizers', async () => (changed = await change()));
+    if (!problem) return changed;
+    const pods = this.pods.of(pass.worker);
+    await this.report(pass, { template: template instanceof Problem ? undefined : template, pods, problem });
+    throw problem;
   }
 
   private async report(pass: Pass, { problem, ...observed }: Omit<Observed, 'worker'>): Promise<void> {

@@ -17,6 +17,7 @@ import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
 import { FINALIZER, isOrphaning } from '../family/finalizer.ts';
 import { pauseEvent, phaseOf, stateOf } from '../family/lifecycle.ts';
+import { TaskMetrics } from '../metrics.ts';
 import { blueprintOf, taskFor } from './blueprint.ts';
 import { causes } from './causes.ts';
 import { GroupObserver, mergeTasks } from './observer.ts';
@@ -34,6 +35,7 @@ export class GroupReconciler implements Reconciler {
     @inject(Finalizers) private readonly finalizers: Finalizers,
     @inject(StatusWriter) private readonly status: StatusWriter,
     @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(TaskMetrics) private readonly metrics: TaskMetrics,
   ) {}
 
   async reconcile(context: ReconcileContext): Promise<undefined> {
@@ -55,6 +57,7 @@ export class GroupReconciler implements Reconciler {
 
     const { status, conditions } = planGroup({ ...seen, refusal });
     const stored = await this.status.write(context, RuntimeTaskGroups, seen.group, status, conditions);
+    if (stored) this.metrics.observe(seen.group, stored);
     const pause = pauseEvent(group, Boolean(status.paused));
     if (stored && status.completionTime)
       this.events.normal(stored, 'Succeeded', succeeded(status, status.executionMode).message);

@@ -27,6 +27,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { conditionsOf } from '../../engine/conditions.ts';
 import { Engine, resultOf } from '../../engine/engine.ts';
+import { RetirementMetrics } from '../../engine/metrics.ts';
 import type { ClusterReport, DaskCluster } from '../../engine/model.ts';
 import { type CharmCluster, CharmClusters } from './kind.ts';
 import { CLUSTER_LABEL, translate } from './translate.ts';
@@ -37,6 +38,7 @@ class CharmClusterReconciler implements Reconciler {
     @inject(cacheOf(CharmClusters)) private readonly clusters: Cache<CharmCluster>,
     @inject(Engine) private readonly engine: Engine,
     @inject(StatusWriter) private readonly status: StatusWriter,
+    @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
   ) {}
 
   async reconcile(context: ReconcileContext): Promise<Result | undefined> {
@@ -46,13 +48,17 @@ class CharmClusterReconciler implements Reconciler {
 
     const spec = readSpec(CharmClusters, cluster);
     const model = spec instanceof Problem ? spec : translate(cluster, spec);
-    if (model instanceof Problem) {
-      await this.status.write(context, CharmClusters, cluster, cluster.status ?? {}, [blockedBy(model)]);
-      throw model;
-    }
+    if (model instanceof Problem) return this.giveUp(context, cluster, model);
     const report = await this.engine.sync(context, model);
+    if (report instanceof Problem) return this.giveUp(context, cluster, report);
     await this.status.write(context, CharmClusters, cluster, statusOf(model, report), conditionsOf(report));
+    for (const { cancelled } of report.groups) this.retirements.count('cancelled', cancelled);
     return resultOf(report);
+  }
+
+  private async giveUp(context: ReconcileContext, cluster: CharmCluster, problem: Problem): Promise<never> {
+    await this.status.write(context, CharmClusters, cluster, cluster.status ?? {}, [blockedBy(problem)]);
+    throw problem;
   }
 }
 

@@ -1,0 +1,51 @@
+import { findCondition, type KindMetrics, measures, Metrics } from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { CURRENT, LEGACY, type PodGroupApi } from './apis.ts';
+import type { PodGroup, PodGroupStatus } from './kinds.ts';
+import type { Phase } from './phase.ts';
+
+const PHASES: Phase[] = ['Pending', 'Scheduling', 'Running', 'Finished', 'Failed'];
+const BINDING_PHASES: Phase[] = ['PreScheduling', 'Scheduled'];
+const WAIT_BUCKETS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 48 * 3600];
+
+export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics {
+  return measures<PodGroup>(kind, {
+    phases: reportsBinding ? [...PHASES, ...BINDING_PHASES] : PHASES,
+    // As when its workload is scaled to zero: no pod is kept waiting.
+    isUnreadyByDesign: (reason, { status }) =>
+      reason === 'WaitingForMembers' && !status?.pending && !status?.running,
+  });
+}
+
+/**
+ * How long the quorum waited, if this change of status ends a wait. It goes by `Ready` and not by the phase,
+ * which an old scheduler may overwrite, and which skips Running when the members are quick to finish.
+ */
+export function endedWaitSeconds(before: PodGroupStatus = {}, after: PodGroupStatus = {}, now: Date): number | undefined {
+  const readiness = ({ conditions }: PodGroupStatus): string | undefined => findCondition(conditions, 'Ready')?.status;
+  // A group that is Ready when first seen has started at some unknown time.
+  if (readiness(before) !== 'False' || readiness(after) !== 'True') return undefined;
+  const waitMs = now.getTime() - Date.parse(after.scheduleStartTime ?? '');
+  return Number.isNaN(waitMs) ? undefined : Math.max(waitMs, 0) / 1000;
+}
+
+@injectable()
+export class WaitMetrics {
+  private readonly waits;
+
+  constructor(@inject(Metrics) metrics: Metrics) {
+    this.waits = metrics.histogram(
+      'tutti_podgroup_time_to_running_seconds',
+      'How long a PodGroup takes from having a quorum of members until that quorum runs.',
+      ['group'],
+      WAIT_BUCKETS,
+    );
+    metrics.onLead(() => [CURRENT, LEGACY].forEach(({ kind: { group } }) => this.waits.zero({ group })));
+  }
+
+  /** Call it with a status write that has succeeded, which each change does only once. */
+  observe({ kind: { group } }: PodGroupApi, before: PodGroup, after: PodGroup): void {
+    const seconds = endedWaitSeconds(before.status, after.status, new Date());
+    if (seconds !== undefined) this.waits.observe({ group }, seconds);
+  }
+}

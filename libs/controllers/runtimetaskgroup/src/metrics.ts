@@ -1,0 +1,61 @@
+import { type KindMetrics, measures, Metrics } from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { type Group, type NodeRecord, RuntimeTaskGroups } from './api/group.ts';
+import { Operations } from './api/operation.ts';
+import { RuntimeTasks } from './api/task.ts';
+import { type Phase, phaseOf } from './family/lifecycle.ts';
+
+const PHASES: Phase[] = ['Pending', 'Running', 'Paused', 'Succeeded', 'Failed', 'Deleted'];
+const phasing = { phases: PHASES, phaseOf };
+
+/** A group is Ready only at its end. These reasons mean that it is at work, or held on purpose. */
+const UNDER_WAY = ['Running', 'Paused', 'WaitingForApproval'];
+
+const END_STATES = ['Succeeded', 'Failed', 'Lost'];
+
+export const kindMetrics: KindMetrics[] = [
+  measures(Operations, phasing),
+  measures(RuntimeTasks, phasing),
+  measures<Group>(RuntimeTaskGroups, {
+    ...phasing,
+    isUnreadyByDesign: (reason) => UNDER_WAY.includes(reason),
+    gauges: [
+      {
+        name: 'tutti_runtimetaskgroup_failed_tasks',
+        help: 'Tasks of the group that have failed and are not being recovered.',
+        value: ({ status }) => status?.failedNodes ?? 0,
+      },
+    ],
+  }),
+];
+
+/** The end states that this change of a group's progress puts on record. */
+export function newResults(before: readonly NodeRecord[] = [], after: readonly NodeRecord[] = []): string[] {
+  const earlier = new Map(before.map(({ node, state }) => [node, state]));
+  return after.flatMap(({ node, state }) => {
+    const was = earlier.get(node) ?? 'Waiting';
+    // A task that is adopted with its result was counted by the group that ran it.
+    return END_STATES.includes(state) && was !== state && was !== 'Waiting' ? [state] : [];
+  });
+}
+
+@injectable()
+export class TaskMetrics {
+  private readonly results;
+
+  constructor(@inject(Metrics) metrics: Metrics) {
+    this.results = metrics.counter('tutti_runtimetaskgroup_task_results_total', 'Node tasks that ended, by result.', [
+      'result',
+    ]);
+    metrics.onLead(() => END_STATES.forEach((state) => this.count(state, 0)));
+  }
+
+  /** Call it with a status write that has succeeded, which each change does only once. */
+  observe(before: Group, after: Group): void {
+    for (const state of newResults(before.status?.progress, after.status?.progress)) this.count(state, 1);
+  }
+
+  private count(state: string, tasks: number): void {
+    this.results.inc({ result: state.toLowerCase() }, tasks);
+  }
+}

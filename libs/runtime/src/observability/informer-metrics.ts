@@ -1,0 +1,30 @@
+import { type KubeObject, resourceName } from '@tutti/kube';
+import type { Informer } from '../cache/informer.ts';
+import type { Metrics } from './metrics.ts';
+
+type Observed = Pick<Informer<KubeObject>, 'resource' | 'size'> & {
+  reflectors: ReadonlyMap<string, { lastContact: number; failure?: string }>;
+};
+
+/** Reports this replica's caches. A standby does too, since it takes over with them. */
+export function reportInformers(informers: () => readonly Observed[], metrics: Metrics): void {
+  const sizes = metrics.gauge('tutti_informer_objects', 'Objects in a cache.', ['resource']);
+  const staleness = metrics.gauge(
+    'tutti_informer_staleness_seconds',
+    'Time since the API server last sent a cache a list, a change or a bookmark.',
+    ['resource'],
+  );
+  const failing = metrics.gauge('tutti_informer_failing', '1 while a cache cannot list or watch, else 0.', ['resource']);
+  metrics.onScrape(() => {
+    for (const gauge of [sizes, staleness, failing]) gauge.reset();
+    for (const { resource, size, reflectors } of informers()) {
+      if (reflectors.size === 0) continue;
+      const labels = { resource: resourceName(resource) };
+      const scopes = [...reflectors.values()];
+      const oldest = Math.min(...scopes.map(({ lastContact }) => lastContact));
+      sizes.set(labels, size);
+      staleness.set(labels, Math.round(performance.now() - oldest) / 1000);
+      failing.set(labels, Number(scopes.some(({ failure }) => failure !== undefined)));
+    }
+  });
+}
