@@ -1,4 +1,4 @@
-const shared = {
+export const shared = {
   testEnvironment: 'node',
   roots: ['<rootDir>/apps', '<rootDir>/libs'],
   extensionsToTreatAsEsm: ['.ts'],
@@ -24,7 +24,7 @@ export default {
   maxWorkers: 2,
   testTimeout: 180_000,
   projects: [
-    { ...shared, displayName: 'unit', testMatch: ['**/src/**/*.test.ts'] },
-    { ...shared, displayName: 'integration', testMatch: ['**/test/**/*.test.ts'] },
+    { ...shared, displayName: 'unit', testMatch: ['<rootDir>/**/src/**/*.test.ts'] },
+    { ...shared, displayName: 'integration', testMatch: ['<rootDir>/**/test/**/*.test.ts'] },
   ],
 };

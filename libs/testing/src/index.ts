@@ -42,7 +42,7 @@ export type { Series } from './harness/metrics.ts';
 export { expectNoWritesAtRest, writesAtRest } from './harness/at-rest.ts';
 
 /** `cluster.audit`: `mark`, then `writes`, `openWatches`, `forbidden` or `requests`, with `{ since, by }`. */
-export { type Audit, type AuditFilter, describeRequest } from './harness/audit.ts';
+export { Audit, type AuditFilter, describeRequest } from './harness/audit.ts';
 export type { AuditedRequest } from './harness/audit-log.ts';
 
 /**
@@ -77,6 +77,7 @@ export { repositoryPath, samplesFolder } from './paths.ts';
 export { type Binaries, ensureBinaries } from './tools/binaries.ts';
 export { ensureDask } from './tools/dask.ts';
 export { ensureHelm3 } from './tools/helm3.ts';
+export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
 export type { InstallOptions } from './tools/cache.ts';
 /** Runs other programs, such as Dask, so that neither they nor their folder can outlive the test. */
 export { Sandbox } from './process/sandbox.ts';
@@ -85,3 +86,17 @@ export type { Child, Exit } from './process/child.ts';
 export { freePort, retryOnPortRace } from './process/ports.ts';
 /** Finds processes that should have ended. */
 export { processesMentioning } from './process/survivors.ts';
+
+/**
+ * A cluster with a real kubelet and containerd, in namespaces of its own; it needs root. `kubeconfig`, `kubectl`,
+ * `helm`, `inNetwork`, `ended`, `stop`. End-to-end suites get theirs from apps/e2e/src/index.ts.
+ */
+export { startRealNodeCluster } from './real-node/start.ts';
+export { checkHost } from './real-node/host.ts';
+export type { RealNodeCluster } from './real-node/real-node-cluster.ts';
+/** The images on that node; what the Dockerfile ships; the Helm arguments that install an image. */
+export { DASK_IMAGE, DSWORKER_IMAGE, MANAGER_IMAGE, PAUSE_IMAGE } from './images/catalog.ts';
+export { readFinalStage } from './images/dockerfile.ts';
+export { chartArguments, imageValues } from './harness/chart.ts';
+export { type Access } from './control-plane/kubeconfig.ts';
+export { isolatedEnvironment } from './control-plane/state.ts';

@@ -8,6 +8,7 @@ export const USERS = {
   controllerManager: 'system:kube-controller-manager',
   scheduler: 'system:kube-scheduler',
   nodes: 'system:simulated-nodes',
+  realNode: 'system:real-node',
 } as const;
 
 export type User = keyof typeof USERS;
@@ -30,7 +31,10 @@ const AUDIT_POLICY = {
   apiVersion: 'audit.k8s.io/v1',
   kind: 'Policy',
   rules: [
-    { level: 'None', users: ['system:apiserver', USERS.controllerManager, USERS.scheduler, USERS.nodes] },
+    {
+      level: 'None',
+      users: ['system:apiserver', ...Object.values(USERS).filter((name) => name !== USERS.admin)],
+    },
     { level: 'Metadata' },
   ],
 };
@@ -64,7 +68,7 @@ export function writeState(folder: string): State {
  * The environment of kubectl, Helm and the components. It is built from nothing, with an empty home, so
  * that none of them can find the user's kubeconfig, kuberc, plug-ins, caches or proxy.
  */
-export function isolatedEnvironment(state: State, kubeconfig: string): NodeJS.ProcessEnv {
+export function isolatedEnvironment(state: Pick<State, 'home'>, kubeconfig: string): NodeJS.ProcessEnv {
   return {
     PATH: '/usr/bin:/bin',
     HOME: state.home,

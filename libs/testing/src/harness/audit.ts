@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { getText } from '../control-plane/http.ts';
+import type { Access } from '../control-plane/kubeconfig.ts';
 import { eventually } from '../eventually.ts';
 import { type AuditedRequest, AuditLog } from './audit-log.ts';
 import { MANAGER_USER } from './chart.ts';
@@ -14,13 +14,21 @@ export interface AuditFilter {
   by?: { credentialId: string | undefined };
 }
 
+/** An API server that writes an audit log. */
+export interface AuditedServer {
+  state: { auditLog: string };
+  /** Where the present process's part of the log begins. */
+  auditLogStart: number;
+  access(): Access;
+}
+
 const WRITE_VERBS = new Set(['create', 'update', 'patch', 'delete', 'deletecollection']);
 
 /** The API server's own record. Each read covers every request that arrived before the call. */
 export class Audit {
   private readonly log: AuditLog;
 
-  constructor(private readonly plane: ControlPlane) {
+  constructor(private readonly plane: AuditedServer) {
     this.log = new AuditLog(plane.state.auditLog);
   }
 

@@ -171,7 +171,7 @@ export class Manager {
   }
 }
 
-function bundlePath(): string {
+export function bundlePath(): string {
   const path = resolve(setting(process.env, 'TUTTI_BUNDLE') ?? repositoryPath('dist/tutti.mjs'));
   if (!existsSync(path)) throw new Error(`${path} does not exist. Run "npm run build" first.`);
   return path;

@@ -10,6 +10,8 @@ export interface SpawnOptions {
   env?: NodeJS.ProcessEnv;
   /** What error messages call the program. */
   name?: string;
+  /** The sandbox's folder by default. */
+  cwd?: string;
 }
 
 export interface RunOptions extends SpawnOptions {
@@ -59,7 +61,7 @@ export class Sandbox {
     if (this.closing) throw new Error(`Cannot start ${basename(command)}: already shutting down`);
     const child = new Child(
       options.name ?? basename(command),
-      spawn(command, args, { cwd: this.folder, env: options.env ?? process.env, detached: true }),
+      spawn(command, args, { cwd: options.cwd ?? this.folder, env: options.env ?? process.env, detached: true }),
     );
     this.children.add(child);
     this.tellWatchdog();

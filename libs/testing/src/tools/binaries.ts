@@ -24,12 +24,7 @@ export async function ensureBinaries(options: InstallOptions = {}): Promise<Bina
   const named = setting(env, 'TUTTI_TOOLS_DIR');
   if (named) return binariesIn(resolve(named), 'Add what is missing, or unset TUTTI_TOOLS_DIR.');
 
-  const version = (setting(env, 'TUTTI_KUBERNETES_VERSION') ?? KUBERNETES_VERSION).replace(/^v/, '');
-  if (!/^\d+\.\d+\.\d+$/.test(version)) {
-    throw new Error(
-      `TUTTI_KUBERNETES_VERSION is "${version}"; expected a version like ${KUBERNETES_VERSION}`,
-    );
-  }
+  const version = kubernetesVersion(env);
   const entry = await cached(
     `kubernetes-${version}-${process.platform}-${process.arch}`,
     context,
@@ -51,6 +46,16 @@ export async function ensureBinaries(options: InstallOptions = {}): Promise<Bina
     },
   );
   return binariesIn(join(entry, PREFIX, 'bin'), `Delete ${entry} to install again.`);
+}
+
+export function kubernetesVersion(env: NodeJS.ProcessEnv): string {
+  const version = (setting(env, 'TUTTI_KUBERNETES_VERSION') ?? KUBERNETES_VERSION).replace(/^v/, '');
+  if (!/^\d+\.\d+\.\d+$/.test(version)) {
+    throw new Error(
+      `TUTTI_KUBERNETES_VERSION is "${version}"; expected a version like ${KUBERNETES_VERSION}`,
+    );
+  }
+  return version;
 }
 
 function binariesIn(folder: string, advice: string): Binaries {

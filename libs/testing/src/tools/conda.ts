@@ -26,6 +26,15 @@ export function findConda(env: NodeJS.ProcessEnv): string | undefined {
   return findOnPath(['micromamba', 'mamba', 'conda'], env);
 }
 
+/** For what has no other source than conda-forge. */
+export function requireConda(what: string, env: NodeJS.ProcessEnv): string {
+  const conda = findConda(env);
+  if (conda) return conda;
+  throw new Error(
+    `${what} come from conda-forge: put micromamba, mamba or conda on PATH, and leave TUTTI_NO_CONDA unset.`,
+  );
+}
+
 export async function installFromCondaForge(
   conda: string,
   packages: readonly string[],

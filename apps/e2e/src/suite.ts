@@ -1,0 +1,30 @@
+import { basename, join } from 'node:path';
+import { afterAll, expect, test } from '@jest/globals';
+import { SuiteCluster } from './cluster.ts';
+import { saveEvidence } from './evidence.ts';
+import { readTarget } from './target.ts';
+
+const target = readTarget();
+
+/** Call it once, at the top of a suite. It saves evidence on each failure, and cleans up at the end. */
+export function useCluster(): SuiteCluster {
+  const suite = basename(expect.getState().testPath ?? '', '.test.ts');
+  const cluster = new SuiteCluster(target);
+  let failures = 0;
+  const onFailure = (name: string): Promise<void> => {
+    const folder = `${suite}-${++failures}-${name.replace(/\W+/g, '-').slice(0, 60)}`;
+    return saveEvidence(cluster, join(target.evidenceFolder, folder));
+  };
+  // environment.js calls it.
+  Object.assign(globalThis, { onFailure });
+  afterAll(() => cluster.close());
+  return cluster;
+}
+
+export const isBuiltIn = target.builtIn !== undefined;
+
+/** A test that needs the built-in cluster. On a named one, Jest lists it as skipped, with `needs` as the reason. */
+export function builtInTest(name: string, needs: string, body: () => Promise<void>): void {
+  if (isBuiltIn) test(name, body);
+  else test.skip(`${name} (does not apply to a named cluster: it needs ${needs})`, body);
+}

@@ -1,0 +1,19 @@
+# From the root of the checkout: docker build -f deploy/Dockerfile .
+
+# The bundle is plain JavaScript, so one build serves every target platform.
+FROM --platform=$BUILDPLATFORM node:24-slim AS build
+WORKDIR /src
+COPY . .
+RUN npm ci --ignore-scripts --no-audit --no-fund
+RUN node apps/manager/build.js
+
+# The end-to-end tests make their image from this stage.
+FROM gcr.io/distroless/nodejs24-debian13:nonroot
+LABEL org.opencontainers.image.title=tutti org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /src/dist/tutti.mjs /app/tutti.mjs
+COPY --from=build /src/LICENSE /app/LICENSE
+ENV PATH=/nodejs/bin NODE_ENV=production
+USER 65532:65532
+WORKDIR /app
+EXPOSE 8080 8081
+ENTRYPOINT ["node", "/app/tutti.mjs"]

@@ -1,0 +1,85 @@
+import { chmodSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { bundlePath } from '../harness/manager.ts';
+import { repositoryPath } from '../paths.ts';
+import type { InstallContext } from '../tools/cache.ts';
+import type { NodeTools } from '../tools/node-tools.ts';
+import { type Image, packLayer } from './archive.ts';
+import { readFinalStage } from './dockerfile.ts';
+import { condaLayer, layerOfFiles } from './layers.ts';
+
+/** The manager, as deploy/Dockerfile ships it. */
+export const MANAGER_IMAGE = 'localhost/tutti:e2e';
+/** Real Dask and Python, with a shell. It is made here, under the name that deploy/examples use. */
+export const DASK_IMAGE = 'ghcr.io/dask/dask:2025.9.1';
+/** Does nothing until it is stopped. It is made here, under the name that deploy/examples use. */
+export const PAUSE_IMAGE = 'registry.k8s.io/pause:3.10';
+/** Stands in for a DolphinScheduler worker: it answers the probes and runs no task. */
+export const DSWORKER_IMAGE = 'localhost/dsworker-stand-in:3.2.2';
+
+/** Where the Dockerfile's base keeps Node. */
+const NODE_PREFIX = '/nodejs';
+const NODE_BASE = /^gcr\.io\/distroless\/nodejs(\d+)-/;
+const PATH = 'PATH=/usr/local/bin:/usr/bin:/bin';
+const SHELL_COMMANDS = ['sh', 'cat', 'ls', 'sleep', 'touch', 'uname', 'httpd'];
+const ACTUATOR_PATHS = ['health/liveness', 'health/readiness'];
+
+/** Builds every image of the real node, with scratch files in `folder`. Large layers come from the cache. */
+export async function buildImages(
+  tools: NodeTools,
+  folder: string,
+  context: InstallContext,
+): Promise<Image[]> {
+  const libc = packLayer(tools.libc, join(folder, 'libc.tar'), (path) => !/\/(gconv|share)$/.test(path));
+  const shell = shellLayer(tools, join(folder, 'shell'));
+  const dask = await condaLayer(
+    {
+      packages: ['python=3.12', 'distributed'],
+      prefix: '/usr/local',
+      // Conda's script names the folder that it was installed in.
+      files: { '/usr/local/bin/dask': '#!/bin/sh\nexec python -m dask "$@"\n' },
+    },
+    context,
+  );
+  const init = layerOfFiles(join(folder, 'init'), { '/init': { copyOf: join(tools.bin, 'catatonit') } });
+  const actuator = layerOfFiles(
+    join(folder, 'actuator'),
+    Object.fromEntries(ACTUATOR_PATHS.map((path) => [`/www/actuator/${path}`, '{"status":"UP"}'])),
+  );
+  return [
+    await managerImage(libc, join(folder, 'manager'), context),
+    { names: [DASK_IMAGE], layers: [libc, shell, dask], config: { Env: [PATH] } },
+    { names: [PAUSE_IMAGE], layers: [init], config: { User: '65535:65535', Entrypoint: ['/init', '-P'] } },
+    {
+      names: [DSWORKER_IMAGE],
+      layers: [init, shell, actuator],
+      config: { Env: [PATH], Entrypoint: ['/init', '--', 'httpd', '-f', '-p', '1235', '-h', '/www'] },
+    },
+  ];
+}
+
+/** The Dockerfile's last stage, on a base of the same Node and as bare: no shell, and no writable folder. */
+async function managerImage(libc: string, folder: string, context: InstallContext): Promise<Image> {
+  const { base, files, config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
+  const major = NODE_BASE.exec(base)?.[1];
+  if (!major) throw new Error(`The end-to-end image has no stand-in for the Dockerfile's base, ${base}`);
+  const node = await condaLayer({ packages: [`nodejs=${major}`], prefix: NODE_PREFIX }, context);
+  const pathOf = (source: string): string =>
+    source === 'dist/tutti.mjs' ? bundlePath() : repositoryPath(source);
+  const own = layerOfFiles(
+    folder,
+    Object.fromEntries(files.map(({ source, target }) => [target, { copyOf: pathOf(source) }])),
+  );
+  return { names: [MANAGER_IMAGE], layers: [libc, node, own], config };
+}
+
+function shellLayer(tools: NodeTools, root: string): string {
+  mkdirSync(join(root, 'tmp'), { recursive: true });
+  chmodSync(join(root, 'tmp'), 0o1777);
+  mkdirSync(join(root, 'bin'));
+  for (const name of SHELL_COMMANDS) symlinkSync('busybox', join(root, 'bin', name));
+  return layerOfFiles(root, {
+    '/bin/busybox': { copyOf: join(tools.bin, 'busybox') },
+    '/etc/passwd': 'root:x:0:0::/tmp:/bin/sh\n',
+  });
+}

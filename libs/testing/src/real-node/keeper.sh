@@ -1,0 +1,34 @@
+#!/bin/sh
+# Usage: keeper.sh FOLDER CGROUP_VERSION CGROUP...
+# Makes the cluster's cgroups and namespaces, and keeps them until its standard input closes. The kernel
+# closes that however the caller ends, so the clean-up here also follows a SIGKILL.
+trap : HUP INT TERM PIPE
+folder=$1 version=$2
+shift 2
+
+(
+  set -e
+  for group; do
+    mkdir "$group"
+    if [ "$version" = 1 ] && [ -f "$group/cpuset.cpus" ]; then
+      cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
+      cat "$group/../cpuset.mems" >"$group/cpuset.mems"
+    fi
+    echo 0 >"$group/cgroup.procs"
+  done
+  # When the first process of a PID namespace ends, the kernel kills the rest. Mounts and network go with them.
+  exec unshare --net --mount --uts --ipc --cgroup --pid --fork --kill-child --mount-proc \
+    catatonit -- /bin/sh "$(dirname "$0")/isolate.sh" "$folder" "$version"
+)
+status=$?
+
+# A cgroup stays busy for a moment after its last process has been killed.
+for group; do
+  for _ in $(seq 100); do
+    [ -d "$group" ] || break
+    find "$group" -depth -type d -delete 2>/dev/null || sleep 0.1
+  done
+done
+# After a failure, the caller still wants the logs.
+[ "$status" != 0 ] || rm -rf "$folder"
+exit "$status"
