@@ -3,11 +3,13 @@ import { messageOf } from './eventually.ts';
 import { ensureBinaries } from './tools/binaries.ts';
 import { ensureDask } from './tools/dask.ts';
 import { ensureHelm3 } from './tools/helm3.ts';
+import { ensurePromtool } from './tools/prometheus.ts';
 
 try {
   await ensureBinaries();
   await ensureHelm3();
   await ensureDask();
+  await ensurePromtool();
 } catch (error) {
   console.error(messageOf(error));
   process.exitCode = 1;

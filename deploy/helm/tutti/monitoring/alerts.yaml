@@ -53,8 +53,15 @@ groups:
           summary: A Tutti controller is falling behind.
           description: '{{ $value }} objects wait for {{ $labels.controller }}, and the queue is not draining.'
 
+      # Silence alone proves little: with etcd's defaults, a healthy watch of a kind that never changes can
+      # go without a bookmark for two of its 10-minute progress intervals.
       - alert: TuttiWatchStale
-        expr: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 300
+        expr: |
+          tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 1800
+          or (
+            tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 120
+            and tutti_informer_failing{job="tutti-metrics",namespace="tutti-system"} == 1
+          )
         for: 5m
         labels:
           severity: warning

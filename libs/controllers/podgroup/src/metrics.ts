@@ -21,8 +21,13 @@ export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics
  * How long the quorum waited, if this change of status ends a wait. It goes by `Ready` and not by the phase,
  * which an old scheduler may overwrite, and which skips Running when the members are quick to finish.
  */
-export function endedWaitSeconds(before: PodGroupStatus = {}, after: PodGroupStatus = {}, now: Date): number | undefined {
-  const readiness = ({ conditions }: PodGroupStatus): string | undefined => findCondition(conditions, 'Ready')?.status;
+export function endedWaitSeconds(
+  before: PodGroupStatus = {},
+  after: PodGroupStatus = {},
+  now: Date,
+): number | undefined {
+  const readiness = ({ conditions }: PodGroupStatus): string | undefined =>
+    findCondition(conditions, 'Ready')?.status;
   // A group that is Ready when first seen has started at some unknown time.
   if (readiness(before) !== 'False' || readiness(after) !== 'True') return undefined;
   const waitMs = now.getTime() - Date.parse(after.scheduleStartTime ?? '');

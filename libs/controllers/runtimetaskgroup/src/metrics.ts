@@ -44,9 +44,11 @@ export class TaskMetrics {
   private readonly results;
 
   constructor(@inject(Metrics) metrics: Metrics) {
-    this.results = metrics.counter('tutti_runtimetaskgroup_task_results_total', 'Node tasks that ended, by result.', [
-      'result',
-    ]);
+    this.results = metrics.counter(
+      'tutti_runtimetaskgroup_task_results_total',
+      'Node tasks that ended, by result.',
+      ['result'],
+    );
     metrics.onLead(() => END_STATES.forEach((state) => this.count(state, 0)));
   }
 

@@ -14,7 +14,9 @@ export function reportInformers(informers: () => readonly Observed[], metrics: M
     'Time since the API server last sent a cache a list, a change or a bookmark.',
     ['resource'],
   );
-  const failing = metrics.gauge('tutti_informer_failing', '1 while a cache cannot list or watch, else 0.', ['resource']);
+  const failing = metrics.gauge('tutti_informer_failing', '1 while a cache cannot list or watch, else 0.', [
+    'resource',
+  ]);
   metrics.onScrape(() => {
     for (const gauge of [sizes, staleness, failing]) gauge.reset();
     for (const { resource, size, reflectors } of informers()) {

@@ -32,7 +32,10 @@ export interface KindMetrics extends KindMetricsOptions<KubeObject> {
 }
 
 /** Refines the object metrics that each of a controller's kinds gets anyway. */
-export function measures<T extends KubeObject>(kind: Resource<T>, options: KindMetricsOptions<T>): KindMetrics {
+export function measures<T extends KubeObject>(
+  kind: Resource<T>,
+  options: KindMetricsOptions<T>,
+): KindMetrics {
   return { ...options, kind };
 }
 

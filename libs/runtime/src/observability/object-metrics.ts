@@ -3,7 +3,13 @@ import type { Gauge } from 'prom-client';
 import type { Informers } from '../cache/informers.ts';
 import type { ControllerDescriptor } from '../controller/descriptor.ts';
 import type { CustomKind } from '../kinds/custom-kind.ts';
-import { type KindMetricsOptions, type Phasing, phasingOf, readinessOf, UNKNOWN_PHASE } from './kind-metrics.ts';
+import {
+  type KindMetricsOptions,
+  type Phasing,
+  phasingOf,
+  readinessOf,
+  UNKNOWN_PHASE,
+} from './kind-metrics.ts';
 import type { Logger } from './logging.ts';
 import type { Metrics } from './metrics.ts';
 
@@ -27,7 +33,10 @@ export function reportObjects(
 ): void {
   const kinds = controllers.flatMap(measuredKinds);
   const counts = metrics.gauge('tutti_objects', 'Objects, by kind and phase.', ['group', 'kind', 'phase']);
-  const readiness = metrics.gauge('tutti_object_ready', '1 if the object is Ready, else 0.', [...OBJECT, 'reason']);
+  const readiness = metrics.gauge('tutti_object_ready', '1 if the object is Ready, else 0.', [
+    ...OBJECT,
+    'reason',
+  ]);
   const awaiting = metrics.gauge(
     'tutti_object_awaiting_ready',
     '1 if the object is not Ready and should be, else 0.',
@@ -39,7 +48,12 @@ export function reportObjects(
 
   function sample(measured: Measured, object: KubeObject): void {
     const { group, kind } = measured.kind;
-    const labels = { group, kind, object_namespace: object.metadata.namespace ?? '', name: object.metadata.name };
+    const labels = {
+      group,
+      kind,
+      object_namespace: object.metadata.namespace ?? '',
+      name: object.metadata.name,
+    };
     if (measured.isReconciled) {
       const { ready, reason } = readinessOf(object);
       readiness.set({ ...labels, reason }, Number(ready));
@@ -62,7 +76,10 @@ export function reportObjects(
       } catch (error) {
         // At debug level, because it repeats with every scrape.
         const { namespace, name } = object.metadata;
-        log.debug({ resource: resourceName(kind), namespace, name, error: messageOf(error) }, 'Cannot measure an object');
+        log.debug(
+          { resource: resourceName(kind), namespace, name, error: messageOf(error) },
+          'Cannot measure an object',
+        );
       }
       tally.set(phase, (tally.get(phase) ?? 0) + 1);
     }

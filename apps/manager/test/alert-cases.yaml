@@ -1,0 +1,230 @@
+# promtool's unit tests of the alerts; monitoring.test.ts runs them. One sample a minute.
+rule_files:
+  - ../../../deploy/helm/tutti/monitoring/alerts.yaml
+evaluation_interval: 1m
+tests:
+  - name: a failover is quiet, and two standbys are not
+    interval: 1m
+    input_series:
+      - series: tutti_leading{job="tutti-metrics",namespace="tutti-system",instance="a"}
+        values: 1x9 0x30
+      - series: tutti_leading{job="tutti-metrics",namespace="tutti-system",instance="b"}
+        values: 0x11 1x7 0x20
+    alert_rule_test:
+      - { alertname: TuttiNoLeader, eval_time: 9m, exp_alerts: [] }
+      - { alertname: TuttiNoLeader, eval_time: 16m, exp_alerts: [] }
+      - { alertname: TuttiNoLeader, eval_time: 24m, exp_alerts: [] }
+      - alertname: TuttiNoLeader
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { job: tutti-metrics, namespace: tutti-system, severity: critical }
+            exp_annotations:
+              summary: No Tutti replica is reconciling.
+              description: No replica in tutti-system leads, or none can be scraped.
+
+  - name: every replica is gone, and another release's leader is no help
+    interval: 1m
+    input_series:
+      - series: tutti_leading{job="tutti-metrics",namespace="tutti-system",instance="a"}
+        values: 1x9 stale
+      - series: tutti_leading{job="other-metrics",namespace="tutti-system"}
+        values: 1x30
+    alert_rule_test:
+      - { alertname: TuttiNoLeader, eval_time: 14m, exp_alerts: [] }
+      - alertname: TuttiNoLeader
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: tutti-metrics, namespace: tutti-system, severity: critical }
+            exp_annotations:
+              summary: No Tutti replica is reconciling.
+              description: No replica in tutti-system leads, or none can be scraped.
+
+  - name: lasting errors fire
+    interval: 1m
+    input_series:
+      - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker"}
+        values: 0+1x60
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker",result="error"}
+        values: 0+1x60
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker",result="success"}
+        values: 0+3x60
+    alert_rule_test:
+      - { alertname: TuttiReconcileErrors, eval_time: 29m, exp_alerts: [] }
+      - alertname: TuttiReconcileErrors
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels:
+              { job: tutti-metrics, namespace: tutti-system, severity: warning, controller: dsworker }
+            exp_annotations:
+              summary: A Tutti controller keeps failing.
+              description: 25% of the reconciles of dsworker fail on something other than a blocked object.
+
+  - name: a blocked object, a burst and a rare error do not
+    interval: 1m
+    input_series:
+      - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="blocked"}
+        values: 0x60
+      - series: controller_runtime_reconcile_errors_total{job="tutti-metrics",namespace="tutti-system",controller="blocked"}
+        values: 0+2x60
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="blocked",result="error"}
+        values: 0+2x60
+      - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="burst"}
+        values: 0 100 200x58
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="burst",result="error"}
+        values: 0 100 200x58
+      - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="rare"}
+        values: 0+1x60
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="rare",result="error"}
+        values: 0+1x60
+      - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="rare",result="success"}
+        values: 0+99x60
+    alert_rule_test:
+      - { alertname: TuttiReconcileErrors, eval_time: 20m, exp_alerts: [] }
+      - { alertname: TuttiReconcileErrors, eval_time: 32m, exp_alerts: [] }
+      - { alertname: TuttiReconcileErrors, eval_time: 60m, exp_alerts: [] }
+
+  - name: a growing queue fires
+    interval: 1m
+    input_series:
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="podgroup",priority="0"}
+        values: 0+10x40
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="podgroup",priority="-100"}
+        values: 5x40
+    alert_rule_test:
+      - { alertname: TuttiQueueGrowing, eval_time: 20m, exp_alerts: [] }
+      - alertname: TuttiQueueGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels:
+              { job: tutti-metrics, namespace: tutti-system, severity: warning, controller: podgroup }
+            exp_annotations:
+              summary: A Tutti controller is falling behind.
+              description: 305 objects wait for podgroup, and the queue is not draining.
+
+  - name: so does one that has stopped moving
+    interval: 1m
+    input_series:
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="podgroup"}
+        values: 0x9 50x40
+    alert_rule_test:
+      - { alertname: TuttiQueueGrowing, eval_time: 24m, exp_alerts: [] }
+      - alertname: TuttiQueueGrowing
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels:
+              { job: tutti-metrics, namespace: tutti-system, severity: warning, controller: podgroup }
+            exp_annotations:
+              summary: A Tutti controller is falling behind.
+              description: 50 objects wait for podgroup, and the queue is not draining.
+
+  - name: a short queue, a draining one and a spike do not
+    interval: 1m
+    input_series:
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="short"}
+        values: 5x40
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="draining"}
+        values: 1000-20x40
+      - series: workqueue_depth{job="tutti-metrics",namespace="tutti-system",controller="spike"}
+        values: 0x14 500x4 0x20
+    alert_rule_test:
+      - { alertname: TuttiQueueGrowing, eval_time: 19m, exp_alerts: [] }
+      - { alertname: TuttiQueueGrowing, eval_time: 31m, exp_alerts: [] }
+      - { alertname: TuttiQueueGrowing, eval_time: 40m, exp_alerts: [] }
+
+  - name: a watch that cannot connect fires soon
+    interval: 1m
+    input_series:
+      - series: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
+        values: 0+60x10 0
+      - series: tutti_informer_failing{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
+        values: 1x10 0
+    alert_rule_test:
+      - { alertname: TuttiWatchStale, eval_time: 7m, exp_alerts: [] }
+      - alertname: TuttiWatchStale
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels:
+              { job: tutti-metrics, namespace: tutti-system, severity: warning, instance: a, resource: pods }
+            exp_annotations:
+              summary: A Tutti cache may be out of date.
+              description: a has heard nothing of pods for 8m 0s.
+      - { alertname: TuttiWatchStale, eval_time: 11m, exp_alerts: [] }
+
+  - name: one that connects and stays silent fires late, so a quiet kind does not
+    interval: 1m
+    input_series:
+      - series: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
+        values: 0+60x40
+      - series: tutti_informer_failing{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
+        values: 0x9 1 0x30
+    alert_rule_test:
+      - { alertname: TuttiWatchStale, eval_time: 10m, exp_alerts: [] }
+      - { alertname: TuttiWatchStale, eval_time: 25m, exp_alerts: [] }
+      - alertname: TuttiWatchStale
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels:
+              { job: tutti-metrics, namespace: tutti-system, severity: warning, instance: a, resource: pods }
+            exp_annotations:
+              summary: A Tutti cache may be out of date.
+              description: a has heard nothing of pods for 36m 0s.
+
+  - name: an object that stays unready fires through a failover, and ends once it is Ready
+    interval: 1m
+    input_series:
+      - series: tutti_object_awaiting_ready{job="tutti-metrics",namespace="tutti-system",instance="a",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="calc"}
+        values: 1x14 stale
+      - series: tutti_object_awaiting_ready{job="tutti-metrics",namespace="tutti-system",instance="b",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="calc"}
+        values: _x17 1x17 0x5
+    alert_rule_test:
+      - { alertname: TuttiObjectNotReady, eval_time: 29m, exp_alerts: [] }
+      - alertname: TuttiObjectNotReady
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels:
+              {
+                job: tutti-metrics,
+                namespace: tutti-system,
+                severity: warning,
+                group: dask.charmtx.com,
+                kind: Cluster,
+                object_namespace: team,
+                name: calc,
+              }
+            exp_annotations:
+              summary: An object stays unready.
+              description: Cluster.dask.charmtx.com team/calc has not been Ready for 30 minutes. Its Ready condition says why.
+      - { alertname: TuttiObjectNotReady, eval_time: 35m, exp_alerts: [] }
+
+  - name: one that comes up, is deleted or is unready by design does not
+    interval: 1m
+    input_series:
+      - series: tutti_object_awaiting_ready{job="tutti-metrics",namespace="tutti-system",instance="a",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="slow"}
+        values: 1x25 0x15
+      - series: tutti_object_awaiting_ready{job="tutti-metrics",namespace="tutti-system",instance="a",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="deleted"}
+        values: 1x25 stale
+      - series: tutti_object_awaiting_ready{job="tutti-metrics",namespace="tutti-system",instance="a",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="running"}
+        values: 0x40
+      - series: tutti_object_ready{job="tutti-metrics",namespace="tutti-system",instance="a",group="dask.charmtx.com",kind="Cluster",object_namespace="team",name="running",reason="Running"}
+        values: 0x40
+    alert_rule_test:
+      - { alertname: TuttiObjectNotReady, eval_time: 31m, exp_alerts: [] }
+      - { alertname: TuttiObjectNotReady, eval_time: 40m, exp_alerts: [] }
+
+  - name: a failed task fires until it is recovered
+    interval: 1m
+    input_series:
+      - series: tutti_runtimetaskgroup_failed_tasks{job="tutti-metrics",namespace="tutti-system",name="upgrade"}
+        values: 0x4 2x4 0x4
+      - series: tutti_runtimetaskgroup_failed_tasks{job="tutti-metrics",namespace="tutti-system",name="fine"}
+        values: 0x14
+    alert_rule_test:
+      - { alertname: TuttiNodeTaskFailed, eval_time: 4m, exp_alerts: [] }
+      - alertname: TuttiNodeTaskFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: tutti-metrics, namespace: tutti-system, severity: warning, name: upgrade }
+            exp_annotations:
+              summary: A node task has failed.
+              description: RuntimeTaskGroup upgrade has a failed task on 2 of its nodes.
+      - { alertname: TuttiNodeTaskFailed, eval_time: 10m, exp_alerts: [] }

@@ -1,0 +1,61 @@
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { formatTime } from '@tutti/kube';
+import { eventually, startTestCluster } from '@tutti/testing';
+import { CURRENT, LEGACY } from '../src/apis.ts';
+import { Gang } from './gang.ts';
+
+let cluster, proxy, manager;
+beforeAll(async () => {
+  cluster = await startTestCluster({ controllers: ['podgroup'] });
+  proxy = await cluster.startProxy();
+  manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
+});
+afterAll(() => cluster.stop());
+
+test.each([CURRENT, LEGACY])(
+  '$name: a wait for Running is measured once, from its stored start',
+  async (api) => {
+    const waits = async (part) => {
+      await manager.idle();
+      return manager.metric(`tutti_podgroup_time_to_running_seconds_${part}`, { group: api.kind.group });
+    };
+    const gang = await Gang.create(cluster, api, 1);
+    const start = cluster.nodes.keepPending(({ metadata }) => metadata.namespace === gang.key.namespace);
+    const pod = await gang.add('member');
+    await gang.reaches({ pending: 1 }, { reason: 'ImagePullBackOff' });
+    await gang.patchStatus({ scheduleStartTime: formatTime(new Date(Date.now() - 3_600_000)) });
+    await manager.restart();
+    expect(await waits('count')).toBe(0);
+
+    const fault = proxy.respond({ method: 'PATCH', path: '/podgroups/', times: 2 }, { code: 500 });
+    start();
+    await gang.reaches({ phase: 'Running' });
+    expect([fault.hits, await waits('count')]).toEqual([2, 1]);
+    expect(await waits('sum')).toBeGreaterThanOrEqual(3600);
+    expect(await waits('sum')).toBeLessThan(3780);
+
+    // As an old scheduler does. Neither mending that nor finishing is another start.
+    await gang.patchStatus({ phase: 'Scheduling' });
+    await gang.reaches({ phase: 'Running' });
+    await cluster.nodes.succeed(pod);
+    await gang.reaches({ phase: 'Finished' });
+    expect(await waits('count')).toBe(1);
+  },
+);
+
+test("a user's text in a stored status never becomes a label's value", async () => {
+  const gang = await Gang.create(cluster, LEGACY, 1);
+  await gang.reaches({ phase: 'Pending' });
+  const hang = proxy.hang({ method: 'PATCH', path: '/podgroups/' });
+  const ready = {
+    type: 'Ready',
+    status: 'False',
+    reason: 'my "own"\ntext',
+    message: '',
+    lastTransitionTime: formatTime(new Date()),
+  };
+  await gang.patchStatus({ phase: 'my "own"\ntext', conditions: [ready] });
+  await eventually(async () => expect(await manager.metric('tutti_objects', { phase: 'Unknown' })).toBe(1));
+  expect(JSON.stringify(await manager.metrics())).not.toContain('my ');
+  hang.remove();
+});
