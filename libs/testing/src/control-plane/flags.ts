@@ -7,6 +7,7 @@ const CONTROLLERS = [
   'clusterrole-aggregation',
   'daemonset',
   'deployment',
+  'disruption',
   'garbage-collector',
   'job',
   'namespace',
