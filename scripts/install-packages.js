@@ -15,10 +15,13 @@ const installedHere = existsSync(stamp) && readFileSync(stamp, 'utf8') === diges
 const installedByUser = existsSync(npmRecord) && statSync(npmRecord).mtimeMs >= statSync(lockfile).mtimeMs;
 
 if (!installedHere && !installedByUser) {
-  console.log('Installing npm packages (once, about a minute)...');
-  const { status, error } = spawnSync('npm', ['ci', '--include=dev', '--no-audit', '--no-fund'], {
+  console.error('Installing npm packages (once, about a minute)...');
+  // An npm that is running this script passes its own settings down, --global among them.
+  const here = ['--global=false', '--location=project', `--prefix=${root}`, '--dry-run=false'];
+  const { status, error } = spawnSync('npm', ['ci', ...here, '--include=dev', '--no-audit', '--no-fund'], {
     cwd: root,
-    stdio: 'inherit',
+    // Standard output belongs to the caller: `npm pack` prints the tarball's name there.
+    stdio: ['ignore', 2, 2],
   });
   if (status !== 0) {
     console.error(`npm ci failed${error ? `: ${error.message}` : '; its output is above'}.`);
