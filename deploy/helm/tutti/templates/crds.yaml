@@ -20,7 +20,8 @@
   {{- /* Once installed, a CRD stays in the release: Helm 3 cannot roll back to a revision that has it from one that has not. */}}
   {{- if or $isEnabled $isOurs }}
     {{- /* Deleting a CRD deletes every object of its kind, and their workloads. */}}
-    {{- $annotations := merge (dict "helm.sh/resource-policy" "keep") $owner ($crd.metadata.annotations | default dict) }}
+    {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+    {{- $annotations := merge $keep $owner ($crd.metadata.annotations | default dict) }}
     {{- $marks := include "tutti.marks" (dict "root" $ "annotations" $annotations) | fromYaml }}
     {{- $_ := set $crd "metadata" (merge $marks $crd.metadata) }}
 ---
