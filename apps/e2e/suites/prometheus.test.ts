@@ -1,0 +1,215 @@
+import { readFileSync } from 'node:fs';
+import { afterAll, beforeAll, describe, expect } from '@jest/globals';
+import {
+  CONTROLLERS,
+  DSWORKER_IMAGE,
+  ensurePromtool,
+  eventually,
+  RELEASE,
+  RELEASE_NAMESPACE,
+  repositoryPath,
+} from '@tutti/testing';
+import { parse, parseAllDocuments } from 'yaml';
+import {
+  apply,
+  builtInTest,
+  createMember,
+  DaskCluster,
+  isBuiltIn,
+  read,
+  useCluster,
+  waitUntilReady,
+} from '../src/index.ts';
+import { ANNOTATED_PODS, jobsOf, Prometheus } from '../src/prometheus.ts';
+
+const JOB = `${RELEASE}-metrics`;
+const OURS = `job="${JOB}",namespace="${RELEASE_NAMESPACE}"`;
+const GROUP = 'monitored';
+
+const cluster = useCluster();
+let prometheus: Prometheus;
+let namespace, rules, dashboard;
+
+const test = (name, body) => builtInTest(name, 'a route to the pods', body);
+const valuesOf = async (query) => (await prometheus.query(query)).map(({ value }) => value);
+const shows = (query, values) =>
+  prometheus.waitUntil(async () => expect(await valuesOf(query)).toEqual(values));
+const podsOf = async (query) => (await prometheus.query(query)).map(({ labels }) => labels.pod).sort();
+const deleteGroup = () =>
+  cluster.kubectl([
+    'delete',
+    `runtimetaskgroup/${GROUP}`,
+    '--ignore-not-found',
+    '--cascade=foreground',
+    '--timeout=120s',
+  ]);
+
+/** What the chart makes for the Prometheus Operator and for Grafana, neither of which runs here. */
+async function renderMonitoring() {
+  const yaml = await cluster.helm([
+    ...['template', RELEASE, repositoryPath('deploy/helm/tutti'), `--namespace=${RELEASE_NAMESPACE}`],
+    ...['serviceMonitor', 'prometheusRule', 'dashboard'].map((part) => `--set=metrics.${part}.enabled=true`),
+    '--show-only=templates/monitoring.yaml',
+  ]);
+  return Object.fromEntries(
+    parseAllDocuments(yaml).map((document) => [document.get('kind'), document.toJS()]),
+  );
+}
+
+function documentedJob() {
+  const [, yaml] = /```yaml\n(- job_name.*?)```/s.exec(
+    readFileSync(repositoryPath('docs/monitoring.md'), 'utf8'),
+  );
+  return { ...parse(yaml)[0], job_name: 'documented' };
+}
+
+async function useDask() {
+  const dask = new DaskCluster(cluster, namespace);
+  await dask.create(2);
+  await dask.scale(1);
+  await dask.waitForWorkers(1);
+}
+
+async function usePodGroups() {
+  const metadata = { namespace, name: 'gang' };
+  for (const group of ['scheduling.x-k8s.io', 'scheduling.sigs.k8s.io'])
+    await apply(cluster, {
+      apiVersion: `${group}/v1alpha1`,
+      kind: 'PodGroup',
+      metadata,
+      spec: { minMember: 1 },
+    });
+  await shows(`tutti_objects{${OURS},kind="PodGroup",phase="Pending"}`, [1, 1]);
+  await createMember(cluster, metadata, 'member');
+  await waitUntilReady(cluster, 'podgroups.scheduling.x-k8s.io', metadata);
+}
+
+async function useWorkers() {
+  const [repository, version] = DSWORKER_IMAGE.split(':');
+  const datasource = { drive_name: 'driver', url: 'jdbc:unused', username: 'user', password: 'unused' };
+  const metadata = { namespace, name: 'etl' };
+  const spec = { replicas: 1, repository, version, datasource };
+  await apply(cluster, {
+    apiVersion: 'ds.apache.dolphinscheduler.dev/v1alpha1',
+    kind: 'DSWorker',
+    metadata,
+    spec,
+  });
+  await waitUntilReady(cluster, 'dsworkers', metadata);
+}
+
+/** Nothing runs tasks, so this writes the failure as a runner would. */
+async function failTask() {
+  const labels = { app: GROUP };
+  await apply(cluster, {
+    apiVersion: 'operator.kubeadm.x-k8s.io/v1alpha1',
+    kind: 'RuntimeTaskGroup',
+    metadata: { name: GROUP },
+    spec: {
+      selector: { matchLabels: labels },
+      template: { metadata: { labels }, spec: { commands: [{ pass: {} }] } },
+    },
+  });
+  const status = JSON.stringify({ status: { errorReason: 'Broken' } });
+  await eventually(async () => {
+    const [{ task }] = (await read(cluster, 'runtimetaskgroups', { name: GROUP })).status.progress;
+    await cluster.kubectl([
+      'patch',
+      `runtimetask/${task}`,
+      '--subresource=status',
+      '--type=merge',
+      `--patch=${status}`,
+    ]);
+  });
+}
+
+describe('with objects of every kind in use', () => {
+  if (isBuiltIn) {
+    beforeAll(async () => {
+      await cluster.installChart({ controllers: CONTROLLERS, values: { 'metrics.scrapeAnnotations': true } });
+      const { ServiceMonitor, PrometheusRule, ConfigMap } = await renderMonitoring();
+      [rules, dashboard] = [PrometheusRule.spec, JSON.parse(ConfigMap.data['tutti.json'])];
+      prometheus = await Prometheus.start(
+        cluster,
+        [...jobsOf(ServiceMonitor), ANNOTATED_PODS, documentedJob()],
+        rules,
+      );
+      // A rate needs a sample from before the event.
+      await shows(`sum(tutti_leading{${OURS}})`, [1]);
+      namespace = await cluster.createNamespace();
+      await Promise.all([useDask(), usePodGroups(), useWorkers(), failTask()]);
+    });
+    afterAll(deleteGroup);
+  }
+
+  for (const [job, way] of [
+    [JOB, "the ServiceMonitor's selectors"],
+    [ANNOTATED_PODS.job_name, 'the scrape annotations'],
+    ['documented', 'the job in the docs'],
+  ]) {
+    test(`Prometheus finds and scrapes both replicas by ${way}`, async () => {
+      const pods = (await cluster.managerPods()).map(({ metadata }) => metadata.name).sort();
+      expect(pods).toHaveLength(2);
+      await shows(`up{job="${job}"}`, [1, 1]);
+      expect(await podsOf(`tutti_leading{job="${job}",namespace="${RELEASE_NAMESPACE}"}`)).toEqual(pods);
+    });
+  }
+
+  test('the standby doubles nothing', async () => {
+    await shows(`sum by (group, kind) (tutti_objects{${OURS},kind!="Operation"})`, Array(6).fill(1));
+    for (const metric of ['dask_workers_ready', 'dsworker_workers_ready', 'dask_retirements_total'])
+      await shows(`sum(tutti_${metric}{${OURS}})`, [1]);
+    const reporting = `count by (pod) ({${OURS},__name__=~"tutti_(object|dask|dsworker|podgroup|runtimetask).*"})`;
+    expect(await podsOf(reporting)).toEqual([(await cluster.leader()).metadata.name]);
+  });
+
+  test("the dashboard's variables offer this release, and every query returns data", async () => {
+    const chosen = { namespace: RELEASE_NAMESPACE, job: JOB, __rate_interval: '15m' };
+    const filled = (query) => query.replace(/\$(\w+)/g, (text, name) => chosen[name] ?? text);
+    for (const name of ['namespace', 'job']) {
+      const { query } = dashboard.templating.list.find((variable) => variable.name === name);
+      const [, series, label] = /^label_values\((.*), (\w+)\)$/.exec(filled(query));
+      expect(await prometheus.api(`label/${label}/values`, { 'match[]': series })).toContain(chosen[name]);
+    }
+    const queries = dashboard.panels.flatMap(({ targets = [] }) => targets.map(({ expr }) => filled(expr)));
+    expect(queries.length).toBeGreaterThan(20);
+    await prometheus.waitUntil(async () => {
+      const empty = [];
+      for (const query of queries) if (!(await valuesOf(query)).some(Number.isFinite)) empty.push(query);
+      expect(empty).toEqual([]);
+    });
+  });
+
+  test("the chart's rules load, and the failed task fires its alert", async () => {
+    const states = { TuttiNodeTaskFailed: 'firing', TuttiObjectNotReady: 'pending' };
+    const expected = rules.groups[0].rules.map(({ alert }) => ({
+      name: alert,
+      health: 'ok',
+      alerts: states[alert]
+        ? [{ state: states[alert], labels: { name: GROUP, namespace: RELEASE_NAMESPACE } }]
+        : [],
+    }));
+    await prometheus.waitUntil(async () =>
+      expect(await prometheus.api('rules')).toMatchObject({ groups: [{ rules: expected }] }),
+    );
+  });
+
+  test("promtool finds no fault in either replica's tutti_ metrics", async () => {
+    const targets = await prometheus.query(`up{${OURS}}`);
+    expect(targets).toHaveLength(2);
+    for (const { labels } of targets) {
+      const text = await (await fetch(`http://${labels.instance}/metrics`)).text();
+      const stdin = `${text.match(/^(# \w+ )?tutti_.*/gm).join('\n')}\n`;
+      expect(await cluster.sandbox.run(await ensurePromtool(), ['check', 'metrics'], { stdin })).toBe('');
+    }
+  });
+
+  test("a deleted object's series vanish", async () => {
+    const series = `count by (name) ({${OURS},name=~"dask|${GROUP}",__name__=~"tutti_.*"})`;
+    await shows(`sort(${series})`, [3, 5]);
+    await cluster.kubectl(['delete', 'clusters.dask.charmtx.com/dask', `--namespace=${namespace}`]);
+    await deleteGroup();
+    await shows(series, []);
+    await shows(`sum(tutti_objects{${OURS},kind=~"Cluster|RuntimeTaskGroup"})`, [0]);
+  });
+});
