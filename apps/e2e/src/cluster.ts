@@ -43,11 +43,12 @@ export class SuiteCluster {
   readonly client: KubeClient;
   /** A folder, and programs that end with the suite. On the built-in cluster they run in its network. */
   readonly sandbox = new Sandbox();
+  /** The audit log's mark from just before this suite's first install. */
+  installedAt = 0;
   private readonly auditLog: Audit | undefined;
   private readonly id = randomBytes(4).toString('hex');
   private readonly namespaces: string[] = [];
   private ownsRelease = false;
-  private auditStart = 0;
 
   constructor(readonly target: Target) {
     this.client = KubeClient.connect(loadClusterAccess(target.kubeconfig));
@@ -130,7 +131,7 @@ export class SuiteCluster {
   }
 
   /** What RBAC has refused the manager since this suite installed it, or since a mark of `audit`. */
-  async forbidden(since = this.auditStart): Promise<string[]> {
+  async forbidden(since = this.installedAt): Promise<string[]> {
     return (await this.audit.forbidden({ since })).map(describeRequest);
   }
 
@@ -156,7 +157,7 @@ export class SuiteCluster {
     }
     await this.addNamespace(RELEASE_NAMESPACE, { 'pod-security.kubernetes.io/enforce': 'restricted' });
     this.ownsRelease = true;
-    this.auditStart = (await this.auditLog?.mark()) ?? 0;
+    this.installedAt = (await this.auditLog?.mark()) ?? 0;
   }
 
   private async addNamespace(name: string, labels: Labels = {}): Promise<void> {

@@ -32,3 +32,4 @@ export {
   read,
   waitUntilReady,
 } from './workloads.ts';
+export { testPermissionsAlone } from './permissions.ts';

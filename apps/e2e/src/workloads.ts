@@ -52,6 +52,8 @@ export class DaskCluster {
       },
     });
     await this.waitForWorkers(workers);
+    // A worker answers its probe a moment before it has joined.
+    await this.python(`client.wait_for_workers(${workers}, timeout=120)`);
   }
 
   async scale(replicas: number): Promise<void> {

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from '@jest/globals';
-import { builtInTest, DaskCluster, useCluster } from '../src/index.ts';
+import { DaskCluster, testPermissionsAlone, useCluster } from '../src/index.ts';
 
 const cluster = useCluster();
 let dask: DaskCluster;
@@ -27,6 +27,4 @@ test('scattered data survives kubectl scale from 3 to 1', async () => {
   expect(await dask.gather()).toEqual(values);
 });
 
-builtInTest('nothing was forbidden', 'the audit log', async () => {
-  expect(await cluster.forbidden()).toEqual([]);
-});
+testPermissionsAlone(cluster, 'dask');

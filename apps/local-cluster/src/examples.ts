@@ -15,9 +15,12 @@ const MAIN_KINDS: Record<ControllerName, { kind: string; plural: string }> = {
   runtimetaskgroup: { kind: 'RuntimeTaskGroup', plural: 'runtimetaskgroups' },
 };
 
-export async function applyExamples(cluster: TestCluster): Promise<Example[]> {
+export async function applyExamples(
+  cluster: Pick<TestCluster, 'kubectl'>,
+  controllers: readonly ControllerName[] = CONTROLLERS,
+): Promise<Example[]> {
   const examples: Example[] = [];
-  for (const controller of CONTROLLERS) {
+  for (const controller of controllers) {
     const file = repositoryPath('deploy', 'examples', `${controller}.yaml`);
     const output = await cluster.kubectl(['apply', '--validate=strict', '--output=json', '--filename', file]);
     const applied = JSON.parse(output) as KubeObject | { items: KubeObject[] };

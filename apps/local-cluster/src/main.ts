@@ -1,15 +1,20 @@
 import { messageOf } from '@tutti/kube';
 import { Command } from 'commander';
+import { runOnRealNode } from './real-node.ts';
 import { run } from './run.ts';
 
 const INTERRUPTED = 130;
 
-const { once = false } = new Command('npm start --')
+const { once = false, realNode } = new Command('npm start --')
   .description(
     'Boots a local Kubernetes control plane with simulated nodes, runs the manager with all four ' +
       'controllers and applies deploy/examples. It never reads your kubeconfig. Ctrl-C removes everything.',
   )
   .option('--once', 'stop as soon as the examples have converged; exit 1 if they do not')
+  .option(
+    '--real-node',
+    'run a real kubelet, with the chart and real Dask in containers; needs root on Linux',
+  )
   .addHelpText(
     'after',
     `
@@ -21,14 +26,14 @@ Environment:
   )
   .showHelpAfterError()
   .parse()
-  .opts<{ once?: boolean }>();
+  .opts<{ once?: boolean; realNode?: boolean }>();
 
 // Ctrl-C may arrive twice, from the terminal and from npm, so the handlers stay installed.
 const interrupt = new AbortController();
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => interrupt.abort());
 
 try {
-  await run({ once, signal: interrupt.signal, print: console.log });
+  await (realNode ? runOnRealNode : run)({ once, signal: interrupt.signal, print: console.log });
 } catch (error) {
   console.error(interrupt.signal.aborted ? '\nInterrupted.' : `\n${messageOf(error)}`);
   process.exitCode = interrupt.signal.aborted ? INTERRUPTED : 1;

@@ -36,7 +36,7 @@ export {
 } from './harness/chart.ts';
 
 /** `logs`, `output`, `metric`, `url`, `idle`, `waitUntil`, `signal`, `stop`, `kill`, `restart`, `exited`. */
-export type { LogLine, Manager, ManagerOptions } from './harness/manager.ts';
+export { bundlePath, type LogLine, type Manager, type ManagerOptions } from './harness/manager.ts';
 export type { Series } from './harness/metrics.ts';
 /** Restart an idle manager so that it reconciles everything again; throw on, or return, what it wrote. */
 export { expectNoWritesAtRest, writesAtRest } from './harness/at-rest.ts';

@@ -58,7 +58,7 @@ export async function buildImages(
   ];
 }
 
-/** The Dockerfile's last stage, on a base of the same Node and as bare: no shell, and no writable folder. */
+/** The Dockerfile's last stage, on a base of the same Node and as bare: it has no shell. */
 async function managerImage(libc: string, folder: string, context: InstallContext): Promise<Image> {
   const { base, files, config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
   const major = NODE_BASE.exec(base)?.[1];
@@ -70,7 +70,9 @@ async function managerImage(libc: string, folder: string, context: InstallContex
     folder,
     Object.fromEntries(files.map(({ source, target }) => [target, { copyOf: pathOf(source) }])),
   );
-  return { names: [MANAGER_IMAGE], layers: [libc, node, own], config };
+  // containerd takes the group from the base's account, and not from USER.
+  const accounts = layerOfFiles(`${folder}-accounts`, { '/etc/passwd': 'nonroot:x:65532:65532::/:\n' });
+  return { names: [MANAGER_IMAGE], layers: [libc, accounts, node, own], config };
 }
 
 function shellLayer(tools: NodeTools, root: string): string {

@@ -48,7 +48,7 @@ export function readFinalStage(dockerfile: string): FinalStage {
 }
 
 /** The instructions of each stage, from its FROM on. */
-export function stagesOf(dockerfile: string): Instruction[][] {
+function stagesOf(dockerfile: string): Instruction[][] {
   const text = dockerfile.replace(/^\s*#.*\n/gm, '').replace(/\s*\\\n\s*/g, ' ');
   const stages: Instruction[][] = [];
   for (const [, word = '', value = ''] of text.matchAll(/^\s*(\w+)\s+(.*\S)/gm)) {

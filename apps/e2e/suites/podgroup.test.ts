@@ -1,0 +1,62 @@
+import { beforeAll, expect, test } from '@jest/globals';
+import { eventually } from '@tutti/testing';
+import {
+  createMember,
+  createPodGroup,
+  finishMember,
+  read,
+  SLOW,
+  testPermissionsAlone,
+  useCluster,
+} from '../src/index.ts';
+
+const KIND = 'podgroups.scheduling.x-k8s.io';
+
+const cluster = useCluster();
+let namespace: string;
+
+beforeAll(async () => {
+  await cluster.installChart({ controllers: ['podgroup'] });
+  namespace = await cluster.createNamespace();
+});
+
+function expectStatus(name: string, status: Record<string, unknown>): Promise<void> {
+  return eventually(
+    async () => expect((await read(cluster, KIND, { namespace, name })).status).toMatchObject(status),
+    SLOW,
+  );
+}
+
+const deletePods = (...names: string[]) =>
+  cluster.kubectl(['delete', 'pod', '--namespace', namespace, ...names]);
+
+test('a group goes to Running and Finished, and keeps that phase when its pods are deleted', async () => {
+  const members = await createPodGroup(cluster, { namespace, name: 'job' }, 3);
+  await expectStatus('job', { phase: 'Running', running: 3 });
+
+  for (const member of members) await finishMember(cluster, namespace, member);
+  await expectStatus('job', { phase: 'Finished', running: 0, succeeded: 3 });
+
+  await deletePods(...members);
+  await expectStatus('job', { phase: 'Finished', succeeded: 0 });
+});
+
+// The kubelet gives the pod a last phase before it goes: Failed or Succeeded, by the exit code.
+test.each([143, 0])('deleting a running member that exits with %i does not end the group', async (code) => {
+  const key = { namespace, name: `exit-${code}` };
+  const [first] = await createPodGroup(cluster, key, 1);
+  await createMember(cluster, key, `${key.name}-last`, code);
+  await expectStatus(key.name, { phase: 'Running', running: 2 });
+
+  await deletePods(first!);
+  await expectStatus(key.name, { phase: 'Running', running: 1 });
+
+  // An end phase would outlast the pod, so Pending shows that the group never took one.
+  await deletePods(`${key.name}-last`);
+  await expectStatus(key.name, { phase: 'Pending', running: 0, succeeded: 0, failed: 0 });
+
+  await createMember(cluster, key, `${key.name}-new`);
+  await expectStatus(key.name, { phase: 'Running', running: 1 });
+});
+
+testPermissionsAlone(cluster, 'podgroup');
