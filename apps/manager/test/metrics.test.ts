@@ -143,7 +143,11 @@ test('a watch that reconnects and delivers nothing grows stale, and one that can
 
   hold();
   await expectReady(cluster, DSWorkers, await createWorkers(cluster, 'default', 'news', 0));
-  await eventually(async () => expect(await staleness()).toBeLessThan(5));
+  await eventually(async () => {
+    const metadata = { annotations: { touched: String(Date.now()) } };
+    await cluster.client.patch(DSWorkers, { namespace: 'default', name: 'news' }, { metadata });
+    expect(await staleness()).toBeLessThan(5);
+  });
 });
 
 test('a new leader reports the same objects, and counts nothing again', async () => {
