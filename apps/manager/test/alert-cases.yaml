@@ -131,13 +131,11 @@ tests:
       - { alertname: TuttiQueueGrowing, eval_time: 31m, exp_alerts: [] }
       - { alertname: TuttiQueueGrowing, eval_time: 40m, exp_alerts: [] }
 
-  - name: a watch that cannot connect fires soon
+  - name: a watch that brings no news fires
     interval: 1m
     input_series:
       - series: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
         values: 0+60x10 0
-      - series: tutti_informer_failing{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
-        values: 1x10 0
     alert_rule_test:
       - { alertname: TuttiWatchStale, eval_time: 7m, exp_alerts: [] }
       - alertname: TuttiWatchStale
@@ -150,24 +148,15 @@ tests:
               description: a has heard nothing of pods for 8m 0s.
       - { alertname: TuttiWatchStale, eval_time: 11m, exp_alerts: [] }
 
-  - name: one that connects and stays silent fires late, so a quiet kind does not
+  - name: a quiet kind does not, nor does one dead connection that was replaced
     interval: 1m
     input_series:
       - series: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
-        values: 0+60x40
-      - series: tutti_informer_failing{job="tutti-metrics",namespace="tutti-system",instance="a",resource="pods"}
-        values: 0x9 1 0x30
+        values: 74x10 134 160 74x10
     alert_rule_test:
       - { alertname: TuttiWatchStale, eval_time: 10m, exp_alerts: [] }
-      - { alertname: TuttiWatchStale, eval_time: 25m, exp_alerts: [] }
-      - alertname: TuttiWatchStale
-        eval_time: 36m
-        exp_alerts:
-          - exp_labels:
-              { job: tutti-metrics, namespace: tutti-system, severity: warning, instance: a, resource: pods }
-            exp_annotations:
-              summary: A Tutti cache may be out of date.
-              description: a has heard nothing of pods for 36m 0s.
+      - { alertname: TuttiWatchStale, eval_time: 12m, exp_alerts: [] }
+      - { alertname: TuttiWatchStale, eval_time: 20m, exp_alerts: [] }
 
   - name: an object that stays unready fires through a failover, and ends once it is Ready
     interval: 1m

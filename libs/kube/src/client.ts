@@ -23,7 +23,7 @@ export interface WatchOptions extends ListOptions {
   resourceVersion?: string;
   /** When the server should end the watch. */
   timeoutSeconds?: number;
-  /** A watch that is silent for longer counts as dead. Servers send a bookmark about once a minute. */
+  /** A watch that is silent for longer counts as dead. Keep `timeoutSeconds` below it. */
   silenceMs?: number;
   onOpen?: () => void;
 }

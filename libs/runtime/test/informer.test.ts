@@ -124,14 +124,8 @@ test('a silent connection is noticed and replaced', async () => {
 });
 
 test('a bookmark moves the version from which a quiet watch resumes', async () => {
-  const informer = informerWith();
   // The server sends a bookmark shortly before a watch's time is up, so shorten that time.
-  const watch = KubeClient.prototype.watch;
-  const scoped = client.scoped.bind(client);
-  client.scoped = (scope) =>
-    Object.assign(scoped(scope), {
-      watch: (kind, options) => watch.call(scoped(scope), kind, { ...options, timeoutSeconds: 4 }),
-    });
+  const informer = informerWith({ silenceMs: 7000 });
   const changes = await run(informer);
   const unseen = await create('foreign', {});
   await eventually(() =>
@@ -140,6 +134,16 @@ test('a bookmark moves the version from which a quiet watch resumes', async () =
     ),
   );
   expect([changes, lists().length, informer.reflectorOf({ namespace }).lastChange]).toEqual([[], 1, '0']);
+});
+
+test('a quiet watch is ended by the server before it seems dead, which counts as news and not as a failure', async () => {
+  const warnings = [];
+  const watchful = pino({ level: 'warn' }, { write: (line) => warnings.push(line) });
+  const informer = new Informer(client, ConfigMaps, watchful, { namespaces: [namespace], silenceMs: 12_000 });
+  await run(informer);
+  await eventually(() => expect(watches()).toHaveLength(3));
+  expect(informer.reflectorOf({ namespace }).lastContact).toBeGreaterThan(watches()[1].at);
+  expect(warnings).toEqual([]);
 });
 
 test('after a 410 it lists again, and reports what it missed: a deletion, a change and a rebirth', async () => {

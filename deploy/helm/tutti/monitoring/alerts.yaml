@@ -53,15 +53,9 @@ groups:
           summary: A Tutti controller is falling behind.
           description: '{{ $value }} objects wait for {{ $labels.controller }}, and the queue is not draining.'
 
-      # Silence alone proves little: with etcd's defaults, a healthy watch of a kind that never changes can
-      # go without a bookmark for two of its 10-minute progress intervals.
+      # Even a watch of a kind that never changes is confirmed every 75 s.
       - alert: TuttiWatchStale
-        expr: |
-          tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 1800
-          or (
-            tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 120
-            and tutti_informer_failing{job="tutti-metrics",namespace="tutti-system"} == 1
-          )
+        expr: tutti_informer_staleness_seconds{job="tutti-metrics",namespace="tutti-system"} > 120
         for: 5m
         labels:
           severity: warning

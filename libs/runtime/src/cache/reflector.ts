@@ -16,7 +16,10 @@ const FIRST_RETRY_MS = 200;
 const MAX_RETRY_MS = 15_000;
 /** A connection that lasts this long shows that the trouble is over. */
 const HEALTHY_MS = 10_000;
-const MIN_WATCH_SECONDS = 300;
+const SILENCE_MS = 90_000;
+/** A kind that never changes may get no bookmark, so the server is asked to end each watch before it seems dead. */
+const WATCH_SHARE_OF_SILENCE = 2 / 3;
+const CLOCK_DRIFT_MS = 100;
 /** A healthy watch is milliseconds behind. One that needs longer to catch up is listed again instead. */
 const CATCH_UP_MS = 500;
 
@@ -69,7 +72,10 @@ export class Reflector<T extends KubeObject> {
       try {
         const client = this.client.scoped({ signal: attempt });
         if (this.mustList) await this.list(client);
-        await this.watch(client);
+        if (await this.watch(client)) {
+          failures = 0;
+          continue;
+        }
       } catch (error) {
         if (attempt.aborted) continue;
         this.noteFailure(error);
@@ -142,20 +148,28 @@ export class Reflector<T extends KubeObject> {
     this.advance(version);
   }
 
-  private async watch(client: KubeClient): Promise<void> {
+  /** Returns whether the watch ran its full time, which shows that nothing was left to deliver. */
+  private async watch(client: KubeClient): Promise<boolean> {
+    const { silenceMs = SILENCE_MS } = this.options;
+    const timeoutSeconds = Math.max(Math.floor(jittered(silenceMs * WATCH_SHARE_OF_SILENCE, 0.25) / 1000), 1);
+    const dueAt = performance.now() + timeoutSeconds * 1000;
     const events = client.watch(this.resource, {
       ...this.options,
       resourceVersion: this.version,
-      timeoutSeconds: Math.round(jittered(MIN_WATCH_SECONDS)),
+      silenceMs,
+      timeoutSeconds,
       onOpen: () => this.noteRecovery(),
     });
     for await (const { type, object } of events) {
-      if (this.attempt.signal.aborted) return;
+      if (this.attempt.signal.aborted) return false;
       if (type === 'DELETED') this.sink.remove(object);
       else if (type !== 'BOOKMARK') this.sink.update(object);
       if (type !== 'BOOKMARK') this.lastChange = object.metadata.resourceVersion;
       this.advance(object.metadata.resourceVersion);
     }
+    if (performance.now() < dueAt - CLOCK_DRIFT_MS) return false;
+    this.lastContact = performance.now();
+    return true;
   }
 
   private advance(version: string): void {

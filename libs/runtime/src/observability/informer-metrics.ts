@@ -11,7 +11,7 @@ export function reportInformers(informers: () => readonly Observed[], metrics: M
   const sizes = metrics.gauge('tutti_informer_objects', 'Objects in a cache.', ['resource']);
   const staleness = metrics.gauge(
     'tutti_informer_staleness_seconds',
-    'Time since the API server last sent a cache a list, a change or a bookmark.',
+    'Time since the API server last showed a cache to be current.',
     ['resource'],
   );
   const failing = metrics.gauge('tutti_informer_failing', '1 while a cache cannot list or watch, else 0.', [
