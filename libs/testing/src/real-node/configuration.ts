@@ -67,6 +67,9 @@ export function configureDaemons(state: State, access: Access, cniPlugins: strin
       `--cluster-cidr=${POD_RANGE}`,
       // The size of the connection table is a setting of the whole host.
       '--conntrack-max-per-core=0',
+      // These settings do not exist until the first rule has made the kernel load its connection tracking.
+      '--conntrack-tcp-timeout-established=0',
+      '--conntrack-tcp-timeout-close-wait=0',
       '--oom-score-adj=0',
     ],
     coredns: ['-conf', write('Corefile', corefile(nodeKubeconfig))],

@@ -34,7 +34,8 @@ export class Relay {
   }
 
   async listen(): Promise<void> {
-    await once(this.server.listen(0, '127.0.0.1'), 'listening');
+    // A boot that is abandoned may get here after `close`, and must not keep the process alive.
+    await once(this.server.listen(0, '127.0.0.1').unref(), 'listening');
   }
 
   close(): void {
