@@ -27,5 +27,5 @@ if (!installedHere && !installedByUser) {
     console.error(`npm ci failed${error ? `: ${error.message}` : '; its output is above'}.`);
     process.exit(1);
   }
+  writeFileSync(stamp, digest);
 }
-writeFileSync(stamp, digest);

@@ -1,3 +1,4 @@
+// `npm start` and `npm run test:e2e` run this directly: under sudo, Nx would leave a cache that root owns.
 import { join } from 'node:path';
 import { build } from 'esbuild';
 
