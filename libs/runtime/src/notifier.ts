@@ -22,12 +22,12 @@ export class Notifier {
 
   /** Like `until`, but gives up after `ms`. Returns whether the condition held. */
   async within(ms: number, condition: () => boolean, signal?: AbortSignal): Promise<boolean> {
-    let late = false;
+    let [late, held] = [false, false];
     const timer = setTimeout(() => {
       late = true;
       this.notify();
     }, ms);
-    await this.until(() => late || condition(), signal).finally(() => clearTimeout(timer));
-    return condition();
+    await this.until(() => (held ||= condition()) || late, signal).finally(() => clearTimeout(timer));
+    return held;
   }
 }

@@ -61,11 +61,11 @@ export class ReconcilerHost {
     for (;;) {
       const sources = this.availableSources();
       if (sources.length > 0) this.open(sources, onSync);
+      else onSync();
       const unchanged = (now: Source[]): boolean =>
         now.length === sources.length && now.every((source) => sources.includes(source));
       await changes.until(() => !unchanged(this.availableSources()), signal);
       await this.close(0);
-      onSync();
     }
   }
 
