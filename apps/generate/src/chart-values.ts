@@ -34,7 +34,19 @@ const POD: ValueTree = {
     'More variables, written as in a container. `NODE_OPTIONS` replaces the heap limit.',
   ),
   nodeSelector: value(textMap, {}, 'As in a pod.'),
-  tolerations: value(listOf(object), [], 'As in a pod.'),
+  tolerations: value(
+    listOf(
+      closed({
+        key: string,
+        operator: string,
+        value: string,
+        effect: string,
+        tolerationSeconds: { type: 'integer' },
+      }),
+    ),
+    [],
+    'As in a pod.',
+  ),
   affinity: value(
     closed({ nodeAffinity: object, podAffinity: object, podAntiAffinity: object }),
     {},
@@ -81,6 +93,11 @@ const METRICS: ValueTree = {
       "Creates a PrometheusRule with this release's alerts. It needs the same CRDs.",
     ),
     labels: value(textMap, {}, 'What your Prometheus selects rules by.'),
+    selector: value(
+      textMap,
+      {},
+      "The labels of this release's series. When empty, the job and namespace that the ServiceMonitor gives.",
+    ),
   }),
   dashboard: group({
     enabled: value(flag, false, 'Creates a ConfigMap with the Grafana dashboard.'),

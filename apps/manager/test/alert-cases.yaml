@@ -39,13 +39,15 @@ tests:
               summary: No Tutti replica is reconciling.
               description: No replica in tutti-system leads, or none can be scraped.
 
-  - name: lasting errors fire
+  - name: lasting errors fire, however often blocked objects are retried beside them
     interval: 1m
     input_series:
       - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker"}
         values: 0+1x60
       - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker",result="error"}
-        values: 0+1x60
+        values: 0+51x60
+      - series: controller_runtime_reconcile_errors_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker"}
+        values: 0+51x60
       - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="dsworker",result="success"}
         values: 0+3x60
     alert_rule_test:
@@ -68,10 +70,14 @@ tests:
         values: 0+2x60
       - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="blocked",result="error"}
         values: 0+2x60
+      - series: controller_runtime_reconcile_errors_total{job="tutti-metrics",namespace="tutti-system",controller="burst"}
+        values: 0 100 200x58
       - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="burst"}
         values: 0 100 200x58
       - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="burst",result="error"}
         values: 0 100 200x58
+      - series: controller_runtime_reconcile_errors_total{job="tutti-metrics",namespace="tutti-system",controller="rare"}
+        values: 0+1x60
       - series: tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system",controller="rare"}
         values: 0+1x60
       - series: controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system",controller="rare",result="error"}
@@ -157,6 +163,30 @@ tests:
       - { alertname: TuttiWatchStale, eval_time: 10m, exp_alerts: [] }
       - { alertname: TuttiWatchStale, eval_time: 12m, exp_alerts: [] }
       - { alertname: TuttiWatchStale, eval_time: 20m, exp_alerts: [] }
+
+  - name: a kind that stays skipped fires, and one whose CRD follows soon does not
+    interval: 1m
+    input_series:
+      - series: tutti_crd_usable{job="tutti-metrics",namespace="tutti-system",instance="a",crd="clusters.dask.charmtx.com"}
+        values: 0x20 1
+      - series: tutti_crd_usable{job="tutti-metrics",namespace="tutti-system",instance="a",crd="podgroups.scheduling.x-k8s.io"}
+        values: 0x3 1x18
+    alert_rule_test:
+      - { alertname: TuttiKindSkipped, eval_time: 9m, exp_alerts: [] }
+      - alertname: TuttiKindSkipped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels:
+              {
+                job: tutti-metrics,
+                namespace: tutti-system,
+                severity: warning,
+                crd: clusters.dask.charmtx.com,
+              }
+            exp_annotations:
+              summary: Tutti is not managing one of its kinds.
+              description: The CRD clusters.dask.charmtx.com is missing, or is not Tutti's.
+      - { alertname: TuttiKindSkipped, eval_time: 21m, exp_alerts: [] }
 
   - name: an object that stays unready fires through a failover, and ends once it is Ready
     interval: 1m

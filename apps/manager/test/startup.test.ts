@@ -127,6 +127,9 @@ test('a kind is skipped while its CRD is missing or would prune the status, and 
   );
   expect(await watched()).not.toContain(current);
 
+  const usable = (crd) => manager.metric('tutti_crd_usable', { crd });
+  expect([await usable(current), await usable(legacy)]).toEqual([0, 1]);
+
   await install(crdOf(current));
   await expectReconciled(cluster, group);
 

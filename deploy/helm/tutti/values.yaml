@@ -114,6 +114,9 @@ metrics:
     enabled: false
     # What your Prometheus selects rules by.
     labels: {}
+    # The labels of this release's series. When empty, the job and namespace that the ServiceMonitor
+    # gives.
+    selector: {}
   dashboard:
     # Creates a ConfigMap with the Grafana dashboard.
     enabled: false

@@ -65,6 +65,17 @@ test("the PrometheusRule is the rule file, aimed at this release's Service", asy
   }
 });
 
+test('scraped by annotation, the alerts need a selector, whose values stay text', async () => {
+  const withSelector = (selector) =>
+    render({ metrics: { scrapeAnnotations: true, prometheusRule: { enabled: true, selector } } });
+  await expect(withSelector({})).rejects.toThrow('set metrics.prometheusRule.selector');
+  await expect(withSelector({ 'a.b': 'c' })).rejects.toThrow('is not a Prometheus label name');
+  const [{ rules }] = one(await withSelector({ job: 'a: "b"', team: 7 }), 'PrometheusRule').spec.groups;
+  expect(rules.map(({ expr }) => expr)).toEqual(
+    rules.map(() => expect.stringContaining(String.raw`{job="a: \"b\"",team="7"}`)),
+  );
+});
+
 test("the dashboard is the file, with the label that Grafana's sidecar looks for", async () => {
   const dashboard = { enabled: true, annotations: { grafana_folder: 'Operators' } };
   const { metadata, data } = one(await render({ metrics: { dashboard } }), 'ConfigMap');

@@ -35,6 +35,7 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
 
   test.each([
     [{ extraEnv: [{ name: 'A', vaule: 'b' }] }, 'vaule'],
+    [{ tolerations: [{ kye: 'a', operator: 'Exists' }] }, 'kye'],
     [{ image: { tag: 1.1 } }, 'tag'],
     [{ namespaces: [''] }, 'namespaces'],
     [{ namespaces: ['a,b'] }, 'namespaces'],

@@ -16,14 +16,21 @@ groups:
           description: No replica in {{ $labels.namespace }} leads, or none can be scraped.
 
       # The window outlasts the longest retry delay, and `for` outlasts the window, so one burst never fires.
+      # Retries of blocked objects are left out of the total too, or one of them would drown the errors.
       - alert: TuttiReconcileErrors
         expr: |
           sum by (job, namespace, controller) (
             rate(tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system"}[20m])
           )
           /
-          sum by (job, namespace, controller) (
-            rate(controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system"}[20m])
+          (
+            sum by (job, namespace, controller) (
+              rate(controller_runtime_reconcile_total{job="tutti-metrics",namespace="tutti-system"}[20m])
+            )
+            - sum by (job, namespace, controller) (
+              rate(controller_runtime_reconcile_errors_total{job="tutti-metrics",namespace="tutti-system"}[20m])
+              - rate(tutti_reconcile_unexpected_errors_total{job="tutti-metrics",namespace="tutti-system"}[20m])
+            )
           )
           > 0.1
         for: 30m
@@ -64,6 +71,15 @@ groups:
           description: >-
             {{ $labels.instance }} has heard nothing of {{ $labels.resource }} for
             {{ $value | humanizeDuration }}.
+
+      - alert: TuttiKindSkipped
+        expr: max by (job, namespace, crd) (tutti_crd_usable{job="tutti-metrics",namespace="tutti-system"}) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Tutti is not managing one of its kinds.
+          description: The CRD {{ $labels.crd }} is missing, or is not Tutti's.
 
       # last_over_time bridges a failover, when nobody reports objects. min lets the new leader end the alert.
       - alert: TuttiObjectNotReady

@@ -31,7 +31,24 @@ spec:
 {{- with .Values.metrics.prometheusRule }}
 {{- if .enabled }}
 {{- $target := printf "job=%q,namespace=%q" (include "tutti.serviceName" $) $.Release.Namespace }}
-{{- $rules := $.Files.Get "monitoring/alerts.yaml" | replace `job="tutti-metrics",namespace="tutti-system"` $target | fromYaml }}
+{{- if .selector }}
+  {{- $matchers := list }}
+  {{- range $label, $value := include "tutti.textMap" (list .selector) | fromYaml }}
+    {{- if not (regexMatch "^[a-zA-Z_]\\w*$" $label) }}
+      {{- fail (printf "metrics.prometheusRule.selector: %q is not a Prometheus label name" $label) }}
+    {{- end }}
+    {{- $matchers = append $matchers (printf "%s=%q" $label $value) }}
+  {{- end }}
+  {{- $target = join "," $matchers }}
+{{- else if and $.Values.metrics.scrapeAnnotations (not $.Values.metrics.serviceMonitor.enabled) }}
+  {{- fail "set metrics.prometheusRule.selector to the labels that your Prometheus gives pods scraped by annotation, or the alerts match nothing" }}
+{{- end }}
+{{- $rules := $.Files.Get "monitoring/alerts.yaml" | fromYaml }}
+{{- range $rules.groups }}
+  {{- range .rules }}
+    {{- $_ := set . "expr" (replace `job="tutti-metrics",namespace="tutti-system"` $target .expr) }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

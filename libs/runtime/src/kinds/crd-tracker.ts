@@ -7,6 +7,7 @@ import {
   resourceName,
   sleep,
 } from '@tutti/kube';
+import type { Gauge } from 'prom-client';
 import { inject, injectable } from 'tsyringe';
 import { backoffMs, jittered } from '../backoff.ts';
 import { Informer } from '../cache/informer.ts';
@@ -14,6 +15,7 @@ import type { ControllerDescriptor } from '../controller/descriptor.ts';
 import { Notifier } from '../notifier.ts';
 import { findCondition } from '../objects/conditions.ts';
 import { LOGGER, type Logger } from '../observability/logging.ts';
+import { Metrics } from '../observability/metrics.ts';
 import { KUBE_CLIENT } from '../options.ts';
 import { incompatibilityOf } from './crd-compatibility.ts';
 import type { CustomKind } from './custom-kind.ts';
@@ -34,13 +36,18 @@ interface Tracked {
 @injectable()
 export class CrdTracker {
   readonly changes = new Notifier();
+  private readonly usable: Gauge<'crd'>;
   private readonly tracked = new Map<string, Tracked>();
   readonly informer: Informer<CustomResourceDefinition>;
 
   constructor(
     @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(Metrics) metrics: Metrics,
     @inject(LOGGER) private readonly log: Logger,
   ) {
+    this.usable = metrics.gauge('tutti_crd_usable', '0 while a kind is skipped for its CRD, else 1.', [
+      'crd',
+    ]);
     // A cluster's CRDs can fill many megabytes, so watch their metadata and fetch only ours.
     this.informer = new Informer(client, CustomResourceDefinitions, log, {
       metadataOnly: true,
@@ -107,9 +114,10 @@ export class CrdTracker {
         : isDeleting(crd)
           ? 'terminating'
           : 'usable';
+    const name = resourceName(kind);
+    this.usable.set({ crd: name }, fault ? 0 : 1);
     this.changes.notify();
     if (fault === previous) return;
-    const name = resourceName(kind);
     if (fault) {
       const command = `tutti crds --controllers=${controller} | kubectl apply --server-side --force-conflicts -f -`;
       const remedy = `${established ? 'Upgrade' : 'Install'} it with the chart, or with: ${command}`;
