@@ -3,7 +3,15 @@ import { join } from 'node:path';
 import { expect } from '@jest/globals';
 import { type Child, eventually, repositoryPath, type Sandbox } from '@tutti/testing';
 
-const HOST_SETTINGS = ['vm/overcommit_memory', 'kernel/panic', 'kernel/panic_on_oops', 'kernel/hostname'];
+const HOST_SETTINGS = [
+  'vm/overcommit_memory',
+  'kernel/panic',
+  'kernel/panic_on_oops',
+  'kernel/hostname',
+  'vm/panic_on_oom',
+  'kernel/keys/root_maxkeys',
+  'kernel/keys/root_maxbytes',
+];
 
 /** Starts what `npm start` or `npm run test:e2e` starts, without the build before it. */
 export function startApp(

@@ -61,7 +61,11 @@ export class Sandbox {
     if (this.closing) throw new Error(`Cannot start ${basename(command)}: already shutting down`);
     const child = new Child(
       options.name ?? basename(command),
-      spawn(command, args, { cwd: options.cwd ?? this.folder, env: options.env ?? process.env, detached: true }),
+      spawn(command, args, {
+        cwd: options.cwd ?? this.folder,
+        env: options.env ?? process.env,
+        detached: true,
+      }),
     );
     this.children.add(child);
     this.tellWatchdog();
