@@ -19,6 +19,9 @@ export interface Member {
 
 const STATES: Record<string, MemberState> = { Running: 'running', Succeeded: 'succeeded', Failed: 'failed' };
 
+/** Versions of pods whose earlier version showed that their deletion came before their end. */
+const stoppedEarlier = new WeakSet<Pod>();
+
 /** The group that a pod's label names. That need not be a valid name, so it is only looked up in a cache. */
 export function groupKeyOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | undefined {
   const name = metadata.labels?.[api.label];
@@ -27,7 +30,7 @@ export function groupKeyOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | und
 
 /** Undefined for a pod that no longer counts. */
 export function memberOf(api: PodGroupApi, pod: Pod): Member | undefined {
-  if (isDeleting(pod) && !endedBeforeDeletion(pod)) return undefined;
+  if (isStopped(pod)) return undefined;
   const { name, namespace = '', ownerReferences = [] } = pod.metadata;
   const state = STATES[pod.status?.phase ?? ''] ?? 'pending';
   const problem = state === 'pending' || state === 'failed' ? podProblem(pod) : undefined;
@@ -41,6 +44,18 @@ export function memberOf(api: PodGroupApi, pod: Pod): Member | undefined {
       .join(','),
     problem: problem && { reason: problem.reason, message: problem.message },
   };
+}
+
+/**
+ * Call it for every update. A kubelet ends with a second delete, which moves `deletionTimestamp` to that
+ * moment, so the last version of a pod that it stopped looks like one that ended by itself.
+ */
+export function noteUpdate(previous: Pod, current: Pod): void {
+  if (isStopped(previous)) stoppedEarlier.add(current);
+}
+
+function isStopped(pod: Pod): boolean {
+  return isDeleting(pod) && (stoppedEarlier.has(pod) || !endedBeforeDeletion(pod));
 }
 
 /** Whether an update of a pod can change any group's status. */

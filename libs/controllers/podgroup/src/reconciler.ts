@@ -15,7 +15,7 @@ import { inject, injectable } from 'tsyringe';
 import type { PodGroupApi } from './apis.ts';
 import { assess } from './assess.ts';
 import type { PodGroup } from './kinds.ts';
-import { affectsStatus, groupKeyOf, memberOf } from './members.ts';
+import { affectsStatus, groupKeyOf, memberOf, noteUpdate } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
 
 /** The reconciler of one API group, with its watch on pods. */
@@ -61,7 +61,10 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
     watches: [
       watches(Pods, {
         selector: { matchExpressions: [{ key: api.label, operator: 'Exists' }] },
-        changed: (previous, current) => affectsStatus(api, previous, current),
+        changed: (previous, current) => {
+          noteUpdate(previous, current);
+          return affectsStatus(api, previous, current);
+        },
         wakes: (pod, lookups) => {
           const key = groupKeyOf(api, pod);
           return key && lookups.cache(api.kind).get(key) ? [key] : [];

@@ -83,6 +83,30 @@ describe.each([
     await cluster.client.patch(Pods, b.metadata, { metadata: { labels: { [api.label]: null } } });
     await gang.reaches({ phase: 'Pending', running: 0, failed: 0 });
     expect(await gang.events()).not.toContain('Warning Failed');
+    await cluster.client.patch(Pods, a.metadata, { metadata: { finalizers: null } });
+  });
+
+  test("a kubelet's last delete, a second after the exit, does not make a stopped member count", async () => {
+    const gang = await Gang.create(cluster, api);
+    // No node has this name, so the test takes the kubelet's steps itself.
+    const { metadata } = await gang.add('a', { nodeName: 'absent' });
+    const report = (status: object) => cluster.client.patch(Pods, metadata, { status }, 'status');
+    await cluster.client.patch(Pods, metadata, { metadata: { finalizers: ['example.com/hold'] } });
+    await report({ phase: 'Running' });
+    await gang.reaches({ phase: 'Running' });
+
+    await cluster.client.delete(Pods, metadata);
+    const exit = new Date();
+    const state = { terminated: { exitCode: 143, finishedAt: exit.toISOString() } };
+    const container = { name: 'main', image: 'i', imageID: '', ready: false, restartCount: 0, state };
+    await report({ phase: 'Failed', containerStatuses: [container] });
+    await eventually(() => expect(Date.now() - exit.getTime()).toBeGreaterThan(1000));
+    await cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
+
+    await gang.add('b');
+    await gang.reaches({ phase: 'Running', running: 1, failed: 0 });
+    expect(await gang.events()).not.toContain('Warning Failed');
+    await cluster.client.patch(Pods, metadata, { metadata: { finalizers: null } });
   });
 
   test('counts only its own pods, and is woken by nothing else', async () => {
