@@ -75,7 +75,7 @@ export { repositoryPath, samplesFolder } from './paths.ts';
 
 /** The cached binaries, and a Python that has real Dask. */
 export { type Binaries, ensureBinaries } from './tools/binaries.ts';
-export { ensureDask } from './tools/dask.ts';
+export { canInstallOldDask, ensureDask, ensureOldDask, OLD_DASK_VERSION } from './tools/dask.ts';
 export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
 export type { InstallOptions } from './tools/cache.ts';
