@@ -2,26 +2,51 @@ import { apiVersionOf, resourceName } from '@tutti/kube';
 import {
   type ControllerDescriptor,
   type CustomKind,
+  type Feature,
+  featureFlag,
   permissionsOf,
   type Rule,
   type Schema,
   schemaOf,
+  withAllFeatures,
 } from '@tutti/runtime';
 import { code, page, table } from './markdown.ts';
 
 export function apiReferenceOf(controller: ControllerDescriptor): string {
-  const permissions = permissionsOf(controller).map(({ resource, subresource, verbs, names, namespace }) => [
+  const { name, features = [] } = controller;
+  return page(
+    `# API reference: ${name}`,
+    `The [controller's page](../controllers/${name}.md) says how it behaves.`,
+    ...(features.length > 0 ? ['## Features', featureTable(name, features)] : []),
+    ...withAllFeatures(controller).kinds.flatMap(kindSection),
+    '## Permissions',
+    permissionTable(controller),
+    ...features.flatMap((feature) => {
+      const permissions = permissionTable(feature);
+      return permissions ? [`### With ${code(feature.name)}`, permissions] : [];
+    }),
+  );
+}
+
+function featureTable(controller: string, features: readonly Feature[]): string {
+  const rows = features.map(({ name, enabledByDefault, kinds = [], description }) => [
+    code(`controllers.${controller}.${name}`),
+    code(featureFlag(controller, name)),
+    enabledByDefault ? 'on' : 'off',
+    kinds.map((kind) => code(resourceName(kind))).join(', '),
+    description,
+  ]);
+  return table(['Chart value', 'Flag', 'Default', 'Kinds', 'Meaning'], rows);
+}
+
+/** Empty for a part that needs no permission. */
+function permissionTable(part: ControllerDescriptor | Feature): string {
+  const rows = permissionsOf(part).map(({ resource, subresource, verbs, names, namespace }) => [
     code(resourceName(resource) + (subresource ? `/${subresource}` : '')),
     verbs.join(', '),
     [...(names ?? []).map(code), ...(namespace ? [`namespace ${code(namespace)}`] : [])].join(', '),
   ]);
-  return page(
-    `# API reference: ${controller.name}`,
-    `The [controller's page](../controllers/${controller.name}.md) says how it behaves.`,
-    ...controller.kinds.flatMap(kindSection),
-    '## Permissions',
-    table(['Resource', 'Verbs', 'Limited to'], permissions),
-  );
+  return rows.length > 0 ? table(['Resource', 'Verbs', 'Limited to'], rows) : '';
 }
 
 function kindSection(kind: CustomKind): string[] {

@@ -2,7 +2,8 @@ import { Pods, resourceName } from '@tutti/kube';
 import {
   type CustomKind,
   type ControllerDescriptor,
-  isClusterScoped,
+  type Feature,
+  featureFlag,
   type Permission,
   permissionsOf,
 } from '@tutti/runtime';
@@ -46,17 +47,32 @@ function userRulesOf(kinds: readonly CustomKind[]): Record<'view' | 'edit', Poli
 
 /** What the chart's templates need to know of a controller. */
 export function chartDataOf(controller: ControllerDescriptor): Record<string, unknown> {
-  const permissions = permissionsOf(controller);
+  const { name, features = [] } = controller;
+  return {
+    name,
+    own: needsOf(controller),
+    features: features.map((feature) => ({
+      name: feature.name,
+      flag: featureFlag(name, feature.name),
+      ...needsOf(feature),
+    })),
+  };
+}
+
+/** The chart adds these up, over a controller and its enabled features. */
+function needsOf(part: ControllerDescriptor | Feature): Record<string, unknown> {
+  const { kinds = [], reconcilers = [] } = part;
+  const permissions = permissionsOf(part);
   const anywhere = permissions.filter(({ namespace }) => !namespace);
   const fixedNamespaces = new Set(permissions.flatMap(({ namespace }) => namespace ?? []));
   return {
-    name: controller.name,
-    clusterScoped: isClusterScoped(controller),
-    kinds: controller.kinds.map(resourceName),
+    reconciles: reconcilers.length > 0,
+    clusterScoped: kinds.some((kind) => !kind.namespaced),
+    kinds: kinds.map(resourceName),
     createsPods: anywhere.some(
       ({ resource, verbs }) => resourceName(resource) === resourceName(Pods) && verbs.includes('create'),
     ),
-    userRules: userRulesOf(controller.kinds),
+    userRules: userRulesOf(kinds),
     clusterRules: rulesOf(anywhere.filter(({ resource }) => !resource.namespaced)),
     watchedNamespaceRules: rulesOf(anywhere.filter(({ resource }) => resource.namespaced)),
     fixedNamespaceRules: Object.fromEntries(

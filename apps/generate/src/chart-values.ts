@@ -1,4 +1,4 @@
-import { type ControllerDescriptor, isClusterScoped } from '@tutti/runtime';
+import { type ControllerDescriptor, isClusterScoped, withFeatures } from '@tutti/runtime';
 import { closed, group, type JsonSchema, value, type ValueTree } from './value-tree.ts';
 
 const flag = { type: 'boolean' };
@@ -131,10 +131,19 @@ const NETWORK_POLICY: ValueTree = {
   ),
 };
 
+function sentence(text: string): string {
+  return text.replace(/\.?$/, '.');
+}
+
 function switchOf(controller: ControllerDescriptor): ValueTree {
-  const optIn = isClusterScoped(controller);
+  const optIn = isClusterScoped(withFeatures(controller));
   const caveat = optIn ? ' Off unless asked for, since it acts on the whole cluster.' : '';
-  return { enabled: value(flag, !optIn, `${controller.description.replace(/\.$/, '')}.${caveat}`) };
+  const tree: ValueTree = { enabled: value(flag, !optIn, sentence(controller.description) + caveat) };
+  for (const { name, enabledByDefault, description } of controller.features ?? []) {
+    if (name in tree) throw new Error(`controllers.${controller.name}.${name} is taken: rename the feature`);
+    tree[name] = value(flag, enabledByDefault, sentence(description));
+  }
+  return tree;
 }
 
 export function chartValues(controllers: readonly ControllerDescriptor[]): ValueTree {

@@ -1,6 +1,6 @@
 import { resourceName } from '@tutti/kube';
 import { crdsYaml } from '@tutti/manager';
-import type { ControllerDescriptor } from '@tutti/runtime';
+import { type ControllerDescriptor, withAllFeatures } from '@tutti/runtime';
 import { stringify } from 'yaml';
 import { apiReferenceOf } from './api-reference.ts';
 import { chartDataOf } from './chart-data.ts';
@@ -21,7 +21,7 @@ export function generatedFiles(controllers: readonly ControllerDescriptor[]): Ma
   const values = chartValues(controllers);
   const schema = { $schema: 'http://json-schema.org/draft-07/schema#', ...schemaOfValues(values) };
   const files = new Map([
-    ['docs/reference/flags.md', flagReference()],
+    ['docs/reference/flags.md', flagReference(controllers)],
     [
       'docs/reference/chart-values.md',
       page('# Chart values', '[Install](../install.md) says how to use the chart.', valuesTable(values)),
@@ -30,7 +30,7 @@ export function generatedFiles(controllers: readonly ControllerDescriptor[]): Ma
     [`${CHART}/values.schema.json`, `${JSON.stringify(schema, null, 2)}\n`],
   ]);
   for (const controller of controllers) {
-    const { name, kinds } = controller;
+    const { name, kinds } = withAllFeatures(controller);
     files.set(`docs/reference/${name}.md`, apiReferenceOf(controller));
     files.set(
       `${CHART_DATA}/${name}/controller.yaml`,

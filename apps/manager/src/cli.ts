@@ -27,10 +27,10 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
     .addHelpText('after', `\nControllers:\n${catalogue.join('\n')}\n${EXAMPLES}`)
     .exitOverride()
     .action((flags: Flags) => runManager(known, flags));
-  for (const option of managerFlags()) program.addOption(option);
+  for (const option of managerFlags(known)) program.addOption(option);
   program
     .command('crds')
-    .description('Print the CRDs of the controllers that --controllers selects')
+    .description('Print the CRDs of the selected controllers and their enabled features')
     .action(() => {
       process.stdout.write(
         crdsYaml(selectControllers(known, program.opts<Flags>()).flatMap(({ kinds }) => kinds)),

@@ -2,10 +2,11 @@ import { type ClusterAccess, KubeClient, type TransportOptions } from '@tutti/ku
 import {
   cacheOf,
   Children,
-  type ControllerDescriptor,
   CrdTracker,
+  type EffectiveController,
   EVENT_SOURCE,
   EventSink,
+  FEATURES,
   Finalizers,
   type HostedController,
   Informers,
@@ -41,7 +42,7 @@ const SHARED_SERVICES = [
 ];
 
 export interface Composition {
-  controllers: readonly ControllerDescriptor[];
+  controllers: readonly EffectiveController[];
   access: ClusterAccess;
   transport: TransportOptions;
   options: RuntimeOptions;
@@ -91,11 +92,12 @@ function leadershipOf(
 
 /** A controller's container offers only the caches that its descriptor watches. */
 function host(
-  descriptor: ControllerDescriptor,
+  descriptor: EffectiveController,
   scope: DependencyContainer,
   informers: Informers,
 ): HostedController {
   scope.registerInstance(EVENT_SOURCE, descriptor.eventSource ?? `tutti-${descriptor.name}`);
+  scope.registerInstance(FEATURES, descriptor.enabledFeatures);
   for (const { resource } of descriptor.reconcilers.flatMap(watchesOf)) {
     scope.registerInstance(cacheOf(resource), informers.for(resource).cache);
   }

@@ -1,4 +1,4 @@
-import { isDnsLabel, isDnsSubdomain } from '@tutti/kube';
+import { isDnsLabel, isDnsSubdomain, isLabelKey, isLabelValue } from '@tutti/kube';
 import type { BindAddress } from '@tutti/runtime';
 import { InvalidArgumentError } from 'commander';
 
@@ -24,6 +24,20 @@ export function parseNamespaces(text: string): string[] {
 export function parseObjectName(text: string): string {
   if (isDnsSubdomain(text)) return text;
   throw new InvalidArgumentError('Use lower-case letters, digits, hyphens and dots.');
+}
+
+export function parseLabels(text: string): Record<string, string> {
+  const labels = new Map<string, string>();
+  for (const item of parseList(text)) {
+    const [, key = '', value = ''] = /^([^=]*)=(.*)$/.exec(item) ?? [];
+    if (!isLabelKey(key) || !isLabelValue(value))
+      throw new InvalidArgumentError(`${JSON.stringify(item)} is not a valid label of the form key=value.`);
+    if (labels.has(key)) throw new InvalidArgumentError(`It gives ${key} two values.`);
+    labels.set(key, value);
+  }
+  // An empty selector would match every pod.
+  if (labels.size === 0) throw new InvalidArgumentError('It names no label.');
+  return Object.fromEntries(labels);
 }
 
 export function parseBoolean(text: string): boolean {

@@ -1,10 +1,19 @@
-import { type BindAddress, LOG_FORMATS, LOG_LEVELS, type LogOptions } from '@tutti/runtime';
+import {
+  type BindAddress,
+  type ControllerDescriptor,
+  type Feature,
+  featureFlag,
+  LOG_FORMATS,
+  LOG_LEVELS,
+  type LogOptions,
+} from '@tutti/runtime';
 import { Option } from 'commander';
 import {
   parseBindAddress,
   parseBoolean,
   parseCount,
   parseDurationMs,
+  parseLabels,
   parseList,
   parseNamespace,
   parseNamespaces,
@@ -12,11 +21,13 @@ import {
   parseRate,
 } from './flag-values.ts';
 
-/** The parsed flags. Durations are in milliseconds. */
+/** The parsed flags. Durations are in milliseconds. `isFeatureOn` reads the features' flags. */
 export interface Flags {
   controllers: string[];
   kubeconfig?: string;
   namespaces?: string[];
+  managerNamespace?: string;
+  managerLabels: Record<string, string>;
   leaderElect: boolean;
   leaderElectionNamespace?: string;
   leaderElectionId: string;
@@ -51,7 +62,22 @@ function group(heading: string, options: Option[]): Option[] {
   return options.map((option) => option.helpGroup(heading));
 }
 
-export function managerFlags(): Option[] {
+function featureOption(controller: ControllerDescriptor, feature: Feature): Option {
+  return flag(
+    `${featureFlag(controller.name, feature.name)} [bool]`,
+    feature.description.replace(/\.$/, ''),
+    // A variable that was left empty must not switch a feature off.
+    (text) => (text === '' ? feature.enabledByDefault : parseBoolean(text)),
+    String(feature.enabledByDefault),
+  ).preset('true');
+}
+
+export function isFeatureOn(flags: object, controller: ControllerDescriptor, feature: Feature): boolean {
+  const values = flags as Record<string, boolean | undefined>;
+  return values[featureOption(controller, feature).attributeName()] ?? feature.enabledByDefault;
+}
+
+export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
   return [
     ...group('What to manage:', [
       flag(
@@ -68,6 +94,25 @@ export function managerFlags(): Option[] {
       flag(
         '--kubeconfig <path>',
         "The kubeconfig to use. When absent: KUBECONFIG, then the pod's service account, then ~/.kube/config",
+      ),
+    ]),
+    ...known.flatMap((controller) =>
+      group(
+        `Features of ${controller.name}:`,
+        (controller.features ?? []).map((feature) => featureOption(controller, feature)),
+      ),
+    ),
+    ...group("The manager's own pods, which generated network policies admit:", [
+      flag(
+        '--manager-namespace <name>',
+        "Their namespace. When absent: the pod's, or the kubeconfig context's",
+        parseNamespace,
+      ),
+      flag(
+        '--manager-labels <list>',
+        'Labels that select them, as key=value, separated by commas',
+        parseLabels,
+        'app.kubernetes.io/name=tutti',
       ),
     ]),
     ...group('Leader election:', [

@@ -17,8 +17,16 @@ export async function runManager(known: readonly ControllerDescriptor[], flags: 
     const access = loadClusterAccess(flags.kubeconfig);
     const options = runtimeOptions(flags, access.namespace);
     const transport = { userAgent: `tutti/${VERSION}`, qps: flags.kubeApiQps, burst: flags.kubeApiBurst };
+    const features = controllers.flatMap(({ name, enabledFeatures }) =>
+      [...enabledFeatures].map((feature) => `${name}.${feature}`),
+    );
     log.info(
-      { version: VERSION, controllers: controllers.map(({ name }) => name), namespaces: flags.namespaces },
+      {
+        version: VERSION,
+        controllers: controllers.map(({ name }) => name),
+        features,
+        namespaces: flags.namespaces,
+      },
       'Starting',
     );
     await compose({ controllers, access, transport, options, log }).run(stopSignal(log));

@@ -5,7 +5,7 @@ const known = [
   { name: 'a', kinds: [{ namespaced: true }] },
   { name: 'b', kinds: [{ namespaced: true }] },
   { name: 'nodes', kinds: [{ namespaced: false }] },
-];
+].map(({ name, kinds }) => ({ name, kinds, reconcilers: [{ name }] }));
 const select = (list, namespaces?) =>
   selectControllers(known, { controllers: list.split(','), namespaces }).map(({ name }) => name);
 

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { CustomResourceDefinitions, Deployments, resourceName } from '@tutti/kube';
-import { leasePermissions, permissionsOf } from '@tutti/runtime';
+import { leasePermissions, permissionsOf, withFeatures } from '@tutti/runtime';
 import {
   eventually,
   MANAGER_USER,
@@ -66,7 +66,7 @@ test('only the chosen controller has its CRDs installed', async () => {
   ]);
 });
 
-test.each(CONTROLLERS)(
+test.each(CONTROLLERS.map((controller) => withFeatures(controller)))(
   '$name alone gets its CRDs and exactly its permissions, and starts on them',
   async (controller) => {
     await upgrade(...only(controller.name));

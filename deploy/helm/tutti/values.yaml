@@ -4,6 +4,8 @@ controllers:
   dask:
     # Runs Dask clusters, and scales and rolls their workers without losing results.
     enabled: true
+    # Serves Cluster in dask.charmtx.com.
+    charmApi: true
   podgroup:
     # Reports the status of PodGroups, in both API groups of scheduler-plugins.
     enabled: true

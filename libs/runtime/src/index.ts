@@ -2,6 +2,7 @@
 export { cacheOf } from './cache/informers.ts';
 export { byNamespace, type Cache, type Index } from './cache/store.ts';
 export * from './controller/descriptor.ts';
+export { FEATURES } from './controller/features.ts';
 export type * from './controller/reconciler.ts';
 export { type Lookups, owns, type Watch, watches, type WatchOptions } from './controller/watches.ts';
 export * from './errors.ts';
@@ -33,6 +34,12 @@ export * from './pods/pod-state.ts';
 
 // For the composition root and the generator.
 export { Informers } from './cache/informers.ts';
+export {
+  type EffectiveController,
+  featureFlag,
+  withAllFeatures,
+  withFeatures,
+} from './controller/features.ts';
 export { leasePermissions, permissionsOf } from './controller/permissions.ts';
 export { LeaderElector } from './election/leader-elector.ts';
 export * from './election/leadership.ts';

@@ -18,6 +18,8 @@ export interface RuntimeOptions {
   reconcileTimeoutMs: number;
   /** How long running reconciles get to finish at shutdown. */
   drainTimeoutMs: number;
+  /** Where the manager's own pods are, for network policies that must admit them. Absent if unknown. */
+  self?: { namespace: string; labels: Record<string, string> };
   /** Each is off when absent. */
   election?: ElectionOptions;
   metricsAddress?: BindAddress;

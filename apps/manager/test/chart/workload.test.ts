@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { Pods, resourceName } from '@tutti/kube';
+import { withFeatures } from '@tutti/runtime';
 import { eventually, MANAGER_USER, RELEASE_NAMESPACE, startTestCluster } from '@tutti/testing';
 import { CONTROLLERS } from '../../src/controllers.ts';
 import { CHART, helmIn, one } from './helm.ts';
@@ -94,7 +95,7 @@ test('the built-in roles gain the namespaced kinds, and never a status or a kube
   for (const role of ['view', 'edit', 'admin']) {
     await cluster.kubectl(['create', 'clusterrolebinding', role, `--clusterrole=${role}`, `--user=${role}`]);
   }
-  for (const kind of CONTROLLERS.flatMap(({ kinds }) => kinds)) {
+  for (const kind of CONTROLLERS.flatMap((controller) => withFeatures(controller).kinds)) {
     const name = resourceName(kind);
     await eventually(async () => {
       expect([

@@ -66,7 +66,22 @@ namespace: {{ quote .root.Release.Namespace }}
 {{- toYaml (uniq $names) }}
 {{- end }}
 
-{{/* The generated data of each enabled controller, by name. Read it with fromYaml. */}}
+{{/* Adds `part` to `sum`: lists are joined without repeats, booleans are or-ed, and maps are added by key. */}}
+{{- define "tutti.addUp" -}}
+{{- $sum := .sum }}
+{{- range $key, $value := .part }}
+  {{- if kindIs "map" $value }}
+    {{- $_ := set $sum $key (get $sum $key | default dict) }}
+    {{- include "tutti.addUp" (dict "sum" (get $sum $key) "part" $value) }}
+  {{- else if kindIs "slice" $value }}
+    {{- $_ := set $sum $key (concat (get $sum $key | default list) $value | uniq) }}
+  {{- else }}
+    {{- $_ := set $sum $key (or (get $sum $key) $value) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* By name, what each enabled controller needs with its enabled features, and their `flags`. Read it with fromYaml. */}}
 {{- define "tutti.controllers" -}}
 {{- $enabled := dict }}
 {{- range $name, $settings := .Values.controllers }}
@@ -75,10 +90,25 @@ namespace: {{ quote .root.Release.Namespace }}
     {{- fail (printf "controllers.%s: there is no such controller" $name) }}
   {{- end }}
   {{- if $settings.enabled }}
-    {{- if and $data.clusterScoped $.Values.namespaces }}
+    {{- $needs := set $data.own "flags" list }}
+    {{- $switches := list }}
+    {{- range $data.features }}
+      {{- $isOn := get $settings .name }}
+      {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%t" .flag $isOn)) }}
+      {{- if $isOn }}
+        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag")) }}
+      {{- end }}
+      {{- if .reconciles }}
+        {{- $switches = append $switches (printf "controllers.%s.%s" $name .name) }}
+      {{- end }}
+    {{- end }}
+    {{- if not $needs.reconciles }}
+      {{- fail (printf "controllers.%s has nothing left to reconcile: set one of %s to true, or controllers.%s.enabled to false" $name (join ", " $switches) $name) }}
+    {{- end }}
+    {{- if and $needs.clusterScoped $.Values.namespaces }}
       {{- fail (printf "controllers.%s cannot be enabled together with namespaces: its kinds are cluster-scoped" $name) }}
     {{- end }}
-    {{- $_ := set $enabled $name $data }}
+    {{- $_ := set $enabled $name $needs }}
   {{- end }}
 {{- end }}
 {{- if not $enabled }}

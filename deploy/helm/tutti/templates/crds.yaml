@@ -1,12 +1,15 @@
 {{- /* Templates and not the crds/ folder, which Helm neither switches nor upgrades. */}}
 {{- if .Values.crds.install }}
-{{- $enabled := include "tutti.controllers" . | fromYaml }}
+{{- $enabled := list }}
+{{- range include "tutti.controllers" . | fromYaml }}
+  {{- $enabled = concat $enabled .kinds }}
+{{- end }}
 {{- /* Helm would add these itself. With them in the output of `helm template`, applying it hands a CRD over. */}}
 {{- $owner := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace }}
 {{- $foreign := list }}
-{{- range $path, $file := .Files.Glob "generated/*/crds/*.yaml" }}
+{{- range $file := .Files.Glob "generated/*/crds/*.yaml" }}
   {{- $crd := toString $file | fromYaml }}
-  {{- $isEnabled := hasKey $enabled (index (splitList "/" $path) 1) }}
+  {{- $isEnabled := has $crd.metadata.name $enabled }}
   {{- $live := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
   {{- $liveOwner := pick (($live.metadata).annotations | default dict) "meta.helm.sh/release-name" "meta.helm.sh/release-namespace" }}
   {{- $isOurs := deepEqual $liveOwner $owner }}
@@ -32,6 +35,7 @@
   {{- fail (printf `These CRDs exist already and do not belong to this release: %s.
 Do not delete them: that deletes their objects and the workloads.
 If another release of Tutti, or something else, is to keep managing them, add --set crds.install=false.
+To leave them to their operator for now, switch off their controller or API under controllers in the values.
 To take them over, stop the operator that uses them, run this with the same chart and values, and try again:
   helm template %s CHART --namespace %s --show-only templates/crds.yaml | kubectl apply --server-side --force-conflicts --field-manager=helm -f -
 See docs/migrate.md.` (join ", " $foreign) .Release.Name .Release.Namespace) }}

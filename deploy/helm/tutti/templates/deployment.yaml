@@ -1,3 +1,7 @@
+{{- $selector := list }}
+{{- range $key, $value := include "tutti.selectorLabels" . | fromYaml }}
+  {{- $selector = append $selector (printf "%s=%s" $key $value) }}
+{{- end }}
 {{- $annotations := dict }}
 {{- if .Values.metrics.scrapeAnnotations }}
   {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
@@ -42,9 +46,15 @@ spec:
           {{- include "tutti.containerSettings" . | nindent 10 }}
           args:
             - --controllers={{ include "tutti.controllers" . | fromYaml | keys | sortAlpha | join "," }}
+            {{- range include "tutti.controllers" . | fromYaml }}
+            {{- range .flags }}
+            - {{ . }}
+            {{- end }}
+            {{- end }}
             {{- with include "tutti.namespaces" . | fromYamlArray }}
             - --namespaces={{ join "," . }}
             {{- end }}
+            - --manager-labels={{ join "," $selector }}
             - --leader-elect
             - --leader-election-id={{ .Release.Name }}
             - --log-level={{ .Values.logLevel }}

@@ -9,8 +9,8 @@ import { SchedulerSessions } from './engine/scheduler-session.ts';
 export const dask: ControllerDescriptor = {
   name: 'dask',
   description: 'Runs Dask clusters, and scales and rolls their workers without losing results.',
-  kinds: [CharmClusters],
-  reconcilers: [charmClusterReconciler],
+  kinds: [],
+  reconcilers: [],
   permissions: [
     // Neither is ever deleted. Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
     allow(Services, ['create', 'update', 'delete']),
@@ -18,5 +18,14 @@ export const dask: ControllerDescriptor = {
     allow(Pods, ['create', 'patch', 'delete']),
   ],
   services: [SchedulerSessions, RetirementMetrics],
-  metrics: [charmClusterMetrics],
+  features: [
+    {
+      name: 'charmApi',
+      description: 'Serves Cluster in dask.charmtx.com.',
+      enabledByDefault: true,
+      kinds: [CharmClusters],
+      reconcilers: [charmClusterReconciler],
+      metrics: [charmClusterMetrics],
+    },
+  ],
 };

@@ -52,6 +52,18 @@ export interface ControllerDescriptor {
   metrics?: readonly KindMetrics[];
   /** The `source.component` of its Events; `tutti-<name>` when absent. */
   eventSource?: string;
+  /** The fields above leave these out. `withFeatures` adds the enabled ones to them. */
+  features?: readonly Feature[];
+}
+
+/** A part of a controller with its own flag and chart value. While it is off, nothing that it lists costs anything. */
+export interface Feature extends Partial<
+  Pick<ControllerDescriptor, 'kinds' | 'reconcilers' | 'permissions' | 'metrics' | 'services'>
+> {
+  /** In camelCase: `fooApi` gives `--<controller>-foo-api` and `controllers.<controller>.fooApi`. */
+  name: string;
+  description: string;
+  enabledByDefault: boolean;
 }
 
 /** Everything that a reconciler watches, its own kind first. */

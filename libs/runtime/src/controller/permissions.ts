@@ -8,13 +8,24 @@ import {
 } from '@tutti/kube';
 import pLimit from 'p-limit';
 import { CLUSTER_EVENTS_NAMESPACE } from '../objects/event-sink.ts';
-import { allow, type ControllerDescriptor, type Permission, type Verb, watchesOf } from './descriptor.ts';
+import {
+  allow,
+  type ControllerDescriptor,
+  type Feature,
+  type Permission,
+  type Verb,
+  watchesOf,
+} from './descriptor.ts';
 
 const VERB_ORDER: Verb[] = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'];
 const CONCURRENT_REVIEWS = 16;
 
-/** What a controller declares, and what follows from its watches and kinds. One entry per target. */
-export function permissionsOf({ kinds, reconcilers, permissions }: ControllerDescriptor): Permission[] {
+/** What a controller or a feature itself declares, and what follows from its watches and kinds. One entry per target. */
+export function permissionsOf({
+  kinds = [],
+  reconcilers = [],
+  permissions = [],
+}: ControllerDescriptor | Feature): Permission[] {
   const implied = reconcilers.flatMap((reconciler) => {
     const kind = reconciler.for;
     return [
@@ -30,8 +41,13 @@ export function permissionsOf({ kinds, reconcilers, permissions }: ControllerDes
   return merge([
     ...implied,
     ...permissions,
-    allow(CustomResourceDefinitions, ['list', 'watch']),
-    allow(CustomResourceDefinitions, ['get'], { names: kinds.map(resourceName) }),
+    // To RBAC, an empty list of names means every name.
+    ...(kinds.length > 0
+      ? [
+          allow(CustomResourceDefinitions, ['list', 'watch']),
+          allow(CustomResourceDefinitions, ['get'], { names: kinds.map(resourceName) }),
+        ]
+      : []),
   ]);
 }
 

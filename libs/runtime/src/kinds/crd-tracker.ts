@@ -11,7 +11,7 @@ import type { Gauge } from 'prom-client';
 import { inject, injectable } from 'tsyringe';
 import { backoffMs, jittered } from '../backoff.ts';
 import { Informer } from '../cache/informer.ts';
-import type { ControllerDescriptor } from '../controller/descriptor.ts';
+import { crdsCommand, type EffectiveController } from '../controller/features.ts';
 import { Notifier } from '../notifier.ts';
 import { findCondition } from '../objects/conditions.ts';
 import { LOGGER, type Logger } from '../observability/logging.ts';
@@ -25,7 +25,7 @@ export type CrdState = 'usable' | 'terminating' | 'missing' | 'incompatible';
 
 interface Tracked {
   kind: CustomKind;
-  controller: string;
+  controller: EffectiveController;
   /** Absent until first known. */
   state?: CrdState;
   fault?: string;
@@ -57,9 +57,9 @@ export class CrdTracker {
   }
 
   /** Resolves once each kind has a first verdict, and goes on tracking until the signal aborts. */
-  async start(controllers: readonly ControllerDescriptor[], signal: AbortSignal): Promise<void> {
-    for (const { name: controller, kinds } of controllers) {
-      for (const kind of kinds)
+  async start(controllers: readonly EffectiveController[], signal: AbortSignal): Promise<void> {
+    for (const controller of controllers) {
+      for (const kind of controller.kinds)
         this.tracked.set(resourceName(kind), { kind, controller, checks: Promise.resolve() });
     }
     signal.addEventListener('abort', this.informer.use(), { once: true });
@@ -119,7 +119,7 @@ export class CrdTracker {
     this.changes.notify();
     if (fault === previous) return;
     if (fault) {
-      const command = `tutti crds --controllers=${controller} | kubectl apply --server-side --force-conflicts -f -`;
+      const command = `${crdsCommand(controller)} | kubectl apply --server-side --force-conflicts -f -`;
       const remedy = `${established ? 'Upgrade' : 'Install'} it with the chart, or with: ${command}`;
       this.log.warn({ crd: name }, `Skipping ${name} for now: its CRD ${fault}. ${remedy}`);
     } else {

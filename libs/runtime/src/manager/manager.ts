@@ -2,7 +2,8 @@ import { setMaxListeners } from 'node:events';
 import { abortable, isUnauthorized, type KubeClient, resourceName } from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
 import { Informers } from '../cache/informers.ts';
-import type { ControllerDescriptor, ReconcilerDescriptor } from '../controller/descriptor.ts';
+import type { ReconcilerDescriptor } from '../controller/descriptor.ts';
+import type { EffectiveController } from '../controller/features.ts';
 import { leasePermissions, missingPermissions, permissionsOf } from '../controller/permissions.ts';
 import type { Reconciler } from '../controller/reconciler.ts';
 import { LEADERSHIP, type Leadership } from '../election/leadership.ts';
@@ -24,7 +25,7 @@ const EVENT_FLUSH_MS = 500;
 
 /** A controller whose reconcilers have been built. */
 export interface HostedController {
-  descriptor: ControllerDescriptor;
+  descriptor: EffectiveController;
   reconcilers: { descriptor: ReconcilerDescriptor; instance: Reconciler }[];
 }
 
@@ -72,7 +73,7 @@ export class Manager {
     }
   }
 
-  private async start(controllers: ControllerDescriptor[], signal: AbortSignal): Promise<void> {
+  private async start(controllers: EffectiveController[], signal: AbortSignal): Promise<void> {
     await this.startServers(controllers);
     await this.checkAccess(controllers, signal);
     await this.crds.start(controllers, signal);
@@ -85,7 +86,7 @@ export class Manager {
     for (const host of this.hosts) host.lead();
   }
 
-  private async startServers(controllers: ControllerDescriptor[]): Promise<void> {
+  private async startServers(controllers: EffectiveController[]): Promise<void> {
     const { informers, crds, metrics, options, log } = this;
     reportInformers(() => [...informers.running(), crds.informer], metrics);
     reportObjects(controllers, { informers, metrics, log });
@@ -115,7 +116,7 @@ export class Manager {
   }
 
   /** Finds out now, in one message, what would otherwise fail piece by piece. */
-  private async checkAccess(controllers: ControllerDescriptor[], signal: AbortSignal): Promise<void> {
+  private async checkAccess(controllers: EffectiveController[], signal: AbortSignal): Promise<void> {
     const { election, namespaces } = this.options;
     // A review stores nothing, so a standby may ask for one too.
     const client = this.client.scoped({ signal, beforeWrite: undefined });

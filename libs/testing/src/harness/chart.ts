@@ -4,6 +4,9 @@ import { repositoryPath } from '../paths.ts';
 export const CONTROLLERS = ['dask', 'podgroup', 'dsworker', 'runtimetaskgroup'] as const;
 export type ControllerName = (typeof CONTROLLERS)[number];
 
+/** Features to switch on or off, such as `{ dask: { dominoApi: false } }`. The rest keep their defaults. */
+export type FeatureChoices = Partial<Record<ControllerName, Record<string, boolean>>>;
+
 /** The name of the Helm release, and so of its service account and its lease. */
 export const RELEASE = 'tutti';
 export const RELEASE_NAMESPACE = 'tutti-system';
@@ -29,6 +32,24 @@ export function chartArguments(
     ...CONTROLLERS.map((name) => `--set=controllers.${name}.enabled=${String(controllers.includes(name))}`),
     ...Object.entries(values).map(([key, value]) => `--set-json=${key}=${JSON.stringify(value)}`),
   ];
+}
+
+/** The chart's values for these choices, by dotted path. */
+export function featureValues(choices: FeatureChoices): Record<string, boolean> {
+  return Object.fromEntries(
+    Object.entries(choices).flatMap(([controller, features]) =>
+      Object.entries(features).map(([name, isOn]) => [`controllers.${controller}.${name}`, isOn]),
+    ),
+  );
+}
+
+/** The manager's flags for the same. */
+export function featureFlags(choices: FeatureChoices): string[] {
+  return Object.entries(choices).flatMap(([controller, features]) =>
+    Object.entries(features).map(
+      ([name, isOn]) => `--${controller}-${name.replace(/[A-Z]/g, '-$&').toLowerCase()}=${String(isOn)}`,
+    ),
+  );
 }
 
 /** The chart's values for an image given as `repository:tag`. */

@@ -5,12 +5,20 @@ import type { NodeOptions } from '../nodes/node-objects.ts';
 import type { Workload } from '../nodes/workload.ts';
 import { Sandbox } from '../process/sandbox.ts';
 import { ensureBinaries } from '../tools/binaries.ts';
-import { type ControllerName, CONTROLLERS, installChart } from './chart.ts';
+import {
+  type ControllerName,
+  CONTROLLERS,
+  type FeatureChoices,
+  featureValues,
+  installChart,
+} from './chart.ts';
 import { TestCluster } from './test-cluster.ts';
 
 export interface TestClusterOptions {
   /** Enabled in the chart and passed to managers; all four by default. */
   controllers?: readonly ControllerName[];
+  /** Set in the chart and passed to managers, such as `{ dask: { dominoApi: false } }`. */
+  features?: FeatureChoices;
   /** False installs no chart. */
   chart?: boolean;
   /** More chart values by dotted path, such as `{ 'crds.install': false }`. */
@@ -31,7 +39,14 @@ export interface TestClusterOptions {
 
 /** Boots a real control plane with simulated nodes and installs the chart. Call `stop` in `afterAll`. */
 export async function startTestCluster(options: TestClusterOptions = {}): Promise<TestCluster> {
-  const { controllers = CONTROLLERS, chart = true, allowForbidden = false, progress, signal } = options;
+  const {
+    controllers = CONTROLLERS,
+    features = {},
+    chart = true,
+    allowForbidden = false,
+    progress,
+    signal,
+  } = options;
   const binaries = await ensureBinaries({ progress, signal });
   signal?.throwIfAborted();
 
@@ -43,10 +58,10 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     const plane = new ControlPlane(sandbox, binaries, options.apiServerFlags);
     progress?.('Starting etcd and kube-apiserver');
     await plane.startApi();
-    cluster = new TestCluster(plane, { controllers, hasChart: chart, allowForbidden });
+    cluster = new TestCluster(plane, { controllers, features, hasChart: chart, allowForbidden });
     if (chart) {
       progress?.('Installing the chart with Helm');
-      await installChart(plane, controllers, options.values);
+      await installChart(plane, controllers, { ...featureValues(features), ...options.values });
     }
     await installCrds(cluster.client, options.crds ?? [], signal);
     for (const workload of options.workloads ?? []) cluster.nodes.addWorkload(workload);

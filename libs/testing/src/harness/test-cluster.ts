@@ -5,12 +5,19 @@ import { eventually, messageOf } from '../eventually.ts';
 import { SimulatedNodes } from '../nodes/simulated-nodes.ts';
 import { FaultProxy } from '../proxy/fault-proxy.ts';
 import { Audit, describeRequest } from './audit.ts';
-import { type ControllerName, RELEASE, RELEASE_NAMESPACE } from './chart.ts';
+import {
+  type ControllerName,
+  type FeatureChoices,
+  featureFlags,
+  RELEASE,
+  RELEASE_NAMESPACE,
+} from './chart.ts';
 import { Manager, type ManagerOptions } from './manager.ts';
 import { credentialIdIn, serviceAccountToken } from './tokens.ts';
 
 export interface ClusterSettings {
   controllers: readonly ControllerName[];
+  features: FeatureChoices;
   hasChart: boolean;
   allowForbidden: boolean;
 }
@@ -69,7 +76,12 @@ export class TestCluster {
   /** Runs the bundle (`TUTTI_BUNDLE`, or dist/tutti.mjs) under the chart's service account. */
   async startManager(options: ManagerOptions = {}): Promise<Manager> {
     const kubeconfig = options.kubeconfig ?? (await this.serviceAccountKubeconfig());
-    const args = [`--controllers=${this.settings.controllers.join(',')}`, ...(options.args ?? [])];
+    const args = [
+      `--controllers=${this.settings.controllers.join(',')}`,
+      ...featureFlags(this.settings.features),
+      `--manager-namespace=${RELEASE_NAMESPACE}`,
+      ...(options.args ?? []),
+    ];
     const manager = new Manager(this.plane, { ...options, kubeconfig, args }, credentialIdIn(kubeconfig));
     this.managers.push(manager);
     if (options.waitUntilReady ?? true) await manager.waitUntilReady();

@@ -1,0 +1,55 @@
+import { resourceName } from '@tutti/kube';
+import type { InjectionToken } from 'tsyringe';
+import type { ControllerDescriptor, Feature } from './descriptor.ts';
+
+/** The names of the controller's enabled features. */
+export const FEATURES: InjectionToken<ReadonlySet<string>> = Symbol('Features');
+
+/** A controller whose own fields have taken in those of its enabled features. */
+export interface EffectiveController extends ControllerDescriptor {
+  enabledFeatures: ReadonlySet<string>;
+}
+
+export function withFeatures(
+  controller: ControllerDescriptor,
+  isEnabled: (feature: Feature) => boolean = ({ enabledByDefault }) => enabledByDefault,
+): EffectiveController {
+  const enabled = (controller.features ?? []).filter(isEnabled);
+  const parts = [controller, ...enabled];
+  const gather = <T>(
+    listOf: (part: (typeof parts)[number]) => readonly T[] | undefined,
+    identityOf: (item: T) => unknown = (item) => item,
+  ): T[] => [
+    ...new Map(parts.flatMap((part) => listOf(part) ?? []).map((item) => [identityOf(item), item])).values(),
+  ];
+  return {
+    ...controller,
+    kinds: gather(({ kinds }) => kinds, resourceName),
+    reconcilers: gather(
+      ({ reconcilers }) => reconcilers,
+      ({ name }) => name,
+    ),
+    permissions: gather(({ permissions }) => permissions),
+    services: gather(({ services }) => services),
+    metrics: gather(({ metrics }) => metrics),
+    enabledFeatures: new Set(enabled.map(({ name }) => name)),
+  };
+}
+
+export function withAllFeatures(controller: ControllerDescriptor): EffectiveController {
+  return withFeatures(controller, () => true);
+}
+
+export function featureFlag(controller: string, feature: string): string {
+  return `--${controller}-${feature.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`;
+}
+
+/** Prints the controller's CRDs, but none of a feature that is off: those may belong to another operator. */
+export function crdsCommand({ name, features = [], enabledFeatures }: EffectiveController): string {
+  const flags = features
+    .filter(
+      (feature) => feature.kinds?.length && enabledFeatures.has(feature.name) !== feature.enabledByDefault,
+    )
+    .map((feature) => `${featureFlag(name, feature.name)}=${String(!feature.enabledByDefault)}`);
+  return ['tutti crds', `--controllers=${name}`, ...flags].join(' ');
+}
