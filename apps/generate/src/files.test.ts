@@ -14,3 +14,20 @@ test('a new controller gets its switch, schema, roles and reference with no edit
   expect(chartFile('generated/fifth/controller.yaml').own.userRules.edit).not.toEqual([]);
   expect(files.get('docs/reference/chart-values.md')).toContain('`controllers.fifth.enabled`');
 });
+
+test('a feature that is off by default still has its CRDs, its switches and its reference', () => {
+  const { kinds } = CONTROLLERS[1];
+  const features = [{ name: 'newApi', description: 'Serves more', enabledByDefault: false, kinds }];
+  const files = generatedFiles([{ ...CONTROLLERS[2], name: 'fifth', features }]);
+  expect(files.has('crds/podgroups.scheduling.x-k8s.io.yaml')).toBe(true);
+  expect(parse(files.get('deploy/helm/tutti/values.yaml')).controllers.fifth.newApi).toBe(false);
+  expect(files.get('docs/reference/flags.md')).toContain(
+    '| `--fifth-new-api [bool]` | `TUTTI_FIFTH_NEW_API` | `false` | Serves more |',
+  );
+  expect(files.get('docs/reference/fifth.md')).toMatch(/`controllers.fifth.newApi`.*## PodGroup.*### With/s);
+});
+
+test("a feature cannot take the name of the controller's own switch", () => {
+  const features = [{ name: 'enabled', description: '', enabledByDefault: true }];
+  expect(() => generatedFiles([{ ...CONTROLLERS[1], features }])).toThrow('podgroup.enabled is taken');
+});

@@ -11,6 +11,7 @@ test.each([
   ['parseBindAddress', '0', false],
   ['parseNamespaces', ' a, b,a,', ['a', 'b']],
   ['parseNamespaces', '', []],
+  ['parseLabels', 'example.com/a=b, c=', { 'example.com/a': 'b', c: '' }],
   ['parseBoolean', 'False', false],
   ['parseBoolean', '1', true],
   ['parseRate', '0.5', 0.5],
@@ -24,6 +25,9 @@ test.each([
   ...['0', '1.5', '1e3'].map((text) => ['parseCount', text, 'whole number']),
   ['parseNamespaces', 'a,Team_B', '"Team_B" is not a valid namespace name'],
   ['parseNamespaces', ',', 'names no namespace'],
+  ...['a', '=b', 'a=b=c', 'a!=b', 'a=b c'].map((text) => ['parseLabels', text, 'not a valid label']),
+  ['parseLabels', 'a=b,a=c', 'gives a two values'],
+  ['parseLabels', '', 'names no label'],
   ['parseBoolean', 'yes', 'true or false'],
   ['parseObjectName', 'a,b=c', 'lower-case'],
 ])('%s refuses %j', (parser, text, message) => {

@@ -1,8 +1,12 @@
 import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
+import { dask } from '@tutti/dask';
+import { featureFlag } from '@tutti/runtime';
 import { repositoryPath } from '@tutti/testing';
 import { parse, parseAllDocuments } from 'yaml';
+
+const DASK_OFF = dask.features.map(({ name }) => `${featureFlag('dask', name)}=false`);
 
 /** With no kubeconfig within reach, so that nothing here can contact a cluster. */
 function tutti(args, env = {}) {
@@ -17,7 +21,14 @@ test('--help names every controller, and gives every flag a variable', () => {
     expect(stdout).toMatch(new RegExp(`^  ${name} +\\w`, 'm'));
   const flags = [...stdout.matchAll(/^ {2}--([a-z-]+) [<[]/gm)].map(([, name]) => name);
   expect(flags).toEqual(
-    expect.arrayContaining(['controllers', 'kubeconfig', 'namespaces', 'leader-elect', 'kube-api-qps']),
+    expect.arrayContaining([
+      'controllers',
+      'kubeconfig',
+      'namespaces',
+      'dask-charm-api',
+      'leader-elect',
+      'kube-api-qps',
+    ]),
   );
   for (const name of flags) expect(stdout).toContain(`TUTTI_${name.toUpperCase().replaceAll('-', '_')})`);
 });
@@ -41,6 +52,10 @@ test.each([
   [['--leader-elct'], {}, 'Did you mean --leader-elect?'],
   [['--log-level=loud'], {}, 'Allowed choices are debug, info, warn, error'],
   [[], { TUTTI_RECONCILE_TIMEOUT: '10' }, "from env 'TUTTI_RECONCILE_TIMEOUT' is invalid"],
+  [[], { TUTTI_DASK_CHARM_API: 'no' }, "from env 'TUTTI_DASK_CHARM_API' is invalid"],
+  [['--manager-labels=app'], {}, '"app" is not a valid label'],
+  [DASK_OFF, {}, 'dask has nothing left to reconcile: switch on one of --dask-charm-api'],
+  [['crds', ...DASK_OFF], {}, 'dask has nothing left to reconcile'],
   [['cdrs'], {}, 'too many arguments'],
 ])('%j with %j exits 2 and says why', (args, env, message) => {
   expect(tutti(args, env)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });

@@ -154,6 +154,8 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
       expect(matchesSelector(picks, template.metadata.labels)).toBe(true);
       expect(matchesSelector(picks, one(objects, 'Pod').metadata.labels)).toBe(false);
     }
+    const labels = Object.entries(selector.matchLabels).map((pair) => pair.join('='));
+    expect(managerOf(objects).args).toContain(`--manager-labels=${labels.sort().join(',')}`);
     expect(matchesSelector(one(objects, 'ServiceMonitor').spec.selector, service.metadata.labels)).toBe(true);
   });
 
