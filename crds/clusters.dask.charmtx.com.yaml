@@ -133,6 +133,9 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
+                    httpApi:
+                      description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
+                      type: boolean
                 workers:
                   description: The workers. Without this field there are none.
                   type: object
@@ -206,6 +209,36 @@ spec:
                       type: integer
                       minimum: 1
                       format: int32
+                    retireOnDrain:
+                      description: Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned node, so that a drain loses no result.
+                      type: boolean
+                    adaptive:
+                      description: Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.
+                      type: object
+                      required:
+                        - minimum
+                        - maximum
+                      x-kubernetes-validations:
+                        - rule: self.minimum <= self.maximum
+                          message: minimum must not exceed maximum
+                      properties:
+                        minimum:
+                          type: integer
+                          minimum: 0
+                          maximum: 10000
+                          format: int32
+                          description: The fewest worker pods. It may be 0.
+                        maximum:
+                          type: integer
+                          minimum: 0
+                          maximum: 10000
+                          format: int32
+                          description: The most worker pods.
+                        cooldownSeconds:
+                          description: How long the scheduler must ask for fewer workers before any is removed; 15 when absent.
+                          type: integer
+                          minimum: 0
+                          format: int32
             status:
               type: object
               description: The cluster as observed.
@@ -288,6 +321,9 @@ spec:
                           id:
                             type: string
                             description: The name of the pod.
+                          uid:
+                            description: The uid of the pod.
+                            type: string
                           time:
                             type: string
                             format: date-time

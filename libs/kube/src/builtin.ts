@@ -11,6 +11,9 @@ export type ConfigMap = Stored<models.V1ConfigMap>;
 export type Event = Stored<models.CoreV1Event>;
 export type Deployment = Stored<models.V1Deployment>;
 export type ReplicaSet = Stored<models.V1ReplicaSet>;
+export type StatefulSet = Stored<models.V1StatefulSet>;
+export type PersistentVolumeClaim = Stored<models.V1PersistentVolumeClaim>;
+export type PodDisruptionBudget = Stored<models.V1PodDisruptionBudget>;
 export type Role = Stored<models.V1Role>;
 export type RoleBinding = Stored<models.V1RoleBinding>;
 export type Lease = Stored<models.V1Lease>;
@@ -50,6 +53,12 @@ export const ConfigMaps = namespaced<ConfigMap>('', 'ConfigMap', 'configmaps');
 export const Events = namespaced<Event>('', 'Event', 'events');
 export const Deployments = namespaced<Deployment>('apps', 'Deployment', 'deployments');
 export const ReplicaSets = namespaced<ReplicaSet>('apps', 'ReplicaSet', 'replicasets');
+export const StatefulSets = namespaced<StatefulSet>('apps', 'StatefulSet', 'statefulsets');
+export const PodDisruptionBudgets = namespaced<PodDisruptionBudget>(
+  'policy',
+  'PodDisruptionBudget',
+  'poddisruptionbudgets',
+);
 export const Roles = namespaced<Role>(RBAC, 'Role', 'roles');
 export const RoleBindings = namespaced<RoleBinding>(RBAC, 'RoleBinding', 'rolebindings');
 export const Leases = namespaced<Lease>('coordination.k8s.io', 'Lease', 'leases');

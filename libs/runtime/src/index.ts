@@ -14,6 +14,7 @@ export * from './objects/contains.ts';
 export * from './objects/event-recorder.ts';
 export * from './objects/finalizers.ts';
 export * from './objects/naming.ts';
+export * from './objects/object-memory.ts';
 export * from './objects/owner-references.ts';
 export * from './objects/ownership.ts';
 export * from './objects/patch-metadata.ts';

@@ -9,7 +9,7 @@ import type { Logger } from '../observability/logging.ts';
 import type { Metrics } from '../observability/metrics.ts';
 import type { RuntimeOptions } from '../options.ts';
 import type { Reconciler, Result } from './reconciler.ts';
-import { type WorkItem, WorkQueue } from './work-queue.ts';
+import { LIVE, type WorkItem, WorkQueue } from './work-queue.ts';
 import { WritesInFlight } from './writes-in-flight.ts';
 
 /** No watch tells of a raised quota or a freed name, so a problem is looked at again at least this often. */
@@ -115,7 +115,8 @@ export class ControllerLoop {
     setMaxListeners(0, signal);
     const client = this.services.client.scoped({ signal, afterWrite: writes.record });
     try {
-      return await this.reconciler.reconcile({ key: parseKey(item.key), client, signal, log });
+      const wake = (): void => this.queue.add(item.key, LIVE);
+      return await this.reconciler.reconcile({ key: parseKey(item.key), client, signal, log, wake });
     } catch (error) {
       throw signal.aborted ? signal.reason : error;
     } finally {

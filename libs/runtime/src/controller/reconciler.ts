@@ -12,6 +12,8 @@ export interface ReconcileContext {
   /** For any other call that can block. */
   signal: AbortSignal;
   log: Logger;
+  /** Asks for another reconcile of this key. It also works later, when something outside the cluster ends. */
+  wake(this: void): void;
 }
 
 export interface Result {

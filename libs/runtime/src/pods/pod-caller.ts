@@ -19,6 +19,8 @@ export interface PodRequest {
 export interface PodAnswer {
   code: number;
   body: string;
+  /** The pod's clock, from the Date header, in milliseconds. */
+  date?: number;
 }
 
 /** A pod gave no usable answer. It may have acted on the request all the same. */
@@ -48,7 +50,8 @@ export class PodCaller {
         { path, signal, agent: false, ...post },
         body,
       );
-      return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes) };
+      const date = Date.parse(response.headers.date ?? '') || undefined;
+      return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes), date };
     } catch (error) {
       context.signal.throwIfAborted();
       throw new PodCallError(

@@ -6,7 +6,7 @@ export const NODE_ADDRESS = '127.0.0.1';
 export type Containers =
   | { state: 'waiting'; reason: string }
   | { state: 'running'; ready: boolean }
-  | { state: 'restarting'; exitCode: number }
+  | { state: 'restarting'; exitCode: number; message?: string }
   | { state: 'ended'; exitCode: number; reason?: string; message?: string };
 
 export interface PodFacts {
@@ -60,7 +60,9 @@ export function podStatus(pod: Pod, facts: PodFacts): Status {
       started: containers.state === 'running',
       restartCount: restarts,
       state: containerState(facts),
-      ...(containers.state === 'restarting' && { lastState: terminated(containers.exitCode, facts) }),
+      ...(containers.state === 'restarting' && {
+        lastState: terminated(containers.exitCode, facts, containers.message),
+      }),
     })),
   };
 }
@@ -85,7 +87,7 @@ function containerState(facts: PodFacts): ContainerState {
   }
 }
 
-function terminated(exitCode: number, { startTime, now }: PodFacts): ContainerState {
+function terminated(exitCode: number, { startTime, now }: PodFacts, message?: string): ContainerState {
   const reason = exitCode === 0 ? 'Completed' : 'Error';
-  return { terminated: { exitCode, reason, startedAt: startTime, finishedAt: now } };
+  return { terminated: { exitCode, reason, message, startedAt: startTime, finishedAt: now } };
 }

@@ -119,7 +119,8 @@ export class SimulatedPod {
     this.containers = { state: 'running', ready: true };
     const handle: PodHandle = {
       ip: this.ip,
-      exit: (code) => void this.sync(() => (this.run === run ? this.exit(code) : undefined)),
+      exit: (code, message) =>
+        void this.sync(() => (this.run === run ? this.exit(code, message) : undefined)),
       setReady: (ready = true) => {
         // At once, so that a pod whose workload starts unready is never seen Ready.
         if (this.run === run) this.setReady(ready);
@@ -134,11 +135,11 @@ export class SimulatedPod {
     }
   }
 
-  private async exit(exitCode: number): Promise<void> {
+  private async exit(exitCode: number, message?: string): Promise<void> {
     const { restartPolicy } = this.pod.spec;
     if (restartPolicy === 'Never' || (restartPolicy === 'OnFailure' && exitCode === 0))
       return this.end(exitCode);
-    this.containers = { state: 'restarting', exitCode };
+    this.containers = { state: 'restarting', exitCode, message };
     this.restartAt = performance.now() + RESTART_BACKOFF_MS;
     await this.stopWorkload();
   }

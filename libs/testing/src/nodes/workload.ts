@@ -5,7 +5,7 @@ export interface PodHandle {
   /** The pod's own loopback address: listen on this and nothing else. */
   readonly ip: string;
   /** Ends the containers. As on a real node, the pod's `restartPolicy` decides whether they start again. */
-  exit(code: number): void;
+  exit(code: number, message?: string): void;
   /** A pod turns Ready once `start` has resolved, unless `start` calls this with false. */
   setReady(ready?: boolean): void;
 }

@@ -7,6 +7,8 @@ export interface SimulatedDaskWorker {
   address: string;
   /** The results that it holds. */
   keys: string[];
+  /** How many tasks it is running. */
+  tasks?: number;
 }
 
 export interface DaskRequest {
@@ -34,6 +36,12 @@ export class SimulatedDaskScheduler {
   /** Results that went down with a worker. */
   readonly lost: string[] = [];
   intercept: DaskInterceptor | undefined;
+  /** The workers that it asks for. */
+  target = 0;
+  /** When it last had work, in Unix seconds; null while it has some. */
+  idleSince: number | null = null;
+  /** Connected clients, beside its own. */
+  clients = 0;
   private readonly joined = new Map<SimulatedDaskWorker, () => void>();
 
   get workers(): SimulatedDaskWorker[] {
@@ -82,8 +90,18 @@ export class SimulatedDaskScheduler {
 
   private serve({ path, body }: DaskRequest, hasApi: boolean): DaskAnswer {
     if (path === '/health') return { code: 200, body: 'ok' };
+    if (path === '/json/identity.json') return { code: 200, body: this.identity() };
+    if (path === '/json/counts.json') {
+      const processing = this.idleSince === null ? 1 : 0;
+      const counts = { desired_workers: this.target, clients: this.clients + 1, processing };
+      return { code: 200, body: { ...counts, waiting: 0, unrunnable: 0 } };
+    }
     if (!hasApi) return NOT_FOUND;
     switch (path) {
+      case '/api/v1/adaptive_target':
+        return { code: 200, body: { workers: this.target } };
+      case '/api/v1/check_idle':
+        return { code: 200, body: { idle_since: this.idleSince } };
       case '/api/v1':
         return { code: 200, body: 'API V1' };
       case '/api/v1/get_workers': {
@@ -99,6 +117,14 @@ export class SimulatedDaskScheduler {
       default:
         return NOT_FOUND;
     }
+  }
+
+  private identity(): object {
+    const records = this.workers.map(({ name, address, keys, tasks = 0 }): [string, object] => {
+      const metrics = { managed_bytes: keys.length, task_counts: { memory: keys.length, executing: tasks } };
+      return [address, { name, last_seen: Date.now() / 1000, metrics }];
+    });
+    return { n_workers: records.length, workers: Object.fromEntries(records) };
   }
 
   /** A worker with results leaves only if one that stays can take them. */

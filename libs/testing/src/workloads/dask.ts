@@ -6,8 +6,27 @@ import { SimulatedDaskScheduler, type SimulatedDaskWorker } from './dask-schedul
 
 export type * from './dask-scheduler.ts';
 
-const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
-const ROLE_LABEL = 'dask.charmtx.com/role';
+const API_ROUTE = 'distributed.http.scheduler.api';
+
+/** The labels that give a pod's cluster and its role, in each API. */
+const LABELS = [
+  ['dask.charmtx.com/cluster', 'dask.charmtx.com/role'],
+  ['dask.org/cluster-name', 'dask.org/component'],
+  ['app.kubernetes.io/instance', 'app.kubernetes.io/component'],
+] as const;
+
+/** Undefined for a pod that is no Dask scheduler or worker. */
+export function daskRoleOf({
+  metadata,
+}: Pod): { cluster: ObjectKey; role: 'scheduler' | 'worker' } | undefined {
+  const { namespace, labels = {} } = metadata;
+  for (const [clusterLabel, roleLabel] of LABELS) {
+    const { [clusterLabel]: name, [roleLabel]: role } = labels;
+    if (clusterLabel.startsWith('app.') && labels['app.kubernetes.io/name'] !== 'dask') continue;
+    if (name && (role === 'scheduler' || role === 'worker')) return { cluster: { namespace, name }, role };
+  }
+  return undefined;
+}
 
 /** How one cluster's worker pods behave. By default each joins at once, with one worker named after it. */
 export interface DaskWorkerBehaviour {
@@ -20,8 +39,9 @@ export interface DaskWorkerBehaviour {
 }
 
 /**
- * Stands in for Dask in the pods of a dask.charmtx.com Cluster. A scheduler pod serves the HTTP API on its
+ * Stands in for Dask in the pods of any of the three APIs. A scheduler pod serves the HTTP API on its
  * own loopback address. A worker pod joins it, and exits with 0 once all its workers have been retired.
+ * An image whose tag starts with `old` or `2021.` lacks the API's module.
  */
 export class SimulatedDask implements Workload {
   private readonly schedulers = new Map<string, SimulatedDaskScheduler>();
@@ -38,15 +58,14 @@ export class SimulatedDask implements Workload {
     this.behaviours.set(keyOf(cluster), behaviour);
   }
 
-  matches({ metadata: { labels = {} } }: Pod): boolean {
-    return CLUSTER_LABEL in labels && ROLE_LABEL in labels;
+  matches(pod: Pod): boolean {
+    return daskRoleOf(pod) !== undefined;
   }
 
   start(pod: Pod, handle: PodHandle): StopWorkload | Promise<StopWorkload> {
-    const { namespace, labels = {} } = pod.metadata;
-    const cluster = { namespace, name: labels[CLUSTER_LABEL] ?? '' };
+    const { cluster = pod.metadata, role } = daskRoleOf(pod) ?? {};
     const scheduler = this.schedulerOf(cluster);
-    return labels[ROLE_LABEL] === 'scheduler'
+    return role === 'scheduler'
       ? startScheduler(pod, handle, scheduler)
       : startWorkers(pod, handle, scheduler, this.behaviours.get(keyOf(cluster)) ?? {});
   }
@@ -54,18 +73,27 @@ export class SimulatedDask implements Workload {
 
 async function startScheduler(
   pod: Pod,
-  { ip }: PodHandle,
+  handle: PodHandle,
   scheduler: SimulatedDaskScheduler,
 ): Promise<StopWorkload> {
-  const { ports = [], env = [] } = pod.spec.containers.find(({ name }) => name === 'scheduler') ?? {};
-  const port = ports.find(({ name }) => name === 'http-dashboard')?.containerPort ?? 8787;
+  const { containers } = pod.spec;
+  const container = containers.find(({ name }) => name === 'scheduler') ?? containers[0];
+  const { ports = [], env = [], args = [], image = '', terminationMessagePolicy } = container ?? {};
+  const port = ports.find(({ name }) => name?.endsWith('dashboard'))?.containerPort ?? 8787;
   const routes = env.find(({ name }) => name === 'DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES')?.value ?? '';
+  const isOld = /:(old|2021\.)[^:]*$/.test(image);
+  if (isOld && routes.includes(API_ROUTE)) {
+    const logged = `ModuleNotFoundError: No module named '${API_ROUTE}'`;
+    handle.setReady(false);
+    handle.exit(1, terminationMessagePolicy === 'FallbackToLogsOnError' ? logged : undefined);
+    return () => undefined;
+  }
+  // A generated command names the route, and adds it if it imports.
+  const hasApi = !isOld && [routes, ...args].some((text) => text.includes(API_ROUTE));
   const server = createServer((request, response) => {
-    scheduler
-      .handle(request, response, routes.includes('distributed.http.scheduler.api'))
-      .catch(() => response.destroy());
+    scheduler.handle(request, response, hasApi).catch(() => response.destroy());
   });
-  await once(server.listen(port, ip), 'listening');
+  await once(server.listen(port, handle.ip), 'listening');
   return async () => {
     scheduler.crash();
     const closed = once(server.close(), 'close');

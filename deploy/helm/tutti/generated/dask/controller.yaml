@@ -4,36 +4,12 @@ own:
   reconciles: false
   clusterScoped: false
   kinds: []
-  createsPods: true
+  createsPods: false
   userRules:
     view: []
     edit: []
   clusterRules: []
-  watchedNamespaceRules:
-    - apiGroups:
-        - ""
-      resources:
-        - services
-      verbs:
-        - create
-        - update
-        - delete
-    - apiGroups:
-        - apps
-      resources:
-        - deployments
-      verbs:
-        - create
-        - update
-        - delete
-    - apiGroups:
-        - ""
-      resources:
-        - pods
-      verbs:
-        - create
-        - patch
-        - delete
+  watchedNamespaceRules: []
   fixedNamespaceRules: {}
 features:
   - name: charmApi
@@ -42,7 +18,7 @@ features:
     clusterScoped: false
     kinds:
       - clusters.dask.charmtx.com
-    createsPods: false
+    createsPods: true
     userRules:
       view:
         - apiGroups:
@@ -85,6 +61,14 @@ features:
             - patch
     clusterRules:
       - apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
           - apiextensions.k8s.io
         resources:
           - customresourcedefinitions
@@ -116,6 +100,31 @@ features:
           - get
           - list
           - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
       - apiGroups:
           - apps
         resources:
@@ -124,18 +133,14 @@ features:
           - get
           - list
           - watch
+          - create
+          - update
+          - patch
+          - delete
       - apiGroups:
           - apps
         resources:
           - replicasets
-        verbs:
-          - get
-          - list
-          - watch
-      - apiGroups:
-          - ""
-        resources:
-          - pods
         verbs:
           - get
           - list
@@ -158,5 +163,11 @@ features:
           - events
         verbs:
           - create
+          - patch
+      - apiGroups:
+          - dask.charmtx.com
+        resources:
+          - clusters/scale
+        verbs:
           - patch
     fixedNamespaceRules: {}

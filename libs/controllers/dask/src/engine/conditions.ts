@@ -4,7 +4,7 @@ import type { ClusterReport, GroupReport, SchedulerReport } from './model.ts';
 /** `Ready`, and the two parts that it is made of. */
 export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
   const scheduler = schedulerCondition(report.scheduler);
-  const groups = report.groups.map(groupCondition);
+  const groups = report.groups.map((group) => groupCondition(group));
   const ready = report.groups.reduce((sum, group) => sum + group.ready, 0);
   const workers = worstOf(groups) ?? met('WorkersReady', `${ready} of ${ready} workers are ready`);
   const overall =
@@ -29,9 +29,8 @@ function schedulerCondition({ ready, failure, trouble }: SchedulerReport): Condi
   return { type, status: false, reason: 'SchedulerStarting', message: 'The scheduler is not ready yet' };
 }
 
-function groupCondition(report: GroupReport): ConditionUpdate {
-  const type = 'WorkersReady';
-  const { count, ready, updated, leaving, group } = report;
+export function groupCondition(report: GroupReport, type = 'WorkersReady'): ConditionUpdate {
+  const { count, ready, updated, displaced, leaving, group } = report;
   const problem = report.failure ?? report.trouble;
   if (problem) return blockedBy(problem, type);
   const pending = (reason: string, message: string): ConditionUpdate => ({
@@ -40,8 +39,8 @@ function groupCondition(report: GroupReport): ConditionUpdate {
     reason,
     message,
   });
-  if (updated < count && group.replicas > 0)
-    return pending('RollingOut', `${updated} of ${count} workers run the present template`);
+  if (displaced > 0) return pending('LeavingNodes', `${displaced} of ${count} workers are on cordoned nodes`);
+  if (report.rolling) return pending('RollingOut', `${updated} of ${count} workers run the present template`);
   if (leaving > 0) return pending('Retiring', `${leaving} of ${count} workers are being retired`);
   const message = `${ready} of ${group.replicas} workers are ready`;
   return ready < group.replicas ? pending('WorkersStarting', message) : met(type, message);

@@ -1,55 +1,58 @@
-import type { Pod } from '@tutti/kube';
-import { attempt, Problem, type ReconcileContext, type Result } from '@tutti/runtime';
+import { attempt, EventRecorder, Problem, type ReconcileContext, type Result } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type {
-  ClusterReport,
-  DaskCluster,
-  GroupReport,
-  SchedulerReport,
-  Template,
-  WorkerGroup,
-} from './model.ts';
-import { POLL_MS } from './removal.ts';
-import { SchedulerChildren } from './scheduler-children.ts';
-import { type Contact, SchedulerContact } from './scheduler-contact.ts';
-import { type RetireCalls, SchedulerSessions } from './scheduler-session.ts';
-import { reportScheduler } from './scheduler-state.ts';
-import { type GroupPlan, needsScheduler, planGroup, soonest } from './worker-plan.ts';
-import { WorkerPods } from './worker-pods.ts';
+import { DemandWatcher } from './demand.ts';
+import { RetirementMetrics } from './metrics.ts';
+import type { ClusterReport, DaskCluster, GroupReport, SchedulerReport, WorkerGroup } from './model.ts';
+import type { Runners, WorkerRunner, WorkerSet } from './runners.ts';
+import { type Contact, SchedulerContact } from './scheduler/contact.ts';
+import { SchedulerService } from './scheduler/service.ts';
+import { type RetireCalls, SchedulerSessions } from './scheduler/session.ts';
+import { reportScheduler } from './scheduler/state.ts';
+import { DrainGuard } from './workers/drain-guard.ts';
+import { type GroupState, needsScheduler, planGroup, soonest } from './workers/plan.ts';
+import { POLL_MS } from './workers/removal.ts';
+import { Remover } from './workers/remover.ts';
 
 /** A retirement that was called off may have gone through all the same, which a look soon after shows. */
 const AFTERMATH_MS = 5 * POLL_MS;
 
-interface ObservedGroup {
-  group: WorkerGroup;
-  pods: Pod[];
-  /** Both are absent while no pod can be made. */
-  template?: Template;
-  revision?: string;
+interface ObservedGroup extends Omit<GroupState, 'scheduler' | 'now'> {
+  set: WorkerSet;
   failure?: Problem;
+  trouble?: Problem;
 }
 
-/** Brings one Dask cluster closer to its model, and reports on it. The API's reconciler writes the status. */
+/**
+ * Brings one Dask cluster closer to its model. An API's reconciler calls `sync`, stores the report in its
+ * status, and returns `finish`.
+ */
 @injectable()
 export class Engine {
   constructor(
-    @inject(SchedulerChildren) private readonly children: SchedulerChildren,
+    @inject(SchedulerService) private readonly service: SchedulerService,
     @inject(SchedulerContact) private readonly contact: SchedulerContact,
     @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
-    @inject(WorkerPods) private readonly workers: WorkerPods,
+    @inject(DrainGuard) private readonly drains: DrainGuard,
+    @inject(Remover) private readonly remover: Remover,
+    @inject(DemandWatcher) private readonly demand: DemandWatcher,
+    @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
+    @inject(EventRecorder) private readonly events: EventRecorder,
   ) {}
 
   /** A `Problem` when it is not even certain which pods are the cluster's. */
-  async sync(context: ReconcileContext, cluster: DaskCluster): Promise<ClusterReport | Problem> {
-    const objects = await this.children.ensure(context, cluster);
-    const schedulerPods = this.contact.podsOf(objects.deployment);
-    const scheduler = reportScheduler(objects, schedulerPods);
+  async sync(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    runners: Runners,
+  ): Promise<ClusterReport | Problem> {
+    const service = await this.service.ensure(context, cluster);
+    const run = await runners.scheduler.ensure(context, cluster, service.service !== undefined);
+    const scheduler = reportScheduler(cluster.scheduler, service, run);
 
     const observed: ObservedGroup[] = [];
     const unclaimed = await attempt('adopt or release a worker pod', async () => {
-      await this.workers.releaseStrays(context, cluster);
       for (const group of cluster.workerGroups)
-        observed.push(await this.observe(context, cluster, group, scheduler));
+        observed.push(await this.observe(context, runners.workers, group, scheduler));
     });
     if (unclaimed) return unclaimed;
 
@@ -58,7 +61,7 @@ export class Engine {
     const workerPods = observed.flatMap(({ pods }) => pods);
     const { view, endpoint }: Contact =
       isRecent(calls, now) || observed.some((group) => needsScheduler({ ...group, now }))
-        ? await this.contact.look(context, cluster, schedulerPods, workerPods)
+        ? await this.contact.look(context, cluster, run.pods, workerPods)
         : { view: { state: 'unasked' } };
     const planned = observed.map((group) => ({
       ...group,
@@ -67,62 +70,79 @@ export class Engine {
 
     // Deletions come straight after the look on which they rest.
     for (const group of planned) {
-      const failure = await this.workers.remove(context, cluster.owner, group.plan);
+      const failure = await this.remover.remove(group.set, group.plan);
       group.failure ??= failure;
     }
     const session = this.sessions.find(cluster.owner);
-    if (planned.filter(({ plan }) => this.workers.announce(cluster.owner, plan)).length > 0) session?.hurry();
-    // A call that ended during the look has made the roster stale.
+    if (planned.filter(({ plan }) => this.remover.announce(plan)).length > 0) session?.hurry();
+    // A call that ended during the look has made the roster stale. A worker that is restarted when it exits
+    // soon joins again, so the next look follows the call's end at once.
     if (endpoint && view.state === 'answering' && view.calls === session?.calls)
-      session.retire(endpoint, new Map(planned.flatMap(({ plan }) => [...plan.retire])));
+      session.retire(endpoint, new Map(planned.flatMap(({ plan }) => [...plan.retire])), context.wake);
 
-    const callWait = calls.running ? 2 * POLL_MS : undefined;
-    const groups: GroupReport[] = [];
     for (const group of planned) {
-      const report = await this.grow(context, cluster, group);
-      groups.push({ ...report, requeueAfterMs: soonest([report.requeueAfterMs, callWait]) });
+      const failure = await attempt('add a worker', () => group.set.grow(group.plan));
+      group.failure ??= failure;
     }
-    return { scheduler, groups };
+
+    const podsOf = new Map(observed.map(({ group, pods }) => [group, pods]));
+    const demand = await this.demand.observe(context, cluster, run.pods, podsOf);
+    return {
+      scheduler: { ...scheduler, trouble: scheduler.trouble ?? demand.problem },
+      groups: planned.map(({ group, set, plan: { report }, failure, trouble }): GroupReport => ({
+        ...report,
+        adaptiveReplicas: demand.replicas.get(group),
+        failure,
+        trouble: report.trouble ?? trouble,
+        requeueAfterMs: soonest([report.requeueAfterMs, set.requeueAfterMs]),
+      })),
+      idle: demand.idle,
+      blind: demand.problem,
+      requeueAfterMs: soonest([run.requeueAfterMs, demand.requeueAfterMs]),
+    };
+  }
+
+  /**
+   * Ends a reconcile, once the status is written. A refused write is thrown for the loop's backoff, unless the
+   * next pass is due anyway: a retirement and its deadline must not wait on, say, a quota.
+   */
+  async finish({ client }: ReconcileContext, report: ClusterReport): Promise<Result | undefined> {
+    const { scheduler, groups } = report;
+    for (const { cancelled } of groups) this.retirements.count('cancelled', cancelled);
+    for (const { group, adaptiveReplicas: replicas = group.replicas } of groups) {
+      if (replicas === group.replicas) continue;
+      await client.setScale(group.ownerKind, group.owner.metadata, replicas);
+      this.events.normal(group.owner, 'Adapted', `Scaled from ${group.replicas} to ${replicas} workers`);
+    }
+
+    const requeueAfterMs = soonest([report, ...groups].map((part) => part.requeueAfterMs));
+    if (requeueAfterMs !== undefined) return { requeueAfterMs };
+    const failures = [scheduler, ...groups].flatMap(({ failure }) => failure ?? []);
+    const failure = failures.find(({ terminal }) => !terminal) ?? failures[0];
+    if (failure) throw failure;
+    return undefined;
   }
 
   private async observe(
     context: ReconcileContext,
-    cluster: DaskCluster,
+    runner: WorkerRunner,
     group: WorkerGroup,
     { joinable, port }: SchedulerReport,
   ): Promise<ObservedGroup> {
-    const pods = await this.workers.claim(context, cluster, group);
-    if (!joinable || port === undefined) return { group, pods };
-    const template = group.template(port);
-    if (template instanceof Problem)
-      return { group, pods, failure: group.replicas > 0 ? template : undefined };
-    const failure = await this.workers.stamp(context, pods, template.revision);
-    return { group, pods, template, revision: template.revision, failure };
-  }
-
-  private async grow(
-    context: ReconcileContext,
-    { owner }: DaskCluster,
-    { plan, template, failure }: ObservedGroup & { plan: GroupPlan },
-  ): Promise<GroupReport> {
-    const refusal = template && (await this.workers.create(context, owner, plan, template));
-    return { ...plan.report, failure: failure ?? refusal };
+    const made = joinable && port !== undefined ? group.template(port) : undefined;
+    const template = made instanceof Problem ? undefined : made;
+    const invalid = made instanceof Problem && group.replicas > 0 ? made : undefined;
+    const set = await runner.observe(context, group, template);
+    const { pods, isCurrent, ordinals } = set;
+    const guarded = await this.drains.ensure(context, group, pods, template);
+    return {
+      ...{ group, set, pods, isCurrent, ordinals, isDisplaced: guarded.isDisplaced },
+      failure: invalid ?? set.failure ?? guarded.failure,
+      trouble: set.trouble ?? guarded.trouble,
+    };
   }
 }
 
 function isRecent({ running, last }: RetireCalls, now: number): boolean {
   return running !== undefined || (last !== undefined && now < last.endedAt + AFTERMATH_MS);
-}
-
-/**
- * How a reconcile ends, once the status is written. A refused write is thrown for the loop's backoff, unless
- * the next pass is due anyway: a retirement and its deadline must not wait on, say, a quota.
- */
-export function resultOf({ scheduler, groups }: ClusterReport): Result | undefined {
-  const requeueAfterMs = soonest(groups.map((group) => group.requeueAfterMs));
-  if (requeueAfterMs !== undefined) return { requeueAfterMs };
-  const failures = [scheduler, ...groups].flatMap(({ failure }) => failure ?? []);
-  const failure = failures.find(({ terminal }) => !terminal) ?? failures[0];
-  if (failure) throw failure;
-  return undefined;
 }

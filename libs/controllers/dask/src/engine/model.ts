@@ -1,88 +1,139 @@
-import type { KubeObject, Labels, PodSpec, Resource, ServiceSpec } from '@tutti/kube';
+import type {
+  KubeObject,
+  Labels,
+  PersistentVolumeClaim,
+  PodSpec,
+  Resource,
+  Service,
+  ServiceSpec,
+} from '@tutti/kube';
 import type { Problem } from '@tutti/runtime';
 
-/** The names of the scheduler's ports, on its container and on its Service. */
+/** The usual names of the scheduler's ports, on its container and on its Service. */
 export const COMM_PORT = 'tcp-comm';
 export const DASHBOARD_PORT = 'http-dashboard';
 
-/** What a child was made from: a label on worker pods, an annotation on the scheduler's two objects. */
+/** What a child was made from: a label on workers, an annotation on the other children. */
 export const REVISION_KEY = 'tutti.operator/revision';
 
-/** A Dask cluster, whichever API it came from. */
-export interface DaskCluster {
+/** Owns children, and gets the Events about them. */
+export interface Owned {
   ownerKind: Resource;
-  /** Owns the children and gets the Events. */
   owner: KubeObject;
+}
+
+/** A Dask cluster, whichever API it came from. */
+export interface DaskCluster extends Owned {
   scheduler: Scheduler;
+  /** Each has another owner. Adaptive groups are filled in this order. */
   workerGroups: WorkerGroup[];
+  /** Has the report say when the scheduler has been idle for this long. */
+  idleTimeoutSeconds?: number;
+}
+
+export interface Marks {
+  labels?: Labels;
+  annotations?: Record<string, string>;
 }
 
 export interface Template {
-  pod: { metadata: { labels: Labels; annotations?: Record<string, string> }; spec: PodSpec };
+  pod: { metadata: Marks & { labels: Labels }; spec: PodSpec };
+  /** For a StatefulSet only. */
+  claims?: { metadata: Marks & { name: string }; spec: PersistentVolumeClaim['spec'] }[];
   /** A digest of the user's inputs alone, so that a change in how Tutti completes them replaces no pod. */
   revision: string;
 }
 
-export interface Scheduler {
-  /** Of both the Service and the Deployment. */
+/** What a scheduler and a group of workers have in common. */
+export interface Role {
+  /** Of its Service, Deployment, StatefulSet or disruption budget, and the start of its pods' names. */
   name: string;
-  /** The Service's name in DNS. */
-  host: string;
-  /** On the Service and the Deployment, and the selector of the pod. */
+  /** On all its objects. They tell its pods from all others. */
   labels: Labels;
+  /** More for its Service, Deployment or StatefulSet. A change replaces no pod. */
+  marks?: Marks;
   /** The container that runs Dask. */
   container: string;
-  service: ServiceSpec;
-  template: Template | Problem;
 }
 
-export interface WorkerGroup {
-  name: string;
-  /** A pod's name is this and a random suffix. */
-  podPrefix: string;
-  /** Tells this group's pods from all others. */
-  labels: Labels;
-  /** The container that runs Dask. */
-  container: string;
+export interface Scheduler extends Role {
+  /** The Service's name in DNS. */
+  host: string;
+  service: ServiceSpec;
+  /** The names of the Service's port for workers, and of the container's port for HTTP. */
+  portNames: { comm: string; dashboard: string };
+  template: Template | Problem;
+  /** Switch the HTTP API on through the environment, as far as the image allows. */
+  addApiRoute: boolean;
+}
+
+/** The fields that all three APIs offer on a group of workers. */
+export interface WorkerPolicy {
+  forceRemovalAfterSeconds?: number;
+  retireOnDrain?: boolean;
+  /** The engine sets the replicas, through the owner's scale subresource. */
+  adaptive?: Adaptive;
+}
+
+export interface Adaptive {
+  minimum: number;
+  maximum: number;
+  cooldownSeconds?: number;
+}
+
+export interface WorkerGroup extends Role, Owned, WorkerPolicy {
   replicas: number;
   /** Given the port on which the scheduler's Service takes workers. */
   template(schedulerPort: number): Template | Problem;
-  forceRemovalAfterSeconds?: number;
   /** As stored. Only a pod that is listed here gets retired, so the API must store what it is given back. */
   retiring: readonly Retirement[];
 }
 
 /** The intent to remove a pod. */
 export interface Retirement {
-  /** The pod's name. The upstream operator stored a worker's name. */
+  /** The pod's name. The CHARM operator stored a worker's name. */
   id: string;
+  /** The pod's, since a StatefulSet uses a name again. */
+  uid?: string;
   time: string;
 }
 
 export interface SchedulerReport {
   ready: boolean;
+  /** The cluster's scheduler pods, in any state. */
+  pods: readonly KubeObject[];
+  /** The cluster's own Service, as stored. */
+  service?: Service;
   /** Where the Service takes workers. Absent while the cluster has no Service of its own. */
   port?: number;
-  /** Whether the Service and the Deployment are both the cluster's, so that a new worker joins no other. */
+  /** Whether the Service and the pods behind it are the cluster's, so that a new worker joins no other. */
   joinable: boolean;
   /** A write that was refused. */
   failure?: Problem;
-  /** Why the pod does not come up. A watch tells when that ends. */
+  /** Why the pod does not come up, or does not answer. */
   trouble?: Problem;
 }
 
 export interface GroupReport {
   group: WorkerGroup;
+  /** The names of the live pods, sorted. */
+  pods: string[];
   /** Live pods, and how many of them are Ready and are made from the present template. */
   count: number;
   ready: number;
   updated: number;
+  /** Live pods that have to move off a cordoned node. */
+  displaced: number;
+  /** Whether pods are being replaced. */
+  rolling: boolean;
   /** Live pods on their way out. */
   leaving: number;
   /** To be stored, and given back in the next pass. */
   retiring: Retirement[];
   /** Stored retirements that are left out of `retiring` because their pods are needed again. */
   cancelled: number;
+  /** What the replicas of an adaptive group should be now. */
+  adaptiveReplicas?: number;
   /** A write that was refused, or a template that cannot be used. */
   failure?: Problem;
   /** Why a worker cannot leave, or does not come up. */
@@ -93,5 +144,11 @@ export interface GroupReport {
 
 export interface ClusterReport {
   scheduler: SchedulerReport;
+  /** In the order of `workerGroups`. */
   groups: GroupReport[];
+  /** The idle timeout has passed. */
+  idle: boolean;
+  /** Why the adaptive target or the idle time cannot be read. It is also the scheduler's `trouble`. */
+  blind?: Problem;
+  requeueAfterMs?: number;
 }

@@ -4,13 +4,12 @@ import {
   defineKind,
   embedded,
   int32,
-  listMap,
   type ObjectOf,
   podTemplate,
   stringMap,
-  timestamp,
 } from '@tutti/runtime';
 import { z } from 'zod';
+import { adaptiveField, httpApiField, replicaCount, retiringField, workerPolicyFields } from '../fields.ts';
 
 const scheduler = z.object({
   template: podTemplate
@@ -28,28 +27,19 @@ const scheduler = z.object({
   })
     .optional()
     .describe("A ServiceSpec for the scheduler's Service, with any of its fields."),
+  httpApi: httpApiField,
 });
 
 const workers = z.object({
-  replicas: int32.min(0).max(10_000).describe('How many worker pods to run.'),
+  replicas: replicaCount.describe('How many worker pods to run.'),
   template: podTemplate
     .optional()
     .describe(
       'A worker pod, with a container named worker. An edit replaces the workers one by one and keeps ' +
         'their results.',
     ),
-  forceRemovalAfterSeconds: int32
-    .min(1)
-    .optional()
-    .describe(
-      'How long a retirement may take before the pod is deleted anyway, which loses the results that only ' +
-        'it holds. Without this field such a worker stays for as long as it takes.',
-    ),
-});
-
-const retiringPod = z.object({
-  id: z.string().describe('The name of the pod.'),
-  time: timestamp.describe('When the pod was chosen.'),
+  ...workerPolicyFields,
+  adaptive: adaptiveField,
 });
 
 export const CharmClusters = defineKind({
@@ -79,9 +69,7 @@ export const CharmClusters = defineKind({
           ready: int32.optional().describe('Those of them that are Ready.'),
           updated: int32.optional().describe('Those of them that run the present template.'),
           selector: z.string().optional().describe('The label selector of the worker pods.'),
-          retiring: listMap(z.array(retiringPod), 'id')
-            .optional()
-            .describe('Worker pods chosen for removal, until they are gone or needed again.'),
+          retiring: retiringField,
         })
         .optional()
         .describe('The workers as observed.'),

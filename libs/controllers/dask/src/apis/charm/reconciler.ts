@@ -1,19 +1,14 @@
 import {
   compileSelector,
-  Deployments,
   isDeleting,
   type KubeObject,
   type LabelSelector,
   type ObjectKey,
-  Pods,
-  ReplicaSets,
-  Services,
 } from '@tutti/kube';
 import {
   blockedBy,
   type Cache,
   cacheOf,
-  owns,
   Problem,
   readSpec,
   type ReconcileContext,
@@ -22,13 +17,14 @@ import {
   type Result,
   type StatusFields,
   StatusWriter,
-  watches,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { conditionsOf } from '../../engine/conditions.ts';
-import { Engine, resultOf } from '../../engine/engine.ts';
-import { RetirementMetrics } from '../../engine/metrics.ts';
+import { Engine } from '../../engine/engine.ts';
 import type { ClusterReport, DaskCluster } from '../../engine/model.ts';
+import { SchedulerDeployment } from '../../engine/scheduler/deployment.ts';
+import { deploymentWatches } from '../../engine/watches.ts';
+import { PlainPods } from '../../engine/workers/plain-pods.ts';
 import { type CharmCluster, CharmClusters } from './kind.ts';
 import { CLUSTER_LABEL, translate } from './translate.ts';
 
@@ -38,7 +34,8 @@ class CharmClusterReconciler implements Reconciler {
     @inject(cacheOf(CharmClusters)) private readonly clusters: Cache<CharmCluster>,
     @inject(Engine) private readonly engine: Engine,
     @inject(StatusWriter) private readonly status: StatusWriter,
-    @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
+    @inject(SchedulerDeployment) private readonly scheduler: SchedulerDeployment,
+    @inject(PlainPods) private readonly workers: PlainPods,
   ) {}
 
   async reconcile(context: ReconcileContext): Promise<Result | undefined> {
@@ -49,11 +46,13 @@ class CharmClusterReconciler implements Reconciler {
     const spec = readSpec(CharmClusters, cluster);
     const model = spec instanceof Problem ? spec : translate(cluster, spec);
     if (model instanceof Problem) return this.giveUp(context, cluster, model);
-    const report = await this.engine.sync(context, model);
+    const report = await this.engine.sync(context, model, {
+      scheduler: this.scheduler,
+      workers: this.workers,
+    });
     if (report instanceof Problem) return this.giveUp(context, cluster, report);
     await this.status.write(context, CharmClusters, cluster, statusOf(model, report), conditionsOf(report));
-    for (const { cancelled } of report.groups) this.retirements.count('cancelled', cancelled);
-    return resultOf(report);
+    return this.engine.finish(context, report);
   }
 
   private async giveUp(context: ReconcileContext, cluster: CharmCluster, problem: Problem): Promise<never> {
@@ -78,7 +77,6 @@ function statusOf(model: DaskCluster, report: ClusterReport): StatusFields<Charm
 
 const selector: LabelSelector = { matchExpressions: [{ key: CLUSTER_LABEL, operator: 'Exists' }] };
 
-/** Also by label: the scheduler's pod is a great-grandchild, and an orphan has no owner to wake. */
 function wakes({ metadata: { namespace, labels } }: KubeObject): ObjectKey[] {
   const name = labels?.[CLUSTER_LABEL];
   return name ? [{ namespace, name }] : [];
@@ -87,11 +85,6 @@ function wakes({ metadata: { namespace, labels } }: KubeObject): ObjectKey[] {
 export const charmClusterReconciler: ReconcilerDescriptor = {
   name: 'dask_charm_cluster',
   for: CharmClusters,
-  watches: [
-    owns(Services, { selector, wakes }),
-    owns(Deployments, { selector, wakes }),
-    watches(ReplicaSets, { selector, wakes }),
-    owns(Pods, { selector, wakes }),
-  ],
+  watches: deploymentWatches({ selector, wakes }),
   reconciler: CharmClusterReconciler,
 };

@@ -10,7 +10,6 @@ import {
 } from '@tutti/kube';
 import { hashOf, Problem } from '@tutti/runtime';
 import { COMM_PORT, DASHBOARD_PORT, type DaskCluster, type Template } from '../../engine/model.ts';
-import { withApiRoute } from '../../scheduler-api/routes.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
 export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
@@ -30,26 +29,31 @@ export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster |
     return new Problem('InvalidName', message, { terminal: true });
   }
   const host = `${schedulerName}.${namespace}.svc`;
+  const owned = { ownerKind: CharmClusters, owner: cluster };
+  const addApiRoute = spec.scheduler?.httpApi ?? true;
   return {
-    ownerKind: CharmClusters,
-    owner: cluster,
+    ...owned,
     scheduler: {
       name: schedulerName,
       host,
       labels: labelsOf(name, 'scheduler'),
       container: 'scheduler',
       service: serviceOf(name, spec.scheduler?.service),
-      template: schedulerTemplate(name, spec.scheduler?.template),
+      portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
+      template: schedulerTemplate(name, spec.scheduler?.template, addApiRoute),
+      addApiRoute,
     },
     workerGroups: [
       {
-        name: 'default',
-        podPrefix: `${name}-worker-`,
+        ...owned,
+        name: `${name}-worker`,
         labels: labelsOf(name, 'worker'),
         container: 'worker',
         replicas: spec.workers?.replicas ?? 0,
         template: (port) => workerTemplate(name, spec.workers?.template, host, port),
         forceRemovalAfterSeconds: spec.workers?.forceRemovalAfterSeconds,
+        retireOnDrain: spec.workers?.retireOnDrain,
+        adaptive: spec.workers?.adaptive,
         retiring: cluster.status?.workers?.retiring ?? [],
       },
     ],
@@ -74,9 +78,13 @@ function serviceOf(name: string, service: ServiceSpec = {}): ServiceSpec {
   };
 }
 
-function schedulerTemplate(name: string, template: PodTemplateSpec | undefined): Template | Problem {
-  const pod = completed(name, 'scheduler', template, withApiRoute);
-  return pod instanceof Problem ? pod : { pod, revision: hashOf(template) };
+function schedulerTemplate(
+  name: string,
+  template: PodTemplateSpec | undefined,
+  httpApi: boolean,
+): Template | Problem {
+  const pod = completed(name, 'scheduler', template, (env) => env);
+  return pod instanceof Problem ? pod : { pod, revision: hashOf({ template, httpApi }) };
 }
 
 function workerTemplate(
@@ -94,10 +102,7 @@ function workerTemplate(
   ];
   // Ours come first, because $(NAME) expands only what is defined above it.
   const pod = completed(name, 'worker', template, (env) => [...notIn(env, ours), ...env]);
-  if (pod instanceof Problem) return pod;
-  // A retired worker exits with 0, and must stay down.
-  const spec = { ...pod.spec, restartPolicy: 'OnFailure' };
-  return { pod: { ...pod, spec }, revision: hashOf({ template, port }) };
+  return pod instanceof Problem ? pod : { pod, revision: hashOf({ template, port }) };
 }
 
 /** The user's template with the labels, ports, probes and environment that its role needs. */

@@ -1,8 +1,8 @@
 import type { Pod } from '@tutti/kube';
 import { isPodFinished, Problem } from '@tutti/runtime';
-import type { WorkerGroup } from './model.ts';
-import type { Roster } from './roster.ts';
-import type { RetireCalls } from './scheduler-session.ts';
+import type { WorkerGroup } from '../model.ts';
+import type { Roster } from '../scheduler/roster.ts';
+import type { Contents, RetireCalls } from '../scheduler/session.ts';
 
 export const POLL_MS = 1_000;
 
@@ -14,6 +14,7 @@ export const LINGER_MS = 10_000;
 
 /** A call that has only just begun, as after a restart, gets this long before a deadline cuts it short. */
 const FAIR_TRY_MS = 5_000;
+const OCCUPIED_POLL_MS = 5_000;
 const MIN_WAIT_MS = 100;
 const MAX_WAIT_MS = 30_000;
 
@@ -24,8 +25,15 @@ export type SchedulerView =
   /** No scheduler runs, so there is no result to lose. */
   | { state: 'absent' }
   | { state: 'silent'; problem: Problem; retryAt?: number }
-  /** The roster was read after `calls.last` had ended. */
-  | { state: 'answering'; roster: Roster; calls: RetireCalls };
+  /** The roster was read after `calls.last` had ended. With `contents`, it can retire nobody. */
+  | { state: 'answering'; roster: Roster; calls: RetireCalls; contents?: ReadonlyMap<string, Contents> };
+
+/** What the fullest of a pod's workers holds. Undefined unless that is all there is to go by. */
+export function contentsOf({ metadata }: Pod, scheduler: SchedulerView): Contents | undefined {
+  if (scheduler.state !== 'answering' || !scheduler.contents) return undefined;
+  const all = scheduler.roster.addresses.get(metadata.name)?.map((each) => scheduler.contents?.get(each));
+  return (['occupied', 'seemingly-empty', 'empty'] as const).find((contents) => all?.includes(contents));
+}
 
 /** A pod that has to go. */
 export interface Victim {
@@ -46,7 +54,7 @@ export function stepFor(
   scheduler: SchedulerView,
   now: number,
 ): Step {
-  const { name } = pod.metadata;
+  const { name, uid } = pod.metadata;
   if (scheduler.state === 'absent' || isPodFinished(pod)) return { action: 'drop' };
   const answer = scheduler.state === 'answering' ? scheduler : undefined;
   const addresses = answer?.roster.addresses.get(name);
@@ -55,7 +63,7 @@ export function stepFor(
     // A kubelet reports a start a moment late, so a stranger may be the worker of a pod with no address yet.
     const mayHaveStarted = strangers && pod.spec.nodeName !== undefined && !pod.status?.podIP;
     if (!running && !mayHaveStarted) return { action: 'drop' };
-    if (answer?.calls.last?.pods.has(name)) return { action: 'drop' };
+    if (answer?.calls.last?.pods.has(uid)) return { action: 'drop' };
   }
   if (since === undefined || scheduler.state === 'unasked') return { action: 'record' };
 
@@ -74,17 +82,31 @@ export function stepFor(
     return strangers && running ? blockedBy(unidentified(name), LINGER_MS) : { action: 'drop' };
   }
 
+  const contents = contentsOf(pod, scheduler);
+  if (contents === 'empty') return { action: 'drop' };
+  if (contents === 'occupied') return blockedBy(occupied(name), OCCUPIED_POLL_MS);
+  // A worker that has stopped sending heartbeats must not outlast the deadline.
+  if (contents) return untilForce > -FAIR_TRY_MS ? { action: 'wait', waitMs: POLL_MS } : { action: 'force' };
+
   const { running: call, last } = scheduler.calls;
-  const tried = last?.pods.has(name) && last.endedAt >= chosenAt ? last : undefined;
+  const tried = last?.pods.has(uid) && last.endedAt >= chosenAt ? last : undefined;
   if (untilForce <= 0 && (tried || (call && now - call.startedAt >= FAIR_TRY_MS))) return { action: 'force' };
-  // A call is looked after soon at first, because most end at once.
-  const pause = call ? Math.min(now - call.startedAt, 2 * POLL_MS) : (last?.retryAt ?? now) - now;
+  // The end of a call wakes the cluster by itself.
+  const pause = call ? 2 * POLL_MS : Math.max((last?.retryAt ?? now) - now, POLL_MS);
   return {
     action: 'retire',
     addresses,
     problem: tried?.problem,
-    waitMs: wait(call || tried ? pause : Math.min(pause, POLL_MS)),
+    waitMs: wait(call || tried ? pause : POLL_MS),
   };
+}
+
+function occupied(pod: string): Problem {
+  return new Problem(
+    'WorkersHoldData',
+    `Pod ${pod} stays: it has results or tasks, and the scheduler has no HTTP API with which to move them. ` +
+      'Release them, or set forceRemovalAfterSeconds',
+  );
 }
 
 function unidentified(pod: string): Problem {

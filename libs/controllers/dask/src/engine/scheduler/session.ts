@@ -1,19 +1,13 @@
-import { type KubeObject, messageOf } from '@tutti/kube';
-import { isPodReady, Problem } from '@tutti/runtime';
+import { messageOf } from '@tutti/kube';
+import { ObjectMemory, Problem } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { type DaskWorker, SchedulerApi, type SchedulerEndpoint } from '../scheduler-api/client.ts';
-
-/**
- * A refused worker needs up to 2 s to take work again. Asked sooner, the scheduler would remember it as
- * closing and put it back into that state.
- */
-const FIRST_PAUSE_MS = 3_000;
-const MAX_PAUSE_MS = 30_000;
+import { type DaskWorker, SchedulerApi, type SchedulerEndpoint } from '../../scheduler-api/client.ts';
+import { FIRST_PAUSE_MS, Patience, pauseAfter, type Silence } from './patience.ts';
 
 const IDLE_SESSION_MS = 30 * 60_000;
 
 export interface RetireCall {
-  /** The names of the pods that it is about. */
+  /** The uids of the pods that it is about. */
   pods: ReadonlySet<string>;
   startedAt: number;
 }
@@ -31,7 +25,14 @@ export interface RetireCalls {
   last?: EndedCall;
 }
 
-export type Look = { workers: DaskWorker[] } | { problem: Problem; retryAt: number };
+/** A worker reports what it has by heartbeat, so it is `empty` only once a fresh one has said so again. */
+export type Contents = 'occupied' | 'seemingly-empty' | 'empty';
+
+export interface Look {
+  workers: DaskWorker[];
+  /** By address. Present only when the scheduler has no HTTP API, and so can retire nobody. */
+  contents?: ReadonlyMap<string, Contents>;
+}
 
 /**
  * The dealings with one cluster's scheduler: one retirement at a time, outside of any reconcile, and pauses
@@ -40,29 +41,25 @@ export type Look = { workers: DaskWorker[] } | { problem: Problem; retryAt: numb
 export class SchedulerSession {
   calls: RetireCalls = {};
   private refusals = 0;
-  private silence?: { state: string; failures: number; problem: Problem; retryAt: number };
+  private readonly patience = new Patience();
+  /** By address, the heartbeat with which a worker was first seen empty since the wishes last changed. */
+  private emptySince = new Map<string, number>();
 
   constructor(private readonly api: Pick<SchedulerApi, 'workers' | 'retire'>) {}
 
-  /** A failure is repeated from memory for a while, so a hung scheduler does not keep a reconcile busy. */
-  async look(context: { signal: AbortSignal }, endpoint: SchedulerEndpoint): Promise<Look> {
-    const state = `${endpoint.pod.metadata.uid}/${String(isPodReady(endpoint.pod))}`;
-    const silence = this.silence?.state === state ? this.silence : undefined;
-    if (silence && Date.now() < silence.retryAt) return silence;
-    try {
-      const workers = await this.api.workers(context, endpoint);
-      this.silence = undefined;
-      return { workers };
-    } catch (problem) {
-      if (!(problem instanceof Problem)) throw problem;
-      const failures = (silence?.failures ?? 0) + 1;
-      this.silence = { state, failures, problem, retryAt: Date.now() + pauseAfter(failures) };
-      return this.silence;
-    }
+  look(context: { signal: AbortSignal }, endpoint: SchedulerEndpoint): Promise<Look | Silence> {
+    return this.patience.ask(endpoint, async () => {
+      const { workers, canRetire } = await this.api.workers(context, endpoint);
+      return { workers, contents: canRetire ? undefined : this.contentsOf(workers) };
+    });
   }
 
   /** Starts retiring these pods' workers, unless it is too early. It does not wait: see `calls`. */
-  retire(endpoint: SchedulerEndpoint, addressesByPod: ReadonlyMap<string, readonly string[]>): void {
+  retire(
+    endpoint: SchedulerEndpoint,
+    addressesByPod: ReadonlyMap<string, readonly string[]>,
+    onEnd: () => void,
+  ): void {
     const { running, last } = this.calls;
     const call = { pods: new Set(addressesByPod.keys()), startedAt: Date.now() };
     if (running || call.pods.size === 0) return;
@@ -70,6 +67,9 @@ export class SchedulerSession {
       const repeat = [...call.pods].every((pod) => last.pods.has(pod));
       if (call.startedAt < (repeat ? last.retryAt : last.endedAt + FIRST_PAUSE_MS)) return;
       if (!repeat) this.refusals = 0;
+    } else if (last && [...call.pods].every((pod) => last.pods.has(pod))) {
+      // They are back after a retirement, or the scheduler only claims to retire them.
+      if (call.startedAt < last.endedAt + FIRST_PAUSE_MS / 3) return;
     }
     this.calls = { running: call, last };
     void this.call(endpoint, [...addressesByPod.values()].flat()).then((problem) => {
@@ -77,6 +77,7 @@ export class SchedulerSession {
       const endedAt = Date.now();
       const retryAt = endedAt + (problem ? pauseAfter(this.refusals) : 0);
       this.calls = { last: { ...call, endedAt, problem, retryAt } };
+      onEnd();
     });
   }
 
@@ -84,7 +85,21 @@ export class SchedulerSession {
   hurry(): void {
     const { last } = this.calls;
     this.refusals = 0;
+    this.emptySince.clear();
     if (last) last.retryAt = Math.min(last.retryAt, last.endedAt + FIRST_PAUSE_MS);
+  }
+
+  private contentsOf(workers: readonly DaskWorker[]): Map<string, Contents> {
+    const earlier = this.emptySince;
+    this.emptySince = new Map();
+    return new Map(
+      workers.map(({ address, emptyAt }): [string, Contents] => {
+        if (emptyAt === undefined) return [address, 'occupied'];
+        const since = earlier.get(address) ?? emptyAt;
+        this.emptySince.set(address, since);
+        return [address, emptyAt > since ? 'empty' : 'seemingly-empty'];
+      }),
+    );
   }
 
   private async call(endpoint: SchedulerEndpoint, addresses: string[]): Promise<Problem | undefined> {
@@ -104,28 +119,10 @@ export class SchedulerSession {
   }
 }
 
-function pauseAfter(failures: number): number {
-  return Math.min(FIRST_PAUSE_MS * 2 ** (failures - 1), MAX_PAUSE_MS);
-}
-
 /** The sessions of the clusters whose workers have lately been removed. */
 @injectable()
-export class SchedulerSessions {
-  private readonly sessions = new Map<string, { session: SchedulerSession; expiry: NodeJS.Timeout }>();
-
-  constructor(@inject(SchedulerApi) private readonly api: SchedulerApi) {}
-
-  find({ metadata }: KubeObject): SchedulerSession | undefined {
-    return this.sessions.get(metadata.uid)?.session;
-  }
-
-  open({ metadata: { uid } }: KubeObject): SchedulerSession {
-    const entry = this.sessions.get(uid) ?? {
-      session: new SchedulerSession(this.api),
-      expiry: setTimeout(() => this.sessions.delete(uid), IDLE_SESSION_MS).unref(),
-    };
-    entry.expiry.refresh();
-    this.sessions.set(uid, entry);
-    return entry.session;
+export class SchedulerSessions extends ObjectMemory<SchedulerSession> {
+  constructor(@inject(SchedulerApi) api: SchedulerApi) {
+    super(IDLE_SESSION_MS, () => new SchedulerSession(api));
   }
 }

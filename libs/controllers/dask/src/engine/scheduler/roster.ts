@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { Pod } from '@tutti/kube';
 import { isPodFinished } from '@tutti/runtime';
-import type { DaskWorker } from '../scheduler-api/client.ts';
+import type { DaskWorker } from '../../scheduler-api/client.ts';
 
 /** The scheduler's workers, by the pod that they run in. */
 export interface Roster {

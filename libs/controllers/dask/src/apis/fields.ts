@@ -1,0 +1,61 @@
+import { int32, listMap, timestamp, withRules } from '@tutti/runtime';
+import { z } from 'zod';
+
+/** Far above what one scheduler can serve. */
+export const MAX_REPLICAS = 10_000;
+
+export const replicaCount = int32.min(0).max(MAX_REPLICAS);
+
+/** Spread these into each API's worker block. */
+export const workerPolicyFields = {
+  forceRemovalAfterSeconds: int32
+    .min(1)
+    .optional()
+    .describe(
+      'How long a retirement may take before the pod is deleted anyway, which loses the results that only ' +
+        'it holds. Without this field such a worker stays for as long as it takes.',
+    ),
+  retireOnDrain: z
+    .boolean()
+    .optional()
+    .describe(
+      'Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned ' +
+        'node, so that a drain loses no result.',
+    ),
+};
+
+export const adaptiveFields = {
+  minimum: replicaCount.describe('The fewest worker pods. It may be 0.'),
+  maximum: replicaCount.describe('The most worker pods.'),
+  cooldownSeconds: int32
+    .min(0)
+    .optional()
+    .describe('How long the scheduler must ask for fewer workers before any is removed; 15 when absent.'),
+};
+
+export const MINIMUM_WITHIN_MAXIMUM = {
+  rule: 'self.minimum <= self.maximum',
+  message: 'minimum must not exceed maximum',
+};
+
+export const adaptiveField = withRules(z.object(adaptiveFields), MINIMUM_WITHIN_MAXIMUM)
+  .optional()
+  .describe("Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.");
+
+export const httpApiField = z
+  .boolean()
+  .optional()
+  .describe(
+    "False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only " +
+      'workers with no data and no tasks can be removed. An edit replaces the scheduler.',
+  );
+
+const retiringPod = z.object({
+  id: z.string().describe('The name of the pod.'),
+  uid: z.string().optional().describe('The uid of the pod.'),
+  time: timestamp.describe('When the pod was chosen.'),
+});
+
+export const retiringField = listMap(z.array(retiringPod), 'id')
+  .optional()
+  .describe('Worker pods chosen for removal, until they are gone or needed again.');

@@ -1,0 +1,74 @@
+import { compileSelector, type Pod, Pods } from '@tutti/kube';
+import { Problem, type ReconcileContext } from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
+import type { DaskCluster } from '../model.ts';
+import type { SchedulerView } from '../workers/removal.ts';
+import { rosterOf } from './roster.ts';
+import { SchedulerSessions } from './session.ts';
+import { aliveSchedulers, endpointOf, mayHaveServed } from './state.ts';
+
+/** A pod that is still starting shows in the live list a moment before it does in the cache. */
+const RECHECK_MS = 5_000;
+
+export interface Contact {
+  view: SchedulerView;
+  /** Present when the scheduler answers. */
+  endpoint?: SchedulerEndpoint;
+}
+
+/** Finds the one scheduler pod that may be called, and asks it who has joined. */
+@injectable()
+export class SchedulerContact {
+  constructor(@inject(SchedulerSessions) private readonly sessions: SchedulerSessions) {}
+
+  async look(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    schedulerPods: readonly Pod[],
+    workerPods: readonly Pod[],
+  ): Promise<Contact> {
+    const { scheduler } = cluster;
+    const [pod, another] = aliveSchedulers(scheduler, schedulerPods);
+    if (!pod) return { view: await this.confirmAbsence(context, cluster) };
+    if (another) {
+      const message = 'Two scheduler pods are running, and either may hold results';
+      return { view: { state: 'silent', problem: new Problem('SchedulerUnreachable', message) } };
+    }
+
+    const endpoint = endpointOf(scheduler, pod);
+    const session = this.sessions.open(cluster.owner);
+    // Taken first, so that the roster shows the effect of any call that is said to have ended.
+    const { calls } = session;
+    const look = await session.look(context, endpoint);
+    if ('problem' in look) {
+      const { problem, retryAt } = look;
+      const isStillborn = async (): Promise<boolean> =>
+        !mayHaveServed(scheduler, pod) &&
+        !(await this.listAlive(context, cluster)).some((each) => mayHaveServed(scheduler, each));
+      return { view: (await isStillborn()) ? { state: 'absent' } : { state: 'silent', problem, retryAt } };
+    }
+    const roster = rosterOf(look.workers, workerPods);
+    return { view: { state: 'answering', roster, calls, contents: look.contents }, endpoint };
+  }
+
+  private async confirmAbsence(context: ReconcileContext, cluster: DaskCluster): Promise<SchedulerView> {
+    const [pod] = await this.listAlive(context, cluster);
+    if (!pod) return { state: 'absent' };
+    const problem = new Problem(
+      'SchedulerNotOwned',
+      `Pod ${pod.metadata.name} runs with the scheduler's labels and may hold results, but it is not ` +
+        `known to belong to this ${cluster.owner.kind}, so it is not called`,
+    );
+    return { state: 'silent', problem, retryAt: Date.now() + RECHECK_MS };
+  }
+
+  /** Workers get deleted on this finding, so it is not left to caches that may lag. */
+  private async listAlive({ client }: ReconcileContext, { owner, scheduler }: DaskCluster): Promise<Pod[]> {
+    const labelled = await client.list(Pods, {
+      namespace: owner.metadata.namespace,
+      labelSelector: compileSelector({ matchLabels: scheduler.labels }).text,
+    });
+    return aliveSchedulers(scheduler, labelled);
+  }
+}

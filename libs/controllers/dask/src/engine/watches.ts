@@ -1,0 +1,71 @@
+import {
+  compileSelector,
+  Deployments,
+  type KubeObject,
+  type LabelSelector,
+  Nodes,
+  type ObjectKey,
+  type Pod,
+  PodDisruptionBudgets,
+  Pods,
+  ReplicaSets,
+  Services,
+  StatefulSets,
+} from '@tutti/kube';
+import { allow, type Index, owns, type Permission, type Watch, watches } from '@tutti/runtime';
+
+/** How an API's children are told by their labels, since many are not owned directly, or not yet. */
+export interface ChildLabels {
+  selector: LabelSelector;
+  /** The cluster that a child belongs to. */
+  wakes(this: void, child: KubeObject): ObjectKey[];
+}
+
+const byNode: Index<Pod> = ({ spec }) => (spec.nodeName ? [spec.nodeName] : []);
+
+/** What the engine reads when it runs with `SchedulerDeployment` and `PlainPods`. */
+export function deploymentWatches(children: ChildLabels): Watch[] {
+  return [...commonWatches(children), owns(Deployments, children), watches(ReplicaSets, children)];
+}
+
+/** What it reads with `SchedulerStatefulSet` and `WorkerStatefulSet`. */
+export function statefulSetWatches(children: ChildLabels): Watch[] {
+  return [...commonWatches(children), owns(StatefulSets, children)];
+}
+
+function commonWatches(children: ChildLabels): Watch[] {
+  const selector = compileSelector(children.selector);
+  return [
+    owns(Services, children),
+    owns(Pods, children),
+    owns(PodDisruptionBudgets, children),
+    watches(Nodes, {
+      keep: ({ spec }) => spec?.unschedulable === true,
+      changed: (previous, current) => previous.spec?.unschedulable !== current.spec?.unschedulable,
+      wakes: ({ metadata, spec }, lookups) =>
+        (spec?.unschedulable ? lookups.cache(Pods).lookup(byNode, metadata.name) : [])
+          .filter((pod) => selector.matches(pod.metadata.labels))
+          .flatMap(children.wakes),
+    }),
+  ];
+}
+
+// Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
+const COMMON_PERMISSIONS = [
+  allow(Services, ['create', 'update', 'delete']),
+  allow(PodDisruptionBudgets, ['create', 'patch', 'delete']),
+];
+
+/** Beside these, an adaptive group needs `patch` on its owner's `scale`. */
+export const DEPLOYMENT_PERMISSIONS: readonly Permission[] = [
+  ...COMMON_PERMISSIONS,
+  allow(Deployments, ['create', 'update', 'patch', 'delete']),
+  allow(Pods, ['create', 'patch', 'delete']),
+];
+
+export const STATEFUL_SET_PERMISSIONS: readonly Permission[] = [
+  ...COMMON_PERMISSIONS,
+  allow(StatefulSets, ['create', 'update', 'delete']),
+  // `create` is for a dry run, which shows why a StatefulSet's pod is refused.
+  allow(Pods, ['create', 'delete']),
+];

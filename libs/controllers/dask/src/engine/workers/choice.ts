@@ -1,0 +1,88 @@
+import type { Pod } from '@tutti/kube';
+import { planPodSet } from '@tutti/runtime';
+
+/** A live pod, or a dead one that still holds its place. */
+export interface Candidate {
+  pod: Pod;
+  current: boolean;
+  available: boolean;
+  running: boolean;
+  joined: boolean;
+  /** It has data or tasks, and the scheduler has no API with which to move them. */
+  pinned: boolean;
+  /** It has been retired, or has left by itself after it was chosen. */
+  departed: boolean;
+  /** The time of its stored retirement. */
+  since?: string;
+}
+
+/** The state of a StatefulSet. */
+export interface Ordinals {
+  size: number;
+  /** It has one pod more than was asked for, to hold the data during a rollout. */
+  surging: boolean;
+  /** It says that it has pods which the cache does not show yet. */
+  incomplete: boolean;
+}
+
+export interface Choice {
+  victims: Candidate[];
+  /** Plain pods to make. */
+  create: number;
+  /** What a StatefulSet is heading for. */
+  goal?: Pick<Ordinals, 'size' | 'surging'>;
+}
+
+export function ordinalOf({ metadata }: Pod): number {
+  return Number(/-(\d+)$/.exec(metadata.name)?.[1]);
+}
+
+/** Among plain pods, of which any can go. `candidates` come with those best removed first. */
+export function chooseAny(replicas: number, candidates: readonly Candidate[], terminating: number): Choice {
+  // A retired worker never comes back to work, so scaling up cannot cancel its removal.
+  const departed = candidates.filter((candidate) => candidate.departed);
+  const members = candidates.filter((candidate) => !candidate.departed);
+  const { create, remove } = planPodSet({ replicas, members, leaving: departed.length + terminating });
+  return { create, victims: [...departed, ...remove] };
+}
+
+/**
+ * In a StatefulSet, which makes a deleted pod again and loses only its highest ones. A rollout adds one pod,
+ * replaces the others while `replicas` of them work, and then retires the added one. `lost` are the ordinals of
+ * pods on a dead node: such a name stays taken, so another pod stands in.
+ */
+export function chooseByOrdinal(
+  replicas: number,
+  candidates: readonly Candidate[],
+  { surging: wasSurging }: Ordinals,
+  lost: readonly number[],
+): Choice {
+  let base = replicas;
+  for (const ordinal of [...lost].sort((a, b) => a - b)) if (ordinal < base) base++;
+  const below = (size: number): Candidate[] => candidates.filter(({ pod }) => ordinalOf(pod) < size);
+  const core = below(base);
+  const surging =
+    core.some(({ current, joined }) => !current && joined) ||
+    (wasSurging && core.filter(({ current, available }) => current && available).length < replicas);
+  const size = base + Number(surging);
+
+  const staying = below(size);
+  const outdated = staying.filter(({ current }) => !current);
+  const spare = Math.max(staying.filter(({ available }) => available).length - replicas, 0);
+  const victims = [
+    ...candidates.filter(({ pod }) => ordinalOf(pod) >= size),
+    ...outdated.filter(({ available }) => !available),
+    ...outdated.filter(({ available }) => available).slice(0, spare),
+  ];
+  return { create: 0, victims, goal: { size, surging } };
+}
+
+/** The size that a StatefulSet can take now: it shrinks only past pods that may go. */
+export function nextSize(goal: number, { size, incomplete }: Ordinals, kept: readonly Pod[]): number {
+  if (goal >= size) return goal;
+  if (incomplete) return size;
+  return Math.min(
+    kept.reduce((least, pod) => Math.max(least, ordinalOf(pod) + 1), goal),
+    size,
+  );
+}

@@ -1,0 +1,93 @@
+import { type Node, Nodes, type Pod, type PodDisruptionBudget, PodDisruptionBudgets } from '@tutti/kube';
+import {
+  attempt,
+  type Cache,
+  cacheOf,
+  Children,
+  isControlledBy,
+  isPodLive,
+  Problem,
+  type ReconcileContext,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Template, WorkerGroup } from '../model.ts';
+import { byName, hasLabels } from '../pods.ts';
+
+/** Not `maxUnavailable: 0`, which lets the old pod be evicted as soon as its replacement is Ready. */
+const MORE_THAN_ANY_GROUP = 1_000_000;
+
+const CORDON_TAINT = 'node.kubernetes.io/unschedulable';
+
+export interface Guarded {
+  isDisplaced(this: void, pod: Pod): boolean;
+  failure?: Problem;
+  trouble?: Problem;
+}
+
+/** For a group with `retireOnDrain`: holds evictions, and tells which pods have to move. */
+@injectable()
+export class DrainGuard {
+  constructor(
+    @inject(cacheOf(PodDisruptionBudgets)) private readonly budgets: Cache<PodDisruptionBudget>,
+    @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
+    @inject(Children) private readonly children: Children,
+  ) {}
+
+  async ensure(
+    context: ReconcileContext,
+    group: WorkerGroup,
+    pods: readonly Pod[],
+    template: Template | undefined,
+  ): Promise<Guarded> {
+    const failure = await attempt(`write PodDisruptionBudget ${group.name}`, () =>
+      this.write(context, group),
+    );
+    if (!group.retireOnDrain || !template) return { isDisplaced: () => false, failure };
+    const cordoned = pods
+      .filter(
+        (pod) => isPodLive(pod) && this.nodes.get({ name: pod.spec.nodeName ?? '' })?.spec?.unschedulable,
+      )
+      .sort(byName);
+    const [first] = cordoned;
+    if (first && ignoresCordons(template)) {
+      const message =
+        `Pod ${first.metadata.name} holds up a drain of node ${first.spec.nodeName ?? ''}: the template names a ` +
+        'node or tolerates a cordon, so a replacement could land there again';
+      return { isDisplaced: () => false, failure, trouble: new Problem('CannotLeaveNode', message) };
+    }
+    const displaced = new Set(cordoned);
+    return { isDisplaced: (pod) => displaced.has(pod), failure };
+  }
+
+  private async write(context: ReconcileContext, group: WorkerGroup): Promise<void> {
+    const { owner, ownerKind, name, labels } = group;
+    if (!group.retireOnDrain) {
+      const stored = this.budgets.get({ name, namespace: owner.metadata.namespace });
+      if (stored && isControlledBy(stored, owner))
+        await context.client.delete(PodDisruptionBudgets, stored.metadata);
+      return;
+    }
+    await this.children.ensure(context, {
+      owner,
+      ownerKind,
+      name,
+      kind: PodDisruptionBudgets,
+      cache: this.budgets,
+      adoptable: (orphan) => hasLabels(labels)(orphan) && orphan.spec?.minAvailable === MORE_THAN_ANY_GROUP,
+      wanted: () => ({
+        metadata: { labels: { ...group.marks?.labels, ...labels } },
+        spec: { selector: { matchLabels: labels }, minAvailable: MORE_THAN_ANY_GROUP },
+      }),
+    });
+  }
+}
+
+function ignoresCordons({ pod: { spec } }: Template): boolean {
+  return (
+    Boolean(spec.nodeName) ||
+    (spec.tolerations ?? []).some(
+      ({ key, operator, effect }) =>
+        (key ? key === CORDON_TAINT : operator === 'Exists') && (!effect || effect === 'NoSchedule'),
+    )
+  );
+}

@@ -1,0 +1,243 @@
+import { formatTime, isDeleting, type Pod } from '@tutti/kube';
+import {
+  deadPods,
+  graceLeft,
+  isPodFinished,
+  isPodLive,
+  isPodReady,
+  podProblem,
+  type Problem,
+} from '@tutti/runtime';
+import type { Outcome } from '../metrics.ts';
+import type { GroupReport, Retirement, WorkerGroup } from '../model.ts';
+import { byName, isRunning } from '../pods.ts';
+import { podNamedBy } from '../scheduler/roster.ts';
+import { type Candidate, chooseAny, chooseByOrdinal, nextSize, ordinalOf, type Ordinals } from './choice.ts';
+import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
+
+/** Keeps the status, and each call to the scheduler, small. Further pods wait their turn. */
+const MAX_RETIRING = 500;
+
+/** A pod that is still listed this long after its grace period is on a dead node. */
+const LOST_AFTER_MS = 30_000;
+
+export interface GroupState {
+  group: WorkerGroup;
+  /** All that the group owns. */
+  pods: readonly Pod[];
+  /** Made from the present template. */
+  isCurrent(this: void, pod: Pod): boolean;
+  /** It has to move to another node. */
+  isDisplaced(this: void, pod: Pod): boolean;
+  ordinals?: Ordinals;
+  scheduler: SchedulerView;
+  now: number;
+}
+
+export interface GroupPlan {
+  create: number;
+  /** For a StatefulSet. The pods in `drop` and `force` that are past this size go by shrinking it. */
+  resize?: Pick<Ordinals, 'size' | 'surging'>;
+  /** Pods that hold no data, as long as they are as they were seen. */
+  drop: Pod[];
+  /** Pods to delete although they may hold data. */
+  force: Pod[];
+  /** The addresses to retire, by pod uid. */
+  retire: Map<string, readonly string[]>;
+  /** For the pods in `drop` and `force` that have a stored retirement: how their deletion ends it. */
+  outcomes: Map<Pod, Outcome>;
+  report: GroupReport;
+}
+
+/** The times of stored retirements, by pod. */
+type Recorded = ReadonlyMap<Pod, string>;
+
+/** What is done about the pods that are on their way out. */
+interface Removals extends Pick<GroupPlan, 'drop' | 'force' | 'retire'> {
+  retiring: Retirement[];
+  waits: (number | undefined)[];
+  blocked?: Problem;
+}
+
+/** Whether a pod may have to go. Otherwise the scheduler is left alone. */
+export function needsScheduler(state: Omit<GroupState, 'scheduler'>): boolean {
+  const { group, pods, isCurrent, isDisplaced, ordinals, now } = state;
+  const live = pods.filter(isPodLive);
+  return (
+    Math.max(live.length, ordinals?.size ?? 0) > group.replicas ||
+    ordinals?.surging === true ||
+    live.some((pod) => !isCurrent(pod) || isDisplaced(pod)) ||
+    [...recordedTimes(state).keys()].some((pod) => isPodLive(pod) || graceLeft(pod, now) > 0)
+  );
+}
+
+/** The next step in scaling and rolling one group of workers. */
+export function planGroup(state: GroupState): GroupPlan {
+  const { group, pods, ordinals, scheduler, now } = state;
+  const recorded = recordedTimes(state);
+  // A StatefulSet clears away its own dead pods.
+  const finished = ordinals ? [] : pods.filter((pod) => isPodFinished(pod) && !isDeleting(pod));
+  // A retired worker's pod has ended as it should, and holds no place.
+  const retired = finished.filter((pod) => recorded.has(pod));
+  const dead = deadPods(
+    finished.filter((pod) => !recorded.has(pod)),
+    now,
+  );
+  const live = pods.filter(isPodLive);
+  const terminating = pods.filter((pod) => graceLeft(pod, now) > 0);
+  const untilLost = ({ metadata }: Pod): number =>
+    Date.parse(metadata.deletionTimestamp ?? '') + LOST_AFTER_MS - now;
+
+  const candidates = [...live, ...dead.held].map((pod) => candidateOf(pod, state, recorded)).sort(firstToGo);
+  const lost = pods.filter((pod) => untilLost(pod) <= 0).map(ordinalOf);
+  const { create, victims, goal } = ordinals
+    ? chooseByOrdinal(group.replicas, candidates, ordinals, lost)
+    : chooseAny(group.replicas, candidates, terminating.length);
+  // The record's limit must not leave out the highest, behind which all others wait.
+  if (ordinals) victims.sort((a, b) => ordinalOf(b.pod) - ordinalOf(a.pod));
+  const { retiring, waits, blocked, ...removals } = planRemovals(state, victims, recorded);
+
+  let resize: GroupPlan['resize'];
+  if (ordinals && goal) {
+    const going = new Set([...removals.drop, ...removals.force]);
+    const size = nextSize(
+      goal.size,
+      ordinals,
+      live.filter((pod) => !going.has(pod)),
+    );
+    // Deleting a surplus pod below one that stays would only have it made again.
+    const goes = (pod: Pod): boolean => ordinalOf(pod) < goal.size || ordinalOf(pod) >= size;
+    removals.drop = removals.drop.filter(goes);
+    removals.force = removals.force.filter(goes);
+    resize = { size, surging: goal.surging };
+    waits.push(...pods.map(untilLost).filter((ms) => ms > 0));
+  }
+
+  const chosen = new Set(victims);
+  const staying = candidates.filter((candidate) => !chosen.has(candidate));
+  if (goal?.surging || staying.some(({ current }) => !current)) {
+    // No watch tells when a new worker joins, or when a pod has outstayed its grace period.
+    if (staying.some(({ pod, current, joined }) => current && !joined && isPodReady(pod)))
+      waits.push(POLL_MS);
+    waits.push(...terminating.map((pod) => graceLeft(pod, now)));
+  }
+
+  const stuck = staying
+    .map(({ pod }) => pod)
+    .sort(byName)
+    .map(podProblem)
+    .find(Boolean);
+  const drop = [...removals.drop, ...retired, ...dead.expired];
+  const updated = live.filter(state.isCurrent).length;
+  return {
+    ...removals,
+    drop,
+    outcomes: new Map([
+      ...drop.filter((pod) => recorded.has(pod)).map((pod) => [pod, outcomeOfDrop(pod, scheduler)] as const),
+      ...removals.force.map((pod) => [pod, 'forced'] as const),
+    ]),
+    create,
+    resize,
+    report: {
+      group,
+      pods: live.map(({ metadata }) => metadata.name).sort(),
+      count: live.length,
+      ready: live.filter(isPodReady).length,
+      updated,
+      displaced: live.filter(state.isDisplaced).length,
+      rolling: group.replicas > 0 && (updated < live.length || goal?.surging === true),
+      leaving: victims.filter(({ pod }) => isPodLive(pod)).length,
+      retiring: retiring.sort((a, b) => (a.id < b.id ? -1 : 1)),
+      cancelled: staying.filter(({ since }) => since !== undefined).length,
+      trouble: blocked ?? stuck,
+      requeueAfterMs: soonest([...waits, dead.requeueAfterMs]),
+    },
+  };
+}
+
+function planRemovals(state: GroupState, victims: readonly Candidate[], recorded: Recorded): Removals {
+  const { group, scheduler, now } = state;
+  const removals: Removals = { drop: [], force: [], retire: new Map(), retiring: [], waits: [] };
+  const record = ({ metadata: { name, uid } }: Pod, time: string): unknown =>
+    removals.retiring.push({ id: name, uid, time });
+  for (const { pod, since, running } of victims) {
+    const step = stepFor({ pod, running, since }, group, scheduler, now);
+    if (step.action === 'drop' || step.action === 'force') removals[step.action].push(pod);
+    if (step.action === 'retire') removals.retire.set(pod.metadata.uid, step.addresses);
+    if (since !== undefined) record(pod, since);
+    else if (step.action === 'record' && removals.retiring.length < MAX_RETIRING)
+      record(pod, formatTime(new Date(now)));
+    removals.blocked ??= step.problem;
+    removals.waits.push(step.waitMs);
+  }
+
+  for (const [pod, time] of recorded) {
+    if (isPodLive(pod)) continue;
+    record(pod, time);
+    if (graceLeft(pod, now) === 0 || scheduler.state !== 'answering' || scheduler.contents) continue;
+    // It may have joined between the look and the delete. Its grace period is the last chance for its data.
+    const addresses = scheduler.roster.addresses.get(pod.metadata.name);
+    if (addresses) removals.retire.set(pod.metadata.uid, addresses);
+    removals.waits.push(POLL_MS);
+  }
+  return removals;
+}
+
+export function soonest(waits: readonly (number | undefined)[]): number | undefined {
+  const least = waits.reduce<number>((min, wait) => Math.min(min, wait ?? Infinity), Infinity);
+  return least === Infinity ? undefined : least;
+}
+
+/** A retired worker exits with 0, or lingers off the scheduler. Otherwise it or its scheduler died first. */
+function outcomeOfDrop(pod: Pod, scheduler: SchedulerView): Outcome {
+  if (pod.status?.phase === 'Succeeded') return 'retired';
+  return isPodFinished(pod) || scheduler.state === 'absent' ? 'interrupted' : 'retired';
+}
+
+function candidateOf(pod: Pod, state: GroupState, recorded: Recorded): Candidate {
+  const { group, scheduler } = state;
+  const { name, uid } = pod.metadata;
+  const running = isRunning(pod, group.container);
+  const current = state.isCurrent(pod) && !state.isDisplaced(pod);
+  const since = recorded.get(pod);
+  const answer = scheduler.state === 'answering' ? scheduler : undefined;
+  // Without the scheduler's word, whatever runs may have joined.
+  const joined = answer
+    ? answer.roster.addresses.has(name) && !isPodFinished(pod)
+    : scheduler.state !== 'absent' && running;
+  // A new pod must be Ready to take over. An old one that has joined holds data, Ready or not.
+  const available = joined && (!current || isPodReady(pod));
+  // While some worker matches no pod, a pod's absence from the roster proves nothing.
+  const departed =
+    answer !== undefined &&
+    !joined &&
+    (answer.calls.last?.pods.has(uid) === true || (since !== undefined && answer.roster.strangers === 0));
+  const pinned = contentsOf(pod, scheduler) === 'occupied';
+  return { pod, running, current, joined, available, pinned, departed, since };
+}
+
+/** What has least to lose comes first. A choice once recorded is kept, and the newest has least data. */
+function firstToGo(a: Candidate, b: Candidate): number {
+  return (
+    Number(a.joined) - Number(b.joined) ||
+    Number(a.running) - Number(b.running) ||
+    Number(a.pinned) - Number(b.pinned) ||
+    Number(a.since === undefined) - Number(b.since === undefined) ||
+    Number(isPodReady(a.pod)) - Number(isPodReady(b.pod)) ||
+    Date.parse(b.pod.metadata.creationTimestamp) - Date.parse(a.pod.metadata.creationTimestamp) ||
+    byName(a.pod, b.pod)
+  );
+}
+
+/** Less those whose pod is gone. */
+function recordedTimes({ group, pods }: Pick<GroupState, 'group' | 'pods'>): Recorded {
+  const times = new Map<Pod, string>();
+  if (group.retiring.length === 0) return times;
+  const byPodName = new Map(pods.map((pod) => [pod.metadata.name, pod]));
+  const names = new Set(byPodName.keys());
+  for (const { id, uid, time } of group.retiring) {
+    const pod = byPodName.get(podNamedBy(id, names) ?? '');
+    if (pod && (uid ?? pod.metadata.uid) === pod.metadata.uid) times.set(pod, time);
+  }
+  return times;
+}
