@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { copyFileSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { cached, type InstallContext } from '../tools/cache.ts';
 import { installFromCondaForge, PREFIX, requireConda } from '../tools/conda.ts';
@@ -48,6 +48,7 @@ function writeFiles(root: string, files: Record<string, Content>): void {
     rmSync(path, { force: true });
     if (typeof content === 'string')
       writeFileSync(path, content, { mode: name.includes('bin/') ? 0o755 : 0o644 });
-    else cpSync(content.copyOf, path, { dereference: true });
+    // Not cpSync, which on Node 22 takes a link to a file for a folder.
+    else copyFileSync(content.copyOf, path);
   }
 }
