@@ -3,7 +3,7 @@ import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { Pod } from '@tutti/kube';
 import { PodCaller, soleLeadership } from '@tutti/runtime';
-import { type Child, freePort, retryOnPortRace } from '@tutti/testing';
+import { canInstallOldDask, type Child, eventually, freePort, retryOnPortRace } from '@tutti/testing';
 import { SchedulerApi, type SchedulerEndpoint } from '../src/scheduler-api/client.ts';
 import { withApiRoute } from '../src/scheduler-api/routes.ts';
 import { RealDask } from './support/real-dask.ts';
@@ -21,6 +21,7 @@ describe('against a real scheduler', () => {
   let address: string;
   let workers: Child[];
   let values: string[];
+  const listed = async () => (await api.workers(context, endpoint)).workers;
 
   beforeAll(async () => {
     dask = await RealDask.install();
@@ -42,7 +43,7 @@ describe('against a real scheduler', () => {
   afterAll(() => dask.stop());
 
   test('workers are listed, with a numeric name as text', async () => {
-    expect((await api.workers(context, endpoint)).map(({ name }) => name).sort()).toEqual(['7', 'a', 'b']);
+    expect((await listed()).map(({ name }) => name).sort()).toEqual(['7', 'a', 'b']);
   });
 
   test('the default routes are still served', async () => {
@@ -50,24 +51,77 @@ describe('against a real scheduler', () => {
       expect((await fetch(`http://${HOST}:${endpoint.port}/dask/${path}`)).status).toBe(200);
   });
 
+  test('held data keeps a worker in the target, and does not end idleness', async () => {
+    expect(await api.target(context, endpoint)).toBe(1);
+    await eventually(async () =>
+      expect(((await api.idleness(context, endpoint)) as { idleForMs: number }).idleForMs).toBeGreaterThan(0),
+    );
+  });
+
   test('no address, or an unknown one, retires nobody', async () => {
     expect(await api.retire(context, endpoint, [])).toEqual([]);
     expect(await api.retire(context, endpoint, [`tcp://${HOST}:1`])).toEqual([]);
-    expect(await api.workers(context, endpoint)).toHaveLength(3);
+    expect(await listed()).toHaveLength(3);
   });
 
   test('scattered data survives a retirement, and the last worker that holds it is refused', async () => {
-    const all = await api.workers(context, endpoint);
+    const all = await listed();
     const last = all.find(({ name }) => name === 'b')!;
     const others = all.filter((worker) => worker !== last).map((worker) => worker.address);
     expect((await api.retire(context, endpoint, others)).sort()).toEqual(others.sort());
     for (const worker of workers.slice(0, 2)) expect((await worker.exited).code).toBe(0);
 
     expect(await api.retire(context, endpoint, [last.address])).toEqual([]);
-    expect(await api.workers(context, endpoint)).toEqual([last]);
+    expect(await listed()).toEqual([last]);
     expect(values).toHaveLength(3);
     expect(await dask.gather(address)).toEqual(values);
   });
+});
+
+describe.each([
+  ['the present Dask', false],
+  ['Dask from before the API', true],
+])('against a real scheduler without the API: %s', (_, old) => {
+  // Old Dask comes from conda-forge alone.
+  (old && !canInstallOldDask() ? test.skip : test)(
+    'only a worker with no data and no tasks shows as empty, and the target and idleness can be read',
+    async () => {
+      const dask = await RealDask.install(old);
+      try {
+        let endpoint!: SchedulerEndpoint;
+        let address!: string;
+        await retryOnPortRace(async () => {
+          const [comm, port] = [await freePort(), await freePort()];
+          endpoint = { pod, port, prefix: '' };
+          address = `tcp://${HOST}:${comm}`;
+          const listen = [`--host=${HOST}`, `--port=${comm}`, `--dashboard-address=${HOST}:${port}`];
+          await dask.spawn(['scheduler', ...listen]).waitUntil(() => api.workers(context, endpoint));
+        });
+        const listen = [`--host=${HOST}`, `--dashboard-address=${HOST}:0`, '--no-nanny', '--nthreads=1'];
+        expect(await api.target(context, endpoint)).toBe(0);
+        expect(await api.idleness(context, endpoint)).toEqual({ unused: true });
+        dask.spawn(['worker', address, ...listen, '--name=data']);
+        await dask.scatter(address, 1);
+        // A published dataset counts as a client.
+        expect(await api.idleness(context, endpoint)).toEqual({ unused: false });
+        for (const name of ['task', 'nothing']) dask.spawn(['worker', address, ...listen, `--name=${name}`]);
+        await dask.occupy(address, 3, 'task');
+
+        await eventually(async () => {
+          const { workers, canRetire } = await api.workers(context, endpoint);
+          const empty = Object.fromEntries(workers.map(({ name, emptyAt }) => [name, emptyAt !== undefined]));
+          expect({ canRetire, empty }).toEqual({
+            canRetire: false,
+            empty: { data: false, task: false, nothing: true },
+          });
+        });
+        expect(await api.target(context, endpoint)).toBeGreaterThan(0);
+      } finally {
+        await dask.stop();
+      }
+    },
+    INSTALL_TIMEOUT_MS,
+  );
 });
 
 describe('against a server that is no scheduler', () => {

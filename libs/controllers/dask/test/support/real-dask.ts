@@ -2,6 +2,7 @@ import type { Container, Pod } from '@tutti/kube';
 import {
   type Child,
   ensureDask,
+  ensureOldDask,
   type PodHandle,
   Sandbox,
   type StopWorkload,
@@ -9,7 +10,7 @@ import {
 } from '@tutti/testing';
 
 const CLIENT = `
-import json, sys
+import json, sys, time
 from distributed import Client
 
 with Client(sys.argv[1], timeout=60) as client:
@@ -20,6 +21,9 @@ with Client(sys.argv[1], timeout=60) as client:
             for index, address in enumerate(client.nthreads())
         ]
         client.publish_dataset(values=futures)
+    if sys.argv[2] == "occupy":
+        client.wait_for_workers(int(sys.argv[3]), timeout=120)
+        client.publish_dataset(endless=client.submit(time.sleep, 3600, workers=[sys.argv[4]]))
     print(json.dumps(client.gather(client.get_dataset("values"))))
 `;
 
@@ -29,14 +33,14 @@ export class RealDask {
 
   private constructor(private readonly python: string) {}
 
-  static async install(): Promise<RealDask> {
-    return new RealDask(await ensureDask());
+  static async install(old = false): Promise<RealDask> {
+    return new RealDask(await (old ? ensureOldDask() : ensureDask()));
   }
 
-  /** Runs the `dask` command. */
-  spawn(args: readonly string[], env: Record<string, string> = {}): Child {
-    return this.sandbox.spawn(this.python, ['-m', 'dask', ...args], {
-      name: `dask ${args[0]}`,
+  /** Runs `dask scheduler` or `dask worker`, in a form that old versions have too. */
+  spawn([role, ...args]: readonly string[], env: Record<string, string> = {}): Child {
+    return this.sandbox.spawn(this.python, ['-m', `distributed.cli.dask_${role}`, ...args], {
+      name: `dask ${role}`,
       env: { ...this.env, ...env },
     });
   }
@@ -44,6 +48,11 @@ export class RealDask {
   /** Puts one value on each of the workers, and on no other, and returns them. They outlive the client. */
   scatter(scheduler: string, workers: number): Promise<string[]> {
     return this.client(scheduler, 'scatter', String(workers));
+  }
+
+  /** Leaves a task running on the named worker, once so many have joined. */
+  async occupy(scheduler: string, workers: number, name: string): Promise<void> {
+    await this.client(scheduler, 'occupy', String(workers), name);
   }
 
   gather(scheduler: string): Promise<string[]> {

@@ -13,10 +13,10 @@ function workerOf(container: Partial<Container> = {}, port = 8786, replicas = 1)
   return modelOf({ workers: { replicas, template } }).workerGroups[0]!.template(port) as Template;
 }
 
-test('a worker gets its ports, probes and restart policy, and a sidecar gets nothing', () => {
+test('a worker gets its ports and probes, and a sidecar gets nothing', () => {
   const httpGet = { path: '/health', port: 'http-dashboard' };
   expect(workerOf().pod.spec).toEqual({
-    restartPolicy: 'OnFailure',
+    restartPolicy: 'Always',
     containers: [
       {
         name: 'worker',

@@ -84,7 +84,7 @@ function schedulerTemplate(
   httpApi: boolean,
 ): Template | Problem {
   const pod = completed(name, 'scheduler', template, (env) => env);
-  return pod instanceof Problem ? pod : { pod, revision: hashOf({ template, httpApi }) };
+  return pod instanceof Problem ? pod : { pod, revision: hashOf(httpApi ? template : { template, httpApi }) };
 }
 
 function workerTemplate(

@@ -1,8 +1,12 @@
 import type { Pod } from '@tutti/kube';
-import type { Scheduler } from './model.ts';
-import { aliveSchedulers, endpointOf } from './scheduler-state.ts';
+import type { Scheduler } from '../model.ts';
+import { aliveSchedulers, endpointOf, mayHaveServed } from './state.ts';
 
-const scheduler = { container: 'scheduler' } as Scheduler;
+const scheduler = {
+  container: 'scheduler',
+  portNames: { dashboard: 'http-dashboard' },
+  service: {},
+} as Scheduler;
 
 test.each([
   ['/health', 'http-dashboard', ''],
@@ -29,4 +33,30 @@ test.each([
   expect(aliveSchedulers(scheduler, [{ metadata: { deletionTimestamp }, status } as Pod])).toHaveLength(
     alive,
   );
+});
+
+test.each([
+  [[], 8787, ''],
+  [['--dashboard-address', ':1234'], 1234, ''],
+  [['--dashboard-address=[::]:1234', '--dashboard-prefix', 'a/'], 1234, '/a'],
+  [['--dashboard-address=$(PORT)', '--dashboard-prefix=/a?b'], 8787, ''],
+  [['--dashboard-address=99999'], 8787, ''],
+])('with no named port and no probe, the arguments %j tell where to call', (args, port, prefix) => {
+  const pod = { spec: { containers: [{ name: 'scheduler', args }] } } as Pod;
+  expect(endpointOf(scheduler, pod)).toEqual({ pod, port, prefix });
+});
+
+test.each([
+  ['has been unready since before it started', 'False', '00', {}, false],
+  ['turned unready later', 'False', '20', {}, true],
+  ['is Ready', 'True', '00', {}, true],
+  ['gets traffic while unready', 'False', '00', { publishNotReadyAddresses: true }, true],
+  ['does not say when it turned unready', 'False', 'xx', {}, true],
+])('whether a scheduler that %s may have been given work', (_, status, second, service, expected) => {
+  const conditions = [{ type: 'Ready', status, lastTransitionTime: `2030-01-01T00:00:${second}Z` }];
+  const containerStatuses = [
+    { name: 'scheduler', state: { running: { startedAt: '2030-01-01T00:00:10Z' } } },
+  ];
+  const pod = { status: { conditions, containerStatuses } } as Pod;
+  expect(mayHaveServed({ ...scheduler, service }, pod)).toBe(expected);
 });

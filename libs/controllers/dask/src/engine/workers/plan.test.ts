@@ -1,10 +1,10 @@
 import { formatTime, type Pod } from '@tutti/kube';
 import { Problem } from '@tutti/runtime';
 import fc from 'fast-check';
-import { REVISION_KEY, type WorkerGroup } from './model.ts';
+import { REVISION_KEY, type WorkerGroup } from '../model.ts';
 import type { SchedulerView } from './removal.ts';
-import type { RetireCalls } from './scheduler-session.ts';
-import { type GroupState, needsScheduler, planGroup } from './worker-plan.ts';
+import type { Contents, RetireCalls } from '../scheduler/session.ts';
+import { type GroupState, needsScheduler, planGroup } from './plan.ts';
 
 const NOW = Date.parse('2030-01-01T00:00:00Z');
 const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
@@ -15,6 +15,9 @@ interface Worker {
   unready?: boolean;
   unjoined?: boolean;
   old?: boolean;
+  displaced?: boolean;
+  /** What it is seen to hold when the scheduler has no API; `occupied` by default. */
+  holds?: Contents;
   /** Seconds since its retirement was stored. */
   chosen?: number;
   /** Seconds left of its grace period. */
@@ -24,7 +27,7 @@ interface Worker {
 interface Scene {
   replicas: number;
   pods: Record<string, Worker>;
-  scheduler?: 'absent' | 'silent';
+  scheduler?: 'absent' | 'silent' | 'without API';
   strangers?: number;
   calls?: RetireCalls;
   force?: number;
@@ -35,6 +38,7 @@ function podOf(name: string, { phase = 'Running', unready, old, grace }: Worker)
   return {
     metadata: {
       name,
+      uid: name,
       creationTimestamp: ago(3600),
       deletionTimestamp: grace === undefined ? undefined : ago(-grace),
       labels: { [REVISION_KEY]: old ? 'old' : 'new' },
@@ -55,6 +59,12 @@ function stateOf({ replicas, pods, scheduler, strangers = 0, calls = {}, force }
     absent: { state: 'absent' },
     silent: { state: 'silent', problem: new Problem('SchedulerUnreachable', '') },
     answering: { state: 'answering', roster: { addresses, strangers }, calls },
+    'without API': {
+      state: 'answering',
+      roster: { addresses, strangers },
+      calls,
+      contents: new Map(entries.map(([name, { holds = 'occupied' }]) => [`tcp://${name}`, holds])),
+    },
   };
   const retiring = entries.flatMap(([id, { chosen }]) =>
     chosen === undefined ? [] : [{ id, time: ago(chosen) }],
@@ -67,7 +77,8 @@ function stateOf({ replicas, pods, scheduler, strangers = 0, calls = {}, force }
       forceRemovalAfterSeconds: force,
     } as unknown as WorkerGroup,
     pods: entries.map(([name, pod]) => podOf(name, pod)),
-    revision: 'new',
+    isCurrent: ({ metadata }) => metadata.labels?.[REVISION_KEY] === 'new',
+    isDisplaced: ({ metadata }) => pods[metadata.name]?.displaced ?? false,
     scheduler: views[scheduler ?? 'answering']!,
     now: NOW,
   };
@@ -213,8 +224,45 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { replicas: 2, pods: { a: { old: true }, b: { old: true }, c: {} } },
     { retiring: 'a' },
   ],
+  [
+    'a pod on a cordoned node gets a replacement',
+    { replicas: 1, pods: { a: { displaced: true } } },
+    { create: 1 },
+  ],
+  ['and then retires', { replicas: 1, pods: { a: {}, b: { displaced: true } } }, { retiring: 'b' }],
+  [
+    'without the API an empty worker is chosen, even over a stored choice',
+    { replicas: 1, scheduler: 'without API', pods: { a: { chosen: 9 }, b: { holds: 'seemingly-empty' } } },
+    { retiring: 'b' },
+  ],
+  [
+    'it waits for a fresh heartbeat',
+    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 9, holds: 'seemingly-empty' } } },
+    { retiring: 'a', polls: true },
+  ],
+  [
+    'and then goes',
+    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 9, holds: 'empty' } } },
+    { drop: 'a', retiring: 'a' },
+  ],
+  [
+    'one with data stays',
+    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 1e6 } } },
+    { retiring: 'a', trouble: 'WorkersHoldData', polls: true },
+  ],
+  [
+    'until the deadline',
+    { replicas: 0, force: 60, scheduler: 'without API', pods: { a: { chosen: 61 } } },
+    { force: 'a', retiring: 'a' },
+  ],
 ])('%s', (_, scene, expected) => {
   expect(outcomeOf(scene)).toEqual({ ...NOTHING, ...expected });
+});
+
+test('a stored retirement does not pass to another pod of the same name', () => {
+  const state = stateOf({ replicas: 1, pods: { a: { unjoined: true } } });
+  const group = { ...state.group, retiring: [{ id: 'a', uid: 'earlier', time: ago(99) }] };
+  expect(planGroup({ ...state, group })).toMatchObject({ drop: [], create: 0, report: { retiring: [] } });
 });
 
 test('a large scale-down is recorded in parts', () => {
@@ -229,13 +277,14 @@ describe('in any state', () => {
     unready: fc.boolean(),
     unjoined: fc.boolean(),
     old: fc.boolean(),
+    displaced: fc.boolean(),
     chosen: maybe(fc.nat(100)),
     grace: maybe(fc.integer({ min: -30, max: 30 })),
   });
   const scenes: fc.Arbitrary<Scene> = fc.record({
     replicas: fc.nat(5),
     pods: fc.dictionary(fc.constantFrom(...'abcdef'), worker),
-    scheduler: maybe(fc.constant('silent' as const)),
+    scheduler: maybe(fc.constantFrom(...(['silent', 'without API'] as const))),
     strangers: fc.nat(1),
     calls: fc.constantFrom({}, asked(), refused),
   });

@@ -1,0 +1,33 @@
+import { identity, parseJson } from './answers.ts';
+
+const OLD = { in_memory: 0, executing: 0, ready: 0, in_flight: 0 };
+
+test.each([
+  [{ managed_bytes: 0, task_counts: {} }, true],
+  [{ managed_bytes: 0, task_counts: { error: 2, released: 1, memory: 0 } }, true],
+  [{ managed_bytes: 0, task_counts: { memory: 1 } }, false],
+  [{ managed_bytes: 0, task_counts: { 'long-running': 1 } }, false],
+  [{ managed_bytes: 28, task_counts: {} }, false],
+  [OLD, true],
+  [{ ...OLD, in_memory: 1 }, false],
+  [{ ...OLD, executing: 1 }, false],
+  [{ ...OLD, task_counts: { memory: 1 } }, false],
+  [{}, false],
+  [undefined, false],
+])('whether the metrics %j show an empty worker', (metrics, empty) => {
+  const workers = { 'tcp://a': { name: 7, last_seen: 5, metrics } };
+  expect(identity.parse({ workers })).toEqual([
+    { name: '7', address: 'tcp://a', emptyAt: empty ? 5 : undefined },
+  ]);
+});
+
+test('a list that leaves workers out is refused', () => {
+  expect(identity.safeParse({ n_workers: 2, workers: { 'tcp://a': { name: 'a' } } }).success).toBe(false);
+});
+
+test("Python's NaN and Infinity are read as null, and text that holds those words stays", () => {
+  expect(parseJson('{"NaN \\" NaN": [NaN, -Infinity, Infinity]}')).toEqual({
+    'NaN " NaN': [null, null, null],
+  });
+  expect(parseJson('<html>')).toBeUndefined();
+});
