@@ -109,4 +109,19 @@ describe.each(HELMS)('Helm $major', ({ binary }) => {
     expect(await groupsSchema()).toContain('newField');
     expect(await uids()).toEqual(before);
   });
+
+  test('a CRD that was given back to its operator is neither deleted nor changed', async () => {
+    const { group, kind, plural, version } = DSWorkers;
+    const upstreams = looseCrd(group, kind, plural, version);
+    const CRD = upstreams.metadata.name;
+    const off = '--set=controllers.dsworker.enabled=false';
+    await upgrade(CHART, off);
+    await cluster.kubectl(['replace', '-f', '-'], JSON.stringify(upstreams));
+    await expect(upgrade(CHART, off)).rejects.toThrow(`The CRD ${CRD} is leaving this release`);
+
+    await helm.followDocs('install.md', 'One API at a time', { CRD });
+    const released = await json('crd', CRD);
+    await upgrade(CHART, off);
+    expect(await json('crd', CRD)).toEqual(released);
+  });
 });

@@ -1,3 +1,5 @@
+{{- /* For the next upgrade, which must know the CRDs that it drops from the release. */}}
+{{- $crds := dict "tutti.operator/crds" (include "tutti.crdNames" . | fromYamlArray | join ",") }}
 {{- $selector := list }}
 {{- range $key, $value := include "tutti.selectorLabels" . | fromYaml }}
   {{- $selector = append $selector (printf "%s=%s" $key $value) }}
@@ -9,7 +11,7 @@
 {{- $annotations = include "tutti.textMap" (list $annotations .Values.podAnnotations) | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "tutti.metadata" (dict "root" .) | nindent 2 }}
+metadata: {{- include "tutti.metadata" (dict "root" . "annotations" $crds) | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
   # A new pod gets Ready as a standby, so it never waits for the old one's lease.
