@@ -6,6 +6,10 @@ controllers:
     enabled: true
     # Serves Cluster in dask.charmtx.com.
     charmApi: true
+    # Serves DaskCluster in distributed-compute.dominodatalab.com.
+    dominoApi: true
+    # Makes an Istio PeerAuthentication for each Domino DaskCluster that sets istioMutualTLSMode.
+    istio: false
   podgroup:
     # Reports the status of PodGroups, in both API groups of scheduler-plugins.
     enabled: true

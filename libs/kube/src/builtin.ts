@@ -14,6 +14,8 @@ export type ReplicaSet = Stored<models.V1ReplicaSet>;
 export type StatefulSet = Stored<models.V1StatefulSet>;
 export type PersistentVolumeClaim = Stored<models.V1PersistentVolumeClaim>;
 export type PodDisruptionBudget = Stored<models.V1PodDisruptionBudget>;
+export type NetworkPolicy = Stored<models.V1NetworkPolicy>;
+export type HorizontalPodAutoscaler = Stored<models.V2HorizontalPodAutoscaler>;
 export type Role = Stored<models.V1Role>;
 export type RoleBinding = Stored<models.V1RoleBinding>;
 export type Lease = Stored<models.V1Lease>;
@@ -31,6 +33,7 @@ export type ContainerPort = Wire<models.V1ContainerPort>;
 export type EnvVar = Wire<models.V1EnvVar>;
 export type Probe = Wire<models.V1Probe>;
 export type Volume = Wire<models.V1Volume>;
+export type VolumeMount = Wire<models.V1VolumeMount>;
 export type Affinity = Wire<models.V1Affinity>;
 export type Toleration = Wire<models.V1Toleration>;
 export type ResourceRequirements = Wire<models.V1ResourceRequirements>;
@@ -59,6 +62,20 @@ export const PodDisruptionBudgets = namespaced<PodDisruptionBudget>(
   'PodDisruptionBudget',
   'poddisruptionbudgets',
 );
+export const PersistentVolumeClaims = namespaced<PersistentVolumeClaim>(
+  '',
+  'PersistentVolumeClaim',
+  'persistentvolumeclaims',
+);
+export const NetworkPolicies = namespaced<NetworkPolicy>(
+  'networking.k8s.io',
+  'NetworkPolicy',
+  'networkpolicies',
+);
+export const HorizontalPodAutoscalers: Resource<HorizontalPodAutoscaler> = {
+  ...namespaced('autoscaling', 'HorizontalPodAutoscaler', 'horizontalpodautoscalers'),
+  version: 'v2',
+};
 export const Roles = namespaced<Role>(RBAC, 'Role', 'roles');
 export const RoleBindings = namespaced<RoleBinding>(RBAC, 'RoleBinding', 'rolebindings');
 export const Leases = namespaced<Lease>('coordination.k8s.io', 'Lease', 'leases');

@@ -1,5 +1,6 @@
 import type { ControllerDescriptor } from '@tutti/runtime';
 import { charmApi } from './apis/charm/feature.ts';
+import { dominoApi, istio } from './apis/domino/feature.ts';
 import { RetirementMetrics } from './engine/metrics.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
 
@@ -10,5 +11,5 @@ export const dask: ControllerDescriptor = {
   reconcilers: [],
   permissions: [],
   services: [SchedulerSessions, RetirementMetrics],
-  features: [charmApi],
+  features: [charmApi, dominoApi, istio],
 };

@@ -16,7 +16,7 @@ export interface ChildPlan<T extends KubeObject> {
   ownerKind: Resource;
   owner: KubeObject;
   kind: Resource<T>;
-  cache: Cache<T>;
+  cache: Pick<Cache<T>, 'get'>;
   name: string;
   /** The child, without its name and owner. It may look at the stored one, to keep what cannot change. */
   wanted(

@@ -171,3 +171,218 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
+  - name: dominoApi
+    flag: --dask-domino-api
+    reconciles: true
+    clusterScoped: false
+    kinds:
+      - daskclusters.distributed-compute.dominodatalab.com
+    createsPods: true
+    userRules:
+      view:
+        - apiGroups:
+            - distributed-compute.dominodatalab.com
+          resources:
+            - daskclusters
+          verbs:
+            - get
+            - list
+            - watch
+        - apiGroups:
+            - distributed-compute.dominodatalab.com
+          resources:
+            - daskclusters/status
+          verbs:
+            - get
+        - apiGroups:
+            - distributed-compute.dominodatalab.com
+          resources:
+            - daskclusters/scale
+          verbs:
+            - get
+      edit:
+        - apiGroups:
+            - distributed-compute.dominodatalab.com
+          resources:
+            - daskclusters
+          verbs:
+            - create
+            - update
+            - patch
+            - delete
+            - deletecollection
+        - apiGroups:
+            - distributed-compute.dominodatalab.com
+          resources:
+            - daskclusters/scale
+          verbs:
+            - update
+            - patch
+    clusterRules:
+      - apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - apiextensions.k8s.io
+        resources:
+          - customresourcedefinitions
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - apiextensions.k8s.io
+        resources:
+          - customresourcedefinitions
+        resourceNames:
+          - daskclusters.distributed-compute.dominodatalab.com
+        verbs:
+          - get
+    watchedNamespaceRules:
+      - apiGroups:
+          - distributed-compute.dominodatalab.com
+        resources:
+          - daskclusters
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - apiGroups:
+          - ""
+        resources:
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - delete
+      - apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - serviceaccounts
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - configmaps
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - networking.k8s.io
+        resources:
+          - networkpolicies
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - autoscaling
+        resources:
+          - horizontalpodautoscalers
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - distributed-compute.dominodatalab.com
+        resources:
+          - daskclusters/status
+        verbs:
+          - patch
+      - apiGroups:
+          - distributed-compute.dominodatalab.com
+        resources:
+          - daskclusters/finalizers
+        verbs:
+          - update
+      - apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+          - patch
+      - apiGroups:
+          - distributed-compute.dominodatalab.com
+        resources:
+          - daskclusters/scale
+        verbs:
+          - patch
+    fixedNamespaceRules: {}
+  - name: istio
+    flag: --dask-istio
+    reconciles: false
+    clusterScoped: false
+    kinds: []
+    createsPods: false
+    userRules:
+      view: []
+      edit: []
+    clusterRules: []
+    watchedNamespaceRules:
+      - apiGroups:
+          - security.istio.io
+        resources:
+          - peerauthentications
+        verbs:
+          - get
+          - create
+          - update
+          - delete
+    fixedNamespaceRules: {}

@@ -5,7 +5,7 @@ import { REVISION_KEY, type Role } from './model.ts';
 /** For a child that is replaced whole. Whatever others have put on the stored one stays. */
 export function metadataOf(
   owner: KubeObject,
-  { name, labels, marks }: Role,
+  { name, labels, marks }: Omit<Role, 'container'>,
   stored: KubeObject | undefined,
   revision: string | undefined,
 ): DraftMeta {

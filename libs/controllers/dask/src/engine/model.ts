@@ -2,6 +2,7 @@ import type {
   KubeObject,
   Labels,
   PersistentVolumeClaim,
+  Pod,
   PodSpec,
   Resource,
   Service,
@@ -101,7 +102,7 @@ export interface Retirement {
 export interface SchedulerReport {
   ready: boolean;
   /** The cluster's scheduler pods, in any state. */
-  pods: readonly KubeObject[];
+  pods: readonly Pod[];
   /** The cluster's own Service, as stored. */
   service?: Service;
   /** Where the Service takes workers. Absent while the cluster has no Service of its own. */

@@ -1,10 +1,12 @@
 import { isDeleting, type Pod, Pods, resourcePath, type StatefulSet, StatefulSets } from '@tutti/kube';
 import {
   attempt,
+  byNamespace,
   type Cache,
   cacheOf,
   Children,
   contains,
+  controllerOf,
   isControlledBy,
   ObjectMemory,
   Problem,
@@ -14,12 +16,13 @@ import { inject, injectable } from 'tsyringe';
 import { isEdited, metadataOf } from './child-metadata.ts';
 import { type Owned, REVISION_KEY, type Role, type Template } from './model.ts';
 import { hasLabels } from './pods.ts';
+import { ordinalOf } from './workers/choice.ts';
 
 /** A pod that is missing for less time is merely on its way. */
 const MISSING_MS = 5_000;
 const RECHECK_MS = 15_000;
 
-const RETENTION = { whenDeleted: 'Delete', whenScaled: 'Retain' };
+export const RETENTION = { whenDeleted: 'Delete', whenScaled: 'Retain' };
 
 export interface WantedSet extends Owned {
   role: Role;
@@ -63,13 +66,24 @@ export class StatefulSetKeeper {
     const refusal = await attempt(`write StatefulSet ${role.name}`, async () => {
       set = stored = await this.children.find(context, { ...plan, kind: StatefulSets, cache: this.sets });
       conflict = stored && wanted.template && claimConflict(stored, wanted.template);
-      set = await write(context, conflict ? { ...wanted, template: undefined } : wanted, stored);
+      const template = conflict ? undefined : wanted.template;
+      const replicas = stored ? wanted.replicas : this.firstSize(wanted);
+      set = await write(context, { ...wanted, template, replicas }, stored);
     });
     const failure = refusal ?? conflict;
     if (!set || !isControlledBy(set, owner)) return { pods: [], edited: false, failure };
     const pods = this.pods.ownedBy(set);
     const edited = stored !== undefined && revisionOf(stored) !== revisionOf(set);
     return { set, pods, edited, failure, ...(await this.explainMissing(context, set, pods)) };
+  }
+
+  /** A new set adopts the pods that an earlier one left, and would delete those past its size unretired. */
+  private firstSize({ owner, role, replicas }: WantedSet): number {
+    const orphans = this.pods
+      .lookup(byNamespace, owner.metadata.namespace ?? '')
+      .filter((pod) => !controllerOf(pod) && pod.metadata.name === `${role.name}-${ordinalOf(pod)}`)
+      .filter(hasLabels(role.labels));
+    return orphans.reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), replicas);
   }
 
   /** A StatefulSet tells of a refused pod in Events alone, so the same pod is tried here in a dry run. */
@@ -115,6 +129,11 @@ export class StatefulSetKeeper {
   }
 }
 
+/** Whether its controller has acted on its present spec. */
+export function isObserved({ metadata, status }: StatefulSet): boolean {
+  return (status?.observedGeneration ?? 0) >= (metadata.generation ?? 0);
+}
+
 /** Of the pods that it makes now. Those of an upstream operator's template have none. */
 export function revisionOf({ spec }: StatefulSet): string | undefined {
   return spec?.template.metadata?.labels?.[REVISION_KEY];
@@ -125,7 +144,8 @@ async function write(
   { owner, role, template, replicas, fixed }: WantedSet,
   stored: StatefulSet | undefined,
 ): Promise<StatefulSet | undefined> {
-  const metadata = metadataOf(owner, role, stored, template?.revision);
+  const marks = { ...role.marks, labels: { ...role.marks?.labels, ...template?.pod.metadata.labels } };
+  const metadata = metadataOf(owner, { ...role, marks: template && marks }, stored, template?.revision);
   const settings = { ...fixed, persistentVolumeClaimRetentionPolicy: RETENTION };
   const pod = template && {
     ...template.pod,
@@ -159,6 +179,6 @@ function claimConflict({ metadata, spec }: StatefulSet, { claims = [] }: Templat
   if (stored.length === claims.length && contains(stored, essence)) return undefined;
   const message =
     `The volume claim templates of StatefulSet ${metadata.name} cannot change, so no edit reaches its pods. ` +
-    'Revert them, or delete the cluster and create it again';
+    'Revert them, or delete the StatefulSet with --cascade=orphan';
   return new Problem('ImmutableClaimTemplates', message, { terminal: true });
 }

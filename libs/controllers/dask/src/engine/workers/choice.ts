@@ -21,7 +21,7 @@ export interface Ordinals {
   size: number;
   /** It has one pod more than was asked for, to hold the data during a rollout. */
   surging: boolean;
-  /** It says that it has pods which the cache does not show yet. */
+  /** It may have pods which the cache does not show yet. */
   incomplete: boolean;
 }
 

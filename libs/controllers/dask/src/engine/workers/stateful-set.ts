@@ -3,7 +3,7 @@ import { isPodLive, PodSet, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { REVISION_KEY, type Template, type WorkerGroup } from '../model.ts';
 import type { WorkerRunner, WorkerSet } from '../runners.ts';
-import { revisionOf, StatefulSetKeeper } from '../stateful-sets.ts';
+import { isObserved, revisionOf, StatefulSetKeeper } from '../stateful-sets.ts';
 import { ordinalOf, type Ordinals } from './choice.ts';
 import type { GroupPlan } from './plan.ts';
 
@@ -30,7 +30,7 @@ export class WorkerStatefulSet implements WorkerRunner {
     const ordinals: Ordinals = {
       size: set?.spec?.replicas ?? 0,
       surging: set?.metadata.annotations?.[SURGE_KEY] === 'true',
-      incomplete: (set?.status?.replicas ?? 0) > pods.length,
+      incomplete: set !== undefined && (!isObserved(set) || (set.status?.replicas ?? 0) > pods.length),
     };
     const resize = async ({ resize: next }: GroupPlan): Promise<void> => {
       if (!set || !next || (next.size === ordinals.size && next.surging === ordinals.surging)) return;

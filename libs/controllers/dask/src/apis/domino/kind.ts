@@ -1,0 +1,226 @@
+import type {
+  Affinity,
+  Container,
+  EnvVar,
+  PersistentVolumeClaim,
+  PodSecurityContext,
+  ResourceRequirements,
+  ServicePort,
+  Toleration,
+  Volume,
+  VolumeMount,
+} from '@tutti/kube';
+import {
+  commonStatus,
+  defineKind,
+  embedded,
+  int32,
+  type ObjectOf,
+  quantity,
+  stringMap,
+  timestamp,
+  withRules,
+} from '@tutti/runtime';
+import { z } from 'zod';
+import { adaptiveField, httpApiField, replicaCount, retiringField, workerPolicyFields } from '../fields.ts';
+import {
+  AUTOSCALING_RANGE,
+  DEFAULT_PORTS,
+  DISTINCT_PORTS,
+  ONE_KEYTAB,
+  ONE_SCALER,
+  PORT_RANGE,
+} from './rules.ts';
+
+export const DEFAULT_CLIENT_LABELS = { 'dask-client': 'true' };
+
+const notBlank = z.string().regex(/\S/);
+
+function namedList<T>(description: string): z.ZodOptional<z.ZodArray<z.ZodType<T, T>>> {
+  return z
+    .array(embedded<T>({ name: z.string().describe('Its name.') }))
+    .optional()
+    .describe(description);
+}
+
+function port(name: keyof typeof DEFAULT_PORTS, description: string): z.ZodDefault<typeof int32> {
+  return withRules(int32.min(0).max(65_535), PORT_RANGE)
+    .default(DEFAULT_PORTS[name])
+    .describe(`${description} From 1024 up; 0 stands for the default.`);
+}
+
+const podFields = z.object({
+  labels: stringMap.optional().describe('Labels for the StatefulSet and its pods.'),
+  annotations: stringMap.optional().describe('Annotations for the pods.'),
+  nodeSelector: stringMap.optional().describe('As in a PodSpec.'),
+  affinity: embedded<Affinity>().optional().describe('As in a PodSpec.'),
+  tolerations: z.array(embedded<Toleration>()).optional().describe('As in a PodSpec.'),
+  initContainers: namedList<Container>('As in a PodSpec.'),
+  volumes: namedList<Volume>('As in a PodSpec.'),
+  volumeMounts: namedList<VolumeMount>('As in a Container.'),
+  resources: embedded<ResourceRequirements>().optional().describe('As in a Container.'),
+  securityContext: embedded<Container['securityContext']>().optional().describe('As in a Container.'),
+  volumeClaimTemplates: z
+    .array(
+      z.object({
+        name: z.string().describe('The name by which volumeMounts refers to it.'),
+        spec: embedded<PersistentVolumeClaim['spec']>().describe('A PersistentVolumeClaimSpec.'),
+      }),
+    )
+    .optional()
+    .describe('Claims for each pod, kept on scale-down and deleted with the cluster. They cannot be edited.'),
+});
+
+const worker = podFields.extend({
+  replicas: replicaCount.default(1).describe('How many worker pods to run.'),
+  resources: embedded<ResourceRequirements>({
+    requests: embedded({
+      cpu: quantity.describe('The CPU of one worker.'),
+      memory: quantity.describe('The memory of one worker.'),
+    }).describe('As in a Container, with at least cpu and memory.'),
+  }).describe('As in a Container.'),
+  ...workerPolicyFields,
+  adaptive: adaptiveField,
+});
+
+const image = z.object({
+  registry: z.string().optional().describe("The registry's host; Docker Hub when none is given."),
+  repository: notBlank.describe('The name of the image.'),
+  tag: notBlank.describe('Its tag.'),
+  pullPolicy: z.string().optional().describe("As a Container's imagePullPolicy."),
+});
+
+const autoscaling = z.object({
+  minReplicas: int32.min(1).optional().describe('The fewest workers; 1 when absent.'),
+  maxReplicas: int32.min(1).describe('The most workers.'),
+  averageCPUUtilization: int32.min(1).optional().describe('The target, in percent of the CPU request.'),
+  averageMemoryUtilization: int32.min(1).optional().describe('The target, in percent of the memory request.'),
+  scaleDownStabilizationWindowSeconds: int32
+    .min(0)
+    .optional()
+    .describe('How far back the autoscaler looks before it scales down.'),
+});
+
+const networkPolicy = z.object({
+  enabled: z.boolean().default(true).describe('False makes no NetworkPolicy.'),
+  clientLabels: stringMap
+    .default(DEFAULT_CLIENT_LABELS)
+    .describe("The client pods, in the cluster's namespace. Empty stands for the default."),
+  dashboardLabels: stringMap
+    .default(DEFAULT_CLIENT_LABELS)
+    .describe('The pods that may reach the dashboards. Empty stands for the default.'),
+  dashboardNamespaceLabels: stringMap.optional().describe('The namespaces of those pods; all when empty.'),
+});
+
+const keytab = z.object({
+  contents: z
+    .base64()
+    .min(1)
+    .meta({ format: 'byte', pattern: undefined, contentEncoding: undefined })
+    .optional()
+    .describe('The keytab, in base64. It is copied to a ConfigMap; secretRef keeps it out of both objects.'),
+  secretRef: z
+    .object({
+      name: notBlank.describe("A Secret in the cluster's namespace."),
+      key: notBlank.default('keytab').describe('The key that holds the keytab.'),
+    })
+    .optional()
+    .describe('Your own Secret, in place of contents. Only the kubelet reads it.'),
+  mountPath: notBlank.describe('The folder in which every pod gets the file named keytab.'),
+});
+
+const spec = z.object({
+  schedulerPort: port('schedulerPort', 'Where the scheduler takes clients and workers.'),
+  dashboardPort: port('dashboardPort', 'Where the scheduler and each worker serve HTTP.'),
+  workerPort: port('workerPort', 'Where each worker listens.'),
+  nannyPort: port('nannyPort', "Where each worker's nanny listens."),
+  image: image
+    .default({ repository: 'daskdev/dask', tag: '2021.7.2', pullPolicy: 'IfNotPresent' })
+    .describe('The image of all pods. It needs python on its PATH. An edit replaces the scheduler.'),
+  scheduler: podFields
+    .extend({ httpApi: httpApiField })
+    .optional()
+    .describe('The scheduler pod. An edit replaces it, which drops all tasks and results.'),
+  worker: worker.describe('The worker pods. An edit replaces them one by one and keeps their results.'),
+  autoscaling: withRules(autoscaling, AUTOSCALING_RANGE)
+    .optional()
+    .describe('Makes a HorizontalPodAutoscaler for the workers.'),
+  networkPolicy: networkPolicy.prefault({}).describe('Who may reach the pods.'),
+  serviceAccount: z
+    .object({
+      name: z.string().optional().describe('An existing account. Without it, one is made.'),
+      automountServiceAccountToken: z.boolean().optional().describe('For the account that is made.'),
+    })
+    .optional()
+    .describe('The account that the pods run as.'),
+  podSecurityContext: embedded<PodSecurityContext>()
+    .default({ runAsUser: 65_534 })
+    .describe("As a PodSpec's securityContext."),
+  kerberosKeytab: withRules(keytab, ONE_KEYTAB).optional().describe('A keytab to mount in every pod.'),
+  istioMutualTLSMode: z
+    .enum(['', 'UNSET', 'DISABLE', 'PERMISSIVE', 'STRICT'])
+    .optional()
+    .describe('Makes an Istio PeerAuthentication with this mode, if the manager runs with --dask-istio.'),
+  globalLabels: stringMap.optional().describe('Labels for every child and pod.'),
+  envVars: namedList<EnvVar>("As a Container's env, for the scheduler and the workers."),
+  imagePullSecrets: z.array(embedded<{ name?: string }>()).optional().describe('As in a PodSpec.'),
+  podSecurityPolicy: z.string().optional().describe('Has no effect: Kubernetes has dropped these policies.'),
+  additionalClientPorts: z
+    .array(embedded<ServicePort>({ port: int32.describe("The proxy Service's port.") }))
+    .optional()
+    .describe('ServicePorts on which the cluster may call its clients; http-proxy (8899) when empty.'),
+});
+
+export const DominoClusters = defineKind({
+  group: 'distributed-compute.dominodatalab.com',
+  version: 'v1alpha1',
+  kind: 'DaskCluster',
+  plural: 'daskclusters',
+  shortNames: ['dask'],
+  namespaced: true,
+  description: 'A Dask scheduler and its workers, in StatefulSets.',
+  statusSubresource: true,
+  spec: withRules(spec, DISTINCT_PORTS, ONE_SCALER).describe('The wanted cluster.'),
+  status: z
+    .object({
+      ...commonStatus,
+      clusterStatus: z
+        .string()
+        .optional()
+        .describe('Pending with no scheduler pod, Starting until it is Ready, Running, or Stopping.'),
+      reason: z.string().optional().describe("The Ready condition's reason, while something blocks it."),
+      startTime: timestamp.optional().describe('Since when the cluster has been Running.'),
+      image: z.string().optional().describe('The full reference of spec.image.'),
+      nodes: z.array(z.string()).optional().describe('The names of the live pods, sorted.'),
+      workerReplicas: int32.optional().describe('Worker pods that have not ended and are not being deleted.'),
+      readyWorkers: int32.optional().describe('Those of them that are Ready.'),
+      updatedWorkers: int32.optional().describe('Those of them that run the present template.'),
+      workerSelector: z.string().optional().describe('The label selector of the worker pods.'),
+      retiring: retiringField,
+    })
+    .describe('The cluster as observed.'),
+  scale: {
+    specReplicasPath: '.spec.worker.replicas',
+    statusReplicasPath: '.status.workerReplicas',
+    labelSelectorPath: '.status.workerSelector',
+  },
+  columns: [
+    { name: 'Workers', type: 'integer', jsonPath: '.spec.worker.replicas' },
+    { name: 'Status', type: 'string', jsonPath: '.status.clusterStatus' },
+    { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+    { name: 'Image', type: 'string', jsonPath: '.status.image' },
+    { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
+    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    { name: 'Network Policy', type: 'boolean', jsonPath: '.spec.networkPolicy.enabled', priority: 10 },
+    { name: 'Pods', type: 'string', jsonPath: '.status.nodes', priority: 10 },
+  ],
+});
+
+export type DominoCluster = ObjectOf<typeof DominoClusters>;
+export type DominoSpec = z.output<typeof DominoClusters.spec>;
+export type PodFields = z.output<typeof podFields>;
+
+/** The fields that the scheduler and the workers share, and no others. */
+export function podFieldsOf(role: PodFields = {}): PodFields {
+  return podFields.parse(role);
+}

@@ -1,0 +1,126 @@
+import type { Container, EnvVar, Volume } from '@tutti/kube';
+import { hashOf } from '@tutti/runtime';
+import type { Template } from '../../engine/model.ts';
+import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from './commands.ts';
+import { type DominoSpec, podFieldsOf } from './kind.ts';
+import { childName, commonLabels, imageOf, selectorOf } from './naming.ts';
+
+export const CONTAINER = 'dask';
+export const KEYTAB_FILE = 'keytab';
+const KEYTAB_VOLUME = 'kerberos';
+
+const httpGet = { path: '/health', port: 'dashboard' };
+
+const PROBES: Partial<Container> = {
+  // Dask's images may install packages before they start.
+  startupProbe: { httpGet, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 450 },
+  readinessProbe: { httpGet, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6 },
+  // A busy process answers no request, but the kernel still accepts connections for it.
+  livenessProbe: {
+    tcpSocket: { port: 'dashboard' },
+    periodSeconds: 60,
+    timeoutSeconds: 5,
+    failureThreshold: 10,
+  },
+};
+
+interface Process {
+  args: string[];
+  ports: Record<string, number>;
+  env?: EnvVar[];
+  /** The user's inputs behind `args`, other than `ports`. */
+  inputs: object;
+}
+
+export function schedulerTemplate(name: string, spec: DominoSpec): Template {
+  return templateOf(name, spec, 'scheduler', {
+    args: schedulerArgs(spec),
+    ports: { serve: spec.schedulerPort, dashboard: spec.dashboardPort },
+    inputs: { httpApi: spec.scheduler?.httpApi ?? true },
+  });
+}
+
+export function workerTemplate(name: string, spec: DominoSpec, schedulerPort: number): Template {
+  return templateOf(name, spec, 'worker', {
+    // The short name resolves under any cluster domain.
+    args: workerArgs(spec, `${childName(name, 'scheduler')}:${schedulerPort}`),
+    ports: { worker: spec.workerPort, nanny: spec.nannyPort, dashboard: spec.dashboardPort },
+    env: [{ name: POD_NAME_VARIABLE, valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } }],
+    inputs: { schedulerPort },
+  });
+}
+
+function templateOf(
+  name: string,
+  spec: DominoSpec,
+  role: 'scheduler' | 'worker',
+  { args, ports, env = [], inputs }: Process,
+): Template {
+  const { globalLabels, envVars = [], imagePullSecrets, podSecurityContext, kerberosKeytab: keytab } = spec;
+  const own = podFieldsOf(spec[role]);
+  const image = { image: imageOf(spec), imagePullPolicy: spec.image.pullPolicy || undefined };
+  const serviceAccountName = spec.serviceAccount?.name || childName(name);
+  const container: Container = {
+    name: CONTAINER,
+    ...image,
+    args,
+    ports: Object.entries(ports).map(([port, containerPort]) => ({
+      name: port,
+      containerPort,
+      protocol: 'TCP',
+    })),
+    env: [...envVars, ...env],
+    resources: own.resources,
+    securityContext: own.securityContext,
+    volumeMounts: [
+      ...(own.volumeMounts ?? []),
+      ...(keytab ? [{ name: KEYTAB_VOLUME, mountPath: keytab.mountPath, readOnly: true }] : []),
+    ],
+    ...PROBES,
+  };
+  return {
+    pod: {
+      metadata: {
+        labels: { ...commonLabels(spec), ...own.labels, ...selectorOf(name, role) },
+        annotations: own.annotations,
+      },
+      spec: {
+        serviceAccountName,
+        imagePullSecrets,
+        securityContext: podSecurityContext,
+        nodeSelector: own.nodeSelector,
+        affinity: own.affinity,
+        tolerations: own.tolerations,
+        initContainers: own.initContainers,
+        containers: [container],
+        volumes: [...(own.volumes ?? []), ...(keytab ? [keytabVolume(name, keytab)] : [])],
+      },
+    },
+    claims: own.volumeClaimTemplates?.map((claim) => ({
+      metadata: { name: claim.name },
+      spec: { ...claim.spec, volumeMode: claim.spec?.volumeMode ?? 'Filesystem' },
+    })),
+    revision: digestOf({
+      ...{ ...own, ...image, ...inputs },
+      ...{ ports, globalLabels, envVars, imagePullSecrets, podSecurityContext, serviceAccountName },
+      // Not its contents: the kubelet updates the file, and the revision is on show in a label.
+      keytab: keytab && { mountPath: keytab.mountPath, secretRef: keytab.secretRef },
+    }),
+  };
+}
+
+function keytabVolume(name: string, { secretRef }: NonNullable<DominoSpec['kerberosKeytab']>): Volume {
+  return secretRef
+    ? {
+        name: KEYTAB_VOLUME,
+        secret: { secretName: secretRef.name, items: [{ key: secretRef.key, path: KEYTAB_FILE }] },
+      }
+    : { name: KEYTAB_VOLUME, configMap: { name: childName(name) } };
+}
+
+/** A Go client adds and drops empty fields when it writes the object back, which must replace no pod. */
+function digestOf(inputs: Record<string, unknown>): string {
+  const isEmpty = (value: unknown): boolean =>
+    typeof value === 'object' && Object.keys(value ?? {}).length === 0;
+  return hashOf(Object.fromEntries(Object.entries(inputs).filter(([, value]) => !isEmpty(value))));
+}

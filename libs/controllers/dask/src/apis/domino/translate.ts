@@ -1,0 +1,39 @@
+import type { Problem } from '@tutti/runtime';
+import type { DaskCluster, Role } from '../../engine/model.ts';
+import { type DominoCluster, DominoClusters, type DominoSpec } from './kind.ts';
+import { childName, commonLabels, selectorOf } from './naming.ts';
+import { schedulerService } from './services.ts';
+import { CONTAINER, schedulerTemplate, workerTemplate } from './templates.ts';
+
+/** A DaskCluster in the engine's terms. While something that its pods need is `lacking`, no pod is added. */
+export function translate(cluster: DominoCluster, spec: DominoSpec, lacking?: Problem): DaskCluster {
+  const { name, namespace = '' } = cluster.metadata;
+  const { replicas, forceRemovalAfterSeconds, retireOnDrain, adaptive } = spec.worker;
+  const owned = { ownerKind: DominoClusters, owner: cluster };
+  const roleOf = (role: 'scheduler' | 'worker'): Role => ({
+    name: childName(name, role),
+    labels: selectorOf(name, role),
+    marks: { labels: commonLabels(spec) },
+    container: CONTAINER,
+  });
+  return {
+    ...owned,
+    scheduler: {
+      ...roleOf('scheduler'),
+      host: `${childName(name, 'scheduler')}.${namespace}.svc`,
+      service: schedulerService(name, spec),
+      portNames: { comm: 'tcp-serve', dashboard: 'dashboard' },
+      template: lacking ?? schedulerTemplate(name, spec),
+      addApiRoute: false,
+    },
+    workerGroups: [
+      {
+        ...owned,
+        ...roleOf('worker'),
+        ...{ replicas, forceRemovalAfterSeconds, retireOnDrain, adaptive },
+        template: (port) => lacking ?? workerTemplate(name, spec, port),
+        retiring: cluster.status?.retiring ?? [],
+      },
+    ],
+  };
+}

@@ -1,0 +1,285 @@
+import { PersistentVolumeClaims, type Pod, Pods, ServiceAccounts, Services, StatefulSets } from '@tutti/kube';
+import {
+  type DaskWorkerBehaviour,
+  eventually,
+  expectNoWritesAtRest,
+  type Manager,
+  SimulatedDask,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { DominoClusters } from '../src/apis/domino/kind.ts';
+import { CLAIM, layOutUpstream, SKIP } from './support/domino-upstream.ts';
+import { dominoSpec, DominoSubject, uidsOf } from './support/domino.ts';
+import { gate, namesOf } from './support/fixture.ts';
+import { bindClaims } from './support/volumes.ts';
+
+const RETIRE = '/api/v1/retire_workers';
+
+const dask = new SimulatedDask();
+let cluster: TestCluster;
+let manager: Manager;
+
+beforeAll(async () => {
+  cluster = await startTestCluster({ controllers: ['dask'], workloads: [dask] });
+  bindClaims(cluster);
+  manager = await cluster.startManager();
+});
+afterAll(() => cluster.stop());
+
+/** A Ready cluster in which every worker holds a result of its own. */
+async function holdingData(
+  replicas: number,
+  more: Parameters<typeof dominoSpec>[1] = {},
+  behaviour: DaskWorkerBehaviour = {},
+) {
+  const subject = await DominoSubject.inNewNamespace(cluster);
+  dask.setBehaviour(subject.key, behaviour);
+  await subject.create(dominoSpec(replicas, more));
+  const pods = await subject.settles(replicas);
+  const scheduler = dask.schedulerOf(subject.key);
+  const keys = scheduler.scatter();
+  expect(keys).toHaveLength(replicas);
+  const expectNothingLost = (): void => expect([scheduler.lost, scheduler.keys]).toEqual([[], keys]);
+  return { subject, scheduler, pods, expectNothingLost };
+}
+
+const rolled = (edition: string) => ({ worker: { annotations: { edition } } });
+const editionsOf = (pods: Pod[]) => pods.map(({ metadata }) => metadata.annotations?.edition);
+
+describe('with one manager', () => {
+  test.concurrent('results outlive a scale-down from 3 to 1 and a rollout', async () => {
+    const { subject, pods, expectNothingLost } = await holdingData(3);
+    const schedulers = uidsOf(await subject.pods('scheduler'));
+    await subject.scale(1);
+    expect(uidsOf(await subject.settles(1))).toEqual([pods[0]!.metadata.uid]);
+    expectNothingLost();
+
+    await subject.edit(rolled('2'));
+    expect(editionsOf(await subject.settles(1))).toEqual(['2']);
+    expectNothingLost();
+    expect(uidsOf(await subject.pods('scheduler'))).toEqual(schedulers);
+    expect((await subject.events()).filter((event) => event.startsWith('Warning'))).toEqual([]);
+  });
+
+  test.concurrent('a rollout keeps as many workers on the scheduler as were asked for', async () => {
+    const { subject, scheduler, expectNothingLost } = await holdingData(3);
+    const left: number[] = [];
+    scheduler.intercept = (request, serve) => {
+      const answer = serve();
+      if (request.path === RETIRE) left.push(scheduler.workers.length);
+      return answer;
+    };
+    await subject.edit(rolled('2'));
+    expect(editionsOf(await subject.settles(3))).toEqual(['2', '2', '2']);
+    expect(new Set(left)).toEqual(new Set([3]));
+    expectNothingLost();
+  });
+
+  test.concurrent('a retired worker that has rejoined is retired again before the set shrinks', async () => {
+    const { subject, scheduler, pods } = await holdingData(2);
+    const last = pods[1]!.metadata.name;
+    let retirements = 0;
+    scheduler.intercept = async (request, serve) => {
+      const answer = serve();
+      if (request.path !== RETIRE || ++retirements > 1) return answer;
+      const rejoined = await eventually(() => {
+        const worker = scheduler.workers.find(({ pod }) => pod === last);
+        expect(worker).toBeDefined();
+        return worker!;
+      });
+      rejoined.keys.push('after the restart');
+      return answer;
+    };
+    await subject.scale(1);
+    await subject.settles(1);
+    expect(retirements).toBeGreaterThan(1);
+    expect(scheduler.keys).toContain('after the restart');
+    expect(scheduler.lost).toEqual([]);
+  });
+
+  test.concurrent('scaling to 0 leaves the results on the first worker until they are released', async () => {
+    const { subject, scheduler, pods, expectNothingLost } = await holdingData(3);
+    await subject.scale(0);
+    await subject.reaches('RetirementRefused');
+    await eventually(async () =>
+      expect(uidsOf(await subject.pods('worker'))).toEqual([pods[0]!.metadata.uid]),
+    );
+    expectNothingLost();
+    scheduler.release();
+    await subject.settles(0);
+  });
+
+  test.concurrent('on an old image a worker with data goes only after the deadline', async () => {
+    const { subject, scheduler, expectNothingLost } = await holdingData(2, {
+      image: { repository: 'daskdev/dask', tag: '2021.7.2' },
+    });
+    await subject.scale(1);
+    await subject.reaches('WorkersHoldData');
+    expectNothingLost();
+    await subject.edit({ worker: { forceRemovalAfterSeconds: 1 } });
+    await subject.settles(1);
+    await subject.hasEvent('Warning WorkersRemovedByForce');
+    expect(scheduler.lost).toHaveLength(1);
+  });
+
+  test.concurrent('a template whose workers never start costs no old worker, and can be mended', async () => {
+    const { subject, pods, expectNothingLost } = await holdingData(2);
+    await subject.edit({ worker: { nodeSelector: { disk: 'none' } } });
+    await subject.reaches('Unschedulable');
+    expect(uidsOf(await subject.pods('worker'))).toEqual(expect.arrayContaining(uidsOf(pods)));
+    await subject.edit({ worker: { nodeSelector: null } });
+    expect(uidsOf(await subject.settles(2))).toEqual(uidsOf(pods));
+    expectNothingLost();
+  });
+
+  test.concurrent('an edit replaces the scheduler, even one that never started, and no worker', async () => {
+    const { subject, pods } = await holdingData(1);
+    await subject.edit({ scheduler: { nodeSelector: { disk: 'none' } } });
+    await subject.reaches('Unschedulable');
+    await subject.hasEvent('Warning ReplacingScheduler');
+    const { status } = await subject.read();
+    expect([status?.clusterStatus, status?.startTime]).toEqual(['Starting', undefined]);
+    await subject.edit({ scheduler: { nodeSelector: null } });
+    expect(uidsOf(await subject.settles(1))).toEqual(uidsOf(pods));
+  });
+
+  test.concurrent('a dead worker is replaced', async () => {
+    const { subject, pods } = await holdingData(1);
+    await cluster.nodes.evict(pods[0]!);
+    await eventually(async () => expect(uidsOf(await subject.settles(1))).not.toEqual(uidsOf(pods)));
+  });
+
+  test.concurrent('an adaptive cluster is scaled to its minimum', async () => {
+    const subject = await DominoSubject.inNewNamespace(cluster);
+    await subject.create(dominoSpec(0, { worker: { adaptive: { minimum: 2, maximum: 4 } } }));
+    await subject.settles(2);
+    expect((await subject.read()).spec?.worker.replicas).toBe(2);
+  });
+
+  test.concurrent(
+    'claims stay on scale-down, cannot be edited in place, and go with the cluster',
+    async () => {
+      const { subject, expectNothingLost } = await holdingData(3, {
+        worker: { volumeClaimTemplates: [CLAIM] },
+      });
+      const claims = [0, 1, 2].map((ordinal) => `scratch-calc-dask-worker-${ordinal}`);
+      await subject.edit({ worker: { replicas: 2, volumeClaimTemplates: [{ ...CLAIM, name: 'other' }] } });
+      await subject.reaches('ImmutableClaimTemplates');
+      await eventually(async () => expect(await subject.pods('worker')).toHaveLength(2));
+      await subject.edit({ worker: { volumeClaimTemplates: [CLAIM] } });
+      await subject.settles(2);
+      expect(await subject.names(PersistentVolumeClaims)).toEqual(claims);
+      expectNothingLost();
+
+      await cluster.client.delete(DominoClusters, subject.key);
+      await expectClaimsDeleted(subject);
+    },
+  );
+
+  test.concurrent('a set that is made again takes in all its pods, and retires the surplus', async () => {
+    const { subject, expectNothingLost } = await holdingData(3);
+    await subject.annotate({ [SKIP]: 'true' });
+    await subject.hasEvent('Normal Paused');
+    await cluster.client.delete(StatefulSets, subject.childKey('worker'), { propagationPolicy: 'Orphan' });
+    await eventually(async () => expect(await subject.names(StatefulSets)).toEqual(['calc-dask-scheduler']));
+    await subject.scale(1);
+    await subject.annotate({ [SKIP]: null });
+    await subject.settles(1);
+    expectNothingLost();
+  });
+
+  test.concurrent(
+    'takeover restarts no pod, removes only empty workers, and rolls on an edit',
+    async () => {
+      const subject = await DominoSubject.inNewNamespace(cluster);
+      await layOutUpstream(cluster, subject, 3);
+      const scheduler = dask.schedulerOf(subject.key);
+      const [pods, before] = [await subject.pods(), await subject.set('worker')];
+      const services = await cluster.client.list(Services, subject.key);
+      scheduler.workers.find(({ pod }) => pod === 'calc-dask-worker-1')!.keys.push('result');
+
+      await subject.annotate({ [SKIP]: null });
+      await subject.settles(3);
+      const [{ metadata, status }, { spec }] = [await subject.read(), await subject.set('worker')];
+      expect(metadata.finalizers).toBeUndefined();
+      expect(status).toMatchObject({ clusterStatus: 'Running', startTime: '2021-08-01T00:00:00Z' });
+      expect([spec?.selector, spec?.template]).toEqual([before.spec?.selector, before.spec?.template]);
+      expect(spec?.updateStrategy).toEqual({ type: 'OnDelete' });
+      expect(uidsOf(await subject.pods())).toEqual(uidsOf(pods));
+      expect(uidsOf(await cluster.client.list(Services, subject.key))).toEqual(uidsOf(services));
+
+      await subject.scale(1);
+      await subject.reaches('WorkersHoldData');
+      await eventually(async () =>
+        expect(namesOf(await subject.pods('worker'))).toEqual(['calc-dask-worker-0', 'calc-dask-worker-1']),
+      );
+      expect([scheduler.keys, scheduler.lost]).toEqual([['result'], []]);
+
+      scheduler.release();
+      await subject.settles(1);
+      await subject.edit(rolled('2'));
+      expect(editionsOf(await subject.settles(1))).toEqual(['2']);
+      expect(uidsOf(await subject.pods('scheduler'))).toEqual([pods[0]!.metadata.uid]);
+
+      await cluster.client.delete(DominoClusters, subject.key);
+      await expectClaimsDeleted(subject);
+    },
+    180_000,
+  );
+
+  test.concurrent(
+    'a deletion that the upstream operator never finished completes, claims included',
+    async () => {
+      const subject = await DominoSubject.inNewNamespace(cluster);
+      await layOutUpstream(cluster, subject, 2);
+      expect(await subject.names(PersistentVolumeClaims)).toHaveLength(2);
+      await cluster.client.delete(DominoClusters, subject.key);
+      await subject.annotate({ [SKIP]: null });
+      await expectClaimsDeleted(subject);
+      expect(await cluster.client.find(DominoClusters, subject.key)).toBeUndefined();
+      for (const kind of [Pods, StatefulSets, Services, ServiceAccounts])
+        await eventually(async () => expect(await subject.names(kind)).toEqual([]));
+    },
+  );
+});
+
+test.each(['before', 'after'])(
+  'a manager killed %s the scheduler has moved the data resumes, in a scale-down and in a rollout',
+  async (moment) => {
+    const { subject, scheduler, expectNothingLost } = await holdingData(3);
+    for (const change of [{ worker: { replicas: 1 } }, rolled('2')]) {
+      const asked = gate();
+      scheduler.intercept = (request, serve) => {
+        if (request.path !== RETIRE) return serve();
+        if (moment === 'after') serve();
+        asked.open();
+        return new Promise<never>(() => undefined);
+      };
+      await subject.edit(change);
+      await asked.opened;
+      await manager.kill();
+      scheduler.intercept = undefined;
+      manager = await cluster.startManager();
+      await subject.settles(1);
+      expectNothingLost();
+    }
+    expect(editionsOf(await subject.pods('worker'))).toEqual(['2']);
+  },
+);
+
+test('nothing is written at rest, to adopted clusters either', async () => {
+  const subject = await DominoSubject.inNewNamespace(cluster);
+  await layOutUpstream(cluster, subject, 1);
+  await subject.annotate({ [SKIP]: null });
+  await subject.settles(1);
+  await expectNoWritesAtRest(cluster, manager);
+});
+
+/** The test cluster runs no controller that would lift a claim's protection once it is deleted. */
+async function expectClaimsDeleted({ key }: DominoSubject): Promise<void> {
+  await eventually(async () => {
+    const claims = await cluster.client.list(PersistentVolumeClaims, { namespace: key.namespace });
+    expect(claims.filter(({ metadata }) => !metadata.deletionTimestamp)).toEqual([]);
+  });
+}
