@@ -10,6 +10,8 @@ controllers:
     dominoApi: true
     # Makes an Istio PeerAuthentication for each Domino DaskCluster that sets istioMutualTLSMode.
     istio: false
+    # Serves DaskCluster, DaskWorkerGroup, DaskAutoscaler and DaskJob in kubernetes.dask.org.
+    officialApi: true
   podgroup:
     # Reports the status of PodGroups, in both API groups of scheduler-plugins.
     enabled: true

@@ -234,9 +234,16 @@ export class KubeClient {
     return this.request({ method: 'GET', path: resourcePath(resource, key, 'scale') });
   }
 
-  async setScale(resource: Resource, key: ObjectKey, replicas: number): Promise<Scale> {
+  /** With a `resourceVersion`, gives a conflict if the object has changed since. */
+  async setScale(
+    resource: Resource,
+    key: ObjectKey,
+    replicas: number,
+    resourceVersion?: string,
+  ): Promise<Scale> {
     const path = resourcePath(resource, key, 'scale');
-    return this.write<Scale>(resource, key, { method: 'PATCH', path, ...patchBody({ spec: { replicas } }) });
+    const patch = { ...(resourceVersion && { metadata: { resourceVersion } }), spec: { replicas } };
+    return this.write<Scale>(resource, key, { method: 'PATCH', path, ...patchBody(patch) });
   }
 
   /** Ends every connection, also those of clients made by `scoped`. */

@@ -1,6 +1,7 @@
 import type { ControllerDescriptor } from '@tutti/runtime';
 import { charmApi } from './apis/charm/feature.ts';
 import { dominoApi, istio } from './apis/domino/feature.ts';
+import { officialApi } from './apis/official/feature.ts';
 import { RetirementMetrics } from './engine/metrics.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
 
@@ -11,5 +12,5 @@ export const dask: ControllerDescriptor = {
   reconcilers: [],
   permissions: [],
   services: [SchedulerSessions, RetirementMetrics],
-  features: [charmApi, dominoApi, istio],
+  features: [charmApi, dominoApi, istio, officialApi],
 };

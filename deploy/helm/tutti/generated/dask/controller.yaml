@@ -386,3 +386,318 @@ features:
           - update
           - delete
     fixedNamespaceRules: {}
+  - name: officialApi
+    flag: --dask-official-api
+    reconciles: true
+    clusterScoped: false
+    kinds:
+      - daskclusters.kubernetes.dask.org
+      - daskworkergroups.kubernetes.dask.org
+      - daskautoscalers.kubernetes.dask.org
+      - daskjobs.kubernetes.dask.org
+    createsPods: true
+    userRules:
+      view:
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskclusters
+          verbs:
+            - get
+            - list
+            - watch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskclusters/status
+          verbs:
+            - get
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskclusters/scale
+          verbs:
+            - get
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskworkergroups
+          verbs:
+            - get
+            - list
+            - watch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskworkergroups/status
+          verbs:
+            - get
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskworkergroups/scale
+          verbs:
+            - get
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskautoscalers
+          verbs:
+            - get
+            - list
+            - watch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskautoscalers/status
+          verbs:
+            - get
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskjobs
+          verbs:
+            - get
+            - list
+            - watch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskjobs/status
+          verbs:
+            - get
+      edit:
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskclusters
+          verbs:
+            - create
+            - update
+            - patch
+            - delete
+            - deletecollection
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskclusters/scale
+          verbs:
+            - update
+            - patch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskworkergroups
+          verbs:
+            - create
+            - update
+            - patch
+            - delete
+            - deletecollection
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskworkergroups/scale
+          verbs:
+            - update
+            - patch
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskautoscalers
+          verbs:
+            - create
+            - update
+            - patch
+            - delete
+            - deletecollection
+        - apiGroups:
+            - kubernetes.dask.org
+          resources:
+            - daskjobs
+          verbs:
+            - create
+            - update
+            - patch
+            - delete
+            - deletecollection
+    clusterRules:
+      - apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - apiextensions.k8s.io
+        resources:
+          - customresourcedefinitions
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - apiextensions.k8s.io
+        resources:
+          - customresourcedefinitions
+        resourceNames:
+          - daskclusters.kubernetes.dask.org
+          - daskworkergroups.kubernetes.dask.org
+          - daskautoscalers.kubernetes.dask.org
+          - daskjobs.kubernetes.dask.org
+        verbs:
+          - get
+    watchedNamespaceRules:
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskclusters
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - patch
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - services
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+      - apiGroups:
+          - apps
+        resources:
+          - deployments
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - patch
+          - delete
+      - apiGroups:
+          - apps
+        resources:
+          - replicasets
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskworkergroups
+        verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - patch
+          - delete
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskautoscalers
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskclusters/status
+        verbs:
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskclusters/finalizers
+        verbs:
+          - update
+      - apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskworkergroups/status
+        verbs:
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskautoscalers/status
+        verbs:
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskjobs
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskjobs/status
+        verbs:
+          - patch
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskjobs/finalizers
+        verbs:
+          - update
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskworkergroups/finalizers
+        verbs:
+          - update
+      - apiGroups:
+          - kubernetes.dask.org
+        resources:
+          - daskworkergroups/scale
+        verbs:
+          - patch
+    fixedNamespaceRules: {}

@@ -109,9 +109,9 @@ export class Engine {
   async finish({ client }: ReconcileContext, report: ClusterReport): Promise<Result | undefined> {
     const { scheduler, groups } = report;
     for (const { cancelled } of groups) this.retirements.count('cancelled', cancelled);
-    for (const { group, adaptiveReplicas: replicas = group.replicas } of groups) {
+    for (const { group, adaptiveReplicas: replicas = group.replicas, adaptiveVersion } of groups) {
       if (replicas === group.replicas) continue;
-      await client.setScale(group.ownerKind, group.owner.metadata, replicas);
+      await client.setScale(group.ownerKind, group.owner.metadata, replicas, adaptiveVersion);
       this.events.normal(group.owner, 'Adapted', `Scaled from ${group.replicas} to ${replicas} workers`);
     }
 

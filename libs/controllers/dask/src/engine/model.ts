@@ -135,6 +135,8 @@ export interface GroupReport {
   cancelled: number;
   /** What the replicas of an adaptive group should be now. */
   adaptiveReplicas?: number;
+  /** An API may set this, to have them written only over this resource version of the owner. */
+  adaptiveVersion?: string;
   /** A write that was refused, or a template that cannot be used. */
   failure?: Problem;
   /** Why a worker cannot leave, or does not come up. */

@@ -1,0 +1,259 @@
+import { isDeleting, type ObjectKey, type Pod, Pods } from '@tutti/kube';
+import {
+  attempt,
+  blockedBy,
+  type Cache,
+  cacheOf,
+  EventRecorder,
+  Finalizers,
+  isMerelyReworded,
+  isPodLive,
+  owns,
+  Problem,
+  type ReconcileContext,
+  type Reconciler,
+  type ReconcilerDescriptor,
+  type Result,
+  StatusWriter,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { Engine } from '../../engine/engine.ts';
+import type { ClusterReport, DaskCluster, GroupReport } from '../../engine/model.ts';
+import { SchedulerDeployment } from '../../engine/scheduler/deployment.ts';
+import { deploymentWatches } from '../../engine/watches.ts';
+import { PlainPods } from '../../engine/workers/plain-pods.ts';
+import { droppedCommand } from './dropped-command.ts';
+import {
+  type Autoscaler,
+  Autoscalers,
+  type ClusterSpec,
+  type Group,
+  type OfficialCluster,
+  OfficialClusters,
+  WorkerGroups,
+} from './kinds.ts';
+import { assign, type Assignment, clusterKeysOf, type Member } from './members.ts';
+import { type Members, Membership } from './membership.ts';
+import { CHILDREN, KOPF_FINALIZER, RETIRE_FINALIZER } from './metadata.ts';
+import { autoscalerCondition, clusterStatus, groupStatus } from './status.ts';
+import { defaultGroupOf, readCluster, translate, translateGroup } from './translate.ts';
+
+type Assignments = ReadonlyMap<Autoscaler, Assignment | Problem>;
+
+/** One pass covers a cluster with all its groups, so that it has one retirement under way at a time. */
+@injectable()
+class ClusterReconciler implements Reconciler {
+  constructor(
+    @inject(cacheOf(OfficialClusters)) private readonly clusters: Cache<OfficialCluster>,
+    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+    @inject(Membership) private readonly membership: Membership,
+    @inject(Engine) private readonly engine: Engine,
+    @inject(SchedulerDeployment) private readonly scheduler: SchedulerDeployment,
+    @inject(PlainPods) private readonly workers: PlainPods,
+    @inject(Finalizers) private readonly finalizers: Finalizers,
+    @inject(StatusWriter) private readonly status: StatusWriter,
+    @inject(EventRecorder) private readonly events: EventRecorder,
+  ) {}
+
+  async reconcile(context: ReconcileContext): Promise<Result | undefined> {
+    const cached = this.clusters.get(context.key);
+    const cluster =
+      cached && (await this.finalizers.remove(context, OfficialClusters, cached, KOPF_FINALIZER));
+    // The garbage collector removes the children.
+    if (!cluster || isDeleting(cluster)) return undefined;
+    const spec = readCluster(cluster);
+    if (spec instanceof Problem) return this.giveUp(context, cluster, 'Error', spec);
+
+    const members = await this.membership.gather(context, cluster, spec);
+    const { model, assignments } = modelOf(cluster, spec, members);
+    const synced = await this.engine.sync(context, model, {
+      scheduler: this.scheduler,
+      workers: this.workers,
+    });
+    if (synced instanceof Problem)
+      return this.giveUp(context, cluster, cluster.status?.phase ?? 'Pending', synced);
+    if (synced.idle && (await this.deleteIdle(context, cluster, spec))) return undefined;
+
+    const report = this.diagnosed(model, synced, members);
+    const { groups, refusal } = await this.writeMembers(context, members, assignments, report);
+    const defaultGroup = report.groups.find(
+      ({ group }) => group.owner.metadata.name === defaultGroupOf(cluster),
+    );
+    const { fields, conditions } = clusterStatus(report, defaultGroup, members.defaultFailure);
+    await this.status.write(context, OfficialClusters, cluster, fields, conditions);
+
+    const result = await this.engine.finish(context, { ...report, groups });
+    const failure = members.defaultFailure ?? refusal;
+    if (failure && !result) throw failure;
+    return result;
+  }
+
+  private async giveUp(
+    context: ReconcileContext,
+    cluster: OfficialCluster,
+    phase: NonNullable<OfficialCluster['status']>['phase'],
+    problem: Problem,
+  ): Promise<never> {
+    await this.status.write(context, OfficialClusters, cluster, { ...cluster.status, phase }, [
+      blockedBy(problem),
+    ]);
+    throw problem;
+  }
+
+  /** Leaves a cluster that has changed since it was read: its timeout may have been raised. */
+  private async deleteIdle(
+    { client }: ReconcileContext,
+    cluster: OfficialCluster,
+    spec: ClusterSpec,
+  ): Promise<boolean> {
+    const { metadata } = cluster;
+    if (!(await client.delete(OfficialClusters, metadata, { resourceVersion: metadata.resourceVersion })))
+      return false;
+    this.events.normal(
+      cluster,
+      'IdleTimeout',
+      `Deleted after more than ${spec.idleTimeout} s without a task`,
+    );
+    return true;
+  }
+
+  /** Adds the causes that only this API knows of. */
+  private diagnosed({ scheduler }: DaskCluster, report: ClusterReport, members: Members): ClusterReport {
+    const troubleOf = (keys: readonly ObjectKey[], container: string): Problem | undefined =>
+      droppedCommand(keys.flatMap((key) => this.pods.get(key) ?? []).filter(isPodLive), container);
+    const failures = new Map<object, Problem | undefined>(
+      members.groups.map(({ object, failure }) => [object, failure]),
+    );
+    return {
+      ...report,
+      scheduler: {
+        ...report.scheduler,
+        trouble:
+          troubleOf(
+            report.scheduler.pods.map(({ metadata }) => metadata),
+            scheduler.container,
+          ) ?? report.scheduler.trouble,
+      },
+      groups: report.groups.map(({ group, ...rest }) => {
+        const unready = rest.ready < rest.count ? rest.pods : [];
+        const pods = unready.map((name) => ({ namespace: group.owner.metadata.namespace, name }));
+        return {
+          ...rest,
+          group,
+          failure: rest.failure ?? failures.get(group.owner),
+          trouble: troubleOf(pods, group.container) ?? rest.trouble,
+        };
+      }),
+    };
+  }
+
+  /** Returns the groups' reports as the engine may act on them, and a refusal that calls for another try. */
+  private async writeMembers(
+    context: ReconcileContext,
+    members: Members,
+    assignments: Assignments,
+    report: ClusterReport,
+  ): Promise<{ groups: GroupReport[]; refusal?: Problem }> {
+    const groups: GroupReport[] = [];
+    let refusal: Problem | undefined;
+    for (const { object, worker } of members.groups) {
+      const own = report.groups.find(({ group }) => group.owner === object);
+      const failure = await attempt(
+        `write the status of DaskWorkerGroup ${object.metadata.name}`,
+        async () => {
+          if (own) groups.push(await this.writeGroup(context, object, own, report, assignments));
+          else if (worker instanceof Problem)
+            await this.status.write(context, WorkerGroups, object, object.status ?? {}, [blockedBy(worker)]);
+        },
+      );
+      refusal ??= failure;
+    }
+    for (const { object, failure } of members.autoscalers) {
+      const assignment = failure ?? assignments.get(object);
+      const unwritten = await attempt(
+        `write the status of DaskAutoscaler ${object.metadata.name}`,
+        async () => {
+          if (assignment)
+            await this.status.write(context, Autoscalers, object, {}, [
+              autoscalerCondition(assignment, report),
+            ]);
+        },
+      );
+      refusal ??= failure ?? unwritten;
+    }
+    return { groups, refusal };
+  }
+
+  private async writeGroup(
+    context: ReconcileContext,
+    group: Group,
+    own: GroupReport,
+    report: ClusterReport,
+    assignments: Assignments,
+  ): Promise<GroupReport> {
+    if (isDeleting(group) && own.count === 0) {
+      await this.finalizers.remove(context, WorkerGroups, group, RETIRE_FINALIZER);
+      return own;
+    }
+    const { fields, conditions } = groupStatus(own, report);
+    const stored = await this.status.write(context, WorkerGroups, group, fields, conditions);
+    const { adaptiveReplicas = own.group.replicas } = own;
+    if (adaptiveReplicas === own.group.replicas) return own;
+
+    // The client's scale() deletes the autoscaler and then patches the group. Either the read past the cache
+    // shows the first, or the version that was taken before it refuses to overwrite the second.
+    const autoscaler = scalerOf(group, assignments)?.autoscaler;
+    const live = autoscaler && (await context.client.find(Autoscalers, autoscaler.metadata));
+    const { uid, generation } = autoscaler?.metadata ?? {};
+    const stands =
+      live && !isDeleting(live) && live.metadata.uid === uid && live.metadata.generation === generation;
+    return stored && stands
+      ? { ...own, adaptiveVersion: stored.metadata.resourceVersion }
+      : { ...own, adaptiveReplicas: undefined };
+  }
+}
+
+function scalerOf(
+  group: Group,
+  assignments: Assignments,
+): (Assignment & { autoscaler: Autoscaler }) | undefined {
+  for (const [autoscaler, assignment] of assignments)
+    if (!(assignment instanceof Problem) && assignment.group === group.metadata.name)
+      return { ...assignment, autoscaler };
+  return undefined;
+}
+
+function modelOf(
+  cluster: OfficialCluster,
+  spec: ClusterSpec,
+  members: Members,
+): { model: DaskCluster; assignments: Assignments } {
+  const usable = members.groups.flatMap(({ object, worker }) =>
+    worker instanceof Problem ? [] : { object, worker },
+  );
+  const assignments = assign(
+    cluster,
+    members.autoscalers.map(({ object }) => object),
+    new Set(usable.flatMap(({ object }) => (isDeleting(object) ? [] : object.metadata.name))),
+  );
+  const groups = usable.map(({ object, worker }) =>
+    translateGroup(cluster, spec, object, worker, scalerOf(object, assignments)?.adaptive),
+  );
+  return { model: translate(cluster, spec, groups), assignments };
+}
+
+const members = {
+  wakes: clusterKeysOf,
+  changed: (previous: Member, current: Member): boolean => !isMerelyReworded(previous, current),
+};
+
+export const clusterReconciler: ReconcilerDescriptor = {
+  name: 'dask_official_cluster',
+  for: OfficialClusters,
+  watches: [
+    ...deploymentWatches(CHILDREN),
+    owns<Group>(WorkerGroups, members),
+    owns<Autoscaler>(Autoscalers, members),
+  ],
+  reconciler: ClusterReconciler,
+};

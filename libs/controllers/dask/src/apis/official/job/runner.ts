@@ -1,0 +1,53 @@
+import { isDeleting, type Pod, type PodSpec } from '@tutti/kube';
+import { podProblem, Problem } from '@tutti/runtime';
+
+/** As on a Job. */
+const DEFAULT_RESTARTS = 6;
+
+type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+
+/**
+ * How a runner has ended, if it has. Only the containers in `wanted` count, since a sidecar that was injected
+ * keeps the pod Running for ever.
+ */
+export function endOf(pod: Pod, wanted: PodSpec): 'succeeded' | Problem | undefined {
+  const { phase, reason, containerStatuses = [] } = pod.status ?? {};
+  const own = containerStatuses.filter(({ name }) => wanted.containers.some((each) => each.name === name));
+  const haveExited = own.length > 0 && own.every(({ state }) => state?.terminated);
+  const failed = own.find(({ state }) => state?.terminated?.exitCode);
+  const { restartPolicy } = pod.spec;
+  if (phase === 'Succeeded' || (haveExited && !failed && restartPolicy !== 'Always')) return 'succeeded';
+  if (phase !== 'Failed' && !(haveExited && restartPolicy === 'Never')) return undefined;
+  if (isDeleting(pod)) return deleted(pod.metadata.name);
+  const message = failed && !reason ? exitOf(pod, failed) : podProblem(pod)?.message;
+  return new Problem('RunnerFailed', message ?? `Pod ${pod.metadata.name} failed`);
+}
+
+export function deleted(runner: string): Problem {
+  return new Problem('RunnerDeleted', `Pod ${runner} was deleted before it was seen to end`);
+}
+
+/** The kubelet restarts a failing container for ever, so the limit has to be kept here. */
+export function pastRestartLimit(pod: Pod, limit = DEFAULT_RESTARTS): Problem | undefined {
+  if (pod.spec.restartPolicy !== 'OnFailure' || isDeleting(pod)) return undefined;
+  const { initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
+  const isSidecar = ({ name }: ContainerStatus): boolean =>
+    pod.spec.initContainers?.find((each) => each.name === name)?.restartPolicy === 'Always';
+  const failing = [...initContainerStatuses.filter((each) => !isSidecar(each)), ...containerStatuses].filter(
+    (each) => failuresOf(each) > 0,
+  );
+  const [first] = failing;
+  if (!first || failing.reduce((sum, each) => sum + failuresOf(each), 0) <= limit) return undefined;
+  return new Problem('BackoffLimitExceeded', `${exitOf(pod, first)}, and its ${limit} retries are used up`);
+}
+
+function failuresOf({ restartCount, state, lastState }: ContainerStatus): number {
+  const exit = state?.waiting ? lastState?.terminated : state?.terminated;
+  return restartCount + Number(Boolean(exit?.exitCode));
+}
+
+function exitOf({ metadata }: Pod, { name, state, lastState }: ContainerStatus): string {
+  const exit = state?.terminated ?? lastState?.terminated;
+  const how = exit ? `exited with code ${exit.exitCode} (${exit.reason ?? 'no reason given'})` : 'failed';
+  return `Container ${name} of pod ${metadata.name} ${how}`;
+}
