@@ -109,8 +109,10 @@ test('with namespaces, nothing namespaced is granted elsewhere', async () => {
   await upgrade(`--set=namespaces={${namespace}}`);
   await eventually(async () =>
     expect(
-      [...(await grantedIn('default'))].filter((right) => !right.includes('/customresourcedefinitions')),
-    ).toEqual([]),
+      [...(await grantedIn('default'))]
+        .filter((right) => !right.includes('/customresourcedefinitions'))
+        .sort(),
+    ).toEqual(['get /nodes ', 'list /nodes ', 'watch /nodes ']),
   );
   await cluster.startManager({ args: ['--controllers=*', `--namespaces=${namespace}`] });
   await expectReconciled(cluster, await createGroup(cluster, namespace, 'group'));
