@@ -20,7 +20,11 @@ const call = (request, podIP = '127.0.0.1', assertLeading = () => undefined) =>
   );
 
 test('a body is posted as JSON', async () => {
-  expect(await call({ path: '/echo', body: { a: 'é' } })).toEqual({ code: 200, body: '{"a":"é"}' });
+  expect(await call({ path: '/echo', body: { a: 'é' } })).toEqual({
+    code: 200,
+    body: '{"a":"é"}',
+    date: expect.any(Number),
+  });
 });
 
 test('a deposed leader may look, but not post', async () => {
