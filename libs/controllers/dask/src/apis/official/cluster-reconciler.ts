@@ -162,6 +162,8 @@ class ClusterReconciler implements Reconciler {
         `write the status of DaskWorkerGroup ${object.metadata.name}`,
         async () => {
           if (own) groups.push(await this.writeGroup(context, object, own, report, assignments));
+          else if (isDeleting(object))
+            await this.finalizers.remove(context, WorkerGroups, object, RETIRE_FINALIZER);
           else if (worker instanceof Problem)
             await this.status.write(context, WorkerGroups, object, object.status ?? {}, [blockedBy(worker)]);
         },

@@ -70,6 +70,12 @@ export class Membership {
       // Its pods are being left to themselves.
       if (isDeleting(group) && hasFinalizer(group, 'orphan')) continue;
       const worker = readGroup(group);
+      if (group === first && worker instanceof Problem)
+        members.defaultFailure ??= new Problem(
+          worker.reason,
+          `DaskWorkerGroup ${name}: ${worker.message}`,
+          worker,
+        );
       const finalizer = worker instanceof Problem ? undefined : RETIRE_FINALIZER;
       const claimed = await this.claim(context, cluster, WorkerGroups, group, finalizer);
       if (claimed) members.groups.push({ ...claimed, worker });

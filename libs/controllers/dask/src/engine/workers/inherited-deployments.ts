@@ -20,13 +20,14 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { REVISION_KEY, type WorkerGroup } from '../model.ts';
-import { hasLabels } from '../pods.ts';
+import { hasLabels, isRunning } from '../pods.ts';
 
 const MAX_WRITES_PER_PASS = 100;
 
 export interface Inherited {
   /** The Deployment of each pod. */
   holders: Map<Pod, Deployment>;
+  container: string;
   failure?: Problem;
 }
 
@@ -62,13 +63,13 @@ export class InheritedDeployments {
     const failure = await attempt("take over a worker's Deployment", async () => {
       for (const write of writes.slice(0, MAX_WRITES_PER_PASS)) await write();
     });
-    return { holders, failure };
+    return { holders, container: group.container, failure };
   }
 
   /** Deletes the Deployments of those of these pods that have one. */
   async remove(
     { client }: ReconcileContext,
-    { holders }: Inherited,
+    { holders, container }: Inherited,
     pods: readonly Pod[],
     onRemoved: (pod: Pod) => void,
   ): Promise<void> {
@@ -80,6 +81,9 @@ export class InheritedDeployments {
     for (const pod of pods) {
       const deployment = holders.get(pod);
       if (!deployment) continue;
+      // It may be going only because it was not running, and no precondition reaches from a Deployment to its pod.
+      const live = isRunning(pod, container) ? undefined : await client.find(Pods, pod.metadata);
+      if (live && isRunning(live, container)) continue;
       if (inUse.has(deployment)) shared ??= deployment;
       // In the foreground, so that the pod can be traced until it has gone.
       else if (await client.delete(Deployments, deployment.metadata, { propagationPolicy: 'Foreground' }))

@@ -28,7 +28,7 @@ export function deleted(runner: string): Problem {
 }
 
 /** The kubelet restarts a failing container for ever, so the limit has to be kept here. */
-export function pastRestartLimit(pod: Pod, limit = DEFAULT_RESTARTS): Problem | undefined {
+export function pastRestartLimit(pod: Pod, backoffLimit: number | undefined): Problem | undefined {
   if (pod.spec.restartPolicy !== 'OnFailure' || isDeleting(pod)) return undefined;
   const { initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
   const isSidecar = ({ name }: ContainerStatus): boolean =>
@@ -36,7 +36,9 @@ export function pastRestartLimit(pod: Pod, limit = DEFAULT_RESTARTS): Problem | 
   const failing = [...initContainerStatuses.filter((each) => !isSidecar(each)), ...containerStatuses].filter(
     (each) => failuresOf(each) > 0,
   );
-  const [first] = failing;
+  const limit = backoffLimit ?? DEFAULT_RESTARTS;
+  // A limit that the user did not ask for stops no container that is working, as after a takeover.
+  const first = failing.find((each) => backoffLimit !== undefined || failuresOf(each) > each.restartCount);
   if (!first || failing.reduce((sum, each) => sum + failuresOf(each), 0) <= limit) return undefined;
   return new Problem('BackoffLimitExceeded', `${exitOf(pod, first)}, and its ${limit} retries are used up`);
 }
