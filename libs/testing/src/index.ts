@@ -76,6 +76,7 @@ export { repositoryPath, samplesFolder } from './paths.ts';
 /** The cached binaries, and a Python that has real Dask. */
 export { type Binaries, ensureBinaries } from './tools/binaries.ts';
 export { canInstallOldDask, ensureDask, ensureOldDask, OLD_DASK_VERSION } from './tools/dask.ts';
+export { type DaskKubernetes, ensureDaskKubernetes } from './tools/dask-kubernetes.ts';
 export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
 export type { InstallOptions } from './tools/cache.ts';
@@ -95,7 +96,14 @@ export { startRealNodeCluster } from './real-node/start.ts';
 export { checkHost } from './real-node/host.ts';
 export type { RealNodeCluster } from './real-node/real-node-cluster.ts';
 /** The images on that node; what the Dockerfile ships; the Helm arguments that install an image. */
-export { DASK_IMAGE, DSWORKER_IMAGE, MANAGER_IMAGE, PAUSE_IMAGE } from './images/catalog.ts';
+export {
+  DASK_IMAGE,
+  DSWORKER_IMAGE,
+  MANAGER_IMAGE,
+  OLD_DASK_IMAGE,
+  PAUSE_IMAGE,
+  UNVERSIONED_OLD_DASK_IMAGE,
+} from './images/catalog.ts';
 export { readFinalStage } from './images/dockerfile.ts';
 export { chartArguments, imageValues } from './harness/chart.ts';
 export { type Access } from './control-plane/kubeconfig.ts';

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { bundlePath } from '../harness/manager.ts';
 import { repositoryPath } from '../paths.ts';
 import type { InstallContext } from '../tools/cache.ts';
+import { OLD_DASK_PACKAGES, OLD_DASK_VERSION, POD_DASK_PACKAGES } from '../tools/dask.ts';
 import type { NodeTools } from '../tools/node-tools.ts';
 import { type Image, packLayer } from './archive.ts';
 import { readFinalStage } from './dockerfile.ts';
@@ -12,6 +13,10 @@ import { condaLayer, layerOfFiles } from './layers.ts';
 export const MANAGER_IMAGE = 'localhost/tutti:e2e';
 /** Real Dask and Python, with a shell. It is made here, under the name that deploy/examples use. */
 export const DASK_IMAGE = 'ghcr.io/dask/dask:2025.9.1';
+/** A real Dask from before the HTTP API. It is made here, under the name that Domino's API defaults to. */
+export const OLD_DASK_IMAGE = `docker.io/daskdev/dask:${OLD_DASK_VERSION}`;
+/** The same image, under a tag that says nothing of its version. */
+export const UNVERSIONED_OLD_DASK_IMAGE = 'localhost/team-dask:stable';
 /** Does nothing until it is stopped. It is made here, under the name that deploy/examples use. */
 export const PAUSE_IMAGE = 'registry.k8s.io/pause:3.10';
 /** Stands in for a DolphinScheduler worker: it answers the probes and runs no task. */
@@ -23,32 +28,51 @@ const NODE_BASE = /^gcr\.io\/distroless\/nodejs(\d+)-/;
 const PATH = 'PATH=/usr/local/bin:/usr/bin:/bin';
 const SHELL_COMMANDS = ['sh', 'cat', 'ls', 'sleep', 'touch', 'uname', 'httpd'];
 const ACTUATOR_PATHS = ['health/liveness', 'health/readiness'];
+/** The module of each command. */
+const OLD_DASK_COMMANDS = {
+  'dask-scheduler': 'distributed.cli.dask_scheduler',
+  'dask-worker': 'distributed.cli.dask_worker',
+};
+const DASK_COMMANDS = { ...OLD_DASK_COMMANDS, dask: 'dask' };
+
+export interface ImageOptions {
+  /** Adds `OLD_DASK_IMAGE`, which makes the boot a few seconds longer. */
+  withOldDask?: boolean;
+}
 
 /** Builds every image of the real node, with scratch files in `folder`. Large layers come from the cache. */
 export async function buildImages(
   tools: NodeTools,
   folder: string,
   context: InstallContext,
+  { withOldDask }: ImageOptions = {},
 ): Promise<Image[]> {
   const libc = packLayer(tools.libc, join(folder, 'libc.tar'), (path) => !/\/(gconv|share)$/.test(path));
   const shell = shellLayer(tools, join(folder, 'shell'));
-  const dask = await condaLayer(
-    {
-      packages: ['python=3.12', 'distributed'],
-      prefix: '/usr/local',
-      // Conda's script names the folder that it was installed in.
-      files: { '/usr/local/bin/dask': '#!/bin/sh\nexec python -m dask "$@"\n' },
-    },
-    context,
-  );
   const init = layerOfFiles(join(folder, 'init'), { '/init': { copyOf: join(tools.bin, 'catatonit') } });
   const actuator = layerOfFiles(
     join(folder, 'actuator'),
     Object.fromEntries(ACTUATOR_PATHS.map((path) => [`/www/actuator/${path}`, '{"status":"UP"}'])),
   );
+  const daskImage = async (
+    names: string[],
+    packages: string[],
+    commands: Record<string, string>,
+  ): Promise<Image> => ({
+    names,
+    layers: [
+      ...[libc, init, shell],
+      await condaLayer({ packages, prefix: '/usr/local' }, context),
+      commandLayer(join(folder, packages.join('-')), commands),
+    ],
+    // Dask's own images also start with an init process.
+    config: { Env: [PATH], Entrypoint: ['/init', '-g', '--'] },
+  });
+  const oldNames = [OLD_DASK_IMAGE, UNVERSIONED_OLD_DASK_IMAGE];
   return [
     await managerImage(libc, join(folder, 'manager'), context),
-    { names: [DASK_IMAGE], layers: [libc, shell, dask], config: { Env: [PATH] } },
+    await daskImage([DASK_IMAGE], POD_DASK_PACKAGES, DASK_COMMANDS),
+    ...(withOldDask ? [await daskImage(oldNames, OLD_DASK_PACKAGES, OLD_DASK_COMMANDS)] : []),
     { names: [PAUSE_IMAGE], layers: [init], config: { User: '65535:65535', Entrypoint: ['/init', '-P'] } },
     {
       names: [DSWORKER_IMAGE],
@@ -75,6 +99,15 @@ async function managerImage(libc: string, folder: string, context: InstallContex
   return { names: [MANAGER_IMAGE], layers: [libc, accounts, node, own], config };
 }
 
+/** Replaces conda's scripts, which name the folder that they were installed in. */
+function commandLayer(folder: string, modules: Record<string, string>): string {
+  const scripts = Object.entries(modules).map(([name, module]): [string, string] => [
+    `/usr/local/bin/${name}`,
+    `#!/bin/sh\nexec python -m ${module} "$@"\n`,
+  ]);
+  return layerOfFiles(folder, Object.fromEntries(scripts));
+}
+
 function shellLayer(tools: NodeTools, root: string): string {
   mkdirSync(join(root, 'tmp'), { recursive: true });
   chmodSync(join(root, 'tmp'), 0o1777);
@@ -82,6 +115,6 @@ function shellLayer(tools: NodeTools, root: string): string {
   for (const name of SHELL_COMMANDS) symlinkSync('busybox', join(root, 'bin', name));
   return layerOfFiles(root, {
     '/bin/busybox': { copyOf: join(tools.bin, 'busybox') },
-    '/etc/passwd': 'root:x:0:0::/tmp:/bin/sh\n',
+    '/etc/passwd': 'root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n',
   });
 }

@@ -17,9 +17,9 @@ export function layerOfFiles(folder: string, files: Record<string, Content>): st
   return packLayer(folder, `${folder}.tar`);
 }
 
-/** Returns the path of a cached layer that holds conda-forge packages under `prefix`, and `files` over them. */
+/** Returns the path of a cached layer that holds conda-forge packages under `prefix`. */
 export async function condaLayer(
-  { packages, prefix, files = {} }: { packages: string[]; prefix: string; files?: Record<string, Content> },
+  { packages, prefix }: { packages: string[]; prefix: string },
   context: InstallContext,
 ): Promise<string> {
   const name = `layer-${packages.join('-').replaceAll('=', '')}-${process.arch}`;
@@ -33,7 +33,6 @@ export async function condaLayer(
     const root = join(sandbox.folder, 'root');
     mkdirSync(dirname(join(root, prefix)), { recursive: true });
     renameSync(join(sandbox.folder, PREFIX), join(root, prefix));
-    writeFiles(root, files);
     packLayer(root, join(sandbox.folder, LAYER), (path) => !NOT_NEEDED_TO_RUN.test(path));
     rmSync(root, { recursive: true });
   });
@@ -44,8 +43,6 @@ function writeFiles(root: string, files: Record<string, Content>): void {
   for (const [name, content] of Object.entries(files)) {
     const path = join(root, name);
     mkdirSync(dirname(path), { recursive: true });
-    // Conda's files are hard links into its own cache, so none is written in place.
-    rmSync(path, { force: true });
     if (typeof content === 'string')
       writeFileSync(path, content, { mode: name.includes('bin/') ? 0o755 : 0o644 });
     // Not cpSync, which on Node 22 takes a link to a file for a folder.

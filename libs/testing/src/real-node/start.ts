@@ -1,4 +1,4 @@
-import { buildImages } from '../images/catalog.ts';
+import { buildImages, type ImageOptions } from '../images/catalog.ts';
 import { Sandbox } from '../process/sandbox.ts';
 import { ensureBinaries } from '../tools/binaries.ts';
 import { installContext, type InstallOptions } from '../tools/cache.ts';
@@ -6,7 +6,7 @@ import { ensureNodeTools } from '../tools/node-tools.ts';
 import { checkHost } from './host.ts';
 import { RealNodeCluster } from './real-node-cluster.ts';
 
-export interface RealNodeOptions extends InstallOptions {
+export interface RealNodeOptions extends InstallOptions, ImageOptions {
   /** Runs after a boot has failed, while the logs still exist. */
   onFailure?: (cluster: RealNodeCluster) => void;
 }
@@ -24,7 +24,7 @@ export async function startRealNodeCluster(options: RealNodeOptions = {}): Promi
   const abandon = (): void => void cluster?.stop();
   signal?.addEventListener('abort', abandon);
   try {
-    const images = await buildImages(tools, sandbox.folder, context);
+    const images = await buildImages(tools, sandbox.folder, context, options);
     signal?.throwIfAborted();
     cluster = new RealNodeCluster(sandbox, binaries, tools, cgroups);
     await cluster.boot(images, progress);

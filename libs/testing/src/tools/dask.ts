@@ -2,6 +2,10 @@ import { join, resolve } from 'node:path';
 import { cached, installContext, type InstallOptions, setting } from './cache.ts';
 import { findConda, findOnPath, installFromCondaForge, isExecutable, PREFIX, requireConda } from './conda.ts';
 
+const POD_DASK_VERSION = '2026.8.0';
+/** What the real node's Dask image holds. A client has to have the same, or its pickles may not load. */
+export const POD_DASK_PACKAGES = ['python=3.12', `distributed=${POD_DASK_VERSION}`];
+
 /** The version in Domino's default image. It has no HTTP API and no `dask` command. */
 export const OLD_DASK_VERSION = '2021.7.2';
 /** It sets no upper bounds, and does not run on these packages' present versions. */
