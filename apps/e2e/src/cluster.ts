@@ -12,6 +12,7 @@ import {
 import {
   Audit,
   chartArguments,
+  type Child,
   type ControllerName,
   describeRequest,
   eventually,
@@ -76,6 +77,11 @@ export class SuiteCluster {
     return this.run(binary, args);
   }
 
+  /** Starts a program that knows no kubeconfig but the administrator's. It ends with the suite. */
+  spawn(program: string, args: readonly string[]): Child {
+    return this.sandbox.spawn(program, args, { env: this.environment() });
+  }
+
   /** Returns the name once pods can be created there. */
   async createNamespace(): Promise<string> {
     const name = `e2e-${this.id}-${this.namespaces.length + 1}`;
@@ -101,6 +107,16 @@ export class SuiteCluster {
       const late = (await this.managerPods()).find((pod) => !isReady(pod));
       if (late) throw new Error(`${late.metadata.name} is still starting or stopping`);
     }, SLOW);
+  }
+
+  /** Hands CRDs that exist to the release, as docs/migrate.md says. */
+  async applyCrds(controllers: readonly ControllerName[]): Promise<void> {
+    const [, , ...releaseAndValues] = chartArguments(controllers, {});
+    const crds = await this.helm(['template', ...releaseAndValues, '--show-only=templates/crds.yaml']);
+    await this.kubectl(
+      ['apply', '--server-side', '--force-conflicts', '--field-manager=helm', '--filename=-'],
+      crds,
+    );
   }
 
   /** Returns once no manager runs. */
@@ -173,8 +189,11 @@ export class SuiteCluster {
   }
 
   private run(program: string, args: readonly string[], stdin?: string): Promise<string> {
-    const env = isolatedEnvironment({ home: this.sandbox.folder }, this.kubeconfig);
-    return this.sandbox.run(program, args, { env, stdin });
+    return this.sandbox.run(program, args, { env: this.environment(), stdin });
+  }
+
+  private environment(): NodeJS.ProcessEnv {
+    return isolatedEnvironment({ home: this.sandbox.folder }, this.kubeconfig);
   }
 }
 

@@ -11,6 +11,8 @@ const KINDS = [
   'pods',
   'deployments',
   'replicasets',
+  'statefulsets',
+  'poddisruptionbudgets',
   'services',
   'endpointslices',
   'leases',

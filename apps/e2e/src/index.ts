@@ -17,19 +17,14 @@
  * beforehand, in run.ts.
  */
 
-export { builtInTest, isBuiltIn, useCluster } from './suite.ts';
+export { builtInDescribe, builtInTest, isBuiltIn, useCluster } from './suite.ts';
 /**
  * `client`, `kubeconfig`, `kubectl`, `helm`, `sandbox`, `createNamespace`, `installChart`, `uninstallChart`,
- * `managerPods`, `leader`, `audit`, `forbidden`. Pass `SLOW` to `eventually` when waiting for containers.
+ * `managerPods`, `leader`, `applyCrds`, `spawn`, `audit`, `forbidden`. Pass `SLOW` to `eventually` when waiting for containers.
  */
 export { isReady, SLOW, type SuiteCluster } from './cluster.ts';
-export {
-  apply,
-  createMember,
-  createPodGroup,
-  DaskCluster,
-  finishMember,
-  read,
-  waitUntilReady,
-} from './workloads.ts';
+export { apply, createMember, createPodGroup, finishMember, read, waitUntilReady } from './workloads.ts';
+/** A Dask cluster with real pods, of any of the three APIs. */
+export { CHARM, DASK_APIS, type DaskApi, DOMINO, OFFICIAL } from './dask/apis.ts';
+export { DaskCluster } from './dask/dask-cluster.ts';
 export { testPermissionsAlone } from './permissions.ts';

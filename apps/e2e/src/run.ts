@@ -5,6 +5,7 @@ import {
   checkHost,
   DASK_IMAGE,
   ensureBinaries,
+  ensureDaskKubernetes,
   ensureHelm3,
   ensurePrometheus,
   ensurePromtool,
@@ -37,7 +38,8 @@ export async function run(
 
   const saveLogs = ({ logFolder }: RealNodeCluster): void =>
     cpSync(logFolder, join(evidenceFolder, 'cluster'), { recursive: true });
-  const cluster = await startRealNodeCluster({ signal, onFailure: saveLogs });
+  await ensureDaskKubernetes({ signal });
+  const cluster = await startRealNodeCluster({ signal, withOldDask: true, onFailure: saveLogs });
   try {
     const { kubeconfig, state, logFolder, podLogFolder } = cluster;
     const builtIn = { access: cluster.access(), auditLog: state.auditLog, logFolder, podLogFolder };

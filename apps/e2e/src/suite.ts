@@ -1,5 +1,5 @@
 import { basename, join } from 'node:path';
-import { afterAll, expect, test } from '@jest/globals';
+import { afterAll, describe, expect, test } from '@jest/globals';
 import { SuiteCluster } from './cluster.ts';
 import { saveEvidence } from './evidence.ts';
 import { readTarget } from './target.ts';
@@ -26,5 +26,15 @@ export const isBuiltIn = target.builtIn !== undefined;
 /** A test that needs the built-in cluster. On a named one, Jest lists it as skipped, with `needs` as the reason. */
 export function builtInTest(name: string, needs: string, body: () => Promise<void>): void {
   if (isBuiltIn) test(name, body);
-  else test.skip(`${name} (does not apply to a named cluster: it needs ${needs})`, body);
+  else test.skip(skippedName(name, needs), body);
+}
+
+/** The same for a group of tests, with its hooks. */
+export function builtInDescribe(name: string, needs: string, body: () => void): void {
+  if (isBuiltIn) describe(name, body);
+  else describe.skip(skippedName(name, needs), body);
+}
+
+function skippedName(name: string, needs: string): string {
+  return `${name} (does not apply to a named cluster: it needs ${needs})`;
 }

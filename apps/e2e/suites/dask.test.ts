@@ -1,30 +1,185 @@
-import { beforeAll, expect, test } from '@jest/globals';
-import { DaskCluster, testPermissionsAlone, useCluster } from '../src/index.ts';
+// One cluster of each API, side by side. Each test starts from what the one before it left.
+import { beforeAll, describe, expect, test } from '@jest/globals';
+import type { Pod } from '@tutti/kube';
+import { eventually, findCondition } from '@tutti/testing';
+import { SMALL } from '../src/dask/apis.ts';
+import { closeGate, openGate, waitAtGate } from '../src/dask/copy-gate.ts';
+import {
+  builtInTest,
+  CHARM,
+  DASK_APIS,
+  type DaskApi,
+  DaskCluster,
+  SLOW,
+  testPermissionsAlone,
+  useCluster,
+} from '../src/index.ts';
+import { killLeader } from '../src/kill-leader.ts';
 
 const cluster = useCluster();
-let dask: DaskCluster;
+const clusters = new Map<DaskApi, DaskCluster>();
+const scattered = new Map<DaskCluster, number[]>();
+
+const forEach = <T>(step: (dask: DaskCluster) => Promise<T>) => Promise.all([...clusters.values()].map(step));
+
+function testEachApi(name: string, body: (dask: DaskCluster) => Promise<void>): void {
+  describe(name, () => {
+    for (const api of DASK_APIS) test.concurrent(api.name, () => body(clusters.get(api)!));
+  });
+}
+
+async function scatterOver(dask: DaskCluster, workers: number): Promise<void> {
+  await dask.scale(workers);
+  await dask.waitForWorkers(workers);
+  if (scattered.delete(dask)) await dask.release();
+  const { values, holders } = await dask.scatter();
+  expect(holders).toBe(workers);
+  scattered.set(dask, values);
+}
+
+async function expectOneWorkerWithAllValues(dask: DaskCluster): Promise<void> {
+  await dask.waitForWorkers(1);
+  expect(await dask.gather()).toEqual(scattered.get(dask));
+}
+
+/** Of Domino's fields, few reach the workers alone, so every API is rolled by its memory request. */
+function roll(dask: DaskCluster, memory: string): Promise<void> {
+  const { workerBlock, workerResources } = dask.api;
+  return dask.set(workerBlock + workerResources, { requests: { ...SMALL.requests, memory } });
+}
+
+async function expectRolled(dask: DaskCluster, memory: string): Promise<void> {
+  await expectOneWorkerWithAllValues(dask);
+  const [worker] = await dask.pods('worker');
+  expect(worker?.spec.containers[0]?.resources?.requests?.memory).toBe(memory);
+}
 
 beforeAll(async () => {
   await cluster.installChart({ controllers: ['dask'] });
-  dask = new DaskCluster(cluster, await cluster.createNamespace());
-  await dask.create(3);
+  for (const api of DASK_APIS)
+    clusters.set(api, new DaskCluster(cluster, await cluster.createNamespace(), api));
 });
 
-test('a Cluster of three real workers computes a result', async () => {
+testEachApi('three real workers compute a result', async (dask) => {
+  await dask.create(3);
   const result = await dask.python(`
 squares = client.map(pow, range(100), [2] * 100)
 return {"sum": client.submit(sum, squares).result(), "workers": len(client.nthreads())}`);
   expect(result).toEqual({ sum: 328350, workers: 3 });
 });
 
-test('scattered data survives kubectl scale from 3 to 1', async () => {
-  const { values, holders } = await dask.scatter();
-  expect(holders).toBe(3);
+testEachApi('scattered data survives kubectl scale from 3 to 1, and then a rollout', async (dask) => {
+  await scatterOver(dask, 3);
 
   await dask.scale(1);
-  await dask.waitForWorkers(1);
+  await expectOneWorkerWithAllValues(dask);
 
-  expect(await dask.gather()).toEqual(values);
+  await roll(dask, '33Mi');
+  await expectRolled(dask, '33Mi');
+});
+
+describe('with the manager killed during the retirement', () => {
+  const NEEDS = "the manager's process";
+
+  builtInTest(
+    'scaling from 3 to 1 loses nothing when its successor finds the copy under way',
+    NEEDS,
+    async () => {
+      await forEach(async (dask) => {
+        await scatterOver(dask, 3);
+        await closeGate(dask);
+        await dask.scale(1);
+        await waitAtGate(dask);
+      });
+
+      const waitForSuccessor = await killLeader(cluster);
+      await waitForSuccessor();
+
+      await forEach(async (dask) => {
+        await waitAtGate(dask);
+        expect(await dask.podNames('worker')).toHaveLength(3);
+        await openGate(dask);
+        await expectOneWorkerWithAllValues(dask);
+      });
+    },
+  );
+
+  builtInTest('a rollout loses nothing when the copy ends while no manager leads', NEEDS, async () => {
+    await forEach(async (dask) => {
+      await closeGate(dask);
+      await roll(dask, '34Mi');
+      await waitAtGate(dask);
+    });
+
+    const waitForSuccessor = await killLeader(cluster);
+    await forEach(openGate);
+    await waitForSuccessor();
+
+    await forEach((dask) => expectRolled(dask, '34Mi'));
+  });
+});
+
+test("a hung scheduler is reported, and does not delay another cluster's scale-down", async () => {
+  const healthy = clusters.get(CHARM)!;
+  const hung = new DaskCluster(cluster, await cluster.createNamespace(), CHARM);
+  await Promise.all([hung.create(1), scatterOver(healthy, 2)]);
+  await closeGate(healthy);
+  const scheduler = await hung.schedulerPod();
+  const workers = await hung.runs('worker');
+  const pid = await hung.python('import os\nreturn client.run_on_scheduler(os.getpid)');
+  const signal = (name: string) =>
+    hung.kubectl('exec', scheduler.metadata.name, '--', 'sh', '-c', `kill -${name} ${String(pid)}`);
+
+  await signal('STOP');
+  await cluster.client.setScale(CHARM.resource, hung.key, 0);
+  await cluster.client.setScale(CHARM.resource, healthy.key, 1);
+
+  // The second retirement is under way before the call to the first scheduler has even timed out.
+  await waitAtGate(healthy);
+  expect(findCondition(await hung.read(), 'Ready')?.reason).not.toBe('SchedulerUnreachable');
+  await openGate(healthy);
+  await expectOneWorkerWithAllValues(healthy);
+
+  const blocked = await hung.waitUntilBlocked('SchedulerUnreachable');
+  expect(blocked?.message).toContain(`${scheduler.status!.podIP!}:8787`);
+  expect(await hung.runs('worker')).toEqual(workers);
+
+  await signal('CONT');
+  await hung.waitForWorkers(0);
+  await hung.delete();
+});
+
+test('with retireOnDrain, a worker on a cordoned node cannot be evicted', async () => {
+  const evict = ({ metadata: { name, namespace } }: Pod, deleteOptions = {}) =>
+    cluster.client.request({
+      method: 'POST',
+      path: `/api/v1/namespaces/${namespace!}/pods/${name}/eviction`,
+      body: { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name }, deleteOptions },
+    });
+  const workers = await forEach(async (dask) => {
+    const worker = (await dask.pods('worker'))[0]!;
+    await evict(worker, { dryRun: ['All'] });
+    await dask.set(`${dask.api.workerBlock}/retireOnDrain`, true);
+    await dask.waitForWorkers(1);
+    return worker;
+  });
+
+  // Every node, so that no replacement can start and the workers have to stay.
+  const nodes = (await cluster.kubectl(['get', 'nodes', '--output=name'])).trim().split('\n');
+  await cluster.kubectl(['cordon', ...nodes]);
+  try {
+    await forEach((dask) =>
+      eventually(async () => {
+        const phases = (await dask.pods('worker')).map(({ status }) => status?.phase);
+        expect(phases.sort()).toEqual(['Pending', 'Running']);
+      }, SLOW),
+    );
+    for (const worker of workers) await expect(evict(worker)).rejects.toThrow('disruption budget');
+  } finally {
+    await cluster.kubectl(['uncordon', ...nodes]);
+  }
+
+  await forEach(expectOneWorkerWithAllValues);
 });
 
 testPermissionsAlone(cluster, 'dask');
