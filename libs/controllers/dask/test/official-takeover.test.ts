@@ -277,10 +277,12 @@ test('a Deployment stays when its worker has started since the cache saw it', as
   const start = cluster.nodes.keepPending(
     (pod) => site.hasRole('worker')(pod) && !namesOf(stale.workers).includes(pod.metadata.name),
   );
+  // A running manager would fill the gap with a plain pod before the Deployment does.
+  await manager.stop();
   await cluster.client.delete(Pods, old!.metadata);
   await site.isGone(Pods, old!.metadata.name);
+  await eventually(async () => expect(await site.workers()).toHaveLength(3));
   const proxy = await cluster.startProxy();
-  await manager.stop();
   manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
   await site.reaches(WorkerGroups, 'calc-default', 'ImagePullBackOff');
   await manager.idle();
@@ -292,7 +294,7 @@ test('a Deployment stays when its worker has started since the cache saw it', as
   scheduler.intercept = () => ({ code: 500, body: '' });
   await site.scale(2);
   await site.reaches(WorkerGroups, 'calc-default', 'Retiring');
-  expect((await workerDeployments(site)).filter(isDeleting)).toEqual([]);
+  expect((await workerDeployments(site)).map(isDeleting)).toEqual([false, false, false]);
 
   scheduler.intercept = undefined;
   release();
