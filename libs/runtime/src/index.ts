@@ -32,6 +32,7 @@ export * from './pods/pod-caller.ts';
 export * from './pods/pod-set.ts';
 export * from './pods/pod-set-plan.ts';
 export * from './pods/pod-state.ts';
+export * from './pods/stopped-pods.ts';
 
 // For the composition root and the generator.
 export { Informers } from './cache/informers.ts';

@@ -148,6 +148,17 @@ describe('adaptive scaling', () => {
     await subject.settles(0);
   });
 
+  test.concurrent('does not undo replicas that were fixed while the scheduler was being asked', async () => {
+    const { subject, scheduler } = await running(specOf(0, { adaptive }));
+    scheduler.intercept = async ({ path }, serve) => {
+      if (!path.endsWith('adaptive_target')) return serve();
+      await subject.edit({ workers: { adaptive: null, replicas: 1 } });
+      return { code: 200, body: { workers: 3 } };
+    };
+    await subject.settles(1);
+    expect(await subject.events()).not.toContain('Normal Adapted');
+  });
+
   test.concurrent('a minimum above the maximum is refused', async () => {
     const subject = await Subject.inNewNamespace(cluster);
     await expect(subject.create(specOf(0, { adaptive: { minimum: 2, maximum: 1 } }))).rejects.toThrow(

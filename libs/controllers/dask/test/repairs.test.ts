@@ -3,10 +3,11 @@ import { controllerOf } from '@tutti/runtime';
 import { eventually, expectNoWritesAtRest, SimulatedDask, startTestCluster } from '@tutti/testing';
 import { namesOf, specOf, Subject } from './support/fixture.ts';
 
+const dask = new SimulatedDask();
 let cluster, proxy, manager, subject;
 
 beforeAll(async () => {
-  cluster = await startTestCluster({ controllers: ['dask'], workloads: [new SimulatedDask()] });
+  cluster = await startTestCluster({ controllers: ['dask'], workloads: [dask] });
   proxy = await cluster.startProxy();
   manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
 });
@@ -18,6 +19,8 @@ beforeEach(async () => {
 test('a worker that has exited is replaced, though a sidecar keeps its pod Running', async () => {
   await subject.create(specOf(1));
   const [pod] = await subject.settles(1);
+  const scheduler = dask.schedulerOf(subject.key);
+  scheduler.leave(scheduler.workers[0]);
   const [worker] = pod.status.containerStatuses;
   const containerStatuses = [{ ...worker, ready: false, state: { terminated: { exitCode: 0 } } }];
   await cluster.client.patch(Pods, pod.metadata, { status: { containerStatuses } }, 'status');

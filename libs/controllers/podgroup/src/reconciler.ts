@@ -4,6 +4,7 @@ import {
   cacheOf,
   EventRecorder,
   type Index,
+  notePodUpdate,
   type ReconcileContext,
   type Reconciler,
   type ReconcilerDescriptor,
@@ -15,7 +16,7 @@ import { inject, injectable } from 'tsyringe';
 import type { PodGroupApi } from './apis.ts';
 import { assess } from './assess.ts';
 import type { PodGroup } from './kinds.ts';
-import { affectsStatus, groupKeyOf, memberOf, noteUpdate } from './members.ts';
+import { affectsStatus, groupKeyOf, memberOf } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
 
 /** The reconciler of one API group, with its watch on pods. */
@@ -62,7 +63,7 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
       watches(Pods, {
         selector: { matchExpressions: [{ key: api.label, operator: 'Exists' }] },
         changed: (previous, current) => {
-          noteUpdate(previous, current);
+          notePodUpdate(previous, current);
           return affectsStatus(api, previous, current);
         },
         wakes: (pod, lookups) => {

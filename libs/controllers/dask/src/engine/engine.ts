@@ -3,6 +3,7 @@ import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './demand.ts';
 import { RetirementMetrics } from './metrics.ts';
 import type { ClusterReport, DaskCluster, GroupReport, SchedulerReport, WorkerGroup } from './model.ts';
+import { untilLost } from './pods.ts';
 import type { Runners, WorkerRunner, WorkerSet } from './runners.ts';
 import { type Contact, SchedulerContact } from './scheduler/contact.ts';
 import { SchedulerService } from './scheduler/service.ts';
@@ -47,7 +48,7 @@ export class Engine {
   ): Promise<ClusterReport | Problem> {
     const service = await this.service.ensure(context, cluster);
     const run = await runners.scheduler.ensure(context, cluster, service.service !== undefined);
-    const scheduler = reportScheduler(cluster.scheduler, service, run);
+    const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
 
     const observed: ObservedGroup[] = [];
     const unclaimed = await attempt('adopt or release a worker pod', async () => {
@@ -98,7 +99,11 @@ export class Engine {
       })),
       idle: demand.idle,
       blind: demand.problem,
-      requeueAfterMs: soonest([run.requeueAfterMs, demand.requeueAfterMs]),
+      requeueAfterMs: soonest([
+        run.requeueAfterMs,
+        demand.requeueAfterMs,
+        ...run.pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0),
+      ]),
     };
   }
 
@@ -111,7 +116,9 @@ export class Engine {
     for (const { cancelled } of groups) this.retirements.count('cancelled', cancelled);
     for (const { group, adaptiveReplicas: replicas = group.replicas, adaptiveVersion } of groups) {
       if (replicas === group.replicas) continue;
-      await client.setScale(group.ownerKind, group.owner.metadata, replicas, adaptiveVersion);
+      // Over an edit that came meanwhile, it could undo replicas that the user has just fixed.
+      const { metadata } = group.owner;
+      await client.setScale(group.ownerKind, metadata, replicas, adaptiveVersion ?? metadata.resourceVersion);
       this.events.normal(group.owner, 'Adapted', `Scaled from ${group.replicas} to ${replicas} workers`);
     }
 

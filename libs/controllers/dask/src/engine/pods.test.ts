@@ -1,14 +1,15 @@
-import { endedWithItsWorker } from './pods.ts';
+import { hasWorkerExited } from './pods.ts';
 
 test.each([
-  [{ terminated: { exitCode: 0 } }, 'Succeeded'],
-  [{ terminated: { exitCode: 1 } }, 'Running'],
-  [{ running: {} }, 'Running'],
-])('beside a running sidecar, a worker in the state %j makes its pod %s', (state, phase) => {
+  [{ terminated: { exitCode: 0 } }, 'OnFailure', true],
+  [{ terminated: { exitCode: 0 } }, 'Always', false],
+  [{ terminated: { exitCode: 1 } }, 'OnFailure', false],
+  [{ running: {} }, 'OnFailure', false],
+])('whether a worker in the state %j, restarted %s, is gone for good', (state, restartPolicy, expected) => {
   const containerStatuses = [
     { name: 'sidecar', state: { running: {} } },
     { name: 'worker', state },
   ];
-  const pod = { spec: { restartPolicy: 'OnFailure' }, status: { phase: 'Running', containerStatuses } };
-  expect(endedWithItsWorker(pod, 'worker').status.phase).toBe(phase);
+  const pod = { spec: { restartPolicy }, status: { phase: 'Running', containerStatuses } };
+  expect(hasWorkerExited(pod, 'worker')).toBe(expected);
 });

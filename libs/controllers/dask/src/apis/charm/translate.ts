@@ -2,14 +2,15 @@ import {
   type Container,
   type ContainerPort,
   type EnvVar,
-  isDnsLabel,
   type Labels,
   type PodTemplateSpec,
   type Probe,
   type ServiceSpec,
 } from '@tutti/kube';
-import { hashOf, Problem } from '@tutti/runtime';
+import { Problem } from '@tutti/runtime';
 import { COMM_PORT, DASHBOARD_PORT, type DaskCluster, type Template } from '../../engine/model.ts';
+import { digestOf } from '../../engine/revision.ts';
+import { checkName } from '../names.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
 export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
@@ -23,11 +24,8 @@ const PORTS = { scheduler: { comm: 8786, dashboard: 8787 }, worker: { comm: 9000
 export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster | Problem {
   const { name, namespace = '' } = cluster.metadata;
   const schedulerName = `${name}-scheduler`;
-  if (!isDnsLabel(schedulerName)) {
-    const message =
-      'The name must have no dot and at most 53 characters, because a Service is named after it';
-    return new Problem('InvalidName', message, { terminal: true });
-  }
+  const misnamed = checkName(cluster);
+  if (misnamed) return misnamed;
   const host = `${schedulerName}.${namespace}.svc`;
   const owned = { ownerKind: CharmClusters, owner: cluster };
   const addApiRoute = spec.scheduler?.httpApi ?? true;
@@ -84,7 +82,9 @@ function schedulerTemplate(
   httpApi: boolean,
 ): Template | Problem {
   const pod = completed(name, 'scheduler', template, (env) => env);
-  return pod instanceof Problem ? pod : { pod, revision: hashOf(httpApi ? template : { template, httpApi }) };
+  return pod instanceof Problem
+    ? pod
+    : { pod, revision: digestOf(httpApi ? template : { template, httpApi }) };
 }
 
 function workerTemplate(
@@ -102,7 +102,7 @@ function workerTemplate(
   ];
   // Ours come first, because $(NAME) expands only what is defined above it.
   const pod = completed(name, 'worker', template, (env) => [...notIn(env, ours), ...env]);
-  return pod instanceof Problem ? pod : { pod, revision: hashOf({ template, port }) };
+  return pod instanceof Problem ? pod : { pod, revision: digestOf({ template, port }) };
 }
 
 /** The user's template with the labels, ports, probes and environment that its role needs. */

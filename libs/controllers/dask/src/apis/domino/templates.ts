@@ -1,6 +1,6 @@
 import type { Container, EnvVar, Volume } from '@tutti/kube';
-import { hashOf } from '@tutti/runtime';
 import type { Template } from '../../engine/model.ts';
+import { digestOf } from '../../engine/revision.ts';
 import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from './commands.ts';
 import { type DominoSpec, podFieldsOf } from './kind.ts';
 import { childName, commonLabels, imageOf, selectorOf } from './naming.ts';
@@ -116,11 +116,4 @@ function keytabVolume(name: string, { secretRef }: NonNullable<DominoSpec['kerbe
         secret: { secretName: secretRef.name, items: [{ key: secretRef.key, path: KEYTAB_FILE }] },
       }
     : { name: KEYTAB_VOLUME, configMap: { name: childName(name) } };
-}
-
-/** A Go client adds and drops empty fields when it writes the object back, which must replace no pod. */
-function digestOf(inputs: Record<string, unknown>): string {
-  const isEmpty = (value: unknown): boolean =>
-    typeof value === 'object' && Object.keys(value ?? {}).length === 0;
-  return hashOf(Object.fromEntries(Object.entries(inputs).filter(([, value]) => !isEmpty(value))));
 }

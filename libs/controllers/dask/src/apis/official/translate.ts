@@ -2,13 +2,12 @@ import {
   type Container,
   type EnvVar,
   isDeleting,
-  isDnsLabel,
   isLabelValue,
   type KubeObject,
   type PodSpec,
   type ServicePort,
 } from '@tutti/kube';
-import { hashOf, Problem, readSpec } from '@tutti/runtime';
+import { Problem, readSpec } from '@tutti/runtime';
 import {
   type Adaptive,
   COMM_PORT,
@@ -17,6 +16,8 @@ import {
   type Scheduler,
   type WorkerGroup,
 } from '../../engine/model.ts';
+import { digestOf } from '../../engine/revision.ts';
+import { checkName } from '../names.ts';
 import {
   type ClusterSpec,
   type Group,
@@ -32,12 +33,6 @@ const DEFAULT_PORTS: ServicePort[] = [
   { name: COMM_PORT, port: DEFAULT_COMM_PORT },
   { name: DASHBOARD_PORT, port: 8787 },
 ];
-
-export function checkName({ metadata: { name } }: KubeObject): Problem | undefined {
-  if (isDnsLabel(`${name}-scheduler`)) return undefined;
-  const message = 'The name must have no dot and at most 53 characters, because a Service is named after it';
-  return new Problem('InvalidName', message, { terminal: true });
-}
 
 export function readCluster(cluster: OfficialCluster): ClusterSpec | Problem {
   return checkName(cluster) ?? readSpec(OfficialClusters, cluster);
@@ -89,7 +84,7 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
     portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
     template: {
       pod: { metadata: podMetadata(marks, labels), spec },
-      revision: hashOf({ metadata, spec, httpApi }),
+      revision: digestOf({ metadata, spec, httpApi }),
     },
     addApiRoute: httpApi,
   };
@@ -122,7 +117,7 @@ export function translateGroup(
           addressVariable(cluster, clusterSpec, port),
         ]),
       },
-      revision: hashOf({ metadata, spec, port, scheme: schemeOf(clusterSpec) }),
+      revision: digestOf({ metadata, spec, port, scheme: schemeOf(clusterSpec) }),
     }),
     forceRemovalAfterSeconds,
     retireOnDrain,

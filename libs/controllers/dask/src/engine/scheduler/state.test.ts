@@ -1,6 +1,6 @@
 import type { Pod } from '@tutti/kube';
 import type { Scheduler } from '../model.ts';
-import { aliveSchedulers, endpointOf, mayHaveServed } from './state.ts';
+import { aliveSchedulers, endpointOf, mayHaveServed, reportScheduler } from './state.ts';
 
 const scheduler = {
   container: 'scheduler',
@@ -59,4 +59,16 @@ test.each([
   ];
   const pod = { status: { conditions, containerStatuses } } as Pod;
   expect(mayHaveServed({ ...scheduler, service }, pod)).toBe(expected);
+});
+
+test.each([
+  [29, undefined],
+  [31, 'SchedulerPodStuck'],
+])('a scheduler pod that is listed %i s past its grace period gives %s', (seconds, reason) => {
+  const deletionTimestamp = '2030-01-01T00:00:00Z';
+  const pods = [{ metadata: { name: 's', deletionTimestamp }, spec: { nodeName: 'dead' } } as Pod];
+  const now = Date.parse(deletionTimestamp) + seconds * 1000;
+  expect(reportScheduler(scheduler, {}, { owned: true, pods, settled: true }, now).trouble?.reason).toBe(
+    reason,
+  );
 });

@@ -2,7 +2,7 @@ import { type Container, isDeleting, type Pod } from '@tutti/kube';
 import { type EventRecorder, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { DaskCluster, Scheduler, SchedulerReport } from '../model.ts';
-import { byName, isRunning } from '../pods.ts';
+import { byName, isRunning, untilLost } from '../pods.ts';
 import type { SchedulerPods } from '../runners.ts';
 import type { KeptService } from './service.ts';
 
@@ -12,6 +12,7 @@ export function reportScheduler(
   { name, portNames }: Scheduler,
   { service, failure }: KeptService,
   { owned, pods, settled, ...run }: SchedulerPods,
+  now: number,
 ): SchedulerReport {
   const ports = service?.spec?.ports ?? [];
   const port = (
@@ -24,7 +25,9 @@ export function reportScheduler(
       : undefined;
   const joinable = port !== undefined && owned;
   const ready = joinable && settled && pods.some(isPodReady);
+  const lost = pods.find((pod) => untilLost(pod, now) <= 0);
   const trouble =
+    (lost && stuckTerminating(lost)) ??
     run.trouble ??
     pods
       .filter((pod) => !isDeleting(pod))
@@ -40,6 +43,14 @@ export function reportScheduler(
     failure: failure ?? run.failure ?? portless,
     trouble: ready ? undefined : trouble,
   };
+}
+
+/** No successor is made while it is listed. */
+function stuckTerminating({ metadata, spec }: Pod): Problem {
+  const message =
+    `Scheduler pod ${metadata.name} is still terminating on node ${spec.nodeName ?? '(none)'}. If that node is ` +
+    'dead, delete the Node, or the pod with --force';
+  return new Problem('SchedulerPodStuck', message);
 }
 
 export function announceReplacement(events: EventRecorder, { owner, scheduler }: DaskCluster): void {

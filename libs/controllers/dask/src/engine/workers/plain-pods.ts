@@ -14,7 +14,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { REVISION_KEY, type Template, type WorkerGroup } from '../model.ts';
-import { endedWithItsWorker, hasLabels } from '../pods.ts';
+import { hasLabels } from '../pods.ts';
 import type { WorkerRunner, WorkerSet } from '../runners.ts';
 import { InheritedDeployments } from './inherited-deployments.ts';
 
@@ -72,7 +72,7 @@ export class PlainPods implements WorkerRunner {
     ];
     const family = { parent, parentKind, childKind: Pods, candidates, matches };
     const { children } = await this.ownership.claim<KubeObject, Pod>(context, family);
-    return children.map((pod) => endedWithItsWorker(pod, group.container));
+    return children;
   }
 
   private create(

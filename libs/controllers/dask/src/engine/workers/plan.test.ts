@@ -15,6 +15,9 @@ interface Worker {
   unready?: boolean;
   unjoined?: boolean;
   old?: boolean;
+  /** Its worker container has exited with 0, and another runs. */
+  exited?: boolean;
+  readyFor?: number;
   displaced?: boolean;
   /** What it is seen to hold when the scheduler has no API; `occupied` by default. */
   holds?: Contents;
@@ -33,7 +36,7 @@ interface Scene {
   force?: number;
 }
 
-function podOf(name: string, { phase = 'Running', unready, old, grace }: Worker): Pod {
+function podOf(name: string, { phase = 'Running', unready, old, grace, exited, readyFor = 0 }: Worker): Pod {
   const ready = phase === 'Running' && !unready;
   return {
     metadata: {
@@ -44,7 +47,11 @@ function podOf(name: string, { phase = 'Running', unready, old, grace }: Worker)
       labels: { [REVISION_KEY]: old ? 'old' : 'new' },
     },
     spec: { containers: [], nodeName: 'node' },
-    status: { phase, conditions: [{ type: 'Ready', status: ready ? 'True' : 'False' }] },
+    status: {
+      phase,
+      conditions: [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: ago(readyFor) }],
+      containerStatuses: exited ? [{ name: 'worker', state: { terminated: { exitCode: 0 } } }] : [],
+    },
   } as unknown as Pod;
 }
 
@@ -255,6 +262,22 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { replicas: 0, force: 60, scheduler: 'without API', pods: { a: { chosen: 61 } } },
     { force: 'a', retiring: 'a' },
   ],
+  [
+    'a pod stays while its second worker is on the scheduler',
+    { replicas: 1, pods: { a: { exited: true } } },
+    {},
+  ],
+  ['and is retired like any other', { replicas: 0, pods: { a: { exited: true, chosen: 1 } } }, retiringA],
+  [
+    'with only a sidecar left it is replaced',
+    { replicas: 1, pods: { a: { exited: true, unjoined: true } } },
+    { create: 1, retiring: 'a' },
+  ],
+  [
+    'a new pod that never joins is reported',
+    { replicas: 1, pods: { a: { old: true }, b: { unjoined: true, readyFor: 61 } } },
+    { trouble: 'WorkerNotJoined', polls: true },
+  ],
 ])('%s', (_, scene, expected) => {
   expect(outcomeOf(scene)).toEqual({ ...NOTHING, ...expected });
 });
@@ -263,6 +286,19 @@ test('a stored retirement does not pass to another pod of the same name', () => 
   const state = stateOf({ replicas: 1, pods: { a: { unjoined: true } } });
   const group = { ...state.group, retiring: [{ id: 'a', uid: 'earlier', time: ago(99) }] };
   expect(planGroup({ ...state, group })).toMatchObject({ drop: [], create: 0, report: { retiring: [] } });
+});
+
+test('an empty pod that is chosen in place of another keeps its deadline', () => {
+  const pods = { a: { chosen: 50 }, b: { holds: 'seemingly-empty' as const } };
+  const { retiring } = planGroup(stateOf({ replicas: 1, scheduler: 'without API', pods })).report;
+  expect(retiring).toEqual([{ id: 'b', uid: 'b', time: ago(50) }]);
+});
+
+test('a StatefulSet does not shrink past a name that the scheduler lists, whatever the cache shows of it', () => {
+  const ordinals = { size: 2, surging: false, incomplete: false };
+  const sizeWith = (pod: Worker) =>
+    planGroup({ ...stateOf({ replicas: 1, pods: { 'w-0': {}, 'w-1': pod } }), ordinals }).resize?.size;
+  expect([sizeWith({ grace: 30 }), sizeWith({ grace: 30, unjoined: true })]).toEqual([2, 1]);
 });
 
 test('a large scale-down is recorded in parts', () => {

@@ -1,16 +1,17 @@
 import { formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
   deadPods,
+  findCondition,
   graceLeft,
   isPodFinished,
   isPodLive,
   isPodReady,
   podProblem,
-  type Problem,
+  Problem,
 } from '@tutti/runtime';
 import type { Outcome } from '../metrics.ts';
 import type { GroupReport, Retirement, WorkerGroup } from '../model.ts';
-import { byName, isRunning } from '../pods.ts';
+import { byName, hasWorkerExited, isRunning, untilLost } from '../pods.ts';
 import { podNamedBy } from '../scheduler/roster.ts';
 import { type Candidate, chooseAny, chooseByOrdinal, nextSize, ordinalOf, type Ordinals } from './choice.ts';
 import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
@@ -18,8 +19,9 @@ import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
 /** Keeps the status, and each call to the scheduler, small. Further pods wait their turn. */
 const MAX_RETIRING = 500;
 
-/** A pod that is still listed this long after its grace period is on a dead node. */
-const LOST_AFTER_MS = 30_000;
+/** A new pod that has been Ready for this long without joining is reported, and looked for less often. */
+const JOIN_MS = 60_000;
+const SLOW_POLL_MS = 10_000;
 
 export interface GroupState {
   group: WorkerGroup;
@@ -66,7 +68,7 @@ export function needsScheduler(state: Omit<GroupState, 'scheduler'>): boolean {
   return (
     Math.max(live.length, ordinals?.size ?? 0) > group.replicas ||
     ordinals?.surging === true ||
-    live.some((pod) => !isCurrent(pod) || isDisplaced(pod)) ||
+    live.some((pod) => !isCurrent(pod) || isDisplaced(pod) || hasWorkerExited(pod, group.container)) ||
     [...recordedTimes(state).keys()].some((pod) => isPodLive(pod) || graceLeft(pod, now) > 0)
   );
 }
@@ -85,11 +87,9 @@ export function planGroup(state: GroupState): GroupPlan {
   );
   const live = pods.filter(isPodLive);
   const terminating = pods.filter((pod) => graceLeft(pod, now) > 0);
-  const untilLost = ({ metadata }: Pod): number =>
-    Date.parse(metadata.deletionTimestamp ?? '') + LOST_AFTER_MS - now;
 
   const candidates = [...live, ...dead.held].map((pod) => candidateOf(pod, state, recorded)).sort(firstToGo);
-  const lost = pods.filter((pod) => untilLost(pod) <= 0).map(ordinalOf);
+  const lost = pods.filter((pod) => untilLost(pod, now) <= 0).map(ordinalOf);
   const { create, victims, goal } = ordinals
     ? chooseByOrdinal(group.replicas, candidates, ordinals, lost)
     : chooseAny(group.replicas, candidates, terminating.length);
@@ -100,26 +100,34 @@ export function planGroup(state: GroupState): GroupPlan {
   let resize: GroupPlan['resize'];
   if (ordinals && goal) {
     const going = new Set([...removals.drop, ...removals.force]);
-    const size = nextSize(
-      goal.size,
-      ordinals,
-      live.filter((pod) => !going.has(pod)),
-    );
+    // The cache may still show an earlier pod under a name that is in use again.
+    const isListed = ({ metadata }: Pod): boolean =>
+      scheduler.state === 'answering' && scheduler.roster.addresses.has(metadata.name);
+    const kept = pods.filter((pod) => (isPodLive(pod) ? !going.has(pod) : isListed(pod)));
+    const size = nextSize(goal.size, ordinals, kept);
+    if (kept.some((pod) => !isPodLive(pod) && ordinalOf(pod) >= goal.size && ordinalOf(pod) < size))
+      waits.push(POLL_MS);
     // Deleting a surplus pod below one that stays would only have it made again.
     const goes = (pod: Pod): boolean => ordinalOf(pod) < goal.size || ordinalOf(pod) >= size;
     removals.drop = removals.drop.filter(goes);
     removals.force = removals.force.filter(goes);
     resize = { size, surging: goal.surging };
-    waits.push(...pods.map(untilLost).filter((ms) => ms > 0));
+    waits.push(...pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0));
   }
 
   const chosen = new Set(victims);
   const staying = candidates.filter((candidate) => !chosen.has(candidate));
+  let absentee: Pod | undefined;
   if (goal?.surging || staying.some(({ current }) => !current)) {
     // No watch tells when a new worker joins, or when a pod has outstayed its grace period.
-    if (staying.some(({ pod, current, joined }) => current && !joined && isPodReady(pod)))
-      waits.push(POLL_MS);
+    const awaited = staying
+      .filter(({ pod, current, joined }) => current && !joined && isPodReady(pod))
+      .map(({ pod }) => pod);
+    const isOverdue = ({ status }: Pod): boolean =>
+      now - Date.parse(findCondition(status?.conditions, 'Ready')?.lastTransitionTime ?? '') > JOIN_MS;
+    waits.push(...awaited.map((pod) => (isOverdue(pod) ? SLOW_POLL_MS : POLL_MS)));
     waits.push(...terminating.map((pod) => graceLeft(pod, now)));
+    if (scheduler.state === 'answering') absentee = awaited.sort(byName).find(isOverdue);
   }
 
   const stuck = staying
@@ -149,7 +157,7 @@ export function planGroup(state: GroupState): GroupPlan {
       leaving: victims.filter(({ pod }) => isPodLive(pod)).length,
       retiring: retiring.sort((a, b) => (a.id < b.id ? -1 : 1)),
       cancelled: staying.filter(({ since }) => since !== undefined).length,
-      trouble: blocked ?? stuck,
+      trouble: blocked ?? stuck ?? (absentee && notJoined(absentee)),
       requeueAfterMs: soonest([...waits, dead.requeueAfterMs]),
     },
   };
@@ -160,13 +168,19 @@ function planRemovals(state: GroupState, victims: readonly Candidate[], recorded
   const removals: Removals = { drop: [], force: [], retire: new Map(), retiring: [], waits: [] };
   const record = ({ metadata: { name, uid } }: Pod, time: string): unknown =>
     removals.retiring.push({ id: name, uid, time });
+  // An empty pod that goes in place of a chosen one takes its time, or the deadline would start again.
+  const chosen = new Set(victims.map(({ pod }) => pod));
+  const relieved = [...recorded]
+    .filter(([pod]) => isPodLive(pod) && !chosen.has(pod) && contentsOf(pod, scheduler) === 'occupied')
+    .map(([, time]) => time)
+    .sort();
   for (const { pod, since, running } of victims) {
     const step = stepFor({ pod, running, since }, group, scheduler, now);
     if (step.action === 'drop' || step.action === 'force') removals[step.action].push(pod);
     if (step.action === 'retire') removals.retire.set(pod.metadata.uid, step.addresses);
     if (since !== undefined) record(pod, since);
     else if (step.action === 'record' && removals.retiring.length < MAX_RETIRING)
-      record(pod, formatTime(new Date(now)));
+      record(pod, relieved.shift() ?? formatTime(new Date(now)));
     removals.blocked ??= step.problem;
     removals.waits.push(step.waitMs);
   }
@@ -183,6 +197,11 @@ function planRemovals(state: GroupState, victims: readonly Candidate[], recorded
   return removals;
 }
 
+function notJoined({ metadata }: Pod): Problem {
+  const message = `Pod ${metadata.name} is Ready but has not joined the scheduler, so no old worker can go. Its log may say why`;
+  return new Problem('WorkerNotJoined', message);
+}
+
 export function soonest(waits: readonly (number | undefined)[]): number | undefined {
   const least = waits.reduce<number>((min, wait) => Math.min(min, wait ?? Infinity), Infinity);
   return least === Infinity ? undefined : least;
@@ -197,14 +216,17 @@ function outcomeOfDrop(pod: Pod, scheduler: SchedulerView): Outcome {
 function candidateOf(pod: Pod, state: GroupState, recorded: Recorded): Candidate {
   const { group, scheduler } = state;
   const { name, uid } = pod.metadata;
-  const running = isRunning(pod, group.container);
-  const current = state.isCurrent(pod) && !state.isDisplaced(pod);
+  // Another of its containers may run a worker too.
+  const exited = hasWorkerExited(pod, group.container);
+  const running = exited || isRunning(pod, group.container);
   const since = recorded.get(pod);
   const answer = scheduler.state === 'answering' ? scheduler : undefined;
   // Without the scheduler's word, whatever runs may have joined.
   const joined = answer
     ? answer.roster.addresses.has(name) && !isPodFinished(pod)
     : scheduler.state !== 'absent' && running;
+  const isSpent = exited && !(answer && joined);
+  const current = state.isCurrent(pod) && !state.isDisplaced(pod) && !isSpent;
   // A new pod must be Ready to take over. An old one that has joined holds data, Ready or not.
   const available = joined && (!current || isPodReady(pod));
   // While some worker matches no pod, a pod's absence from the roster proves nothing.

@@ -6,6 +6,9 @@ import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
 import { CLUSTER_LABEL, heirMetadata, inherit, labelsOf, podMetadata } from '../metadata.ts';
 import { addressVariable, withEnv } from '../translate.ts';
 
+/** A runner is born with it and loses it once the status names it, so that none can run and vanish unseen. */
+export const UNRECORDED = 'tutti.operator/unrecorded-runner';
+
 /** Each try has a name of its own, so that none is made twice and a failed one's log stays. */
 export function runnerNameOf({ metadata, status }: DaskJob): string {
   return `${metadata.name}-runner${status?.retries ? `-${status.retries}` : ''}`;
@@ -19,6 +22,7 @@ export function runnerOf(job: DaskJob, spec: JobSpec): Draft<Pod> {
       name: runnerNameOf(job),
       namespace,
       ownerReferences: [controllerReference(job)],
+      finalizers: [UNRECORDED],
     },
     spec: withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]),
   };

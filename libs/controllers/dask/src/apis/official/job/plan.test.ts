@@ -55,6 +55,29 @@ function plan({ spec, status, runner, cluster = clusterOf() }: Case) {
 }
 
 test.each<[string, Case, string]>([
+  [
+    'a runner that exits with 0 on being deleted',
+    {
+      status: RECORDED,
+      runner: runnerOf(
+        'Succeeded',
+        { state: { terminated: { exitCode: 0, finishedAt: NOW } } },
+        { metadata: DELETING },
+      ),
+    },
+    'Failed RunnerDeleted clean-up',
+  ],
+  [
+    'a runner that ran and was deleted before it was recorded',
+    {
+      runner: runnerOf(
+        'Failed',
+        { state: exited(143) },
+        { metadata: { ...DELETING, finalizers: ['tutti.operator/unrecorded-runner'] } },
+      ),
+    },
+    'Failed RunnerDeleted clean-up',
+  ],
   ['a ready scheduler', {}, 'ClusterCreated RunnerStarting start-runner'],
   ['readiness from before an edit', { cluster: clusterOf(2) }, 'ClusterCreated ClusterStarting keep-cluster'],
   [

@@ -3,13 +3,14 @@ import {
   blockedBy,
   type ConditionUpdate,
   findCondition,
+  hasFinalizer,
   podProblem,
   Problem,
   type StatusFields,
 } from '@tutti/runtime';
+import { checkName } from '../../names.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
-import { checkName } from '../translate.ts';
-import { runnerNameOf } from './children.ts';
+import { runnerNameOf, UNRECORDED } from './children.ts';
 import { deleted, endOf, pastRestartLimit } from './runner.ts';
 
 /** As on a Job: 10 s, doubling to 6 minutes. */
@@ -61,7 +62,10 @@ export function planJob(state: JobState): JobPlan {
   const name = runnerNameOf(job);
   const isRecorded = status.jobRunnerPodName === name;
   // A suspension strikes the runner from the status before it deletes it, so its end is no failure.
-  const runner = state.runner && (isRecorded || !isDeleting(state.runner)) ? state.runner : undefined;
+  const runner =
+    state.runner && (isRecorded || !isDeleting(state.runner) || hasFinalizer(state.runner, UNRECORDED))
+      ? state.runner
+      : undefined;
   const time = formatTime(new Date(now));
   const hasStarted = runner !== undefined && (runner.status?.phase ?? 'Pending') !== 'Pending';
   const fields: Fields = {

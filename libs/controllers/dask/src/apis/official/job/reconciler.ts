@@ -1,4 +1,4 @@
-import { isDeleting, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
+import { isDeleting, keyOf, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
   attempt,
   blockedBy,
@@ -6,7 +6,11 @@ import {
   cacheOf,
   Children,
   Finalizers,
+  hasFinalizer,
+  type Index,
+  isControlledBy,
   isPodLive,
+  notePodUpdate,
   owns,
   PodSet,
   Problem,
@@ -20,9 +24,11 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { type DaskJob, DaskJobs, type JobSpec, type OfficialCluster, OfficialClusters } from '../kinds.ts';
 import { CHILDREN, COMPONENT_LABEL, KOPF_FINALIZER } from '../metadata.ts';
-import { clusterChange, runnerNameOf, runnerOf } from './children.ts';
+import { clusterChange, runnerNameOf, runnerOf, UNRECORDED } from './children.ts';
 import { hasEnded, type JobPlan, type JobState, planEnded, planJob } from './plan.ts';
 import { endOf } from './runner.ts';
+
+const heldByJob: Index<Pod> = (pod) => (hasFinalizer(pod, UNRECORDED) ? CHILDREN.wakes(pod).map(keyOf) : []);
 
 @injectable()
 class JobReconciler implements Reconciler {
@@ -39,6 +45,7 @@ class JobReconciler implements Reconciler {
   async reconcile(context: ReconcileContext): Promise<Result | undefined> {
     const cached = this.jobs.get(context.key);
     const job = cached && (await this.finalizers.remove(context, DaskJobs, cached, KOPF_FINALIZER));
+    await this.releaseRunner(context, (runner) => !job || isDeleting(job) || !isControlledBy(runner, job));
     if (!job || isDeleting(job)) return undefined;
     if (hasEnded(job)) return this.conclude(context, job, planEnded(job));
     const spec = readSpec(DaskJobs, job);
@@ -101,8 +108,17 @@ class JobReconciler implements Reconciler {
     plan: JobPlan,
   ): Promise<Result | undefined> {
     const stored = await this.status.write(context, DaskJobs, job, plan.fields, plan.conditions);
-    if (stored && plan.action === 'clean-up') await this.cleanUp(context, job);
+    // The release changes the pod, whose watch brings on the clean-up.
+    const released = stored && (await this.releaseRunner(context, () => true));
+    if (stored && !released && plan.action === 'clean-up') await this.cleanUp(context, job);
     return { requeueAfterMs: plan.requeueAfterMs };
+  }
+
+  /** Returns whether there was a finalizer to remove. */
+  private async releaseRunner(context: ReconcileContext, isDue: (runner: Pod) => boolean): Promise<boolean> {
+    const due = this.pods.lookup(heldByJob, keyOf(context.key)).filter(isDue);
+    for (const runner of due) await this.finalizers.remove(context, Pods, runner, UNRECORDED);
+    return due.length > 0;
   }
 
   /** A runner that has ended stays, for its log. The cluster outlasts the others, or they would fail for its loss. */
@@ -126,6 +142,10 @@ export const jobReconciler: ReconcilerDescriptor = {
     owns(OfficialClusters, { wakes: ({ metadata }) => [metadata] }),
     owns(Pods, {
       selector: CHILDREN.selector,
+      changed: (previous, current) => {
+        notePodUpdate(previous, current);
+        return true;
+      },
       wakes: (pod) => (pod.metadata.labels?.[COMPONENT_LABEL] === 'job-runner' ? CHILDREN.wakes(pod) : []),
     }),
   ],

@@ -1,5 +1,5 @@
 import { isDeleting, type Pod, type PodSpec } from '@tutti/kube';
-import { podProblem, Problem } from '@tutti/runtime';
+import { podProblem, Problem, wasPodStopped } from '@tutti/runtime';
 
 /** As on a Job. */
 const DEFAULT_RESTARTS = 6;
@@ -16,7 +16,9 @@ export function endOf(pod: Pod, wanted: PodSpec): 'succeeded' | Problem | undefi
   const haveExited = own.length > 0 && own.every(({ state }) => state?.terminated);
   const failed = own.find(({ state }) => state?.terminated?.exitCode);
   const { restartPolicy } = pod.spec;
-  if (phase === 'Succeeded' || (haveExited && !failed && restartPolicy !== 'Always')) return 'succeeded';
+  // A process that traps SIGTERM may exit with 0 too.
+  if (phase === 'Succeeded' || (haveExited && !failed && restartPolicy !== 'Always'))
+    return wasPodStopped(pod) ? deleted(pod.metadata.name) : 'succeeded';
   if (phase !== 'Failed' && !(haveExited && restartPolicy === 'Never')) return undefined;
   if (isDeleting(pod)) return deleted(pod.metadata.name);
   const message = failed && !reason ? exitOf(pod, failed) : podProblem(pod)?.message;
