@@ -69,8 +69,9 @@ spec:
               required:
                 - worker
               x-kubernetes-validations:
-                - rule: "(self.schedulerPort == 0 ? 8786 : self.schedulerPort) != (self.dashboardPort == 0 ? 8787 : self.dashboardPort) && (self.schedulerPort == 0 ? 8786 : self.schedulerPort) != (self.workerPort == 0 ? 3000 : self.workerPort) && (self.schedulerPort == 0 ? 8786 : self.schedulerPort) != (self.nannyPort == 0 ? 3001 : self.nannyPort) && (self.dashboardPort == 0 ? 8787 : self.dashboardPort) != (self.workerPort == 0 ? 3000 : self.workerPort) && (self.dashboardPort == 0 ? 8787 : self.dashboardPort) != (self.nannyPort == 0 ? 3001 : self.nannyPort) && (self.workerPort == 0 ? 3000 : self.workerPort) != (self.nannyPort == 0 ? 3001 : self.nannyPort)"
+                - rule: "([(self.schedulerPort == 0 ? 8786 : self.schedulerPort), (self.dashboardPort == 0 ? 8787 : self.dashboardPort), (self.workerPort == 0 ? 3000 : self.workerPort), (self.nannyPort == 0 ? 3001 : self.nannyPort)].all(port, [(self.schedulerPort == 0 ? 8786 : self.schedulerPort), (self.dashboardPort == 0 ? 8787 : self.dashboardPort), (self.workerPort == 0 ? 3000 : self.workerPort), (self.nannyPort == 0 ? 3001 : self.nannyPort)].exists_one(other, other == port))) || (oldSelf.hasValue() && !([(oldSelf.value().schedulerPort == 0 ? 8786 : oldSelf.value().schedulerPort), (oldSelf.value().dashboardPort == 0 ? 8787 : oldSelf.value().dashboardPort), (oldSelf.value().workerPort == 0 ? 3000 : oldSelf.value().workerPort), (oldSelf.value().nannyPort == 0 ? 3001 : oldSelf.value().nannyPort)].all(port, [(oldSelf.value().schedulerPort == 0 ? 8786 : oldSelf.value().schedulerPort), (oldSelf.value().dashboardPort == 0 ? 8787 : oldSelf.value().dashboardPort), (oldSelf.value().workerPort == 0 ? 3000 : oldSelf.value().workerPort), (oldSelf.value().nannyPort == 0 ? 3001 : oldSelf.value().nannyPort)].exists_one(other, other == port))))"
                   message: schedulerPort, dashboardPort, workerPort and nannyPort must all differ
+                  optionalOldSelf: true
                 - rule: "!has(self.autoscaling) || !has(self.worker.adaptive)"
                   message: autoscaling and worker.adaptive exclude each other
               description: The wanted cluster.
@@ -142,6 +143,7 @@ spec:
                       type: string
                 scheduler:
                   description: The scheduler pod. An edit replaces it, which drops all tasks and results.
+                  nullable: true
                   type: object
                   properties:
                     labels:
@@ -234,8 +236,10 @@ spec:
                       type: boolean
                 worker:
                   type: object
-                  required:
-                    - resources
+                  x-kubernetes-validations:
+                    - rule: (self.?resources.?requests.?cpu.hasValue() && self.?resources.?requests.?memory.hasValue()) || (oldSelf.hasValue() && !(oldSelf.value().?resources.?requests.?cpu.hasValue() && oldSelf.value().?resources.?requests.?memory.hasValue()))
+                      message: resources.requests must hold cpu and memory
+                      optionalOldSelf: true
                   description: The worker pods. An edit replaces them one by one and keeps their results.
                   properties:
                     labels:
@@ -300,32 +304,27 @@ spec:
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
                     resources:
+                      description: As in a Container. It must request cpu and memory.
                       type: object
-                      required:
-                        - requests
-                      description: As in a Container.
                       properties:
                         requests:
-                          type: object
-                          required:
-                            - cpu
-                            - memory
                           description: As in a Container, with at least cpu and memory.
+                          type: object
                           properties:
                             cpu:
-                              anyOf:
-                                - type: integer
-                                - type: string
-                              x-kubernetes-int-or-string: true
-                              pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                               description: The CPU of one worker.
-                            memory:
                               anyOf:
                                 - type: integer
                                 - type: string
                               x-kubernetes-int-or-string: true
                               pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
+                            memory:
                               description: The memory of one worker.
+                              anyOf:
+                                - type: integer
+                                - type: string
+                              x-kubernetes-int-or-string: true
+                              pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                           x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                     securityContext:

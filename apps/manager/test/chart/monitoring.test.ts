@@ -1,10 +1,9 @@
 import { readFileSync } from 'node:fs';
-import { BlockList } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from '@jest/globals';
-import { Sandbox } from '@tutti/testing';
+import { allowsTraffic, policiesFor, Sandbox } from '@tutti/testing';
 import { parse } from 'yaml';
-import { CHART, EVERYTHING, helmIn, managerOf, matchesSelector, one } from './helm.ts';
+import { CHART, EVERYTHING, helmIn, managerOf, one } from './helm.ts';
 
 const sandbox = new Sandbox();
 afterAll(() => sandbox.close());
@@ -84,46 +83,25 @@ test("the dashboard is the file, with the label that Grafana's sidecar looks for
 });
 
 describe('the network policies', () => {
-  function isPeer({ ipBlock, namespaceSelector, podSelector = {} }, { ip, namespace, labels = {} }) {
-    if (ipBlock) {
-      const [network, bits] = ipBlock.cidr.split('/');
-      const block = new BlockList();
-      block.addSubnet(network, Number(bits));
-      return ip !== undefined && block.check(ip);
-    }
-    if (namespace === undefined || !matchesSelector(podSelector, labels)) return false;
-    return namespaceSelector
-      ? matchesSelector(namespaceSelector, { 'kubernetes.io/metadata.name': namespace })
-      : namespace === 'tutti-system';
-  }
-
-  /** Evaluates the rules as Kubernetes specifies them, since no test cluster enforces any. */
   async function policies(values, args = []) {
     const objects = await render(
       { ...values, networkPolicy: { enabled: true, ...values.networkPolicy } },
       { args },
     );
     const pod = ({ metadata }) => ({ namespace: 'tutti-system', labels: metadata.labels });
-    const allows =
-      (direction, side) =>
-      (own, other, port, protocol = 'TCP') => {
-        const { spec } = one(
-          objects.filter((object) => object.kind === 'NetworkPolicy' && isPeer(object.spec, own)),
-          'NetworkPolicy',
-        );
-        expect(spec.policyTypes).toEqual(['Ingress', 'Egress']);
-        return (spec[direction] ?? []).some(
-          ({ ports, [side]: peers }) =>
-            (!peers?.length || peers.some((peer) => isPeer(peer, other))) &&
-            (!ports?.length ||
-              ports.some((open) => open.protocol === protocol && (open.port ?? port) === port)),
-        );
-      };
+    const all = objects
+      .filter(({ kind }) => kind === 'NetworkPolicy')
+      .map((policy) => ({ ...policy, metadata: { namespace: 'tutti-system', ...policy.metadata } }));
+    const allows = (direction) => (own, other, port, protocol) => {
+      const { spec } = one(policiesFor(all, own), 'NetworkPolicy');
+      expect(spec.policyTypes).toEqual(['Ingress', 'Egress']);
+      return allowsTraffic(all, direction, own, other, port, protocol);
+    };
     return {
       manager: pod(one(objects, 'Deployment').spec.template),
       tester: pod(one(objects, 'Pod')),
-      sends: allows('egress', 'to'),
-      admits: allows('ingress', 'from'),
+      sends: allows('Egress'),
+      admits: allows('Ingress'),
     };
   }
   const [server, outside] = [{ ip: '192.0.2.1' }, { ip: '198.51.100.1' }];

@@ -12,7 +12,7 @@ import { DominoClusters } from '../src/apis/domino/kind.ts';
 import { CLAIM, layOutUpstream, SKIP } from './support/domino-upstream.ts';
 import { dominoSpec, DominoSubject, uidsOf } from './support/domino.ts';
 import { gate, namesOf } from './support/fixture.ts';
-import { bindClaims } from './support/volumes.ts';
+import { placePodsWithClaims } from './support/volumes.ts';
 
 const RETIRE = '/api/v1/retire_workers';
 
@@ -22,7 +22,7 @@ let manager: Manager;
 
 beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['dask'], workloads: [dask] });
-  bindClaims(cluster);
+  placePodsWithClaims(cluster);
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());
@@ -79,16 +79,17 @@ describe('with one manager', () => {
   test.concurrent('a retired worker that has rejoined is retired again before the set shrinks', async () => {
     const { subject, scheduler, pods } = await holdingData(2);
     const last = pods[1]!.metadata.name;
+    const rejoin = async (): Promise<void> => {
+      await eventually(() => expect(scheduler.workers.map(({ pod }) => pod)).toContain(last));
+      scheduler.workers.find(({ pod }) => pod === last)!.keys.push('after the restart');
+    };
     let retirements = 0;
+    let rejoined: Promise<void> | undefined;
+    // The manager hears nothing more until the worker is back.
     scheduler.intercept = async (request, serve) => {
+      await rejoined;
       const answer = serve();
-      if (request.path !== RETIRE || ++retirements > 1) return answer;
-      const rejoined = await eventually(() => {
-        const worker = scheduler.workers.find(({ pod }) => pod === last);
-        expect(worker).toBeDefined();
-        return worker!;
-      });
-      rejoined.keys.push('after the restart');
+      if (request.path === RETIRE && ++retirements === 1) rejoined = rejoin();
       return answer;
     };
     await subject.scale(1);

@@ -5,6 +5,8 @@ import { z } from 'zod';
 export interface Rule {
   rule: string;
   message: string;
+  /** Runs a rule that reads `oldSelf` on creation too, where that has no value. */
+  optionalOldSelf?: boolean;
 }
 
 export function withRules<S extends z.ZodType>(schema: S, ...rules: Rule[]): S {

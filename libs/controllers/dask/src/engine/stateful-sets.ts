@@ -103,7 +103,9 @@ export class StatefulSetKeeper {
     }
     const { since } = this.gaps.open(set);
     const wait = since + MISSING_MS - Date.now();
-    if (wait > 0) return { requeueAfterMs: wait };
+    // Its own count lets a new leader report a lasting refusal at once, and so leave the status as it is.
+    const isShort = isObserved(set) && (set.status?.replicas ?? 0) < (spec.replicas ?? 0);
+    if (wait > 0 && !isShort) return { requeueAfterMs: wait };
 
     const claims = (spec.volumeClaimTemplates ?? []).map(({ metadata: claim }) => ({
       name: claim?.name,
@@ -120,6 +122,8 @@ export class StatefulSetKeeper {
     const refusal = await attempt(`create pod ${name}`, () =>
       client.request({ method: 'POST', path, query: { dryRun: 'All' }, body }),
     );
+    // The pod may have been made meanwhile.
+    if (wait > 0 && refusal?.reason === 'NameConflict') return { requeueAfterMs: wait };
     const unexplained = `StatefulSet ${metadata.name} has not created pod ${name}. Its Events say why`;
     const isOverdue = Date.now() - since > 2 * RECHECK_MS;
     return {

@@ -99,7 +99,11 @@ export class DominoSubject {
     return eventually(async () => {
       const object = await this.read();
       const observedGeneration = object.metadata.generation;
-      expect(findCondition(object, 'Ready')).toMatchObject({ status: 'True', observedGeneration });
+      expect(findCondition(object, 'Ready')).toMatchObject({
+        status: 'True',
+        message: expect.stringMatching(/^The scheduler and/),
+        observedGeneration,
+      });
       expect(object.status).toMatchObject({
         workerReplicas: count,
         readyWorkers: count,

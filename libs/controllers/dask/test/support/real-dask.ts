@@ -39,10 +39,16 @@ export class RealDask {
 
   /** Runs `dask scheduler` or `dask worker`, in a form that old versions have too. */
   spawn([role, ...args]: readonly string[], env: Record<string, string> = {}): Child {
-    return this.sandbox.spawn(this.python, ['-m', `distributed.cli.dask_${role}`, ...args], {
-      name: `dask ${role}`,
-      env: { ...this.env, ...env },
-    });
+    return this.spawnPython(`dask ${role}`, ['-m', `distributed.cli.dask_${role}`, ...args], env);
+  }
+
+  spawnPython(name: string, args: readonly string[], env: Record<string, string> = {}): Child {
+    return this.sandbox.spawn(this.python, args, { name, env: { ...this.env, ...env } });
+  }
+
+  /** Removed with the processes. */
+  get folder(): string {
+    return this.sandbox.folder;
   }
 
   /** Puts one value on each of the workers, and on no other, and returns them. They outlive the client. */

@@ -1,44 +1,26 @@
-import { isNotFound, type PersistentVolumeClaim, PersistentVolumeClaims, type Resource } from '@tutti/kube';
+import { isConflict, isNotFound, type Pod, Pods, resourcePath } from '@tutti/kube';
 import { follow, type TestCluster } from '@tutti/testing';
 
-const PersistentVolumes: Resource = {
-  group: '',
-  version: 'v1',
-  kind: 'PersistentVolume',
-  plural: 'persistentvolumes',
-  namespaced: false,
-};
-
-/** Stands in for a provisioner: a pod is scheduled only once its claims are bound. Nothing is mounted. */
-export function bindClaims(cluster: TestCluster): void {
+/** No volume is ever bound here, so the scheduler would leave a pod with a claim Pending. This places it. */
+export function placePodsWithClaims(cluster: TestCluster): void {
   const { client } = cluster;
-  const bindings = new Map<string, Promise<void>>();
-  const bind = async ({ metadata, spec }: PersistentVolumeClaim): Promise<void> => {
-    const volume = {
-      metadata: { name: metadata.uid },
-      spec: {
-        accessModes: spec?.accessModes,
-        capacity: spec?.resources?.requests,
-        csi: { driver: 'simulated', volumeHandle: metadata.uid },
-      },
-    };
-    await client.create(PersistentVolumes, volume);
+  const placed = new Map<string, Promise<void>>();
+  const place = async ({ metadata }: Pod): Promise<void> => {
+    const body = { metadata: { name: metadata.name, uid: metadata.uid }, target: { name: 'node-1' } };
     try {
-      await client.patch(PersistentVolumeClaims, metadata, {
-        metadata: { annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } },
-        spec: { volumeName: metadata.uid },
-      });
+      await client.request({ method: 'POST', path: resourcePath(Pods, metadata, 'binding'), body });
     } catch (error) {
-      if (!isNotFound(error)) throw error;
+      if (!isNotFound(error) && !isConflict(error)) throw error;
     }
   };
-  const stop = follow(client, PersistentVolumeClaims, {
-    changed: (claim) => {
-      if (!bindings.has(claim.metadata.uid)) bindings.set(claim.metadata.uid, bind(claim));
+  const stop = follow(client, Pods, {
+    changed: (pod) => {
+      const hasClaim = pod.spec.volumes?.some(({ persistentVolumeClaim }) => persistentVolumeClaim);
+      if (hasClaim && !placed.has(pod.metadata.uid)) placed.set(pod.metadata.uid, place(pod));
     },
   });
   cluster.onStop(async () => {
     await stop();
-    await Promise.all(bindings.values());
+    await Promise.all(placed.values());
   });
 }

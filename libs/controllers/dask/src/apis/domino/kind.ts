@@ -30,6 +30,7 @@ import {
   ONE_KEYTAB,
   ONE_SCALER,
   PORT_RANGE,
+  WORKER_REQUESTS,
 } from './rules.ts';
 
 export const DEFAULT_CLIENT_LABELS = { 'dask-client': 'true' };
@@ -75,10 +76,14 @@ const worker = podFields.extend({
   replicas: replicaCount.default(1).describe('How many worker pods to run.'),
   resources: embedded<ResourceRequirements>({
     requests: embedded({
-      cpu: quantity.describe('The CPU of one worker.'),
-      memory: quantity.describe('The memory of one worker.'),
-    }).describe('As in a Container, with at least cpu and memory.'),
-  }).describe('As in a Container.'),
+      cpu: quantity.optional().describe('The CPU of one worker.'),
+      memory: quantity.optional().describe('The memory of one worker.'),
+    })
+      .optional()
+      .describe('As in a Container, with at least cpu and memory.'),
+  })
+    .optional()
+    .describe('As in a Container. It must request cpu and memory.'),
   ...workerPolicyFields,
   adaptive: adaptiveField,
 });
@@ -139,9 +144,12 @@ const spec = z.object({
     .describe('The image of all pods. It needs python on its PATH. An edit replaces the scheduler.'),
   scheduler: podFields
     .extend({ httpApi: httpApiField })
-    .optional()
+    // Upstream's sample leaves it null, which a server-side apply does not prune.
+    .nullish()
     .describe('The scheduler pod. An edit replaces it, which drops all tasks and results.'),
-  worker: worker.describe('The worker pods. An edit replaces them one by one and keeps their results.'),
+  worker: withRules(worker, WORKER_REQUESTS).describe(
+    'The worker pods. An edit replaces them one by one and keeps their results.',
+  ),
   autoscaling: withRules(autoscaling, AUTOSCALING_RANGE)
     .optional()
     .describe('Makes a HorizontalPodAutoscaler for the workers.'),
@@ -221,6 +229,6 @@ export type DominoSpec = z.output<typeof DominoClusters.spec>;
 export type PodFields = z.output<typeof podFields>;
 
 /** The fields that the scheduler and the workers share, and no others. */
-export function podFieldsOf(role: PodFields = {}): PodFields {
-  return podFields.parse(role);
+export function podFieldsOf(role: PodFields | null | undefined): PodFields {
+  return podFields.parse(role ?? {});
 }

@@ -9,16 +9,28 @@ export const PORT_RANGE: Rule = {
   message: `must be from ${LOWEST_PORT} to 65535, or 0 for the default`,
 };
 
-const ports = Object.entries(DEFAULT_PORTS).map(
-  ([name, fallback]) => `(self.${name} == 0 ? ${fallback} : self.${name})`,
+/**
+ * The API server excuses an unchanged fault only where it knows every field. Elsewhere an object that was stored
+ * with one could get no status and lose no finalizer.
+ */
+function unlessAlreadyBroken(message: string, holds: (self: string) => string): Rule {
+  const rule = `(${holds('self')}) || (oldSelf.hasValue() && !(${holds('oldSelf.value()')}))`;
+  return { rule, message, optionalOldSelf: true };
+}
+
+export const DISTINCT_PORTS = unlessAlreadyBroken(
+  'schedulerPort, dashboardPort, workerPort and nannyPort must all differ',
+  (self) => {
+    const ports = Object.entries(DEFAULT_PORTS).map(
+      ([name, fallback]) => `(${self}.${name} == 0 ? ${fallback} : ${self}.${name})`,
+    );
+    return `[${ports.join(', ')}].all(port, [${ports.join(', ')}].exists_one(other, other == port))`;
+  },
 );
 
-export const DISTINCT_PORTS: Rule = {
-  rule: ports
-    .flatMap((port, index) => ports.slice(index + 1).map((other) => `${port} != ${other}`))
-    .join(' && '),
-  message: 'schedulerPort, dashboardPort, workerPort and nannyPort must all differ',
-};
+export const WORKER_REQUESTS = unlessAlreadyBroken('resources.requests must hold cpu and memory', (self) =>
+  ['cpu', 'memory'].map((name) => `${self}.?resources.?requests.?${name}.hasValue()`).join(' && '),
+);
 
 export const AUTOSCALING_RANGE: Rule = {
   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas',

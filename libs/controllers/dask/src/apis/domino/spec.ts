@@ -9,6 +9,7 @@ import {
   ONE_KEYTAB,
   ONE_SCALER,
   PORT_RANGE,
+  WORKER_REQUESTS,
 } from './rules.ts';
 
 /** Each pod has a label whose value is `<name>-dask-scheduler-` and ten more characters. */
@@ -41,6 +42,8 @@ function faultsOf(spec: DominoSpec): string[] {
   );
   if (new Set(PORT_FIELDS.map((field) => spec[field])).size < PORT_FIELDS.length)
     faults.push(`spec: ${DISTINCT_PORTS.message}`);
+  const { cpu, memory } = worker.resources?.requests ?? {};
+  if (cpu === undefined || memory === undefined) faults.push(`spec.worker: ${WORKER_REQUESTS.message}`);
   if (autoscaling && (autoscaling.minReplicas ?? 1) > autoscaling.maxReplicas)
     faults.push(`spec.autoscaling: ${AUTOSCALING_RANGE.message}`);
   if (autoscaling && worker.adaptive) faults.push(`spec: ${ONE_SCALER.message}`);

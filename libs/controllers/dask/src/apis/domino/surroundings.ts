@@ -74,7 +74,10 @@ export class Surroundings {
     }
     const body = spec.autoscaling && { spec: autoscalerOf(name, spec.autoscaling) };
     await keep({ kind: HorizontalPodAutoscalers, cache: this.autoscalers, body });
-    return { lacking: account ?? keytab, failure: account ?? keytab ?? problems.find(Boolean) };
+    const lacking =
+      (spec.serviceAccount?.name ? undefined : account) ??
+      (spec.kerberosKeytab?.contents ? keytab : undefined);
+    return { lacking, failure: [account, keytab, ...problems].find(Boolean) };
   }
 
   private async ensureAccount(

@@ -111,6 +111,10 @@ export function planGroup(state: GroupState): GroupPlan {
     const goes = (pod: Pod): boolean => ordinalOf(pod) < goal.size || ordinalOf(pod) >= size;
     removals.drop = removals.drop.filter(goes);
     removals.force = removals.force.filter(goes);
+    // On the way to 0 the lowest goes last: it takes the others' results, and the set can shrink to it.
+    const lowest = victims.findLast(({ pod }) => removals.retire.has(pod.metadata.uid));
+    if (goal.size === 0 && lowest && removals.retire.size > 1)
+      removals.retire.delete(lowest.pod.metadata.uid);
     resize = { size, surging: goal.surging };
     waits.push(...pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0));
   }
