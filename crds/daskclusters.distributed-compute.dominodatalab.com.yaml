@@ -430,7 +430,7 @@ spec:
                   properties:
                     enabled:
                       default: true
-                      description: False makes no NetworkPolicy.
+                      description: False makes no network policies.
                       type: boolean
                     clientLabels:
                       default:

@@ -29,8 +29,13 @@ test.each([
     'PodFailed: Pod p failed: Evicted: low memory',
   ],
 ])('%j gives %s', (status, expected) => {
-  const problem = podProblem({ metadata: { name: 'p' }, status });
+  const problem = podProblem({ metadata: { name: 'p' }, spec: {}, status });
   expect(problem && `${problem.reason}: ${problem.message}`).toBe(expected);
+});
+
+test('a pod that has a node is not unschedulable, whatever a late condition says', () => {
+  const status = { conditions: [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable' }] };
+  expect(podProblem({ metadata: { name: 'p' }, spec: { nodeName: 'a' }, status })).toBeUndefined();
 });
 
 test('a pod that died young keeps its place for a moment, unless the clocks disagree', () => {

@@ -36,7 +36,8 @@ export function podProblem(pod: Pod): Problem | undefined {
     );
   }
   const scheduled = findCondition(pod.status?.conditions, 'PodScheduled');
-  if (scheduled?.status === 'False' && scheduled.reason === 'Unschedulable') {
+  // A scheduler's verdict can land just after somebody else has bound the pod.
+  if (scheduled?.status === 'False' && scheduled.reason === 'Unschedulable' && !pod.spec.nodeName) {
     return new Problem(
       'Unschedulable',
       `${subject} cannot be scheduled: ${scheduled.message ?? 'no node fits'}`,

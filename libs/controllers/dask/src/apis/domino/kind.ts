@@ -107,7 +107,7 @@ const autoscaling = z.object({
 });
 
 const networkPolicy = z.object({
-  enabled: z.boolean().default(true).describe('False makes no NetworkPolicy.'),
+  enabled: z.boolean().default(true).describe('False makes no network policies.'),
   clientLabels: stringMap
     .default(DEFAULT_CLIENT_LABELS)
     .describe("The client pods, in the cluster's namespace. Empty stands for the default."),
