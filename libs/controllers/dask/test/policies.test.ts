@@ -159,6 +159,14 @@ describe('adaptive scaling', () => {
     expect(await subject.events()).not.toContain('Normal Adapted');
   });
 
+  test.concurrent('grows while a busy scheduler without the API fails to list its workers', async () => {
+    const { subject, scheduler } = await running(withScheduler({ httpApi: false }, specOf(0, { adaptive })));
+    scheduler.intercept = ({ path }, serve) =>
+      path === '/json/identity.json' ? { code: 500, body: '' } : serve();
+    scheduler.target = 2;
+    await subject.settles(2);
+  });
+
   test.concurrent('a minimum above the maximum is refused', async () => {
     const subject = await Subject.inNewNamespace(cluster);
     await expect(subject.create(specOf(0, { adaptive: { minimum: 2, maximum: 1 } }))).rejects.toThrow(

@@ -1,9 +1,9 @@
 import type { Pod } from '@tutti/kube';
-import { isPodReady, ObjectMemory, type Problem, type ReconcileContext } from '@tutti/runtime';
+import { isPodReady, ObjectMemory, Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type DaskWorker, SchedulerApi, type SchedulerEndpoint } from '../scheduler-api/client.ts';
 import { Cooldown, share } from './adaptive.ts';
-import type { DaskCluster, WorkerGroup } from './model.ts';
+import type { Adaptive, DaskCluster, WorkerGroup } from './model.ts';
 import { Patience } from './scheduler/patience.ts';
 import { rosterOf } from './scheduler/roster.ts';
 import { aliveSchedulers, endpointOf } from './scheduler/state.ts';
@@ -20,11 +20,24 @@ export interface Demand {
   requeueAfterMs?: number;
 }
 
+interface AdaptiveGroup {
+  group: WorkerGroup;
+  adaptive: Adaptive;
+  pods: readonly Pod[];
+}
+
+interface Census {
+  /** Workers that have joined from anywhere but the adaptive groups. */
+  others: number;
+  /** By the uid of the group's owner. */
+  workersPerPod: Map<string, number>;
+}
+
 interface Sample {
   /** What was asked, and of which pod. */
   topic: string;
   takenAt: number;
-  load?: { target: number; workers: DaskWorker[] };
+  load?: { target: number; census: Census };
   idleForMs?: number;
   /** Since when every sample has shown a scheduler without the API unused. */
   unusedSince?: number;
@@ -70,7 +83,7 @@ export class DemandWatcher {
     const answer =
       endpoint &&
       (await memory.patience.ask(endpoint, () =>
-        this.sample(context, endpoint, asks, period, memory.sample),
+        this.sample(context, endpoint, groups, asks, period, memory.sample),
       ));
     const silence = answer && 'problem' in answer ? answer : undefined;
     const sample = (memory.sample = answer && 'takenAt' in answer ? answer : undefined);
@@ -96,18 +109,31 @@ export class DemandWatcher {
   private async sample(
     context: ReconcileContext,
     endpoint: SchedulerEndpoint,
+    groups: readonly AdaptiveGroup[],
     asks: { load: boolean; idleness: boolean },
     period: number,
     last: Sample | undefined,
   ): Promise<Sample> {
-    const topic = JSON.stringify([endpoint.pod.metadata.uid, asks]);
+    const topic = JSON.stringify([
+      endpoint.pod.metadata.uid,
+      asks,
+      groups.map(({ group }) => group.owner.metadata.uid),
+    ]);
     const previous = last?.topic === topic ? last : undefined;
     if (previous && Date.now() < previous.takenAt + period) return previous;
 
     const sample: Sample = { topic, takenAt: Date.now() };
     if (asks.load) {
-      const { workers } = await this.api.workers(context, endpoint);
-      sample.load = { workers, target: await this.api.target(context, endpoint) };
+      const target = await this.api.target(context, endpoint);
+      const census = await this.api.workers(context, endpoint).then(
+        ({ workers }) => censusOf(workers, groups),
+        (error: unknown) => {
+          // Without the API, Dask fails to list workers while they are busy, which is just when it needs more.
+          if (!(error instanceof Problem) || error.reason !== 'SchedulerError') throw error;
+          return previous?.load?.census ?? censusOf([], groups);
+        },
+      );
+      sample.load = { target, census };
     }
     if (!asks.idleness) return sample;
     const idleness = await this.api.idleness(context, endpoint);
@@ -117,21 +143,27 @@ export class DemandWatcher {
   }
 }
 
-/** The target is for the whole cluster, so the workers that have joined from elsewhere count towards it. */
-function wantedPods(
-  { target, workers }: NonNullable<Sample['load']>,
-  groups: readonly { adaptive: NonNullable<WorkerGroup['adaptive']>; pods: readonly Pod[] }[],
-): number[] {
+function censusOf(workers: readonly DaskWorker[], groups: readonly AdaptiveGroup[]): Census {
   const { addresses, strangers } = rosterOf(
     workers,
     groups.flatMap(({ pods }) => pods),
   );
-  const claimants = groups.map(({ adaptive, pods }) => ({
+  const most = (pods: readonly Pod[]): number =>
+    pods.reduce((count, { metadata }) => Math.max(count, addresses.get(metadata.name)?.length ?? 0), 1);
+  return {
+    others: strangers,
+    workersPerPod: new Map(groups.map(({ group, pods }) => [group.owner.metadata.uid, most(pods)])),
+  };
+}
+
+/** The target is for the whole cluster, so the other workers count towards it. */
+function wantedPods(
+  { target, census }: NonNullable<Sample['load']>,
+  groups: readonly AdaptiveGroup[],
+): number[] {
+  const claimants = groups.map(({ group, adaptive }) => ({
     adaptive,
-    workersPerPod: pods.reduce(
-      (most, pod) => Math.max(most, addresses.get(pod.metadata.name)?.length ?? 0),
-      1,
-    ),
+    workersPerPod: census.workersPerPod.get(group.owner.metadata.uid) ?? 1,
   }));
-  return share(target - strangers, claimants);
+  return share(target - census.others, claimants);
 }
