@@ -17,6 +17,11 @@ function worstOf(conditions: readonly ConditionUpdate[]): ConditionUpdate | unde
   return conditions.find(({ warn }) => warn) ?? conditions.find(({ status }) => !status);
 }
 
+/** False for a reason that time will mend. */
+export function pending(reason: string, message: string, type = 'Ready'): ConditionUpdate {
+  return { type, status: false, reason, message };
+}
+
 function met(type: string, message: string): ConditionUpdate {
   return { type, status: true, reason: 'Running', message };
 }
@@ -26,22 +31,18 @@ function schedulerCondition({ ready, failure, trouble }: SchedulerReport): Condi
   const problem = failure ?? trouble;
   if (problem) return blockedBy(problem, type);
   if (ready) return met(type, 'The scheduler is ready');
-  return { type, status: false, reason: 'SchedulerStarting', message: 'The scheduler is not ready yet' };
+  return pending('SchedulerStarting', 'The scheduler is not ready yet', type);
 }
 
 export function groupCondition(report: GroupReport, type = 'WorkersReady'): ConditionUpdate {
   const { count, ready, updated, displaced, leaving, group } = report;
   const problem = report.failure ?? report.trouble;
   if (problem) return blockedBy(problem, type);
-  const pending = (reason: string, message: string): ConditionUpdate => ({
-    type,
-    status: false,
-    reason,
-    message,
-  });
-  if (displaced > 0) return pending('LeavingNodes', `${displaced} of ${count} workers are on cordoned nodes`);
-  if (report.rolling) return pending('RollingOut', `${updated} of ${count} workers run the present template`);
-  if (leaving > 0) return pending('Retiring', `${leaving} of ${count} workers are being retired`);
+  if (displaced > 0)
+    return pending('LeavingNodes', `${displaced} of ${count} workers are on cordoned nodes`, type);
+  if (report.rolling)
+    return pending('RollingOut', `${updated} of ${count} workers run the present template`, type);
+  if (leaving > 0) return pending('Retiring', `${leaving} of ${count} workers are being retired`, type);
   const message = `${ready} of ${group.replicas} workers are ready`;
-  return ready < group.replicas ? pending('WorkersStarting', message) : met(type, message);
+  return ready < group.replicas ? pending('WorkersStarting', message, type) : met(type, message);
 }

@@ -1,6 +1,6 @@
 import { compileSelector, isDeleting } from '@tutti/kube';
 import { blockedBy, type ConditionUpdate, Problem, type StatusFields } from '@tutti/runtime';
-import { conditionsOf, groupCondition } from '../../engine/conditions.ts';
+import { conditionsOf, groupCondition, pending } from '../../engine/conditions.ts';
 import type { ClusterReport, GroupReport } from '../../engine/model.ts';
 import type { Group, OfficialCluster } from './kinds.ts';
 import type { Assignment } from './members.ts';
@@ -59,10 +59,6 @@ export function autoscalerCondition(
     return pending('SchedulerStarting', 'The scheduler is not ready, so only the bounds apply');
   const message = `DaskWorkerGroup ${assignment.group} follows the scheduler's target`;
   return { type: 'Ready', status: true, reason: 'Running', message };
-}
-
-function pending(reason: string, message: string): ConditionUpdate {
-  return { type: 'Ready', status: false, reason, message };
 }
 
 function countsOf({ count, ready, updated, group }: GroupReport): Omit<StatusFields<Group>, 'retiring'> {

@@ -8,6 +8,7 @@ import {
   Problem,
   type StatusFields,
 } from '@tutti/runtime';
+import { pending } from '../../../engine/conditions.ts';
 import { checkName } from '../../names.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
 import { runnerNameOf, UNRECORDED } from './children.ts';
@@ -188,10 +189,6 @@ function progressOf(fields: Fields): Fields {
     ...fields,
     jobStatus: fields.startTime ? 'Running' : fields.clusterName ? 'ClusterCreated' : 'JobCreated',
   };
-}
-
-function pending(reason: string, message: string): ConditionUpdate {
-  return { type: 'Ready', status: false, reason, message };
 }
 
 /** `Ready`, and the three conditions of a Job, of which `holding` is true for the same cause. */
