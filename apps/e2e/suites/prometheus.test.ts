@@ -15,7 +15,9 @@ import {
   builtInTest,
   createMember,
   DaskCluster,
+  DOMINO,
   isBuiltIn,
+  OFFICIAL,
   read,
   useCluster,
   waitUntilReady,
@@ -68,6 +70,22 @@ async function useDask() {
   await dask.create(2);
   await dask.scale(1);
   await dask.waitForWorkers(1);
+}
+
+/** With no workers, and a job that ends at once, so that there is one object of each kind. */
+async function useOtherDaskApis() {
+  const { daskImage: image } = cluster.target;
+  const create = (kind: string, name: string, spec: object) =>
+    apply(cluster, { apiVersion: 'kubernetes.dask.org/v1', kind, metadata: { namespace, name }, spec });
+  await create('DaskJob', 'job', {
+    job: { spec: { containers: [{ name: 'job', image, args: ['uname'] }] } },
+    cluster: { spec: OFFICIAL.spec('job', image, 0) },
+  });
+  await Promise.all([
+    new DaskCluster(cluster, namespace, DOMINO, 'domino').create(0),
+    new DaskCluster(cluster, namespace, OFFICIAL, 'official').create(0),
+  ]);
+  await create('DaskAutoscaler', 'official', { cluster: 'official', minimum: 0, maximum: 1 });
 }
 
 async function usePodGroups() {
@@ -137,7 +155,7 @@ describe('with objects of every kind in use', () => {
       // A rate needs a sample from before the event.
       await shows(`sum(tutti_leading{${OURS}})`, [1]);
       namespace = await cluster.createNamespace();
-      await Promise.all([useDask(), usePodGroups(), useWorkers(), failTask()]);
+      await Promise.all([useDask(), useOtherDaskApis(), usePodGroups(), useWorkers(), failTask()]);
     });
     afterAll(deleteGroup);
   }
@@ -156,7 +174,7 @@ describe('with objects of every kind in use', () => {
   }
 
   test('the standby doubles nothing', async () => {
-    await shows(`sum by (group, kind) (tutti_objects{${OURS},kind!="Operation"})`, Array(6).fill(1));
+    await shows(`sum by (group, kind) (tutti_objects{${OURS},kind!="Operation"})`, Array(11).fill(1));
     for (const metric of ['dask_workers_ready', 'dsworker_workers_ready', 'dask_retirements_total'])
       await shows(`sum(tutti_${metric}{${OURS}})`, [1]);
     const reporting = `count by (pod) ({${OURS},__name__=~"tutti_(object|dask|dsworker|podgroup|runtimetask).*"})`;
