@@ -1,7 +1,7 @@
 // What only the kubernetes.dask.org API has: its Python client, jobs and the idle timeout.
 import { beforeAll, expect, test } from '@jest/globals';
 import { Pods } from '@tutti/kube';
-import { ensureDaskKubernetes, eventually } from '@tutti/testing';
+import { ensureDaskKubernetes, eventually, findCondition } from '@tutti/testing';
 import { SMALL } from '../src/dask/apis.ts';
 import {
   apply,
@@ -104,8 +104,12 @@ return value`);
   });
 });
 
-/** Runs a job whose script has a `client`, and waits until it has this status and only its runner is left. */
-async function runJob(script: string, jobStatus: string, more = {}): Promise<{ log: string }> {
+/** Runs a job whose script has a `client`, and waits until it has this status and its cluster is gone. */
+async function runJob(
+  script: string,
+  jobStatus: string,
+  { restartPolicy, backoffLimit }: { restartPolicy?: string; backoffLimit?: number } = {},
+) {
   const dask = new DaskCluster(cluster, await cluster.createNamespace(), OFFICIAL, 'job');
   const { namespace, name } = dask.key;
   const args = ['python', '-c', `from distributed import Client\nclient = Client()\n${script}`];
@@ -114,30 +118,49 @@ async function runJob(script: string, jobStatus: string, more = {}): Promise<{ l
     kind: 'DaskJob',
     metadata: dask.key,
     spec: {
-      job: { spec: { containers: [{ name: 'job', image: daskImage, args, resources: SMALL }] } },
+      job: {
+        spec: { restartPolicy, containers: [{ name: 'job', image: daskImage, args, resources: SMALL }] },
+      },
       cluster: { spec: OFFICIAL.spec(name, daskImage, 1) },
-      ...more,
+      backoffLimit,
     },
   });
 
-  await eventually(async () => {
-    const { status } = await read(cluster, 'daskjobs.kubernetes.dask.org', dask.key);
-    expect(status).toMatchObject({ jobStatus, startTime: expect.any(String), endTime: expect.any(String) });
+  const job = await eventually(async () => {
+    const found = await read(cluster, 'daskjobs.kubernetes.dask.org', dask.key);
+    expect(found.status).toMatchObject({
+      jobStatus,
+      startTime: expect.any(String),
+      endTime: expect.any(String),
+    });
+    return found;
   }, SLOW);
   await dask.waitUntilGone();
-  const pods = await cluster.client.list(Pods, { namespace });
-  expect(pods.map(({ metadata }) => metadata.name)).toEqual(['job-runner']);
-  return { log: await dask.kubectl('logs', 'job-runner') };
+  return {
+    failure: findCondition(job, 'Failed'),
+    pods: async () => (await cluster.client.list(Pods, { namespace })).map(({ metadata }) => metadata.name),
+    log: () => dask.kubectl('logs', 'job-runner'),
+  };
 }
 
-test.concurrent('a DaskJob succeeds, and its cluster is removed', async () => {
-  const { log } = await runJob('print("Sum:", client.submit(sum, range(101)).result())', 'Successful');
-  expect(log).toContain('Sum: 5050');
+const FAILING = 'client.submit(divmod, 1, 0).result()';
+
+test.concurrent('a DaskJob succeeds, and only its runner is left', async () => {
+  const job = await runJob('print("Sum:", client.submit(sum, range(101)).result())', 'Successful');
+  expect(await job.pods()).toEqual(['job-runner']);
+  expect(await job.log()).toContain('Sum: 5050');
 });
 
-test.concurrent('a DaskJob fails after its retries, and its cluster is removed', async () => {
-  const { log } = await runJob('client.submit(divmod, 1, 0).result()', 'Failed', { backoffLimit: 1 });
-  expect(log).toContain('ZeroDivisionError');
+test.concurrent('a DaskJob fails, and only its runner is left', async () => {
+  const job = await runJob(FAILING, 'Failed', { restartPolicy: 'Never' });
+  expect(await job.pods()).toEqual(['job-runner']);
+  expect(await job.log()).toContain('ZeroDivisionError');
+});
+
+test.concurrent('a runner that the kubelet keeps restarting is deleted at the backoffLimit', async () => {
+  const job = await runJob(FAILING, 'Failed', { backoffLimit: 1 });
+  expect(job.failure?.reason).toBe('BackoffLimitExceeded');
+  await eventually(async () => expect(await job.pods()).toEqual([]), SLOW);
 });
 
 test.concurrent('idleTimeout deletes an idle cluster, and a busy one only once it is idle', async () => {
