@@ -8,10 +8,11 @@ const tests = ['**/*.test.ts', '**/test/**/*.ts'];
 const layers = {
   'layer:kube': [],
   'layer:runtime': ['layer:kube'],
-  'layer:controller': ['layer:runtime', 'layer:kube'],
-  'layer:app': ['layer:controller', 'layer:runtime', 'layer:kube'],
-  'layer:testing': ['layer:kube'],
-  'layer:tool': ['layer:app', 'layer:testing', 'layer:runtime', 'layer:kube'],
+  'layer:agent': ['layer:kube'],
+  'layer:controller': ['layer:agent', 'layer:runtime', 'layer:kube'],
+  'layer:app': ['layer:controller', 'layer:agent', 'layer:runtime', 'layer:kube'],
+  'layer:testing': ['layer:agent', 'layer:kube'],
+  'layer:tool': ['layer:app', 'layer:testing', 'layer:agent', 'layer:runtime', 'layer:kube'],
 };
 
 const boundaries = (allow) => [

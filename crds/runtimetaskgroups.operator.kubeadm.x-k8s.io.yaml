@@ -102,6 +102,14 @@ spec:
                             type: array
                             items:
                               type: string
+                nodeNames:
+                  description: Of the selected nodes, only these.
+                  minItems: 1
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 nodeFilter:
                   default: All
                   description: "Of the selected nodes in name order: all, the first, or all but the first."
@@ -187,6 +195,13 @@ spec:
                               preflight:
                                 description: Check that kubeadm works on the node.
                                 type: object
+                                properties:
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubeadmRenewCertificates:
                                 description: Renew certificates.
                                 type: object
@@ -209,6 +224,12 @@ spec:
                                         - etcd-peer
                                         - etcd-server
                                         - front-proxy-client
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubeadmUpgradeApply:
                                 description: Upgrade the first control-plane node.
                                 type: object
@@ -225,6 +246,12 @@ spec:
                                   skipKubePorxy:
                                     description: Leave kube-proxy at its version.
                                     type: boolean
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubeadmUpgradeNode:
                                 description: Upgrade any further node.
                                 type: object
@@ -232,8 +259,14 @@ spec:
                                   dryRun:
                                     description: Pass --dry-run to kubeadm.
                                     type: boolean
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubectlDrain:
-                                description: Drain nodes.
+                                description: Cordon nodes, and evict their pods.
                                 type: object
                                 properties:
                                   nodes:
@@ -243,8 +276,17 @@ spec:
                                       type: string
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  force:
+                                    description: Also evict pods that no controller would make again. Without it, such a pod fails the drain.
+                                    type: boolean
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubectlUncordon:
-                                description: Make nodes schedulable again.
+                                description: Undo Tutti's own cordon of nodes.
                                 type: object
                                 properties:
                                   nodes:
@@ -254,6 +296,12 @@ spec:
                                       type: string
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               upgradeKubeadm:
                                 description: Replace the kubeadm binary.
                                 type: object
@@ -265,6 +313,12 @@ spec:
                                   local:
                                     description: "The binaries are on the node already: download nothing."
                                     type: boolean
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               upgradeKubeletAndKubeactl:
                                 description: Replace the kubelet and kubectl binaries.
                                 type: object
@@ -278,6 +332,12 @@ spec:
                                   local:
                                     description: "The binaries are on the node already: download nothing."
                                     type: boolean
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               kubeadmUpgradeKubeProxy:
                                 description: Upgrade kube-proxy.
                                 type: object
@@ -288,12 +348,32 @@ spec:
                                     type: string
                                     pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?$
                                     description: The version to move to, such as v1.34.3.
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               pass:
                                 description: Succeed, doing nothing.
                                 type: object
+                                properties:
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               fail:
                                 description: Fail, doing nothing.
                                 type: object
+                                properties:
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
+                                    format: int32
                               wait:
                                 description: Succeed after a while.
                                 type: object
@@ -302,6 +382,13 @@ spec:
                                     description: How long to wait; 0 when absent.
                                     type: integer
                                     minimum: 0
+                                    maximum: 86400
+                                    format: int32
+                                  timeoutSeconds:
+                                    description: The command's deadline, in place of its default.
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 86400
                                     format: int32
                         nodeName:
                           description: "Ignored: each task gets its own node."
@@ -321,6 +408,39 @@ spec:
                   type: integer
                   minimum: 1
                   format: int32
+                maintenanceWindow:
+                  description: Work on a node begins only in this window, and is then finished. It may be changed at any time.
+                  type: object
+                  required:
+                    - startTime
+                    - endTime
+                  properties:
+                    days:
+                      description: The days on which it opens. None means all.
+                      maxItems: 7
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                          - Sun
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                    startTime:
+                      type: string
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      description: When it opens, as HH:MM.
+                    endTime:
+                      type: string
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      description: "When it closes, as HH:MM: on the next day unless that is later than startTime."
+                    timeZone:
+                      description: An IANA name, such as Europe/Berlin; UTC when absent.
+                      type: string
+                      maxLength: 64
                 executionMode:
                   description: "Stamped on each task. When absent: the mode of the owning Operation, or else Auto."
                   type: string

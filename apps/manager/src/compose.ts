@@ -24,7 +24,9 @@ import {
   PodCaller,
   PodSet,
   type RuntimeOptions,
+  type Setting,
   soleLeadership,
+  valueOf,
   watchesOf,
 } from '@tutti/runtime';
 import { collectDefaultMetrics } from 'prom-client';
@@ -43,6 +45,7 @@ const SHARED_SERVICES = [
 
 export interface Composition {
   controllers: readonly EffectiveController[];
+  valueOfSetting(this: void, setting: Setting): unknown;
   access: ClusterAccess;
   transport: TransportOptions;
   options: RuntimeOptions;
@@ -75,7 +78,7 @@ export function compose(composition: Composition): { run(stop: AbortSignal): Pro
   const informers = root.resolve(Informers);
   const manager = root.resolve(Manager);
   const hosted = composition.controllers.map((descriptor) =>
-    host(descriptor, root.createChildContainer(), informers),
+    host(descriptor, root.createChildContainer(), informers, composition),
   );
   return { run: (stop) => manager.run(hosted, stop) };
 }
@@ -95,18 +98,22 @@ function host(
   descriptor: EffectiveController,
   scope: DependencyContainer,
   informers: Informers,
+  { valueOfSetting }: Composition,
 ): HostedController {
   scope.registerInstance(EVENT_SOURCE, descriptor.eventSource ?? `tutti-${descriptor.name}`);
   scope.registerInstance(FEATURES, descriptor.enabledFeatures);
   for (const { resource } of descriptor.reconcilers.flatMap(watchesOf)) {
     scope.registerInstance(cacheOf(resource), informers.for(resource).cache);
   }
+  for (const setting of descriptor.settings ?? [])
+    scope.registerInstance(valueOf(setting), valueOfSetting(setting));
   for (const service of descriptor.services ?? []) scope.registerSingleton(service, service);
   return {
     descriptor,
-    reconcilers: descriptor.reconcilers.map((reconciler) => ({
-      descriptor: reconciler,
-      instance: scope.resolve(reconciler.reconciler),
-    })),
+    reconcilers: descriptor.reconcilers.map((reconciler) => {
+      const own = scope.createChildContainer();
+      if (reconciler.eventSource) own.registerInstance(EVENT_SOURCE, reconciler.eventSource);
+      return { descriptor: reconciler, instance: own.resolve(reconciler.reconciler) };
+    }),
   };
 }

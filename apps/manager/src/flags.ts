@@ -1,3 +1,4 @@
+import { messageOf } from '@tutti/kube';
 import {
   type BindAddress,
   type ControllerDescriptor,
@@ -6,8 +7,9 @@ import {
   LOG_FORMATS,
   LOG_LEVELS,
   type LogOptions,
+  type Setting,
 } from '@tutti/runtime';
-import { Option } from 'commander';
+import { InvalidArgumentError, Option } from 'commander';
 import {
   parseBindAddress,
   parseBoolean,
@@ -77,6 +79,21 @@ export function isFeatureOn(flags: object, controller: ControllerDescriptor, fea
   return values[featureOption(controller, feature).attributeName()] ?? feature.enabledByDefault;
 }
 
+function settingOption(setting: Setting): Option {
+  const parse = (text: string): unknown => {
+    try {
+      return setting.parse(text);
+    } catch (error) {
+      throw new InvalidArgumentError(messageOf(error));
+    }
+  };
+  return flag(setting.flag, setting.description, parse, setting.default);
+}
+
+export function settingValue(flags: object, setting: Setting): unknown {
+  return (flags as Record<string, unknown>)[settingOption(setting).attributeName()];
+}
+
 export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
   return [
     ...group('What to manage:', [
@@ -97,10 +114,10 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
       ),
     ]),
     ...known.flatMap((controller) =>
-      group(
-        `Features of ${controller.name}:`,
-        (controller.features ?? []).map((feature) => featureOption(controller, feature)),
-      ),
+      group(`Features of ${controller.name}:`, [
+        ...(controller.features ?? []).map((feature) => featureOption(controller, feature)),
+        ...(controller.settings ?? []).map(settingOption),
+      ]),
     ),
     ...group("The manager's own pods, which generated network policies admit:", [
       flag(

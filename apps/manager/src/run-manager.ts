@@ -1,7 +1,13 @@
 import { KubeError, loadClusterAccess } from '@tutti/kube';
-import { type ControllerDescriptor, createLogger, FatalError, type Logger } from '@tutti/runtime';
+import {
+  type ControllerDescriptor,
+  createLogger,
+  FatalError,
+  type Logger,
+  type Setting,
+} from '@tutti/runtime';
 import { compose } from './compose.ts';
-import type { Flags } from './flags.ts';
+import { type Flags, settingValue } from './flags.ts';
 import { runtimeOptions, selectControllers, UsageError } from './settings.ts';
 import { VERSION } from './version.ts';
 
@@ -29,7 +35,8 @@ export async function runManager(known: readonly ControllerDescriptor[], flags: 
       },
       'Starting',
     );
-    await compose({ controllers, access, transport, options, log }).run(stopSignal(log));
+    const valueOfSetting = (setting: Setting): unknown => settingValue(flags, setting);
+    await compose({ controllers, valueOfSetting, access, transport, options, log }).run(stopSignal(log));
   } catch (error) {
     if (error instanceof UsageError) throw error;
     fail(log, error);

@@ -19,9 +19,11 @@ controllers:
     # Runs, scales and upgrades Apache DolphinScheduler workers.
     enabled: true
   runtimetaskgroup:
-    # Creates and tracks the node tasks of a RuntimeTaskGroup. Off unless asked for, since it acts on the
-    # whole cluster.
+    # Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice. Off unless
+    # asked for, since it acts on the whole cluster.
     enabled: false
+    # Runs tasks' commands on their nodes, through agent pods that the chart must provide for.
+    agent: false
 
 # The namespaces to manage, which must exist. All when empty.
 namespaces: []

@@ -3,6 +3,7 @@ import type { KubeObject, Stored, Wire } from './objects.ts';
 import type { Resource } from './resource.ts';
 
 export type Pod = Stored<models.V1Pod> & { spec: PodSpec };
+export type PodTemplate = Stored<models.V1PodTemplate>;
 export type Node = Stored<models.V1Node>;
 export type Namespace = Stored<models.V1Namespace>;
 export type Service = Stored<models.V1Service>;
@@ -50,6 +51,7 @@ function clusterScoped<T extends KubeObject>(group: string, kind: string, plural
 const RBAC = 'rbac.authorization.k8s.io';
 
 export const Pods = namespaced<Pod>('', 'Pod', 'pods');
+export const PodTemplates = namespaced<PodTemplate>('', 'PodTemplate', 'podtemplates');
 export const Services = namespaced<Service>('', 'Service', 'services');
 export const ServiceAccounts = namespaced<ServiceAccount>('', 'ServiceAccount', 'serviceaccounts');
 export const ConfigMaps = namespaced<ConfigMap>('', 'ConfigMap', 'configmaps');

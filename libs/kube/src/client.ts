@@ -6,7 +6,7 @@ import { apiVersionOf, type Resource, resourcePath } from './resource.ts';
 import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
 import { decodeWatch, type WatchEvent } from './watch-stream.ts';
 
-const FIELD_MANAGER = 'tutti';
+export const FIELD_MANAGER = 'tutti';
 const PAGE_SIZE = 500;
 
 export interface ListOptions {

@@ -37,6 +37,8 @@ export interface ApiRequest {
   contentType?: string;
   accept?: string;
   signal?: AbortSignal;
+  /** False takes a refusal as the answer, even if the server invites another try. */
+  retry?: boolean;
   /** Runs just before each attempt leaves, and stops the request by throwing. */
   beforeSend?: () => void;
 }
@@ -129,7 +131,7 @@ export class Transport {
         continue;
       }
       const waitMs = retryDelayMs(response, failure);
-      if (waitMs === undefined || attempt >= MAX_ATTEMPTS) throw failure;
+      if (waitMs === undefined || request.retry === false || attempt >= MAX_ATTEMPTS) throw failure;
       await sleep(waitMs, signal).catch(() => {
         // The server's refusal says more than our own deadline would.
         throw failure;

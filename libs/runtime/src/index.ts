@@ -4,6 +4,7 @@ export { byNamespace, type Cache, type Index } from './cache/store.ts';
 export * from './controller/descriptor.ts';
 export { FEATURES } from './controller/features.ts';
 export type * from './controller/reconciler.ts';
+export * from './controller/settings.ts';
 export { type Lookups, owns, type Watch, watches, type WatchOptions } from './controller/watches.ts';
 export * from './errors.ts';
 export * from './kinds/custom-kind.ts';

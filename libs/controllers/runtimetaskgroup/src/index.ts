@@ -1,20 +1,39 @@
-import { allow, type ControllerDescriptor } from '@tutti/runtime';
+import { Nodes, Pods } from '@tutti/kube';
+import { allow, type ControllerDescriptor, type Feature } from '@tutti/runtime';
 import { RuntimeTaskGroups } from './api/group.ts';
 import { Operations } from './api/operation.ts';
 import { RuntimeTasks } from './api/task.ts';
 import { GroupReconciler } from './group/reconciler.ts';
 import { groupWatches } from './group/watches.ts';
 import { kindMetrics, TaskMetrics } from './metrics.ts';
+import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
+import { AgentlessTaskReconciler, TaskReconciler } from './task/reconciler.ts';
+import { agentPodWatch, taskWatches } from './task/watches.ts';
+
+const tasks = { name: 'runtimetaskgroup_task', for: RuntimeTasks, eventSource: 'runtime-task-controller' };
+
+/** The chart also lets the manager read the template, and create and delete pods, in the agent's namespace. */
+const agent: Feature = {
+  name: 'agent',
+  description: "Runs tasks' commands on their nodes, through agent pods that the chart must provide for.",
+  enabledByDefault: false,
+  // It takes the place of the controller's own, which has the same name.
+  reconcilers: [{ ...tasks, watches: [...taskWatches, agentPodWatch], reconciler: TaskReconciler }],
+  permissions: [allow(Nodes, ['patch']), allow(Pods, ['create'], { subresource: 'eviction' })],
+};
 
 export const runtimetaskgroup: ControllerDescriptor = {
   name: 'runtimetaskgroup',
-  description: 'Creates and tracks the node tasks of a RuntimeTaskGroup',
+  description: 'Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice',
   kinds: [Operations, RuntimeTaskGroups, RuntimeTasks],
   reconcilers: [
     { name: 'runtimetaskgroup', for: RuntimeTaskGroups, watches: groupWatches, reconciler: GroupReconciler },
+    { ...tasks, watches: taskWatches, reconciler: AgentlessTaskReconciler },
   ],
   permissions: [allow(RuntimeTaskGroups, ['patch']), allow(RuntimeTasks, ['create', 'patch', 'delete'])],
   services: [TaskMetrics],
   metrics: kindMetrics,
   eventSource: 'runtime-taskgroup-controller',
+  features: [agent],
+  settings: [AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR],
 };

@@ -6,10 +6,15 @@ import { RuntimeTasks } from './api/task.ts';
 import { type Phase, phaseOf } from './family/lifecycle.ts';
 
 const PHASES: Phase[] = ['Pending', 'Running', 'Paused', 'Succeeded', 'Failed', 'Deleted'];
-const phasing = { phases: PHASES, phaseOf };
 
-/** A group is Ready only at its end. These reasons mean that it is at work, or held on purpose. */
-const UNDER_WAY = ['Running', 'Paused', 'WaitingForApproval'];
+/** Each is Ready only at its end. These reasons mean that it is at work, or held on purpose. */
+const UNDER_WAY = ['Running', 'Paused', 'WaitingForApproval', 'WaitingForWindow', 'Draining'];
+
+const phasing = {
+  phases: PHASES,
+  phaseOf,
+  isUnreadyByDesign: (reason: string) => UNDER_WAY.includes(reason),
+};
 
 const END_STATES = ['Succeeded', 'Failed', 'Lost'];
 
@@ -18,7 +23,6 @@ export const kindMetrics: KindMetrics[] = [
   measures(RuntimeTasks, phasing),
   measures<Group>(RuntimeTaskGroups, {
     ...phasing,
-    isUnreadyByDesign: (reason) => UNDER_WAY.includes(reason),
     gauges: [
       {
         name: 'tutti_runtimetaskgroup_failed_tasks',

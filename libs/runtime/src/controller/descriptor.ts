@@ -4,6 +4,7 @@ import type { CustomKind } from '../kinds/custom-kind.ts';
 import type { KindMetrics } from '../observability/kind-metrics.ts';
 import { isMerelyReworded } from '../objects/conditions.ts';
 import type { Reconciler } from './reconciler.ts';
+import type { Setting } from './settings.ts';
 import type { Watch } from './watches.ts';
 
 export type Verb = 'get' | 'list' | 'watch' | 'create' | 'update' | 'patch' | 'delete';
@@ -34,6 +35,8 @@ export interface ReconcilerDescriptor {
   watches: readonly Watch[];
   /** An `@injectable()` class with `@inject(...)` on every constructor parameter. */
   reconciler: InjectionToken<Reconciler>;
+  /** In place of the controller's. */
+  eventSource?: string;
 }
 
 /** All that the manager, the CRD generator and the chart know of a controller. */
@@ -52,6 +55,8 @@ export interface ControllerDescriptor {
   metrics?: readonly KindMetrics[];
   /** The `source.component` of its Events; `tutti-<name>` when absent. */
   eventSource?: string;
+  /** Flags of its own. */
+  settings?: readonly Setting[];
   /** The fields above leave these out. `withFeatures` adds the enabled ones to them. */
   features?: readonly Feature[];
 }

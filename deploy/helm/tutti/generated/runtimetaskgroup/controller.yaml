@@ -61,6 +61,12 @@ own:
       verbs:
         - update
     - apiGroups:
+        - operator.kubeadm.x-k8s.io
+      resources:
+        - runtimetasks/status
+      verbs:
+        - patch
+    - apiGroups:
         - apiextensions.k8s.io
       resources:
         - customresourcedefinitions
@@ -87,4 +93,77 @@ own:
         verbs:
           - create
           - patch
-features: []
+features:
+  - name: agent
+    flag: --runtimetaskgroup-agent
+    reconciles: true
+    clusterScoped: false
+    kinds: []
+    createsPods: true
+    userRules:
+      view: []
+      edit: []
+    clusterRules:
+      - apiGroups:
+          - operator.kubeadm.x-k8s.io
+        resources:
+          - runtimetasks
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - operator.kubeadm.x-k8s.io
+        resources:
+          - runtimetaskgroups
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - operator.kubeadm.x-k8s.io
+        resources:
+          - operations
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - apiGroups:
+          - operator.kubeadm.x-k8s.io
+        resources:
+          - runtimetasks/status
+        verbs:
+          - patch
+    watchedNamespaceRules:
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - pods/eviction
+        verbs:
+          - create
+    fixedNamespaceRules:
+      default:
+        - apiGroups:
+            - ""
+          resources:
+            - events
+          verbs:
+            - create
+            - patch

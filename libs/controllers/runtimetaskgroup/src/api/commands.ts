@@ -1,8 +1,10 @@
+import type { CommandName } from '@tutti/agent';
 import { int32, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import { exactlyOneOf } from './common.ts';
 
 const MAX_COMMANDS = 100;
+const DAY_SECONDS = 86_400;
 const VERSION = String.raw`v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?`;
 
 // These values end up in arguments, URLs and paths on a node, so the schema admits no other shape.
@@ -36,23 +38,34 @@ export const local = z
   .optional()
   .describe('The binaries are on the node already: download nothing.');
 
-const nodes = z
-  .array(
-    z
-      .string()
-      .max(253)
-      .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/),
-  )
-  .optional()
-  .describe("Node names. None means the task's own node.");
+export const nodeName = z
+  .string()
+  .max(253)
+  .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/);
+
+const nodes = z.array(nodeName).optional().describe("Node names. None means the task's own node.");
 
 const dryRun = z.boolean().optional().describe('Pass --dry-run to kubeadm.');
+
+export const timeoutSeconds = int32.min(1).max(DAY_SECONDS).optional();
+
+const deadline = {
+  timeoutSeconds: timeoutSeconds.describe("The command's deadline, in place of its default."),
+};
+
+export const force = z
+  .boolean()
+  .optional()
+  .describe('Also evict pods that no controller would make again. Without it, such a pod fails the drain.');
 
 function command<Shape extends z.ZodRawShape>(
   description: string,
   fields: Shape,
-): z.ZodOptional<z.ZodObject<Shape>> {
-  return z.object(fields).optional().describe(description);
+): z.ZodOptional<z.ZodObject<Shape & typeof deadline>> {
+  return z
+    .object({ ...fields, ...deadline })
+    .optional()
+    .describe(description);
 }
 
 // The misspelt names are part of the API.
@@ -65,8 +78,8 @@ const COMMANDS = {
     skipKubePorxy: z.boolean().optional().describe('Leave kube-proxy at its version.'),
   }),
   kubeadmUpgradeNode: command('Upgrade any further node.', { dryRun }),
-  kubectlDrain: command('Drain nodes.', { nodes }),
-  kubectlUncordon: command('Make nodes schedulable again.', { nodes }),
+  kubectlDrain: command('Cordon nodes, and evict their pods.', { nodes, force }),
+  kubectlUncordon: command("Undo Tutti's own cordon of nodes.", { nodes }),
   upgradeKubeadm: command('Replace the kubeadm binary.', {
     kubernetesVersion: z
       .string()
@@ -83,9 +96,9 @@ const COMMANDS = {
   pass: command('Succeed, doing nothing.', {}),
   fail: command('Fail, doing nothing.', {}),
   wait: command('Succeed after a while.', {
-    seconds: int32.min(0).optional().describe('How long to wait; 0 when absent.'),
+    seconds: int32.min(0).max(DAY_SECONDS).optional().describe('How long to wait; 0 when absent.'),
   }),
-};
+} satisfies Record<CommandName, z.ZodType>;
 
 const oneCommand = exactlyOneOf(Object.keys(COMMANDS));
 

@@ -1,10 +1,12 @@
 import { defineKind, int32, labelSelector, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
-import { commands } from './commands.ts';
+import { commands, nodeName } from './commands.ts';
 import { executionMode, immutable, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
+import { maintenanceWindow } from './window.ts';
 
 export const groupFields = {
   nodeSelector: labelSelector.optional().describe('The nodes to work on. Empty means all.'),
+  nodeNames: z.array(nodeName).min(1).optional().describe('Of the selected nodes, only these.'),
   nodeFilter: z
     .enum(['All', 'Head', 'Tail'])
     .default('All')
@@ -32,6 +34,7 @@ export const groupFields = {
     .min(1)
     .optional()
     .describe('With Parallel, the most tasks that may be unfinished at once. Absent means no limit.'),
+  maintenanceWindow,
 };
 
 const nodeRecord = z.object({

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { certificateNames, kubernetesVersion, local } from './commands.ts';
 import { exactlyOneOf, executionMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
 import { groupFields } from './group.ts';
+import { maintenanceWindow } from './window.ts';
 
 const MAX_STEPS = 99;
 
@@ -28,6 +29,7 @@ export const Operations = defineKind({
         .describe(
           'Auto (when absent) runs straight through, Controlled step by step, DryRun changes nothing.',
         ),
+      maintenanceWindow,
       upgrade: z
         .object({
           kubernetesVersion,
@@ -55,6 +57,7 @@ export const Operations = defineKind({
   status: z
     .object({
       ...runStatus,
+      signature: z.string().optional().describe('A digest of the spec as it was planned.'),
       groups: int32.optional().describe('Its groups.'),
       runningGroups: int32.optional().describe('Groups that have started and not ended.'),
       succeededGroups: int32.optional().describe('Groups that have succeeded.'),

@@ -1,16 +1,50 @@
-import { defineKind, int32, type ObjectOf, withRules } from '@tutti/runtime';
+import { RESULTS } from '@tutti/agent';
+import { defineKind, embedded, int32, type ObjectOf, timestamp, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import { commands } from './commands.ts';
 import { executionMode, immutable, kubeadmKind, runStatus } from './common.ts';
 
 export const RECOVERY_MODES = ['RetryFailedCommand', 'SkipFailedCommand'] as const;
 
+const which = {
+  number: int32.describe("The command's place in the task, counted from 1."),
+  command: z.string().describe("The command's name."),
+  dryRun: z.boolean().optional().describe('It only reports what it would do.'),
+  startTime: timestamp.optional().describe('When the manager saw it begin.'),
+};
+
+const told = {
+  message: z.string().max(1024).optional().describe('What was done, or what went wrong.'),
+  output: z.string().max(4096).optional().describe('The end of its output, with secrets redacted.'),
+};
+
+const attempt = z.object({
+  id: z.string().describe('No id is run twice.'),
+  ...which,
+  arguments: embedded<Record<string, unknown>>().optional().describe("The command's fields."),
+  timeoutSeconds: int32.describe('Its deadline, from its start.'),
+  issueTime: timestamp.describe('When it was handed out.'),
+});
+
+const report = z.object({
+  attempt: z.string().max(64).describe('The id of the attempt.'),
+  agent: z.string().max(64).describe("Tells one run of the agent's process from the next."),
+  result: z.enum(RESULTS).optional().describe('Absent while the command runs.'),
+  ...told,
+});
+
+const pastAttempt = z.object({
+  ...which,
+  endTime: timestamp.describe('When the manager saw it end.'),
+  result: z.string().describe('Succeeded, Failed, DeadlineExceeded, Interrupted or Skipped.'),
+  ...told,
+});
+
 export const RuntimeTasks = defineKind({
   ...kubeadmKind,
   kind: 'RuntimeTask',
   plural: 'runtimetasks',
-  description:
-    'A list of commands for one node. Tutti creates and tracks tasks but does not execute their commands.',
+  description: 'A list of commands for one node. Each runs at most once, unless you ask for it again.',
   spec: withRules(
     z.object({
       nodeName: z.string().max(253).optional().describe('The node that the commands are for.'),
@@ -18,7 +52,11 @@ export const RuntimeTasks = defineKind({
       recoveryMode: z
         .enum(['', ...RECOVERY_MODES])
         .optional()
-        .describe('Set it to get past a failed command. Whatever runs the task clears it after use.'),
+        .describe('Set it to get past a failed command. It is cleared after use, or if nothing has failed.'),
+      approvedCommands: int32
+        .min(0)
+        .optional()
+        .describe('In Controlled mode, the commands up to this number may run.'),
       executionMode: executionMode
         .optional()
         .describe("A group stamps its own mode here. Without a stamp, a task has its group's mode, or Auto."),
@@ -31,18 +69,31 @@ export const RuntimeTasks = defineKind({
       ...runStatus,
       currentCommand: int32.optional().describe('The command that is running or next, counted from 1.'),
       commandProgress: z.string().optional().describe('The current command and their number, such as 2/5.'),
+      signature: z.string().optional().describe('A digest of the commands as they were at the start.'),
+      locks: z.array(z.string()).optional().describe('What no other task may use until this one has ended.'),
+      attempt: attempt
+        .optional()
+        .describe('The command that is handed out or running, recorded before it starts.'),
+      report: report
+        .optional()
+        .describe("The agent's word on the latest attempt. It may write nothing else."),
+      history: z.array(pastAttempt).optional().describe('The last 20 attempts that have ended.'),
     })
     // The API server drops a status that is sent on creation, but fills in a default.
     .default({ phase: 'Pending' })
-    .describe('Written by whatever runs the task.'),
+    .describe('How far the task has come.'),
   columns: [
     { name: 'Phase', type: 'string', jsonPath: '.status.phase' },
     { name: 'StartTime', type: 'date', jsonPath: '.status.startTime' },
     { name: 'Command', type: 'string', jsonPath: '.status.commandProgress' },
     { name: 'CompletionTime', type: 'date', jsonPath: '.status.completionTime' },
+    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
     { name: 'Node', type: 'string', jsonPath: '.spec.nodeName', priority: 1 },
     { name: 'Mode', type: 'string', jsonPath: '.spec.executionMode', priority: 1 },
   ],
 });
 
 export type Task = ObjectOf<typeof RuntimeTasks>;
+export type TaskSpec = z.output<typeof RuntimeTasks.spec>;
+export type TaskStatus = NonNullable<Task['status']>;
+export type TaskAttempt = z.infer<typeof attempt>;

@@ -77,10 +77,11 @@ function checkLabels(selector: Selector, labels: Labels): Problem | undefined {
 
 /** Running groups hold this digest: for a given spec, it must never change. */
 function signatureOf(spec: GroupSpec, selector: Selector, nodeSelector: Selector): string {
-  const { nodeFilter, createStrategy, maxParallel, template } = spec;
+  const { nodeNames, nodeFilter, createStrategy, maxParallel, template } = spec;
   return hashOf({
     selector: selector.text,
     nodeSelector: nodeSelector.text,
+    nodeNames,
     nodeFilter,
     createStrategy,
     maxParallel,
@@ -98,14 +99,19 @@ function taskLabelsOf({ metadata: { labels = {} } }: Group, { template }: GroupS
   return { ...Object.fromEntries(fromOperation), ...fromTemplate };
 }
 
+export function isControlPlane({ metadata: { labels = {} } }: KubeObject): boolean {
+  return CONTROL_PLANE_LABELS.some((label) => label in labels);
+}
+
 /** The first record of each node that the group selects, in name order. */
 export function selectNodes({ spec, nodeSelector }: Blueprint, nodes: readonly KubeObject[]): NodeRecord[] {
+  const named = spec.nodeNames && new Set(spec.nodeNames);
   const selected = nodes
-    .filter(({ metadata }) => nodeSelector.matches(metadata.labels))
-    .map(({ metadata: { name, labels = {} } }) => ({
-      node: name,
+    .filter(({ metadata }) => nodeSelector.matches(metadata.labels) && (named?.has(metadata.name) ?? true))
+    .map((node) => ({
+      node: node.metadata.name,
       state: 'Waiting',
-      ...(CONTROL_PLANE_LABELS.some((label) => label in labels) && { controlPlane: true }),
+      ...(isControlPlane(node) && { controlPlane: true }),
     }))
     .sort((a, b) => (a.node < b.node ? -1 : 1));
   if (spec.nodeFilter === 'All') return selected;

@@ -1,11 +1,17 @@
 import { isDeleting } from '@tutti/kube';
-import { blockedBy, clipMessage, type ConditionUpdate, type StatusFields } from '@tutti/runtime';
+import {
+  blockedBy,
+  clipMessage,
+  type ConditionUpdate,
+  findCondition,
+  type StatusFields,
+} from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 import { isExecuting } from '../family/lifecycle.ts';
 import { type Cause, causes, listOf, titleOf } from './causes.ts';
-import { isRecovering, type Slot } from './slots.ts';
+import type { Slot } from './slots.ts';
 
 export interface Standing {
   slots: readonly Slot[];
@@ -24,6 +30,9 @@ const NO_NODES: Cause = {
   reason: 'NoNodesSelected',
   message: 'No node passes spec.nodeSelector and spec.nodeFilter. The group starts when one does',
 };
+
+/** A task's reasons that tell its group nothing, or that the group itself is about to end. */
+const PASSING = ['Running', 'WaitingForGroup', 'CommandFailed', 'Paused', 'Orphaned'];
 
 const inState = (slots: readonly Slot[], ...states: Slot['state'][]): Slot[] =>
   slots.filter(({ state }) => states.includes(state));
@@ -88,37 +97,24 @@ function notReady(standing: Standing): ConditionUpdate {
   return obstacle ? blockedBy(obstacle) : { type: 'Ready', status: false, ...activityOf(standing) };
 }
 
-function activityOf({ slots, mode, paused, operation = '' }: Standing): Cause {
+function activityOf({ slots, paused, operation = '' }: Standing): Cause {
   if (paused) return { reason: 'Paused', message: `Operation ${operation} is paused` };
   const active = inState(slots, 'pending', 'running');
-  for (const { state, task } of active) {
-    const wait = task && waitOf(task, state === 'pending', mode);
+  for (const { task } of active) {
+    const wait = task && waitOf(task);
     if (wait) return wait;
   }
   const done = `${inState(slots, 'succeeded').length} of ${slots.length} nodes done`;
   return { reason: 'Running', message: active.length > 0 ? `${done}; running on ${namesOf(active)}` : done };
 }
 
-/** What a task that is under way is waiting for, if anything. */
-function waitOf(task: Task, isPending: boolean, mode: ExecutionMode | undefined): Cause | undefined {
+/** What a task that is under way is waiting for, if anything: mostly what it says itself. */
+function waitOf(task: Task): Cause | undefined {
   const title = titleOf(task);
-  if (isRecovering(task))
-    return { reason: 'WaitingForRunner', message: `${title} has a recoveryMode that nothing has acted on` };
-  if (isExecuting(task)) return isDeleting(task) ? causes.commandRunning([task]) : undefined;
-  if (isDeleting(task))
-    return {
-      reason: 'WaitingForDeletion',
-      message: `${title} never started, and is made again once it has gone`,
-    };
-  if (mode === 'Controlled')
-    return {
-      reason: 'WaitingForApproval',
-      message: `${title} is in Controlled mode, and waits for its next step`,
-    };
-  return {
-    reason: 'WaitingForRunner',
-    message:
-      `${title} ${isPending ? 'has not been started' : 'has stopped between two commands'}. ` +
-      'Tutti tracks tasks but does not execute their commands',
-  };
+  if (isDeleting(task)) {
+    const message = `${title} never started, and is made again once it has gone`;
+    return isExecuting(task) ? causes.commandRunning([task]) : { reason: 'WaitingForDeletion', message };
+  }
+  const { reason = 'Running', message = '' } = findCondition(task.status?.conditions, 'Ready') ?? {};
+  return PASSING.includes(reason) ? undefined : { reason, message: `${title}: ${message}` };
 }

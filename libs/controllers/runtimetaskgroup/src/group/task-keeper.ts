@@ -25,7 +25,7 @@ import type { Plan } from './plan.ts';
 import { nodeOf } from './slots.ts';
 import { heldTasksByKeeper } from './watches.ts';
 
-/** Every write to a task. None touches its status, which belongs to whatever runs it. */
+/** Every write to a task. None touches its status, which is the dispatcher's. */
 @injectable()
 export class TaskKeeper {
   constructor(
@@ -42,11 +42,7 @@ export class TaskKeeper {
     if (holder) return ownOrConflict(group, draft, holder);
     try {
       const task = await context.client.create(RuntimeTasks, draft);
-      this.events.normal(
-        group,
-        'TaskCreated',
-        `Created task ${name}; it waits for a runner on ${nodeOf(task)}`,
-      );
+      this.events.normal(group, 'TaskCreated', `Created task ${name} for node ${nodeOf(task)}`);
       return task;
     } catch (error) {
       if (!isAlreadyExists(error)) throw error;

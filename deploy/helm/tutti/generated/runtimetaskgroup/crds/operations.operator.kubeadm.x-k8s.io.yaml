@@ -63,6 +63,39 @@ spec:
                     - Auto
                     - Controlled
                     - DryRun
+                maintenanceWindow:
+                  description: Work on a node begins only in this window, and is then finished. It may be changed at any time.
+                  type: object
+                  required:
+                    - startTime
+                    - endTime
+                  properties:
+                    days:
+                      description: The days on which it opens. None means all.
+                      maxItems: 7
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                          - Sun
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                    startTime:
+                      type: string
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      description: When it opens, as HH:MM.
+                    endTime:
+                      type: string
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      description: "When it closes, as HH:MM: on the next day unless that is later than startTime."
+                    timeZone:
+                      description: An IANA name, such as Europe/Berlin; UTC when absent.
+                      type: string
+                      maxLength: 64
                 upgrade:
                   description: Upgrade the cluster.
                   type: object
@@ -179,6 +212,14 @@ spec:
                                           type: array
                                           items:
                                             type: string
+                              nodeNames:
+                                description: Of the selected nodes, only these.
+                                minItems: 1
+                                type: array
+                                items:
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               nodeFilter:
                                 default: All
                                 description: "Of the selected nodes in name order: all, the first, or all but the first."
@@ -264,6 +305,13 @@ spec:
                                             preflight:
                                               description: Check that kubeadm works on the node.
                                               type: object
+                                              properties:
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubeadmRenewCertificates:
                                               description: Renew certificates.
                                               type: object
@@ -286,6 +334,12 @@ spec:
                                                       - etcd-peer
                                                       - etcd-server
                                                       - front-proxy-client
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubeadmUpgradeApply:
                                               description: Upgrade the first control-plane node.
                                               type: object
@@ -302,6 +356,12 @@ spec:
                                                 skipKubePorxy:
                                                   description: Leave kube-proxy at its version.
                                                   type: boolean
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubeadmUpgradeNode:
                                               description: Upgrade any further node.
                                               type: object
@@ -309,8 +369,14 @@ spec:
                                                 dryRun:
                                                   description: Pass --dry-run to kubeadm.
                                                   type: boolean
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubectlDrain:
-                                              description: Drain nodes.
+                                              description: Cordon nodes, and evict their pods.
                                               type: object
                                               properties:
                                                 nodes:
@@ -320,8 +386,17 @@ spec:
                                                     type: string
                                                     maxLength: 253
                                                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                                force:
+                                                  description: Also evict pods that no controller would make again. Without it, such a pod fails the drain.
+                                                  type: boolean
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubectlUncordon:
-                                              description: Make nodes schedulable again.
+                                              description: Undo Tutti's own cordon of nodes.
                                               type: object
                                               properties:
                                                 nodes:
@@ -331,6 +406,12 @@ spec:
                                                     type: string
                                                     maxLength: 253
                                                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             upgradeKubeadm:
                                               description: Replace the kubeadm binary.
                                               type: object
@@ -342,6 +423,12 @@ spec:
                                                 local:
                                                   description: "The binaries are on the node already: download nothing."
                                                   type: boolean
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             upgradeKubeletAndKubeactl:
                                               description: Replace the kubelet and kubectl binaries.
                                               type: object
@@ -355,6 +442,12 @@ spec:
                                                 local:
                                                   description: "The binaries are on the node already: download nothing."
                                                   type: boolean
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             kubeadmUpgradeKubeProxy:
                                               description: Upgrade kube-proxy.
                                               type: object
@@ -365,12 +458,32 @@ spec:
                                                   type: string
                                                   pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?$
                                                   description: The version to move to, such as v1.34.3.
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             pass:
                                               description: Succeed, doing nothing.
                                               type: object
+                                              properties:
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             fail:
                                               description: Fail, doing nothing.
                                               type: object
+                                              properties:
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
+                                                  format: int32
                                             wait:
                                               description: Succeed after a while.
                                               type: object
@@ -379,6 +492,13 @@ spec:
                                                   description: How long to wait; 0 when absent.
                                                   type: integer
                                                   minimum: 0
+                                                  maximum: 86400
+                                                  format: int32
+                                                timeoutSeconds:
+                                                  description: The command's deadline, in place of its default.
+                                                  type: integer
+                                                  minimum: 1
+                                                  maximum: 86400
                                                   format: int32
                                       nodeName:
                                         description: "Ignored: each task gets its own node."
@@ -398,6 +518,39 @@ spec:
                                 type: integer
                                 minimum: 1
                                 format: int32
+                              maintenanceWindow:
+                                description: Work on a node begins only in this window, and is then finished. It may be changed at any time.
+                                type: object
+                                required:
+                                  - startTime
+                                  - endTime
+                                properties:
+                                  days:
+                                    description: The days on which it opens. None means all.
+                                    maxItems: 7
+                                    type: array
+                                    items:
+                                      type: string
+                                      enum:
+                                        - Sun
+                                        - Mon
+                                        - Tue
+                                        - Wed
+                                        - Thu
+                                        - Fri
+                                        - Sat
+                                  startTime:
+                                    type: string
+                                    pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                    description: When it opens, as HH:MM.
+                                  endTime:
+                                    type: string
+                                    pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                    description: "When it closes, as HH:MM: on the next day unless that is later than startTime."
+                                  timeZone:
+                                    description: An IANA name, such as Europe/Berlin; UTC when absent.
+                                    type: string
+                                    maxLength: 64
                           status:
                             description: Ignored.
                             type: object
@@ -461,6 +614,9 @@ spec:
                         description: The generation that it speaks of.
                         type: integer
                         format: int64
+                signature:
+                  description: A digest of the spec as it was planned.
+                  type: string
                 groups:
                   description: Its groups.
                   type: integer

@@ -33,6 +33,9 @@ spec:
         - name: CompletionTime
           type: date
           jsonPath: .status.completionTime
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].reason
         - name: Node
           type: string
           jsonPath: .spec.nodeName
@@ -43,7 +46,7 @@ spec:
           priority: 1
       schema:
         openAPIV3Schema:
-          description: A list of commands for one node. Tutti creates and tracks tasks but does not execute their commands.
+          description: A list of commands for one node. Each runs at most once, unless you ask for it again.
           type: object
           required:
             - spec
@@ -83,6 +86,13 @@ spec:
                       preflight:
                         description: Check that kubeadm works on the node.
                         type: object
+                        properties:
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubeadmRenewCertificates:
                         description: Renew certificates.
                         type: object
@@ -105,6 +115,12 @@ spec:
                                 - etcd-peer
                                 - etcd-server
                                 - front-proxy-client
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubeadmUpgradeApply:
                         description: Upgrade the first control-plane node.
                         type: object
@@ -121,6 +137,12 @@ spec:
                           skipKubePorxy:
                             description: Leave kube-proxy at its version.
                             type: boolean
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubeadmUpgradeNode:
                         description: Upgrade any further node.
                         type: object
@@ -128,8 +150,14 @@ spec:
                           dryRun:
                             description: Pass --dry-run to kubeadm.
                             type: boolean
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubectlDrain:
-                        description: Drain nodes.
+                        description: Cordon nodes, and evict their pods.
                         type: object
                         properties:
                           nodes:
@@ -139,8 +167,17 @@ spec:
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          force:
+                            description: Also evict pods that no controller would make again. Without it, such a pod fails the drain.
+                            type: boolean
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubectlUncordon:
-                        description: Make nodes schedulable again.
+                        description: Undo Tutti's own cordon of nodes.
                         type: object
                         properties:
                           nodes:
@@ -150,6 +187,12 @@ spec:
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       upgradeKubeadm:
                         description: Replace the kubeadm binary.
                         type: object
@@ -161,6 +204,12 @@ spec:
                           local:
                             description: "The binaries are on the node already: download nothing."
                             type: boolean
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       upgradeKubeletAndKubeactl:
                         description: Replace the kubelet and kubectl binaries.
                         type: object
@@ -174,6 +223,12 @@ spec:
                           local:
                             description: "The binaries are on the node already: download nothing."
                             type: boolean
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       kubeadmUpgradeKubeProxy:
                         description: Upgrade kube-proxy.
                         type: object
@@ -184,12 +239,32 @@ spec:
                             type: string
                             pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?$
                             description: The version to move to, such as v1.34.3.
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       pass:
                         description: Succeed, doing nothing.
                         type: object
+                        properties:
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       fail:
                         description: Fail, doing nothing.
                         type: object
+                        properties:
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
+                            format: int32
                       wait:
                         description: Succeed after a while.
                         type: object
@@ -198,14 +273,26 @@ spec:
                             description: How long to wait; 0 when absent.
                             type: integer
                             minimum: 0
+                            maximum: 86400
+                            format: int32
+                          timeoutSeconds:
+                            description: The command's deadline, in place of its default.
+                            type: integer
+                            minimum: 1
+                            maximum: 86400
                             format: int32
                 recoveryMode:
-                  description: Set it to get past a failed command. Whatever runs the task clears it after use.
+                  description: Set it to get past a failed command. It is cleared after use, or if nothing has failed.
                   type: string
                   enum:
                     - ""
                     - RetryFailedCommand
                     - SkipFailedCommand
+                approvedCommands:
+                  description: In Controlled mode, the commands up to this number may run.
+                  type: integer
+                  minimum: 0
+                  format: int32
                 executionMode:
                   description: A group stamps its own mode here. Without a stamp, a task has its group's mode, or Auto.
                   type: string
@@ -216,7 +303,7 @@ spec:
             status:
               default:
                 phase: Pending
-              description: Written by whatever runs the task.
+              description: How far the task has come.
               type: object
               properties:
                 phase:
@@ -281,3 +368,121 @@ spec:
                 commandProgress:
                   description: The current command and their number, such as 2/5.
                   type: string
+                signature:
+                  description: A digest of the commands as they were at the start.
+                  type: string
+                locks:
+                  description: What no other task may use until this one has ended.
+                  type: array
+                  items:
+                    type: string
+                attempt:
+                  description: The command that is handed out or running, recorded before it starts.
+                  type: object
+                  required:
+                    - id
+                    - number
+                    - command
+                    - timeoutSeconds
+                    - issueTime
+                  properties:
+                    id:
+                      type: string
+                      description: No id is run twice.
+                    number:
+                      type: integer
+                      format: int32
+                      description: The command's place in the task, counted from 1.
+                    command:
+                      type: string
+                      description: The command's name.
+                    dryRun:
+                      description: It only reports what it would do.
+                      type: boolean
+                    startTime:
+                      description: When the manager saw it begin.
+                      type: string
+                      format: date-time
+                    arguments:
+                      description: The command's fields.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    timeoutSeconds:
+                      type: integer
+                      format: int32
+                      description: Its deadline, from its start.
+                    issueTime:
+                      type: string
+                      format: date-time
+                      description: When it was handed out.
+                report:
+                  description: The agent's word on the latest attempt. It may write nothing else.
+                  type: object
+                  required:
+                    - attempt
+                    - agent
+                  properties:
+                    attempt:
+                      type: string
+                      maxLength: 64
+                      description: The id of the attempt.
+                    agent:
+                      type: string
+                      maxLength: 64
+                      description: Tells one run of the agent's process from the next.
+                    result:
+                      description: Absent while the command runs.
+                      type: string
+                      enum:
+                        - Succeeded
+                        - Failed
+                        - DeadlineExceeded
+                        - Interrupted
+                    message:
+                      description: What was done, or what went wrong.
+                      type: string
+                      maxLength: 1024
+                    output:
+                      description: The end of its output, with secrets redacted.
+                      type: string
+                      maxLength: 4096
+                history:
+                  description: The last 20 attempts that have ended.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - number
+                      - command
+                      - endTime
+                      - result
+                    properties:
+                      number:
+                        type: integer
+                        format: int32
+                        description: The command's place in the task, counted from 1.
+                      command:
+                        type: string
+                        description: The command's name.
+                      dryRun:
+                        description: It only reports what it would do.
+                        type: boolean
+                      startTime:
+                        description: When the manager saw it begin.
+                        type: string
+                        format: date-time
+                      endTime:
+                        type: string
+                        format: date-time
+                        description: When the manager saw it end.
+                      result:
+                        type: string
+                        description: Succeeded, Failed, DeadlineExceeded, Interrupted or Skipped.
+                      message:
+                        description: What was done, or what went wrong.
+                        type: string
+                        maxLength: 1024
+                      output:
+                        description: The end of its output, with secrets redacted.
+                        type: string
+                        maxLength: 4096

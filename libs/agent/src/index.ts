@@ -1,0 +1,3 @@
+export * from './journal.ts';
+export * from './loop.ts';
+export * from './protocol.ts';

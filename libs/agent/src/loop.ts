@@ -1,0 +1,160 @@
+import { randomUUID } from 'node:crypto';
+import { abortable, Deadline, isConflict, isDeleting, type KubeClient, messageOf, sleep } from '@tutti/kube';
+import type { Journal } from './journal.ts';
+import { OutputTail, redact } from './output.ts';
+import { type AgentTask, AgentTasks, type Attempt, type Outcome } from './protocol.ts';
+
+const FIRST_RETRY_MS = 100;
+const MAX_RETRY_MS = 5_000;
+const WATCH_SECONDS = 20;
+const MAX_MESSAGE_LENGTH = 500;
+/** For a command to stop after its deadline. */
+const STOP_MS = 30_000;
+
+export interface Execution {
+  attempt: Attempt;
+  /** Aborts at the deadline, and when the agent stops. Settle only once the work has really ended. */
+  signal: AbortSignal;
+  /** Takes whole lines of output. They are redacted before they go anywhere. */
+  print(this: void, lines: string): void;
+}
+
+/** Does what a command says, and returns one line on what it did. It throws if the command failed. */
+export type Executor = (execution: Execution) => Promise<string>;
+
+export interface AgentOptions {
+  client: KubeClient;
+  node: string;
+  /** The name of the one task to serve. */
+  task: string;
+  allowedCommands: readonly string[];
+  journal: Journal;
+  execute: Executor;
+  log: Record<'info' | 'warn', (fields: object, message: string) => void>;
+}
+
+const INTERRUPTED: Outcome = {
+  result: 'Interrupted',
+  message: 'The agent stopped while the command ran, so it may have been done in part, or in full',
+};
+
+/** Carries out the attempts that the manager puts on one task, each at most once. */
+export class Agent {
+  private readonly id = randomUUID();
+  /** The last outcome, in case the journal could not take it. */
+  private ended?: { attempt: string; outcome: Outcome };
+
+  constructor(private readonly options: AgentOptions) {}
+
+  /** Ends only when told to, whatever becomes of the API server. A running command is then cut short. */
+  async run(stop: AbortSignal): Promise<void> {
+    const client = this.options.client.scoped({ signal: stop });
+    for (let failures = 0; !stop.aborted;) {
+      try {
+        await this.turn(client, stop);
+        failures = 0;
+      } catch (error) {
+        if (error === stop.reason) return;
+        if (!isConflict(error)) this.options.log.warn({ error: messageOf(error) }, 'Retrying');
+        const pause = Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RETRY_MS);
+        await sleep(pause, stop).catch(() => undefined);
+      }
+    }
+  }
+
+  /** Reads the task past any cache, and makes one move or else waits for a change. */
+  private async turn(client: KubeClient, stop: AbortSignal): Promise<void> {
+    const only = { fieldSelector: `metadata.name=${this.options.task}` };
+    for await (const { items, resourceVersion } of client.pages(AgentTasks, only)) {
+      const task = items.find(({ spec }) => spec?.nodeName === this.options.node);
+      if (task && (await this.move(client, task, stop))) return;
+      const limits = { timeoutSeconds: WATCH_SECONDS, silenceMs: 1500 * WATCH_SECONDS };
+      for await (const { type } of client.watch(AgentTasks, { ...only, ...limits, resourceVersion }))
+        if (type !== 'BOOKMARK') return;
+    }
+  }
+
+  private async move(client: KubeClient, task: AgentTask, stop: AbortSignal): Promise<boolean> {
+    const { attempt, report: latest } = task.status ?? {};
+    const report = latest?.attempt === attempt?.id ? latest : undefined;
+    if (!attempt || report?.result || !isForAgent(attempt)) return false;
+
+    const entry =
+      this.ended?.attempt === attempt.id ? this.ended : await this.options.journal.read(attempt.id);
+    if (entry || (report && report.agent !== this.id)) {
+      await this.report(client, task, attempt, entry?.outcome ?? INTERRUPTED);
+      return true;
+    }
+    if (!report && isDeleting(task)) return false;
+    // With a claim of ours already there, only the answer to it was lost.
+    if (!report) await this.report(client, task, attempt);
+    const outcome = await this.carryOut(attempt, stop);
+    this.ended = { attempt: attempt.id, outcome };
+    this.options.log.info({ attempt: attempt.id, ...outcome }, 'The command has ended');
+    await this.options.journal.write(attempt.id, { outcome });
+    return true;
+  }
+
+  private async carryOut(attempt: Attempt, stop: AbortSignal): Promise<Outcome> {
+    const { allowedCommands, journal, execute, log } = this.options;
+    const { id, command, dryRun, timeoutSeconds } = attempt;
+    if (!allowedCommands.includes(command))
+      return { result: 'Failed', message: `${oneLine(command)} is not in agent.allowedCommands` };
+
+    const output = new OutputTail();
+    const late = new Error(`The command did not end within ${timeoutSeconds} s`);
+    const deadline = new Deadline(timeoutSeconds * 1000, () => late, stop);
+    const patience = new Deadline(timeoutSeconds * 1000 + STOP_MS, () => late);
+    const ending = (result: Outcome['result'], message = ''): Outcome => ({
+      result,
+      message: oneLine(message),
+      output: output.text,
+    });
+    try {
+      await journal.write(id, {});
+      deadline.signal.throwIfAborted();
+      log.info({ attempt: id, command, dryRun }, 'Starting a command');
+      const work = execute({ attempt, signal: deadline.signal, print: output.add });
+      return ending('Succeeded', await abortable(work, patience.signal));
+    } catch (error) {
+      if (deadline.signal.reason === late) return ending('DeadlineExceeded', late.message);
+      return stop.aborted ? ending('Interrupted', INTERRUPTED.message) : ending('Failed', messageOf(error));
+    } finally {
+      deadline.release();
+      patience.release();
+    }
+  }
+
+  /** Fails if anybody has written since the task was read. */
+  private async report(
+    client: KubeClient,
+    task: AgentTask,
+    { id }: Attempt,
+    outcome?: Outcome,
+  ): Promise<void> {
+    await client.patch(
+      AgentTasks,
+      task.metadata,
+      [
+        { op: 'replace', path: '/metadata/resourceVersion', value: task.metadata.resourceVersion },
+        { op: 'add', path: '/status/report', value: { attempt: id, agent: this.id, ...outcome } },
+      ],
+      'status',
+    );
+  }
+}
+
+/** The other two need rights on nodes and pods, which only the manager has. */
+export function isForAgent({ command }: Pick<Attempt, 'command'>): boolean {
+  return command !== 'kubectlDrain' && command !== 'kubectlUncordon';
+}
+
+function oneLine(text: string): string {
+  const output = new OutputTail();
+  output.add(
+    redact(text.replace(/\s+/g, ' '))
+      .slice(0, MAX_MESSAGE_LENGTH)
+      .replace(/[\uD800-\uDBFF]$/, ''),
+  );
+  return output.text ?? '';
+}

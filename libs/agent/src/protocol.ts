@@ -1,0 +1,81 @@
+import type { KubeObject, Resource } from '@tutti/kube';
+
+/*
+ * The manager decides and the agent only carries out. To have a command run, the manager writes
+ * `status.attempt` with a new id. The agent claims it by writing `status.report`, over the very version that
+ * showed it, so the manager can withdraw an attempt until then. No id is run twice.
+ */
+
+/** The misspelt names are part of the API. */
+export const COMMAND_NAMES = [
+  'preflight',
+  'kubeadmRenewCertificates',
+  'kubeadmUpgradeApply',
+  'kubeadmUpgradeNode',
+  'kubectlDrain',
+  'kubectlUncordon',
+  'upgradeKubeadm',
+  'upgradeKubeletAndKubeactl',
+  'kubeadmUpgradeKubeProxy',
+  'pass',
+  'fail',
+  'wait',
+] as const;
+
+export type CommandName = (typeof COMMAND_NAMES)[number];
+
+/** All but those that upgrade or swap binaries. */
+export const DEFAULT_ALLOWED_COMMANDS = COMMAND_NAMES.filter((name) => !/upgrade/i.test(name));
+
+/** Of a command's output, this many characters at the end reach the status. */
+export const MAX_OUTPUT_LENGTH = 2_000;
+
+export interface Attempt {
+  id: string;
+  /** The command's place in the task, counted from 1. */
+  number: number;
+  command: string;
+  /** The command's fields. The agent checks them again. */
+  arguments?: Record<string, unknown>;
+  dryRun?: boolean;
+  timeoutSeconds: number;
+}
+
+export const RESULTS = ['Succeeded', 'Failed', 'DeadlineExceeded', 'Interrupted'] as const;
+
+export interface Outcome {
+  result: (typeof RESULTS)[number];
+  /** One line: what was done, or what went wrong. */
+  message?: string;
+  output?: string;
+}
+
+/** With no result, the attempt has been claimed and may be running. */
+export interface Report extends Partial<Outcome> {
+  attempt: string;
+  /** Tells one run of the agent's process from the next. */
+  agent: string;
+}
+
+/** As much of a RuntimeTask as the agent reads. */
+export interface AgentTask extends KubeObject {
+  spec?: { nodeName?: string };
+  status?: { attempt?: Attempt; report?: Report };
+}
+
+export const AgentTasks: Resource<AgentTask> = {
+  group: 'operator.kubeadm.x-k8s.io',
+  version: 'v1alpha1',
+  kind: 'RuntimeTask',
+  plural: 'runtimetasks',
+  namespaced: false,
+};
+
+/** On each agent pod. */
+export const AGENT_LABEL = 'tutti.operator/agent';
+/** On an agent pod: the name of the one task that it serves. */
+export const TASK_ANNOTATION = 'tutti.operator/task';
+/** In the agent's namespace. The manager makes agent pods from it, and it dates the agent's installation. */
+export const AGENT_TEMPLATE = 'tutti-agent';
+/** The template's volume with the node's root folder. A task that needs no host gets a pod without it. */
+export const HOST_VOLUME = 'host';

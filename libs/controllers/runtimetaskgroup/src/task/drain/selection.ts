@@ -1,0 +1,56 @@
+import { compileSelector, keyOf, type Labels, type Pod } from '@tutti/kube';
+import { controllerOf, isPodFinished } from '@tutti/runtime';
+
+export interface DrainScene {
+  pods: readonly Pod[];
+  /** When the drain began. */
+  since: string;
+  /** Pods with no controller may go too, and are then gone for good. */
+  force: boolean;
+  /** Where the manager's own pods are. */
+  self?: { namespace: string; labels: Labels };
+  /** Whether a pod that is evicted has any other node to go to. */
+  hasOtherNode: boolean;
+}
+
+export interface Selection {
+  /** All that has to be gone before the drain is over. */
+  leaving: Pod[];
+  /** Those to evict now. The manager's own go last, so that one hand-over is enough. */
+  evict: Pod[];
+  /** Those that keep the drain from starting. */
+  unmanaged: Pod[];
+}
+
+export function selectPods({ pods, since, force, self, hasOtherNode }: DrainScene): Selection {
+  const ownLabels = compileSelector({ matchLabels: self?.labels });
+  const isManager = ({ metadata }: Pod): boolean =>
+    self !== undefined && metadata.namespace === self.namespace && ownLabels.matches(metadata.labels);
+  const stays = (pod: Pod): boolean =>
+    isPodFinished(pod) ||
+    // A static pod's mirror and the agent belong to the node.
+    ['DaemonSet', 'Node'].includes(controllerOf(pod)?.kind ?? '') ||
+    pod.metadata.annotations?.['kubernetes.io/config.mirror'] !== undefined ||
+    // It came in spite of the cordon, and would come again.
+    (Date.parse(pod.metadata.creationTimestamp) >= Date.parse(since) && toleratesCordon(pod)) ||
+    // Nothing would be left to undo the cordon.
+    (isManager(pod) && !hasOtherNode);
+
+  const leaving = pods
+    .filter((pod) => !stays(pod))
+    .sort((a, b) => (keyOf(a.metadata) < keyOf(b.metadata) ? -1 : 1));
+  const others = leaving.filter((pod) => !isManager(pod));
+  return {
+    leaving,
+    evict: (others.length > 0 ? others : leaving).filter(({ metadata }) => !metadata.deletionTimestamp),
+    unmanaged: force ? [] : leaving.filter((pod) => !controllerOf(pod) && !pod.metadata.deletionTimestamp),
+  };
+}
+
+function toleratesCordon({ spec }: Pod): boolean {
+  return (spec.tolerations ?? []).some(
+    ({ key, operator, effect }) =>
+      (key ? key === 'node.kubernetes.io/unschedulable' : operator === 'Exists') &&
+      (!effect || effect === 'NoSchedule'),
+  );
+}

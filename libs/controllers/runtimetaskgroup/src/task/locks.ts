@@ -1,0 +1,65 @@
+import { type Node, Nodes } from '@tutti/kube';
+import { type Cache, cacheOf, type Index } from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { ExecutionMode } from '../api/common.ts';
+import { RuntimeTasks, type Task } from '../api/task.ts';
+import { changesNode, type Command } from '../family/commands.ts';
+import { isControlPlane } from '../group/blueprint.ts';
+import { nodeOf } from '../group/slots.ts';
+import type { Hold } from './clearance.ts';
+
+/** Two control-plane nodes restarting at once can cost etcd its quorum, and may each skip the add-ons. */
+const CONTROL_PLANE = 'control-plane';
+const CLAIM_RECHECK_MS = 500;
+
+export function locksFor(node: Node, commands: readonly Command[], mode: ExecutionMode): string[] {
+  const isReal = mode !== 'DryRun' && changesNode(commands);
+  const drained = commands.flatMap(({ kubectlDrain }) => (isReal && kubectlDrain?.nodes) || []);
+  const nodes = [...new Set([node.metadata.name, ...drained])].map((name) => `node/${name}`);
+  return isReal && isControlPlane(node) ? [...nodes, CONTROL_PLANE] : nodes;
+}
+
+const byLock: Index<Task> = ({ status }) => status?.locks ?? [];
+
+/** A lock is held by the task whose status names it. All of a task's are taken at once, so none waits in a ring. */
+@injectable()
+export class LockTable {
+  /** By task name: what is being written, and the cache may not show yet. Only the leader writes. */
+  private readonly claims = new Map<string, readonly string[]>();
+
+  constructor(
+    @inject(cacheOf(RuntimeTasks)) private readonly tasks: Cache<Task>,
+    @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
+  ) {}
+
+  holdOn({ metadata: { name: own } }: Task, names: readonly string[]): Hold | undefined {
+    const waitFor = (holder: string, lock: string): Hold => ({
+      reason: 'WaitingForNode',
+      message: `Task ${holder} has ${lock === CONTROL_PLANE ? 'the control plane' : lock.replace('/', ' ')} until it has ended or is deleted`,
+    });
+    for (const lock of names) {
+      // A node that has left holds up no other.
+      const [holder] = this.tasks
+        .lookup(byLock, lock)
+        .filter((task) => task.metadata.name !== own && this.nodes.get({ name: nodeOf(task) }))
+        .map(({ metadata }) => metadata.name)
+        .sort();
+      if (holder !== undefined) return waitFor(holder, lock);
+      for (const [claimant, claimed] of this.claims) {
+        if (claimant !== own && claimed.includes(lock))
+          return { ...waitFor(claimant, lock), requeueAfterMs: CLAIM_RECHECK_MS };
+      }
+    }
+    return undefined;
+  }
+
+  /** Call it in the same tick as `holdOn`, and before the write. */
+  claim(task: string, names: readonly string[]): void {
+    this.claims.set(task, names);
+  }
+
+  /** Call it when the task's next reconcile begins, by when the cache shows what became of the write. */
+  settle(task: string): void {
+    this.claims.delete(task);
+  }
+}
