@@ -7,6 +7,7 @@ import {
   type Permission,
   permissionsOf,
 } from '@tutti/runtime';
+import { switchPathOf } from './switches.ts';
 
 interface PolicyRule {
   apiGroups: string[];
@@ -54,6 +55,7 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
     features: features.map((feature) => ({
       name: feature.name,
       flag: featureFlag(name, feature.name),
+      switch: switchPathOf(name, feature.name),
       ...needsOf(feature),
     })),
   };
@@ -70,7 +72,8 @@ function needsOf(part: ControllerDescriptor | Feature): Record<string, unknown> 
     clusterScoped: kinds.some((kind) => !kind.namespaced),
     kinds: kinds.map(resourceName),
     createsPods: anywhere.some(
-      ({ resource, verbs }) => resourceName(resource) === resourceName(Pods) && verbs.includes('create'),
+      ({ resource, subresource, verbs }) =>
+        resourceName(resource) === resourceName(Pods) && !subresource && verbs.includes('create'),
     ),
     userRules: userRulesOf(kinds),
     clusterRules: rulesOf(anywhere.filter(({ resource }) => !resource.namespaced)),

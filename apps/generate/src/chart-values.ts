@@ -1,4 +1,6 @@
+import { COMMAND_NAMES, DEFAULT_ALLOWED_COMMANDS } from '@tutti/agent';
 import { type ControllerDescriptor, isClusterScoped, withFeatures } from '@tutti/runtime';
+import { switchPathOf } from './switches.ts';
 import { closed, group, type JsonSchema, value, type ValueTree } from './value-tree.ts';
 
 const flag = { type: 'boolean' };
@@ -16,9 +18,48 @@ function listOf(items: JsonSchema): JsonSchema {
   return { type: 'array', items };
 }
 
+const resources = { ...closed({ requests: quantities, limits: quantities }), type: ['object', 'null'] };
+const variables = listOf(closed({ name: string, value: text, valueFrom: object }, ['name']));
+const absolutePath = { ...string, pattern: '^/[-\\w./@+]*$' };
+
+const AGENT: ValueTree = {
+  enabled: value(
+    flag,
+    false,
+    "Runs tasks' commands as root on their nodes. It needs `controllers.runtimetaskgroup.enabled`.",
+  ),
+  namespace: value(
+    namespace,
+    'tutti-agent',
+    "Where the agent's pods run, and nothing else should. The chart creates it at the privileged Pod Security level, and never deletes it.",
+  ),
+  allowedCommands: value(
+    { ...listOf({ enum: COMMAND_NAMES }), minItems: 1 },
+    DEFAULT_ALLOWED_COMMANDS,
+    `The commands that tasks may use. The others are ${COMMAND_NAMES.filter((command) => !DEFAULT_ALLOWED_COMMANDS.includes(command)).join(', ')}.`,
+  ),
+  mirror: value(
+    { ...string, pattern: '^(https?://[^\\s/@?#]+(/[^\\s?#]*)?)?$' },
+    '',
+    'The URL that binaries come from, with no credentials or query. When empty, the default of `--agent-mirror`.',
+  ),
+  hostRoot: value(absolutePath, '/', "The folder on a node that the agent takes for the node's root."),
+  criSocket: value(
+    absolutePath,
+    '/run/containerd/containerd.sock',
+    "The container runtime's socket, as a path under `agent.hostRoot`.",
+  ),
+  resources: value(
+    resources,
+    { requests: { cpu: '10m', memory: '64Mi' } },
+    "The agent's resources. kubeadm runs within them, and reaching a memory limit cuts it short.",
+  ),
+  extraEnv: value(variables, [], 'More variables for the agent, written as in a container.'),
+};
+
 const POD: ValueTree = {
   resources: value(
-    { ...closed({ requests: quantities, limits: quantities }), type: ['object', 'null'] },
+    resources,
     { requests: { cpu: '50m', memory: '128Mi' }, limits: { memory: '512Mi' } },
     "The manager's resources. Node's heap is limited to three quarters of the memory limit, if there is one.",
   ),
@@ -29,7 +70,7 @@ const POD: ValueTree = {
   ),
   extraArgs: value(listOf(name), [], 'More flags for the manager.'),
   extraEnv: value(
-    listOf(closed({ name: string, value: text, valueFrom: object }, ['name'])),
+    variables,
     [],
     'More variables, written as in a container. `NODE_OPTIONS` replaces the heap limit.',
   ),
@@ -140,6 +181,7 @@ function switchOf(controller: ControllerDescriptor): ValueTree {
   const caveat = optIn ? ' Off unless asked for, since it acts on the whole cluster.' : '';
   const tree: ValueTree = { enabled: value(flag, !optIn, sentence(controller.description) + caveat) };
   for (const { name, enabledByDefault, description } of controller.features ?? []) {
+    if (!switchPathOf(controller.name, name).startsWith('controllers.')) continue;
     if (name in tree) throw new Error(`controllers.${controller.name}.${name} is taken: rename the feature`);
     tree[name] = value(flag, enabledByDefault, sentence(description));
   }
@@ -149,6 +191,7 @@ function switchOf(controller: ControllerDescriptor): ValueTree {
 export function chartValues(controllers: readonly ControllerDescriptor[]): ValueTree {
   return {
     controllers: group(Object.fromEntries(controllers.map((one) => [one.name, group(switchOf(one))]))),
+    agent: group(AGENT),
     namespaces: value(listOf(namespace), [], 'The namespaces to manage, which must exist. All when empty.'),
     crds: group({
       install: value(flag, true, 'Whether the release installs and upgrades the CRDs. It never deletes one.'),

@@ -22,8 +22,37 @@ controllers:
     # Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice. Off unless
     # asked for, since it acts on the whole cluster.
     enabled: false
-    # Runs tasks' commands on their nodes, through agent pods that the chart must provide for.
-    agent: false
+
+agent:
+  # Runs tasks' commands as root on their nodes. It needs `controllers.runtimetaskgroup.enabled`.
+  enabled: false
+  # Where the agent's pods run, and nothing else should. The chart creates it at the privileged Pod
+  # Security level, and never deletes it.
+  namespace: tutti-agent
+  # The commands that tasks may use. The others are kubeadmUpgradeApply, kubeadmUpgradeNode,
+  # upgradeKubeadm, upgradeKubeletAndKubeactl, kubeadmUpgradeKubeProxy.
+  allowedCommands:
+    - preflight
+    - kubeadmRenewCertificates
+    - kubectlDrain
+    - kubectlUncordon
+    - pass
+    - fail
+    - wait
+  # The URL that binaries come from, with no credentials or query. When empty, the default of
+  # `--agent-mirror`.
+  mirror: ''
+  # The folder on a node that the agent takes for the node's root.
+  hostRoot: /
+  # The container runtime's socket, as a path under `agent.hostRoot`.
+  criSocket: /run/containerd/containerd.sock
+  # The agent's resources. kubeadm runs within them, and reaching a memory limit cuts it short.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+  # More variables for the agent, written as in a container.
+  extraEnv: []
 
 # The namespaces to manage, which must exist. All when empty.
 namespaces: []

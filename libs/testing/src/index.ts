@@ -21,13 +21,16 @@
 /** Boots a real control plane, registers simulated nodes and installs the chart with Helm. */
 export { startTestCluster, type TestClusterOptions } from './harness/start.ts';
 /**
- * `client`, `kubeconfig`, `kubectl`, `helm`, `createNamespace`, `nodes`, `audit`, `startManager`,
- * `startProxy`, `serviceAccountKubeconfig`, `restartApiServer`, `expireResourceVersions`, `onStop`, `stop`.
- * `stop` throws if RBAC refused a manager anything.
+ * `client`, `kubeconfig`, `kubectl`, `helm`, `createNamespace`, `nodes`, `agents`, `audit`, `startManager`,
+ * `startProxy`, `serviceAccountKubeconfig`, `clientOfPod`, `restartApiServer`, `expireResourceVersions`,
+ * `onStop`, `stop`. `stop` throws if RBAC refused a manager or an agent anything.
  */
 export type { TestCluster } from './harness/test-cluster.ts';
 /** The release's names, and the user that managers act as. */
 export {
+  AGENT_NAMESPACE,
+  AGENT_USER,
+  type AgentChoices,
   type ControllerName,
   CONTROLLERS,
   MANAGER_USER,

@@ -93,13 +93,16 @@ namespace: {{ quote .root.Release.Namespace }}
     {{- $needs := set $data.own "flags" list }}
     {{- $switches := list }}
     {{- range $data.features }}
-      {{- $isOn := get $settings .name }}
+      {{- $isOn := $.Values }}
+      {{- range splitList "." .switch }}
+        {{- $isOn = index $isOn . }}
+      {{- end }}
       {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%t" .flag $isOn)) }}
       {{- if $isOn }}
-        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag")) }}
+        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag" "switch")) }}
       {{- end }}
       {{- if .reconciles }}
-        {{- $switches = append $switches (printf "controllers.%s.%s" $name .name) }}
+        {{- $switches = append $switches .switch }}
       {{- end }}
     {{- end }}
     {{- if not $needs.reconciles }}
@@ -117,7 +120,7 @@ namespace: {{ quote .root.Release.Namespace }}
 {{- toYaml $enabled }}
 {{- end }}
 
-{{/* A role and its binding to the manager: a Role given a namespace, a ClusterRole without one. */}}
+{{/* A role and its binding to `account`, or else the manager: a Role given a namespace, a ClusterRole without one. */}}
 {{- define "tutti.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 {{- $name := printf "%s:%s" (include "tutti.globalName" .root) .name | quote }}
@@ -146,6 +149,6 @@ roleRef:
   name: {{ $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ quote .root.Release.Name }}
-    namespace: {{ quote .root.Release.Namespace }}
+    name: {{ (.account).name | default .root.Release.Name | quote }}
+    namespace: {{ (.account).namespace | default .root.Release.Namespace | quote }}
 {{- end }}

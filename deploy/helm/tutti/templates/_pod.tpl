@@ -23,10 +23,14 @@ priorityClassName: {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{- define "tutti.containerSettings" -}}
+{{- define "tutti.image" -}}
 {{- $tag := include "tutti.text" .Values.image.tag | default .Chart.AppVersion -}}
 image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "tutti.containerSettings" -}}
+{{ include "tutti.image" . }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -51,16 +55,36 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- mulf (trimSuffix $suffix $text) (get $factors $suffix) }}
 {{- end }}
 
-{{/* The manager's variables. Read them with fromYamlArray. */}}
-{{- define "tutti.env" -}}
+{{/* A container's resources. The API server would read a null that Helm has left in as 0. */}}
+{{- define "tutti.resources" -}}
+{{- range $side, $amounts := . }}
+{{ $side }}:
+  {{- range $name, $amount := $amounts }}
+  {{- if not (kindIs "invalid" $amount) }}
+  {{ quote $name }}: {{ toJson $amount }}
+  {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A list of variables, with each value as text. Read it with fromYamlArray. */}}
+{{- define "tutti.variables" -}}
 {{- $env := list }}
-{{- $hasNodeOptions := false }}
-{{- range .Values.extraEnv }}
+{{- range . }}
   {{- $variable := deepCopy . }}
   {{- if hasKey . "value" }}
     {{- $_ := set $variable "value" (include "tutti.text" .value) }}
   {{- end }}
   {{- $env = append $env $variable }}
+{{- end }}
+{{- toYaml $env }}
+{{- end }}
+
+{{/* The manager's variables. Read them with fromYamlArray. */}}
+{{- define "tutti.env" -}}
+{{- $env := include "tutti.variables" .Values.extraEnv | fromYamlArray }}
+{{- $hasNodeOptions := false }}
+{{- range $env }}
   {{- $hasNodeOptions = or $hasNodeOptions (eq .name "NODE_OPTIONS") }}
 {{- end }}
 {{- $limit := ((.Values.resources).limits).memory }}

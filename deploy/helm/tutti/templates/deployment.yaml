@@ -53,6 +53,9 @@ spec:
             - {{ . }}
             {{- end }}
             {{- end }}
+            {{- range include "tutti.agentFlags" . | fromYamlArray }}
+            - {{ quote . }}
+            {{- end }}
             {{- with include "tutti.namespaces" . | fromYamlArray }}
             - --namespaces={{ join "," . }}
             {{- end }}
@@ -86,14 +89,5 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           {{- with .Values.resources }}
-          resources:
-            {{- range $side, $amounts := . }}
-            {{- /* The API server would read a null that Helm has left in as 0. */}}
-            {{ $side }}:
-              {{- range $name, $amount := $amounts }}
-              {{- if not (kindIs "invalid" $amount) }}
-              {{ quote $name }}: {{ toJson $amount }}
-              {{- end }}
-              {{- end }}
-            {{- end }}
+          resources: {{- include "tutti.resources" . | trim | nindent 12 }}
           {{- end }}

@@ -11,6 +11,13 @@ export type FeatureChoices = Partial<Record<ControllerName, Record<string, boole
 export const RELEASE = 'tutti';
 export const RELEASE_NAMESPACE = 'tutti-system';
 export const MANAGER_USER = `system:serviceaccount:${RELEASE_NAMESPACE}:${RELEASE}`;
+export const AGENT_NAMESPACE = 'tutti-agent';
+export const AGENT_USER = `system:serviceaccount:${AGENT_NAMESPACE}:tutti-agent`;
+
+export interface AgentChoices {
+  /** By default, the chart's: none that upgrades. */
+  allowedCommands?: readonly string[];
+}
 
 /** Installs or upgrades the release with no replicas: the manager runs as a local process instead. */
 export async function installChart(
@@ -50,6 +57,22 @@ export function featureFlags(choices: FeatureChoices): string[] {
       ([name, isOn]) => `--${controller}-${name.replace(/[A-Z]/g, '-$&').toLowerCase()}=${String(isOn)}`,
     ),
   );
+}
+
+/** The chart's values for the agent, by dotted path. */
+export function agentValues(agent: AgentChoices | undefined): Record<string, unknown> {
+  if (!agent) return {};
+  const { allowedCommands } = agent;
+  return { 'agent.enabled': true, ...(allowedCommands && { 'agent.allowedCommands': allowedCommands }) };
+}
+
+/** The manager's flags for the same. */
+export function agentFlags(agent: AgentChoices | undefined): string[] {
+  if (!agent) return [];
+  const allowed = agent.allowedCommands
+    ? [`--agent-allowed-commands=${agent.allowedCommands.join(',')}`]
+    : [];
+  return ['--runtimetaskgroup-agent=true', `--agent-namespace=${AGENT_NAMESPACE}`, ...allowed];
 }
 
 /** The chart's values for an image given as `repository:tag`. */

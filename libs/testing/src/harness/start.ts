@@ -6,6 +6,8 @@ import type { Workload } from '../nodes/workload.ts';
 import { Sandbox } from '../process/sandbox.ts';
 import { ensureBinaries } from '../tools/binaries.ts';
 import {
+  type AgentChoices,
+  agentValues,
   type ControllerName,
   CONTROLLERS,
   type FeatureChoices,
@@ -19,6 +21,8 @@ export interface TestClusterOptions {
   controllers?: readonly ControllerName[];
   /** Set in the chart and passed to managers, such as `{ dask: { dominoApi: false } }`. */
   features?: FeatureChoices;
+  /** Switches the agent on in the chart and in managers; `{}` will do. See `cluster.agents`. */
+  agent?: AgentChoices;
   /** False installs no chart. */
   chart?: boolean;
   /** More chart values by dotted path, such as `{ 'crds.install': false }`. */
@@ -42,6 +46,7 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
   const {
     controllers = CONTROLLERS,
     features = {},
+    agent,
     chart = true,
     allowForbidden = false,
     progress,
@@ -58,10 +63,14 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     const plane = new ControlPlane(sandbox, binaries, options.apiServerFlags);
     progress?.('Starting etcd and kube-apiserver');
     await plane.startApi();
-    cluster = new TestCluster(plane, { controllers, features, hasChart: chart, allowForbidden });
+    cluster = new TestCluster(plane, { controllers, features, agent, hasChart: chart, allowForbidden });
     if (chart) {
       progress?.('Installing the chart with Helm');
-      await installChart(plane, controllers, { ...featureValues(features), ...options.values });
+      await installChart(plane, controllers, {
+        ...featureValues(features),
+        ...agentValues(agent),
+        ...options.values,
+      });
     }
     await installCrds(cluster.client, options.crds ?? [], signal);
     for (const workload of options.workloads ?? []) cluster.nodes.addWorkload(workload);

@@ -1,14 +1,26 @@
 import { randomBytes } from 'node:crypto';
-import { KubeClient, loadClusterAccess, Namespaces, type ObjectKey, ServiceAccounts } from '@tutti/kube';
+import {
+  KubeClient,
+  loadClusterAccess,
+  Namespaces,
+  type ObjectKey,
+  type Pod,
+  ServiceAccounts,
+} from '@tutti/kube';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { eventually, messageOf } from '../eventually.ts';
 import { SimulatedNodes } from '../nodes/simulated-nodes.ts';
 import { FaultProxy } from '../proxy/fault-proxy.ts';
+import { SimulatedAgents } from '../workloads/agents.ts';
 import { Audit, describeRequest } from './audit.ts';
 import {
+  AGENT_USER,
+  type AgentChoices,
+  agentFlags,
   type ControllerName,
   type FeatureChoices,
   featureFlags,
+  MANAGER_USER,
   RELEASE,
   RELEASE_NAMESPACE,
 } from './chart.ts';
@@ -18,6 +30,7 @@ import { credentialIdIn, serviceAccountToken } from './tokens.ts';
 export interface ClusterSettings {
   controllers: readonly ControllerName[];
   features: FeatureChoices;
+  agent?: AgentChoices;
   hasChart: boolean;
   allowForbidden: boolean;
 }
@@ -29,6 +42,8 @@ export class TestCluster {
   /** An administrator's client. */
   readonly client: KubeClient;
   readonly nodes: SimulatedNodes;
+  /** They run in the agent pods that a manager makes, given the `agent` option. */
+  readonly agents: SimulatedAgents;
   readonly audit: Audit;
   private readonly nodesClient: KubeClient;
   private readonly managers: Manager[] = [];
@@ -43,6 +58,8 @@ export class TestCluster {
     this.client = KubeClient.connect(loadClusterAccess(plane.kubeconfig));
     this.nodesClient = KubeClient.connect(loadClusterAccess(plane.writeKubeconfig(plane.access('nodes'))));
     this.nodes = new SimulatedNodes(this.nodesClient);
+    this.agents = new SimulatedAgents(this.nodes, (pod) => this.clientOfPod(pod));
+    this.nodes.addWorkload(this.agents);
     this.audit = new Audit(plane);
   }
 
@@ -73,12 +90,20 @@ export class TestCluster {
     return this.plane.writeKubeconfig({ token: await serviceAccountToken(this.client, account) });
   }
 
+  /** A client with the token that the pod would have. Close it after use. */
+  async clientOfPod(pod: Pod): Promise<KubeClient> {
+    const account = { namespace: pod.metadata.namespace, name: pod.spec.serviceAccountName ?? 'default' };
+    const token = await serviceAccountToken(this.nodesClient, account, pod);
+    return KubeClient.connect({ ...loadClusterAccess(this.kubeconfig), user: { name: account.name, token } });
+  }
+
   /** Runs the bundle (`TUTTI_BUNDLE`, or dist/tutti.mjs) under the chart's service account. */
   async startManager(options: ManagerOptions = {}): Promise<Manager> {
     const kubeconfig = options.kubeconfig ?? (await this.serviceAccountKubeconfig());
     const args = [
       `--controllers=${this.settings.controllers.join(',')}`,
       ...featureFlags(this.settings.features),
+      ...agentFlags(this.settings.agent),
       `--manager-namespace=${RELEASE_NAMESPACE}`,
       ...(options.args ?? []),
     ];
@@ -146,9 +171,11 @@ export class TestCluster {
 
   private async checkPermissions(): Promise<void> {
     if (this.settings.allowForbidden || !this.settings.hasChart) return;
-    const refused = new Set((await this.audit.forbidden()).map(describeRequest));
-    if (refused.size > 0) {
-      throw new Error(`The chart lacks permissions that the manager needs:\n${[...refused].join('\n')}`);
+    for (const [who, user] of Object.entries({ manager: MANAGER_USER, agent: AGENT_USER })) {
+      const refused = new Set((await this.audit.forbidden({ user })).map(describeRequest));
+      if (refused.size > 0) {
+        throw new Error(`The chart lacks permissions that the ${who} needs:\n${[...refused].join('\n')}`);
+      }
     }
   }
 }

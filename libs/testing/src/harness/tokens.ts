@@ -1,16 +1,29 @@
 import { readFileSync } from 'node:fs';
-import { type KubeClient, type ObjectKey, resourcePath, ServiceAccounts } from '@tutti/kube';
+import { type KubeClient, type ObjectKey, type Pod, resourcePath, ServiceAccounts } from '@tutti/kube';
 
 const YEAR_SECONDS = 365 * 24 * 3600;
 
-export async function serviceAccountToken(client: KubeClient, account: ObjectKey): Promise<string> {
+/** With `pod`, the token is bound to it and names its node, like one that a kubelet mounts. */
+export async function serviceAccountToken(
+  client: KubeClient,
+  account: ObjectKey,
+  pod?: Pod,
+): Promise<string> {
   const { status } = await client.request<{ status: { token: string } }>({
     method: 'POST',
     path: resourcePath(ServiceAccounts, account, 'token'),
     body: {
       apiVersion: 'authentication.k8s.io/v1',
       kind: 'TokenRequest',
-      spec: { expirationSeconds: YEAR_SECONDS },
+      spec: {
+        expirationSeconds: YEAR_SECONDS,
+        boundObjectRef: pod && {
+          apiVersion: 'v1',
+          kind: 'Pod',
+          name: pod.metadata.name,
+          uid: pod.metadata.uid,
+        },
+      },
     },
   });
   return status.token;

@@ -7,11 +7,28 @@ export interface NodeOptions {
   taints?: NonNullable<Node['spec']>['taints'];
   /** Entries that replace or add to the ample default. */
   capacity?: Record<string, string>;
+  /** The API server's version by default. */
+  kubeletVersion?: string;
 }
 
 export const LEASE_SECONDS = 40;
 
-export function nodeObject({ name, labels, taints, capacity }: NodeOptions): Draft<Node> {
+const NODE_INFO = {
+  architecture: 'amd64',
+  operatingSystem: 'linux',
+  osImage: 'Simulated',
+  bootID: '',
+  containerRuntimeVersion: '',
+  kernelVersion: '',
+  kubeProxyVersion: '',
+  machineID: '',
+  systemUUID: '',
+};
+
+export function nodeObject(
+  { name, labels, taints, capacity }: NodeOptions,
+  kubeletVersion: string,
+): Draft<Node> {
   const resources = { cpu: '1000', memory: '4Ti', 'ephemeral-storage': '10Ti', pods: '10000', ...capacity };
   return {
     metadata: { name, labels: { 'kubernetes.io/hostname': name, 'kubernetes.io/os': 'linux', ...labels } },
@@ -19,6 +36,7 @@ export function nodeObject({ name, labels, taints, capacity }: NodeOptions): Dra
     status: {
       capacity: resources,
       allocatable: resources,
+      nodeInfo: { ...NODE_INFO, kubeletVersion },
       addresses: [{ type: 'InternalIP', address: NODE_ADDRESS }],
       conditions: [
         {

@@ -72,10 +72,9 @@ export class SimulatedNodes {
 
   /** Registers a Ready node. */
   async add(node: string | NodeOptions): Promise<Node> {
-    const created = await this.client.create(
-      Nodes,
-      nodeObject(typeof node === 'string' ? { name: node } : node),
-    );
+    const options = typeof node === 'string' ? { name: node } : node;
+    const version = options.kubeletVersion ?? (await this.serverVersion());
+    const created = await this.client.create(Nodes, nodeObject(options, version));
     this.nodes.set(created.metadata.name, created);
     await this.client.apply(Leases, nodeLease(created));
     for (const pod of this.podsOn(created.metadata.name)) this.observe(pod);
@@ -90,6 +89,14 @@ export class SimulatedNodes {
       this.drop(pod);
       await this.client.delete(Pods, pod.metadata, { gracePeriodSeconds: 0 });
     }
+  }
+
+  /** Has the node report this version, waiting for an API server that is down. */
+  async setKubeletVersion(name: string, kubeletVersion: string): Promise<void> {
+    const change = { status: { nodeInfo: { kubeletVersion } } };
+    await eventually(() => this.nodes.has(name) && this.client.patch(Nodes, { name }, change, 'status'), {
+      signal: this.stopping.signal,
+    });
   }
 
   /** Runs the workload in the matching pods that start from now on. */
@@ -140,6 +147,11 @@ export class SimulatedNodes {
     for (const pod of this.boundPods.values()) this.drop(pod);
     this.stopping.abort();
     await Promise.all(this.leaving);
+  }
+
+  private async serverVersion(): Promise<string> {
+    return (await this.client.request<{ gitVersion: string }>({ method: 'GET', path: '/version' }))
+      .gitVersion;
   }
 
   private observe(pod: Pod): void {

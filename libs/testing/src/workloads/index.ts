@@ -1,3 +1,5 @@
 // Stand-ins for what would run inside pods and on nodes.
 export * from './dask.ts';
-export { type JournalEntry, SimulatedTaskRunner } from './task-runner.ts';
+/** `cluster.agents`: `journal`, `liveNodes`, `hold`, `failNext`, `kill`. */
+export type { SimulatedAgents } from './agents.ts';
+export type { JournalEntry } from './pretend-executor.ts';

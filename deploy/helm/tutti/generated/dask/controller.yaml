@@ -14,6 +14,7 @@ own:
 features:
   - name: charmApi
     flag: --dask-charm-api
+    switch: controllers.dask.charmApi
     reconciles: true
     clusterScoped: false
     kinds:
@@ -173,6 +174,7 @@ features:
     fixedNamespaceRules: {}
   - name: dominoApi
     flag: --dask-domino-api
+    switch: controllers.dask.dominoApi
     reconciles: true
     clusterScoped: false
     kinds:
@@ -367,6 +369,7 @@ features:
     fixedNamespaceRules: {}
   - name: istio
     flag: --dask-istio
+    switch: controllers.dask.istio
     reconciles: false
     clusterScoped: false
     kinds: []
@@ -388,6 +391,7 @@ features:
     fixedNamespaceRules: {}
   - name: officialApi
     flag: --dask-official-api
+    switch: controllers.dask.officialApi
     reconciles: true
     clusterScoped: false
     kinds:

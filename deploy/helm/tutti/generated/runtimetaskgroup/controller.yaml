@@ -96,10 +96,11 @@ own:
 features:
   - name: agent
     flag: --runtimetaskgroup-agent
+    switch: agent.enabled
     reconciles: true
     clusterScoped: false
     kinds: []
-    createsPods: true
+    createsPods: false
     userRules:
       view: []
       edit: []

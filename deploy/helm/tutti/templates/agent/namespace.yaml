@@ -1,0 +1,44 @@
+{{- /*
+The namespace and the account outlive the release. Deleting the one would cut a running command short, and
+deleting the other would void the token with which its agent reports to the next release.
+*/}}
+{{- $isOn := .Values.agent.enabled }}
+{{- if $isOn }}
+  {{- include "tutti.checkAgent" . }}
+{{- end }}
+{{- if .Values.controllers.runtimetaskgroup.enabled }}
+{{- $name := include "tutti.agentNamespace" . }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $level := "pod-security.kubernetes.io/enforce" }}
+{{- $live := lookup "v1" "Namespace" "" $name }}
+{{- $isGoing := ($live.metadata).deletionTimestamp }}
+{{- $isOurs := include "tutti.isOurs" (dict "root" . "live" $live) }}
+{{- if and $isOn $isGoing }}
+  {{- fail (printf "agent.namespace: %s is being deleted. Try again once it has gone." $name) }}
+{{- end }}
+{{- if and $isOn $live (not $isOurs) (ne (get ($live.metadata.labels | default dict) $level) "privileged") }}
+  {{- fail (printf `agent.namespace: %s exists already, and does not belong to this release.
+Whoever can create pods in the agent's namespace is root on every node. Name another one, or if nobody else uses it, run this and try again:
+  kubectl label --overwrite namespace %s %s=privileged` $name $name $level) }}
+{{- end }}
+
+{{- /* Once installed, both stay in the release: Helm 3 cannot roll back to a revision that has one from one that has not. */}}
+{{- if or (and $isOn (not $live)) (and $isOurs (not $isGoing)) }}
+{{- $levels := dict $level "privileged" "pod-security.kubernetes.io/warn" "privileged" "pod-security.kubernetes.io/audit" "privileged" }}
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ quote $name }}
+  {{- include "tutti.marks" (dict "root" . "ownLabels" $levels "annotations" $keep) | nindent 2 }}
+{{- end }}
+{{- if or $isOn (and $live (not $isGoing) (include "tutti.isOurs" (dict "root" . "live" (lookup "v1" "ServiceAccount" $name "tutti-agent")))) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tutti-agent
+  namespace: {{ quote $name }}
+  {{- include "tutti.marks" (dict "root" . "annotations" $keep) | nindent 2 }}
+{{- end }}
+{{- end }}
