@@ -2,6 +2,7 @@ import type { ControllerDescriptor } from '@tutti/runtime';
 import { Command, CommanderError } from 'commander';
 import { type Flags, managerFlags } from './flags.ts';
 import { crdsYaml } from './print-crds.ts';
+import { type AgentFlags, agentFlags, runAgent } from './run-agent.ts';
 import { runManager } from './run-manager.ts';
 import { selectControllers, UsageError } from './settings.ts';
 import { VERSION } from './version.ts';
@@ -36,6 +37,11 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
         crdsYaml(selectControllers(known, program.opts<Flags>()).flatMap(({ kinds }) => kinds)),
       );
     });
+  const agent = program
+    .command('agent')
+    .description("Run one RuntimeTask's commands on this node. The manager starts it in a pod")
+    .action(() => runAgent(agent.optsWithGlobals<AgentFlags>()));
+  for (const option of agentFlags()) agent.addOption(option);
 
   // A reader such as `head` may leave before the output ends.
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {

@@ -48,7 +48,7 @@ export interface Flags {
 }
 
 /** A flag with its `TUTTI_*` variable, and its default written as a user would write it. */
-function flag(
+export function flag(
   usage: string,
   description: string,
   parse?: (text: string) => unknown,
@@ -79,7 +79,7 @@ export function isFeatureOn(flags: object, controller: ControllerDescriptor, fea
   return values[featureOption(controller, feature).attributeName()] ?? feature.enabledByDefault;
 }
 
-function settingOption(setting: Setting): Option {
+export function settingOption(setting: Setting): Option {
   const parse = (text: string): unknown => {
     try {
       return setting.parse(text);

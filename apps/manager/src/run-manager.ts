@@ -45,7 +45,7 @@ export async function runManager(known: readonly ControllerDescriptor[], flags: 
   process.exit(0);
 }
 
-function stopSignal(log: Logger): AbortSignal {
+export function stopSignal(log: Logger): AbortSignal {
   const stop = new AbortController();
   for (const name of ['SIGTERM', 'SIGINT']) {
     process.on(name, () => {
@@ -57,8 +57,8 @@ function stopSignal(log: Logger): AbortSignal {
   return stop.signal;
 }
 
-function fail(log: Logger, error: unknown): never {
+export function fail(log: Logger, error: unknown): never {
   if (error instanceof FatalError || error instanceof KubeError) log.error(error.message);
-  else log.error({ err: error }, 'The manager failed on a bug; please report it');
+  else log.error({ err: error }, 'Tutti failed on a bug; please report it');
   process.exit(1);
 }

@@ -12,3 +12,4 @@ export * from './selectors.ts';
 export type { ApiRequest, TransportOptions } from './transport.ts';
 export * from './waiting.ts';
 export type { WatchEvent } from './watch-stream.ts';
+export * from './yaml.ts';

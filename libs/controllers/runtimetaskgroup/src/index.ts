@@ -10,6 +10,8 @@ import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
 import { AgentlessTaskReconciler, TaskReconciler } from './task/reconciler.ts';
 import { agentPodWatch, taskWatches } from './task/watches.ts';
 
+export { ALLOWED_COMMANDS, MIRROR };
+
 const tasks = { name: 'runtimetaskgroup_task', for: RuntimeTasks, eventSource: 'runtime-task-controller' };
 
 /** The chart also lets the manager read the template, and create and delete pods, in the agent's namespace. */

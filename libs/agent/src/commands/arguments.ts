@@ -1,0 +1,53 @@
+import { z } from 'zod';
+import type { Attempt, CommandName } from '../protocol.ts';
+import { CERTIFICATES } from './certificates.ts';
+
+const DAY_SECONDS = 86_400;
+const VERSION = /^v?\d+\.\d+\.\d+(-[0-9A-Za-z]+([-.][0-9A-Za-z]+)*)?(\+[0-9A-Za-z]+([-.][0-9A-Za-z]+)*)?$/;
+
+const kubernetesVersion = z
+  .string('it must be a version such as v1.34.3')
+  .max(64)
+  .regex(VERSION, 'it must be a version such as v1.34.3')
+  .transform((version) => version.replace(/^v?/, 'v'));
+
+const switchedOff = z.boolean().default(false);
+
+// Strict, since a field that this agent does not know might have asked it to do less.
+const command = z.strictObject({ timeoutSeconds: z.number().optional() });
+
+/** The agent trusts neither the CRD nor the manager with what goes into arguments, URLs and paths. */
+const SCHEMAS = {
+  preflight: command,
+  kubeadmRenewCertificates: command.extend({
+    commands: z.array(z.enum(['all', ...CERTIFICATES])).default([]),
+  }),
+  kubeadmUpgradeApply: command.extend({ kubernetesVersion, dryRun: switchedOff, skipKubePorxy: switchedOff }),
+  kubeadmUpgradeNode: command.extend({ dryRun: switchedOff }),
+  upgradeKubeadm: command.extend({
+    kubernetesVersion: z.preprocess((text) => (text === '' ? undefined : text), kubernetesVersion.optional()),
+    local: switchedOff,
+  }),
+  upgradeKubeletAndKubeactl: command.extend({ kubernetesVersion, local: switchedOff }),
+  kubeadmUpgradeKubeProxy: command.extend({ kubernetesVersion }),
+  pass: command,
+  fail: command,
+  wait: command.extend({ seconds: z.number().int().min(0).max(DAY_SECONDS).default(0) }),
+} satisfies Partial<Record<CommandName, z.ZodType>>;
+
+export type AgentCommand = keyof typeof SCHEMAS;
+export type Arguments = { [Name in AgentCommand]: z.output<(typeof SCHEMAS)[Name]> };
+
+export function isAgentCommand(name: string): name is AgentCommand {
+  return Object.hasOwn(SCHEMAS, name);
+}
+
+export function checkedArguments<Name extends AgentCommand>(
+  name: Name,
+  given: Attempt['arguments'],
+): Arguments[Name] {
+  const { data, error } = (SCHEMAS[name] as z.ZodType).safeParse(given ?? {});
+  if (!error) return data as Arguments[Name];
+  const faults = error.issues.map(({ path, message }) => `${[name, ...path].join('.')}: ${message}`);
+  throw new Error(faults.join('; '));
+}

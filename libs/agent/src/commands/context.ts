@@ -1,0 +1,21 @@
+import type { DownloadLimits } from '../host/download.ts';
+import type { HostRoot } from '../host/root.ts';
+
+export interface HostOptions {
+  node: string;
+  /** Where the node's root folder is mounted. */
+  hostRoot: string;
+  /** A path on the node. */
+  criSocket: string;
+  /** With no slash at its end. */
+  mirror: string;
+  downloadLimits?: DownloadLimits;
+}
+
+/** What one attempt works with. */
+export interface Context extends Omit<HostOptions, 'hostRoot'> {
+  root: HostRoot;
+  dryRun: boolean;
+  signal: AbortSignal;
+  print(this: void, lines: string): void;
+}

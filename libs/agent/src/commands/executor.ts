@@ -1,0 +1,47 @@
+import { sleep } from '@tutti/kube';
+import { HostRoot } from '../host/root.ts';
+import type { Executor } from '../loop.ts';
+import type { Attempt } from '../protocol.ts';
+import { type AgentCommand, type Arguments, checkedArguments, isAgentCommand } from './arguments.ts';
+import { upgradeKubeadm, upgradeKubelet } from './binaries.ts';
+import type { Context, HostOptions } from './context.ts';
+import { preflight } from './kubeadm.ts';
+import { renewCertificates } from './renew.ts';
+import { upgradeApply, upgradeKubeProxy, upgradeNode } from './upgrade.ts';
+
+const COMMANDS: { [Name in AgentCommand]: (context: Context, args: Arguments[Name]) => Promise<string> } = {
+  preflight,
+  kubeadmRenewCertificates: renewCertificates,
+  kubeadmUpgradeApply: upgradeApply,
+  kubeadmUpgradeNode: upgradeNode,
+  upgradeKubeadm,
+  upgradeKubeletAndKubeactl: upgradeKubelet,
+  kubeadmUpgradeKubeProxy: upgradeKubeProxy,
+  pass: ({ dryRun }) => Promise.resolve(dryRun ? 'Would pass' : 'Passed'),
+  fail: ({ dryRun }) =>
+    dryRun ? Promise.resolve('Would fail') : Promise.reject(new Error('The command fail always fails')),
+  async wait({ dryRun, signal }, { seconds }) {
+    if (dryRun) return `Would wait ${seconds} s`;
+    await sleep(seconds * 1000, signal);
+    return `Waited ${seconds} s`;
+  },
+};
+
+/** Carries out commands for real, on the node whose root folder it is given. */
+export function hostExecutor({ hostRoot, ...options }: HostOptions): Executor {
+  const root = new HostRoot(hostRoot);
+  return async ({ attempt, signal, print }) => {
+    const { command, dryRun = false } = attempt;
+    if (!isAgentCommand(command)) throw new Error(`The agent has no command ${JSON.stringify(command)}`);
+    return run(command, attempt.arguments, { ...options, root, dryRun, signal, print });
+  };
+}
+
+// eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- It ties the arguments to the command.
+function run<Name extends AgentCommand>(
+  name: Name,
+  given: Attempt['arguments'],
+  context: Context,
+): Promise<string> {
+  return COMMANDS[name](context, checkedArguments(name, given));
+}

@@ -1,0 +1,90 @@
+import { ContainerRuntime } from '../host/cri.ts';
+import { probe, waitFor } from '../host/health.ts';
+import { readKubeletSettings } from '../host/kubelet.ts';
+import { containersUsing, readManifests, type StaticContainer } from '../host/static-pods.ts';
+import type { Arguments } from './arguments.ts';
+import { type Certificate, CERTIFICATE_FILES, CERTIFICATES } from './certificates.ts';
+import type { Context } from './context.ts';
+import { commandLine, Kubeadm } from './kubeadm.ts';
+
+/** It needs no API server. A retry renews and restarts everything again, and so repairs a half-done attempt. */
+export async function renewCertificates(
+  context: Context,
+  { commands }: Arguments['kubeadmRenewCertificates'],
+): Promise<string> {
+  const { root, signal } = context;
+  const named = commands.includes('all') ? [] : [...new Set(commands as Certificate[])];
+  const runs = (named.length > 0 ? named : ['all']).map((name) => ['certs', 'renew', name]);
+  const kubeadm = await Kubeadm.find(context);
+  const before = await readCertificates(context, named);
+  const kubelet = await readKubeletSettings(root);
+  const manifests = await readManifests(root, kubelet.manifests);
+  const usersOf = (names: readonly Certificate[]): StaticContainer[] =>
+    containersUsing(
+      names.map((name) => CERTIFICATE_FILES[name]),
+      manifests,
+      context.node,
+    );
+  const runtime = new ContainerRuntime(await root.resolve(context.criSocket), signal);
+
+  // Whatever would keep a pod from restarting should show before a certificate changes.
+  const users = usersOf([...before.keys()]);
+  for (const user of users) await runtime.running(user);
+  if (users.length > 0) await requireKubelet(kubelet.health, signal);
+  if (context.dryRun) return `Would run ${runs.map(commandLine).join(', ')}, and restart ${titlesOf(users)}`;
+
+  for (const args of runs) await kubeadm.run(args);
+  // kubeadm exits with 0 when it cannot renew one.
+  const after = await readCertificates(context, named);
+  const unchanged = [...before.keys()].filter((name) => before.get(name) === after.get(name));
+  const renewed = [...before.keys()].filter((name) => !unchanged.includes(name));
+  const restarted = usersOf(renewed);
+  for (const user of restarted) {
+    await requireKubelet(kubelet.health, signal);
+    await restart(context, runtime, user);
+  }
+  if (unchanged.length > 0)
+    throw new Error(
+      `kubeadm did not renew ${unchanged.join(', ')}. It cannot without the CA's key on the node`,
+    );
+  return `Renewed ${renewed.join(', ')}, and restarted ${titlesOf(restarted)}`;
+}
+
+/** The named ones, or else those that the node has: with an external etcd, it lacks some. */
+async function readCertificates(
+  { root }: Context,
+  named: readonly Certificate[],
+): Promise<Map<Certificate, string>> {
+  const found = new Map<Certificate, string>();
+  for (const name of named.length > 0 ? named : CERTIFICATES) {
+    const text = await root.read(CERTIFICATE_FILES[name]);
+    if (text !== undefined) found.set(name, text);
+    else if (named.length > 0) throw new Error(`The node has no ${CERTIFICATE_FILES[name]} to renew`);
+  }
+  if (found.size === 0) throw new Error('The node has no certificate of a control plane in /etc/kubernetes');
+  return found;
+}
+
+async function requireKubelet(health: URL | undefined, signal: AbortSignal): Promise<void> {
+  const fault = health && (await probe(health, signal));
+  if (fault) throw new Error(`The kubelet is not healthy, so a stopped pod might not come back: ${fault}`);
+}
+
+/** A container that is down already reads the new files when it starts. */
+async function restart(context: Context, runtime: ContainerRuntime, user: StaticContainer): Promise<void> {
+  const { signal, print } = context;
+  const old = await runtime.running(user);
+  print(`Restarting ${user.title}`);
+  for (const id of old) await runtime.stop(id, user.graceSeconds);
+  const obstacle = async (): Promise<string | undefined> => {
+    const running = await runtime.running(user);
+    if (running.every((id) => old.includes(id))) return 'the kubelet has not started a new container';
+    return user.health && probe(user.health, signal);
+  };
+  await waitFor(user.title, obstacle, context);
+  print(user.health ? `${user.title} is healthy` : `${user.title} runs, and has no HTTP probe to ask`);
+}
+
+function titlesOf(containers: readonly StaticContainer[]): string {
+  return [...new Set(containers.map(({ title }) => title))].join(', ') || 'no static pod';
+}

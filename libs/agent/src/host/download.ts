@@ -1,0 +1,133 @@
+import { createHash } from 'node:crypto';
+import { open } from 'node:fs/promises';
+import type { IncomingMessage } from 'node:http';
+import { Deadline, messageOf, send, sleep } from '@tutti/kube';
+
+const ARCHITECTURES: Partial<Record<string, string>> = {
+  x64: 'amd64',
+  arm64: 'arm64',
+  ppc64: 'ppc64le',
+  s390x: 's390x',
+};
+const MAX_CHECKSUM_BYTES = 1_024;
+const MAX_REDIRECTS = 5;
+const REDIRECTS = [301, 302, 303, 307, 308];
+
+export interface DownloadLimits {
+  maxBytes: number;
+  /** How long a server may send nothing. */
+  silenceMs: number;
+  /** The pause before each further try. */
+  retryMs: readonly number[];
+}
+
+export const DOWNLOAD_LIMITS: DownloadLimits = {
+  maxBytes: 512 * 2 ** 20,
+  silenceMs: 30_000,
+  retryMs: [1_000, 4_000, 10_000],
+};
+
+/** Another try would end the same way. */
+class LastingError extends Error {}
+
+export function binaryUrl(mirror: string, version: string, name: string, arch: string = process.arch): URL {
+  const goArch = ARCHITECTURES[arch];
+  if (!goArch) throw new Error(`Kubernetes publishes no binaries for ${arch}`);
+  return new URL(`${mirror}/${encodeURIComponent(version)}/bin/linux/${goArch}/${name}`);
+}
+
+export function redirectTarget(from: URL, location: string | undefined): URL {
+  const to = location && URL.canParse(location, from.href) ? new URL(location, from) : undefined;
+  if (!to) throw new LastingError('it redirects to no valid address');
+  if (to.protocol === 'https:' || (to.protocol === 'http:' && from.protocol === 'http:')) return to;
+  throw new LastingError(`it redirects from ${from.protocol.slice(0, -1)} to ${to.protocol.slice(0, -1)}`);
+}
+
+export class Downloader {
+  constructor(
+    private readonly signal: AbortSignal,
+    private readonly print: (line: string) => void,
+    private readonly limits = DOWNLOAD_LIMITS,
+  ) {}
+
+  /** The SHA-256 that the mirror publishes for a binary. */
+  checksum(binary: URL): Promise<string> {
+    const url = new URL(`${binary.href}.sha256`);
+    return this.retrying(url, async () => {
+      const chunks: Buffer[] = [];
+      for await (const chunk of this.body(url, MAX_CHECKSUM_BYTES)) chunks.push(chunk);
+      const digest = /^([0-9a-f]{64})(\s|$)/i.exec(Buffer.concat(chunks).toString().trim())?.[1];
+      if (!digest) throw new LastingError('it holds no SHA-256');
+      return digest.toLowerCase();
+    });
+  }
+
+  /** Throws unless the download has this SHA-256. With no path, it is only checked. */
+  fetch(url: URL, expected: string, path?: string): Promise<void> {
+    return this.retrying(url, async () => {
+      const hash = createHash('sha256');
+      const file = path === undefined ? undefined : await open(path, 'w', 0o600);
+      try {
+        for await (const chunk of this.body(url, this.limits.maxBytes)) {
+          hash.update(chunk);
+          await file?.appendFile(chunk);
+        }
+      } finally {
+        await file?.close();
+      }
+      const actual = hash.digest('hex');
+      if (actual !== expected)
+        throw new LastingError(`its checksum is sha256:${actual}, but the mirror lists sha256:${expected}`);
+    });
+  }
+
+  private async retrying<T>(url: URL, work: () => Promise<T>): Promise<T> {
+    for (let tries = 0; ; tries++) {
+      try {
+        return await work();
+      } catch (error) {
+        this.signal.throwIfAborted();
+        const message = `Could not download ${url.href}: ${messageOf(error)}`;
+        const pause = error instanceof LastingError ? undefined : this.limits.retryMs[tries];
+        if (pause === undefined) throw new Error(message, { cause: error });
+        this.print(`${message}. Trying again`);
+        await sleep(pause, this.signal);
+      }
+    }
+  }
+
+  private async *body(url: URL, maxBytes: number): AsyncGenerator<Buffer> {
+    const { silenceMs } = this.limits;
+    const silent = (): Error => new Error(`the server sent nothing for ${silenceMs / 1000} s`);
+    const silence = new Deadline(silenceMs, silent, this.signal);
+    try {
+      let size = 0;
+      for await (const chunk of (await follow(url, silence.signal)) as AsyncIterable<Buffer>) {
+        size += chunk.length;
+        if (size > maxBytes) throw new LastingError(`it is larger than ${maxBytes} bytes`);
+        silence.extend();
+        yield chunk;
+      }
+    } catch (error) {
+      silence.signal.throwIfAborted();
+      if ((error as NodeJS.ErrnoException).code !== 'ECONNRESET') throw error;
+      throw new Error('the connection was cut', { cause: error });
+    } finally {
+      silence.release();
+    }
+  }
+}
+
+async function follow(first: URL, signal: AbortSignal): Promise<IncomingMessage> {
+  let url = first;
+  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+    const response = await send(url, { signal });
+    const status = response.statusCode ?? 0;
+    if (status === 200) return response;
+    response.destroy();
+    if (status >= 500 || status === 408 || status === 429) throw new Error(`HTTP ${status}`);
+    if (!REDIRECTS.includes(status)) throw new LastingError(`HTTP ${status}`);
+    url = redirectTarget(url, response.headers.location);
+  }
+  throw new LastingError(`it redirects more than ${MAX_REDIRECTS} times`);
+}

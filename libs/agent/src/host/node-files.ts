@@ -1,0 +1,13 @@
+import { messageOf, parseYaml } from '@tutti/kube';
+import { z } from 'zod';
+
+/** The error names the file and the field. */
+export function parseNodeFile<T>(path: string, text: string, schema: z.ZodType<T>): T {
+  try {
+    return schema.parse(parseYaml(text));
+  } catch (error) {
+    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
+    const cause = issue ? [issue.path.join('.'), issue.message].filter(Boolean).join(': ') : messageOf(error);
+    throw new Error(`${path} cannot be read: ${cause}`, { cause: error });
+  }
+}
