@@ -344,7 +344,7 @@ describe('a drain', () => {
   });
 });
 
-test('a drain outlasts its manager', async () => {
+test('a drain outlasts its manager, and a refusal that passes', async () => {
   const node = await newNode();
   const app = await workload(node);
   await app.demand(1);
@@ -352,7 +352,11 @@ test('a drain outlasts its manager', async () => {
   await reaches('handover', 'Draining');
   await manager.kill();
   await app.demand(0);
-  manager = await cluster.startManager();
+  const proxy = await cluster.startProxy();
+  const refusal = proxy.respond({ method: 'PATCH', path: '/nodes/' }, { code: 403 });
+  manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
+  await reaches('handover', 'Forbidden', { phase: 'Running' });
+  refusal.remove();
   await reaches('handover', 'Succeeded');
   expect([await app.exists(), await isCordoned(node)]).toEqual([false, false]);
 });

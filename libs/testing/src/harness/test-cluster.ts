@@ -48,6 +48,8 @@ export class TestCluster {
   private readonly nodesClient: KubeClient;
   private readonly managers: Manager[] = [];
   private readonly cleanups: (() => unknown)[] = [];
+  /** An API server that is starting refuses everybody until it has read the roles. */
+  private readonly boots: { from: number; to: number }[] = [];
   private stopping: Promise<void> | undefined;
 
   constructor(
@@ -125,12 +127,12 @@ export class TestCluster {
 
   /** Kills the API server and starts it again on the same port, running `whileDown` in between. */
   restartApiServer(whileDown?: () => unknown): Promise<void> {
-    return this.plane.restartApiServer(whileDown);
+    return this.rebooting(() => this.plane.restartApiServer(whileDown));
   }
 
   /** Restarts the API server so that every earlier resourceVersion and continue token answers 410. */
   expireResourceVersions(): Promise<void> {
-    return this.plane.expireResourceVersions();
+    return this.rebooting(() => this.plane.expireResourceVersions());
   }
 
   /** Has `stop` run `cleanup` while the API server is still up. */
@@ -145,6 +147,12 @@ export class TestCluster {
   stop(): Promise<void> {
     this.stopping ??= this.shutDown();
     return this.stopping;
+  }
+
+  private async rebooting(restart: () => Promise<void>): Promise<void> {
+    const from = await this.audit.mark();
+    await restart();
+    this.boots.push({ from, to: await this.audit.mark() });
   }
 
   private async shutDown(): Promise<void> {
@@ -172,7 +180,10 @@ export class TestCluster {
   private async checkPermissions(): Promise<void> {
     if (this.settings.allowForbidden || !this.settings.hasChart) return;
     for (const [who, user] of Object.entries({ manager: MANAGER_USER, agent: AGENT_USER })) {
-      const refused = new Set((await this.audit.forbidden({ user })).map(describeRequest));
+      const requests = (await this.audit.forbidden({ user })).filter(
+        ({ position }) => !this.boots.some(({ from, to }) => from < position && position < to),
+      );
+      const refused = new Set(requests.map(describeRequest));
       if (refused.size > 0) {
         throw new Error(`The chart lacks permissions that the ${who} needs:\n${[...refused].join('\n')}`);
       }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import {
   keyOf,
   type KubeClient,
@@ -47,6 +48,7 @@ export class SimulatedNodes {
   private readonly stopFollowing: () => Promise<void>;
 
   constructor(client: KubeClient) {
+    setMaxListeners(0, this.stopping.signal);
     this.client = client.scoped({ signal: this.stopping.signal });
     const ruleFor = (effect: Rule['effect'], pod: Pod): Rule | undefined =>
       [...this.rules].find((rule) => rule.effect === effect && rule.matches(pod));

@@ -63,7 +63,10 @@ export class Drainer {
     } catch (error) {
       const problem = problemOf(error, `run ${attempt.command}`);
       if (!problem) throw error;
-      return { result: 'Failed', message: problem.message };
+      // An API server that has just been upgraded refuses everybody for a moment.
+      const { reason, message } = problem;
+      if (msLeft(attempt, new Date()) > 0) return { waiting: { reason, message }, requeueAfterMs: POLL_MS };
+      return { result: 'DeadlineExceeded', message };
     }
   }
 
