@@ -1,6 +1,5 @@
 # Makes one task for each Linux node, two nodes at a time. These commands change nothing on a node.
-# Tutti creates and tracks the tasks but does not execute them; under `npm start` a simulated runner
-# reports their progress.
+# The tasks stay Pending until the chart's agent.enabled is set.
 apiVersion: operator.kubeadm.x-k8s.io/v1alpha1
 kind: RuntimeTaskGroup
 metadata:

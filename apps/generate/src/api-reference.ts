@@ -11,6 +11,7 @@ import {
   withAllFeatures,
 } from '@tutti/runtime';
 import { code, page, table } from './markdown.ts';
+import { switchPathOf } from './switches.ts';
 
 export function apiReferenceOf(controller: ControllerDescriptor): string {
   const { name, features = [] } = controller;
@@ -30,7 +31,7 @@ export function apiReferenceOf(controller: ControllerDescriptor): string {
 
 function featureTable(controller: string, features: readonly Feature[]): string {
   const rows = features.map(({ name, enabledByDefault, kinds = [], description }) => [
-    code(`controllers.${controller}.${name}`),
+    code(switchPathOf(controller, name)),
     code(featureFlag(controller, name)),
     enabledByDefault ? 'on' : 'off',
     kinds.map((kind) => code(resourceName(kind))).join(', '),

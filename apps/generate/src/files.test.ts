@@ -27,6 +27,15 @@ test('a feature that is off by default still has its CRDs, its switches and its 
   expect(files.get('docs/reference/fifth.md')).toMatch(/`controllers.fifth.newApi`.*## PodGroup.*### With/s);
 });
 
+test('the agent has one switch, and the reference names that one', () => {
+  const files = generatedFiles(CONTROLLERS);
+  const values = parse(files.get('deploy/helm/tutti/values.yaml'));
+  expect([values.agent.enabled, values.controllers.runtimetaskgroup]).toEqual([false, { enabled: false }]);
+  expect(files.get('docs/reference/runtimetaskgroup.md')).toContain(
+    '| `agent.enabled` | `--runtimetaskgroup-agent` |',
+  );
+});
+
 test("a feature cannot take the name of the controller's own switch", () => {
   const features = [{ name: 'enabled', description: '', enabledByDefault: true }];
   expect(() => generatedFiles([{ ...CONTROLLERS[1], features }])).toThrow('podgroup.enabled is taken');

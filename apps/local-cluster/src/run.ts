@@ -1,13 +1,8 @@
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { COMMAND_NAMES } from '@tutti/agent';
 import { abortable } from '@tutti/kube';
-import {
-  type Manager,
-  SimulatedDask,
-  SimulatedTaskRunner,
-  startTestCluster,
-  type TestCluster,
-} from '@tutti/testing';
+import { type Manager, SimulatedDask, startTestCluster, type TestCluster } from '@tutti/testing';
 import { showConvergence } from './convergence.ts';
 import { applyExamples, type Example } from './examples.ts';
 import { suggestions } from './suggestions.ts';
@@ -25,8 +20,9 @@ const NODES = [
   'worker-2',
 ];
 
-const NOTICE = `The control plane and the manager are real. Nodes, pods and task execution are simulated:
-no container starts, no task's command runs, and pods have loopback addresses only.
+const NOTICE = `The control plane and the manager are real. Nodes and pods are simulated: no container starts,
+and pods have loopback addresses only. Tasks go through the node agent's real loop, but its commands
+are simulated too: none ever runs on this machine.
 `;
 
 export async function run(options: RunOptions): Promise<void> {
@@ -34,6 +30,7 @@ export async function run(options: RunOptions): Promise<void> {
   print(NOTICE);
   const cluster = await startTestCluster({
     nodes: NODES,
+    agent: { allowedCommands: COMMAND_NAMES },
     workloads: [new SimulatedDask()],
     progress: print,
     signal,
@@ -50,9 +47,6 @@ export async function run(options: RunOptions): Promise<void> {
 }
 
 async function demonstrate(cluster: TestCluster, { once, signal, print }: RunOptions): Promise<void> {
-  const tasks = new SimulatedTaskRunner(cluster.client);
-  cluster.onStop(() => tasks.stop());
-
   print("Starting the manager under the chart's service account");
   const log = join(cluster.plane.sandbox.folder, 'manager.log');
   const onOutput = (line: string): void => appendFileSync(log, `${line}\n`);

@@ -81,7 +81,7 @@ function expectNoTrace(): void {
 test('--once exits 0 when all four examples are Ready', async () => {
   const app = start('--once');
   expect({ ...(await app.exited), output: app.output }).toMatchObject({ code: 0 });
-  expect(app.output).toContain('simulated');
+  expect(app.output).toMatch(/simulated.*none ever runs on this machine/s);
   for (const kind of ['Cluster', 'PodGroup', 'DSWorker', 'RuntimeTaskGroup']) {
     expect(app.output).toMatch(new RegExp(`^  ${kind} \\S+ +Ready\\b`, 'm'));
   }

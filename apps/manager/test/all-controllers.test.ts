@@ -1,7 +1,14 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Pods } from '@tutti/kube';
-import { buildPod, eventually, expectNoWritesAtRest, repositoryPath, startTestCluster } from '@tutti/testing';
+import {
+  AGENT_NAMESPACE,
+  buildPod,
+  eventually,
+  expectNoWritesAtRest,
+  repositoryPath,
+  startTestCluster,
+} from '@tutti/testing';
 import {
   createGroup,
   createWorkers,
@@ -17,7 +24,7 @@ import {
 let cluster, manager;
 beforeAll(async () => {
   const controlPlane = { name: 'control-plane', labels: { 'node-role.kubernetes.io/control-plane': '' } };
-  cluster = await startTestCluster({ nodes: [controlPlane, 'worker'] });
+  cluster = await startTestCluster({ agent: {}, nodes: [controlPlane, 'worker'] });
   manager = await cluster.startManager();
   for (const name of ['dask', 'podgroup', 'dsworker', 'runtimetaskgroup'])
     await cluster.kubectl(['apply', '-f', example(name)]);
@@ -26,15 +33,9 @@ beforeAll(async () => {
     await createGroup(cluster, 'default', 'legacy', LegacyPodGroups),
     LegacyPodGroups,
   );
-  const kinds = 'clusters.dask.charmtx.com,podgroups.scheduling.x-k8s.io,dsworkers';
+  const kinds = 'clusters.dask.charmtx.com,podgroups.scheduling.x-k8s.io,dsworkers,runtimetaskgroups';
   await cluster.kubectl(['wait', '--for=condition=Ready', '--timeout=120s', '--all', kinds]);
-  await cluster.kubectl([
-    'wait',
-    '--for=jsonpath={.status.phase}=Running',
-    '--timeout=120s',
-    '--all',
-    'runtimetaskgroups',
-  ]);
+  await eventually(async () => expect(await podsIn(cluster, AGENT_NAMESPACE)).toEqual([]));
 });
 afterAll(() => cluster.stop());
 
@@ -56,6 +57,7 @@ test('each controller reports under its own name, and every metric of ours is do
     'podgroup',
     'podgroup_legacy',
     'runtimetaskgroup',
+    'runtimetaskgroup_task',
   ]);
   expect(await manager.metric('rest_client_requests_total', { code: '201', method: 'POST' })).toBeGreaterThan(
     0,

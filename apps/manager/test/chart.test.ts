@@ -10,7 +10,7 @@ import {
   startTestCluster,
 } from '@tutti/testing';
 import { CONTROLLERS } from '../src/controllers.ts';
-import { createGroup, expectReconciled } from './fixtures.ts';
+import { createGroup, expectReconciled, grantedTo } from './fixtures.ts';
 
 const CHART = repositoryPath('deploy/helm/tutti');
 let cluster;
@@ -26,26 +26,7 @@ const upgrade = (...args) =>
 const installedCrds = async () =>
   (await cluster.client.list(CustomResourceDefinitions)).map(({ metadata }) => metadata.name);
 
-/** What the API server says that a user may do in a namespace, as "verb resource [name]". */
-async function rightsOf(user, namespace) {
-  const review = JSON.stringify({
-    apiVersion: 'authorization.k8s.io/v1',
-    kind: 'SelfSubjectRulesReview',
-    spec: { namespace },
-  });
-  const path = '/apis/authorization.k8s.io/v1/selfsubjectrulesreviews';
-  const { status } = JSON.parse(
-    await cluster.kubectl(['create', `--as=${user}`, '--raw', path, '-f', '-'], review),
-  );
-  return status.resourceRules.flatMap(({ verbs, apiGroups, resources, resourceNames = [''] }) =>
-    verbs.flatMap((verb) => resourceNames.map((name) => `${verb} ${apiGroups}/${resources} ${name}`)),
-  );
-}
-
-async function grantedIn(namespace) {
-  const everybodys = await rightsOf(`system:serviceaccount:${RELEASE_NAMESPACE}:default`, namespace);
-  return new Set((await rightsOf(MANAGER_USER, namespace)).filter((right) => !everybodys.includes(right)));
-}
+const grantedIn = (namespace) => grantedTo(cluster, MANAGER_USER, namespace);
 
 const spelt = (permissions) =>
   new Set(

@@ -41,3 +41,25 @@ export function expectLog(manager, pattern) {
     expect(manager.logs.map(({ msg }) => msg)).toContainEqual(expect.stringMatching(pattern)),
   );
 }
+
+/** What the API server says that a user may do in a namespace, as "verb resource [name]". */
+async function rightsOf(cluster, user, namespace) {
+  const review = JSON.stringify({
+    apiVersion: 'authorization.k8s.io/v1',
+    kind: 'SelfSubjectRulesReview',
+    spec: { namespace },
+  });
+  const path = '/apis/authorization.k8s.io/v1/selfsubjectrulesreviews';
+  const { status } = JSON.parse(
+    await cluster.kubectl(['create', `--as=${user}`, '--raw', path, '-f', '-'], review),
+  );
+  return status.resourceRules.flatMap(({ verbs, apiGroups, resources, resourceNames = [''] }) =>
+    verbs.flatMap((verb) => resourceNames.map((name) => `${verb} ${apiGroups}/${resources} ${name}`)),
+  );
+}
+
+/** The same, less what every service account may do. */
+export async function grantedTo(cluster, user, namespace) {
+  const everybodys = await rightsOf(cluster, 'system:serviceaccount:default:default', namespace);
+  return new Set((await rightsOf(cluster, user, namespace)).filter((right) => !everybodys.includes(right)));
+}

@@ -79,7 +79,7 @@ test('each object shows whether it is Ready, why not, and its workers', async ()
     dask_workers_retiring: 0,
   });
   await shows('etl', 'default', { ...ready, dsworker_workers_wanted: 2, dsworker_workers_ready: 2 });
-  await shows('roll-call', '', { object_ready: 0, object_awaiting_ready: 1, reason: 'WaitingForRunner' });
+  await shows('roll-call', '', { object_ready: 0, object_awaiting_ready: 1, reason: 'NoAgent' });
 });
 
 test('a PodGroup awaits readiness only once a member is kept waiting', async () => {

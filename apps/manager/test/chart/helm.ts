@@ -13,6 +13,7 @@ export const HELMS = [
 
 export const EVERYTHING = [
   'controllers.runtimetaskgroup.enabled',
+  'agent.enabled',
   'metrics.scrapeAnnotations',
   'metrics.serviceMonitor.enabled',
   'metrics.prometheusRule.enabled',

@@ -15,6 +15,11 @@ const groupsOf = (schema, path = []) =>
     : [];
 const GROUPS = groupsOf(JSON.parse(readFileSync(join(CHART, 'values.schema.json'), 'utf8')));
 
+const withAgent = (agent = {}) => ({
+  controllers: { runtimetaskgroup: { enabled: true } },
+  agent: { enabled: true, ...agent },
+});
+
 describe.each(HELMS)('Helm $major', ({ major, binary }) => {
   const { run, render } = helmIn(sandbox, binary);
 
@@ -43,8 +48,57 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
     [{ networkPolicy: { apiServerPorts: [] } }, 'apiServerPorts'],
     [{ networkPolicy: { apiServerPorts: null } }, 'apiServerPorts'],
     [{ resources: { limits: { memory: '1GB' } } }, 'is not a quantity'],
+    [{ agent: { enabled: true } }, 'needs controllers.runtimetaskgroup.enabled'],
+    [{ controllers: { runtimetaskgroup: { agent: true } } }, 'agent'],
+    [withAgent({ namespace: 'tutti-system' }), 'a namespace of its own'],
+    [withAgent({ namespace: 'kube-system' }), 'a namespace of its own'],
+    [withAgent({ allowedCommands: ['pass', 'reboot'] }), 'allowedCommands'],
+    [withAgent({ allowedCommands: null }), 'allowedCommands'],
+    [withAgent({ mirror: 'https://me:secret@mirror.test' }), 'mirror'],
+    [withAgent({ hostRoot: 'relative' }), 'hostRoot'],
   ])('%j is refused', async (values, message) => {
     await expect(render(values)).rejects.toThrow(message);
+  });
+
+  test('the agent needs Kubernetes 1.30', async () => {
+    await expect(render(withAgent(), { args: ['--kube-version=1.29.9'] })).rejects.toThrow('1.30 or later');
+    one(await render(withAgent(), { args: ['--kube-version=1.30.0-eks.1'] }), 'ValidatingAdmissionPolicy');
+  });
+
+  test("the agent's values reach the manager and the pod template as text", async () => {
+    const objects = await render({
+      ...withAgent({
+        namespace: 12345678,
+        allowedCommands: ['pass', 'upgradeKubeadm', 'pass'],
+        mirror: 'http://mirror.test/$(HOME)',
+        hostRoot: '/srv/node/',
+        criSocket: '/run/crio/crio.sock',
+        extraEnv: [{ name: 'A', value: 1 }],
+        resources: { requests: { cpu: null } },
+      }),
+      imagePullSecrets: [{ name: 'pull' }],
+    });
+    expect(managerOf(objects).args).toEqual(
+      expect.arrayContaining([
+        '--runtimetaskgroup-agent=true',
+        '--agent-namespace=12345678',
+        '--agent-allowed-commands=pass,upgradeKubeadm',
+        '--agent-mirror=http://mirror.test/$$(HOME)',
+      ]),
+    );
+    const { metadata, template } = one(objects, 'PodTemplate');
+    expect(metadata.namespace).toBe('12345678');
+    expect(template.spec).toMatchObject({
+      imagePullSecrets: [{ name: 'pull' }],
+      volumes: [{ hostPath: { path: '/srv/node' } }, { hostPath: { path: '/srv/node/var/lib/tutti-agent' } }],
+    });
+    const [{ image, args, env, resources }] = template.spec.containers;
+    expect({ image, args, env, resources }).toEqual({
+      image: managerOf(objects).image,
+      args: ['agent', '--host-root=/host', '--journal=/journal', '--cri-socket=/run/crio/crio.sock'],
+      env: [{ name: 'A', value: '1' }],
+      resources: { requests: { memory: '64Mi' } },
+    });
   });
 
   test('it works as a subchart, under an alias and with globals', async () => {

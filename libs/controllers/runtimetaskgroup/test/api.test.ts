@@ -119,14 +119,14 @@ describe('taking over', () => {
       startTime: DONE.startTime,
     } as const;
     const group = await world.reaches('manual-old', 'Running', status);
-    await world.setStatus('manual-old-n2', DONE);
+    await world.finish('manual-old-n2');
     expect(await world.task('manual-old-n3')).toMatchObject({
       metadata: { labels: group.metadata.labels },
       spec: { executionMode: 'DryRun' },
     });
     expect((await world.task('manual-old-n2')).metadata.uid).toBe(uid);
 
-    await world.reaches('manual-old', 'WaitingForRunner');
+    await world.reaches('manual-old', 'WaitingForAgent');
     await manager.idle();
     await world.cluster.kubectl([
       'delete',
@@ -137,7 +137,7 @@ describe('taking over', () => {
     ]);
     const { labels, ownerReferences } = group.metadata;
     await create(RuntimeTaskGroups, 'manual-old', group.spec ?? {}, { labels, ownerReferences });
-    await world.reaches('manual-old', 'WaitingForRunner', { succeededNodes: 2 });
+    await world.reaches('manual-old', 'WaitingForAgent', { succeededNodes: 2 });
     expect(await world.creations('manual-old')).toEqual(['n3']);
   });
 

@@ -6,11 +6,11 @@ import {
   findCondition,
   type Manager,
   repositoryPath,
+  samplesFolder,
 } from '@tutti/testing';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
-import { DONE } from './builders.ts';
 import { NODES, World } from './world.ts';
 
 let world: World;
@@ -19,6 +19,7 @@ beforeAll(async () => {
   world = await World.start();
   manager = await world.cluster.startManager();
 });
+afterEach(() => world.freeNodes());
 afterAll(() => world.cluster.stop());
 
 const twoCommands = [{ pass: {} }, { pass: {} }];
@@ -64,10 +65,10 @@ describe('a group', () => {
 
   test('says that nothing has started its task, and makes one again that is deleted unstarted', async () => {
     await world.createGroup('manual-idle');
-    const { ready } = await world.reaches('manual-idle', 'WaitingForRunner');
-    expect(ready.message).toMatch(/manual-idle-n1 on node n1 has not been started.*does not execute/);
+    const { ready } = await world.reaches('manual-idle', 'WaitingForAgent');
+    expect(ready.message).toMatch(/manual-idle-n1 on node n1: The agent is starting/);
     const first = await world.task('manual-idle-n1');
-    expect(first.status).toEqual({ phase: 'Pending' });
+    expect([first.status?.phase, first.status?.startTime]).toEqual(['Pending', undefined]);
     await remove('runtimetask', 'manual-idle-n1');
     await eventually(async () =>
       expect((await world.task('manual-idle-n1')).metadata.uid).not.toBe(first.metadata.uid),
@@ -78,7 +79,7 @@ describe('a group', () => {
     const group = await world.createGroup('fails', { commands: [{ pass: {} }, { fail: {} }] });
     const failed = { phase: 'Failed', errorReason: 'FailedNodes', failedNodes: 1 };
     const { status } = await world.reaches('fails', 'TaskFailed', failed);
-    expect(status?.errorMessage).toMatch(/node n1 failed at command 2 \(fail\): ExecutionError: the fail/);
+    expect(status?.errorMessage).toMatch(/node n1 failed at command 2 \(fail\): ExecutionError: The fail/);
     await world.hasEvent(group, 'TaskFailed', 'Warning');
     await manager.idle();
     expect(world.ran('fails')).toEqual(['n1:1', 'n1:2']);
@@ -101,9 +102,9 @@ describe('a group', () => {
   test('in parallel keeps to maxParallel, and starts nothing after a failure', async () => {
     await world.createGroup('manual-par', { createStrategy: 'Parallel', maxParallel: 2 });
     await world.begin('manual-par-n2');
-    await world.setStatus('manual-par-n1', { errorReason: 'ExecutionError', errorMessage: 'disk full' });
+    await world.fail('manual-par-n1', 'disk full');
     await world.reaches('manual-par', 'TaskFailed', { phase: 'Running', runningNodes: 1, failedNodes: 1 });
-    await world.setStatus('manual-par-n2', DONE);
+    await world.finish('manual-par-n2');
     await world.reaches('manual-par', 'TaskFailed', { phase: 'Failed', succeededNodes: 1 });
     await manager.idle();
     expect(await world.creations('manual-par')).toEqual(['n1', 'n2']);
@@ -122,7 +123,7 @@ describe('a group', () => {
       );
     await edit('other');
     await world.reaches('manual-edit', 'SpecChanged', { phase: 'Failed', errorReason: 'InvalidState' });
-    await world.setStatus('manual-edit-n2', DONE);
+    await world.finish('manual-edit-n2');
     await world.reaches('manual-edit', 'SpecChanged', { succeededNodes: 1 });
     await manager.idle();
     expect(await world.creations('manual-edit')).toEqual(['n2']);
@@ -130,7 +131,7 @@ describe('a group', () => {
       controllerReference(group),
     ]);
     await edit('manual-edit');
-    await world.setStatus('manual-edit-n3', DONE);
+    await world.finish('manual-edit-n3');
     await world.reaches('manual-edit', 'Succeeded');
   });
 
@@ -169,7 +170,7 @@ describe('nodes', () => {
     await world.task('manual-shrink-s2');
     await world.cluster.nodes.remove('s2');
     await world.isGone(RuntimeTasks, 'manual-shrink-s2');
-    await world.setStatus('manual-shrink-s3', DONE);
+    await world.finish('manual-shrink-s3');
     const done = await world.reaches('manual-shrink', 'Succeeded', {
       nodes: 3,
       succeededNodes: 1,
@@ -200,7 +201,7 @@ describe('nodes', () => {
       nodeSelector: { matchLabels: { marker: 'yes' } },
       nodeFilter: 'Tail',
     });
-    await world.reaches('manual-calm', 'WaitingForRunner');
+    await world.reaches('manual-calm', 'WaitingForAgent');
     await world.reaches('marker', 'NoNodesSelected');
     await manager.idle();
     const reconciles = () => manager.metric('controller_runtime_reconcile_total');
@@ -247,7 +248,7 @@ describe('under an Operation', () => {
     await world.cluster.client.patch(Operations, operation.metadata, { spec: { executionMode: 'Auto' } });
     await world.reaches('manual-left', 'ExecutionModeMismatch', { errorReason: 'InvalidState' });
     await remove('operation', 'leaves', 'orphan');
-    await world.setStatus('manual-left-n1', DONE);
+    await world.finish('manual-left-n1');
     await eventually(async () =>
       expect((await world.group('manual-left')).metadata.ownerReferences).toBeUndefined(),
     );
@@ -282,7 +283,7 @@ describe('under an Operation', () => {
 test.each(['background', 'foreground'])(
   'a %s deletion waits for the running command, and starts no other',
   async (cascade) => {
-    const release = world.runner.hold(({ task }) => task === `${cascade}-n1`);
+    const release = world.cluster.agents.hold(({ task }) => task === `${cascade}-n1`);
     await world.createGroup(cascade, { commands: twoCommands });
     await eventually(() => expect(world.ran(cascade)).toEqual(['n1:1']));
     await remove('runtimetaskgroup', cascade, cascade);
@@ -297,8 +298,48 @@ test.each(['background', 'foreground'])(
   },
 );
 
+const samples = samplesFolder();
+(samples ? test : test.skip).each(['pacoxu', 'prototype'])(
+  "%s's group and task run unchanged",
+  async (fork) => {
+    const roles = { 'node-role.kubernetes.io/control-plane': '', 'node-role.kubernetes.io/master': '' };
+    await world.cluster.nodes.add('kind-control-plane');
+    await world.cluster.nodes.add({ name: 'master', labels: roles });
+    const files = ['runtimetask', 'runtimetaskgroup'].map(
+      (kind) => `--filename=${samples}/kubeadm/${fork}/operator_v1alpha1_${kind}.yaml`,
+    );
+    const taskIs = (status: object) =>
+      eventually(async () => expect(await world.task('task-sample')).toMatchObject({ status }));
+    await world.cluster.kubectl(['apply', '--validate=strict', ...files]);
+
+    // The sample fails on purpose.
+    await taskIs({ phase: 'Failed', commandProgress: '2/3' });
+    const recovery = { spec: { recoveryMode: 'SkipFailedCommand' } };
+    const { metadata } = await world.cluster.client.patch(RuntimeTasks, { name: 'task-sample' }, recovery);
+    await taskIs({ phase: 'Succeeded' });
+    await world.reaches('taskgroup-sample2', 'Succeeded', { succeededNodes: 1 });
+    const commandsOf = (uid: string) =>
+      world.cluster.agents.journal.filter(({ taskUid }) => taskUid === uid).map(({ command }) => command);
+    expect(commandsOf(metadata.uid)).toEqual(['pass', 'fail', 'wait']);
+    expect(commandsOf((await world.task('taskgroup-sample2-master')).metadata.uid)).toEqual([
+      'pass',
+      'pass',
+      'wait',
+    ]);
+
+    await world.cluster.kubectl(['delete', '--cascade=foreground', ...files]);
+    for (const node of ['kind-control-plane', 'master']) await world.cluster.nodes.remove(node);
+  },
+);
+
 test('nothing is written at rest, whether groups have finished, failed or are waiting', async () => {
+  await world.createGroup('rest-done');
+  await world.reaches('rest-done', 'Succeeded');
+  await world.createGroup('rest-failed', { commands: [{ fail: {} }] });
+  await world.reaches('rest-failed', 'TaskFailed');
+  await world.createGroup('rest-empty', { nodeSelector: { matchLabels: { pool: 'empty' } } });
+  await world.reaches('rest-empty', 'NoNodesSelected');
   await world.createGroup('manual-rest');
-  await world.reaches('manual-rest', 'WaitingForRunner');
+  await world.reaches('manual-rest', 'WaitingForAgent');
   await expectNoWritesAtRest(world.cluster, manager);
 });

@@ -1,4 +1,3 @@
-import { formatTime } from '@tutti/kube';
 import { eventually } from '@tutti/testing';
 import { RuntimeTasks } from '../src/api/task.ts';
 import { World } from './world.ts';
@@ -26,16 +25,19 @@ async function shows(name, expected) {
 }
 
 test('each result counts once, through retries and a restart, and a failure shows until it is mended', async () => {
-  await world.createGroup('manual');
+  await world.createGroup('manual', { commands: [{ pass: {} }, { pass: {} }] });
   await world.begin('manual-n1');
   await world.reaches('manual', 'Running');
   // At work, for however long: not Ready, and no cause for an alert.
   await shows('manual', {});
 
-  const fault = proxy.respond({ method: 'PATCH', path: '/status', times: 2 }, { code: 500 });
-  await world.setStatus('manual-n1', { completionTime: formatTime(new Date()) });
+  const fault = proxy.respond(
+    { method: 'PATCH', path: '/runtimetaskgroups/manual/status', times: 2 },
+    { code: 500 },
+  );
+  await world.finish('manual-n1');
   await world.begin('manual-n2');
-  await world.setStatus('manual-n2', { errorReason: 'Broken' });
+  await world.fail('manual-n2', 'broken');
   await world.reaches('manual', 'TaskFailed');
   expect(fault.hits).toBe(2);
   await shows('manual', { succeeded: 1, failed: 1, failedNow: 1, awaiting: 1 });
@@ -44,13 +46,18 @@ test('each result counts once, through retries and a restart, and a failure show
   await manager.restart();
   await shows('manual', { failedNow: 1, awaiting: 1 });
 
-  await world.setStatus('manual-n2', { errorReason: null, completionTime: formatTime(new Date()) });
+  await world.cluster.client.patch(
+    RuntimeTasks,
+    { name: 'manual-n2' },
+    { spec: { recoveryMode: 'RetryFailedCommand' } },
+  );
   await world.begin('manual-n3');
   await world.reaches('manual', 'Running', { succeededNodes: 2 });
   await shows('manual', { succeeded: 1 });
 
   await world.cluster.client.delete(RuntimeTasks, { name: 'manual-n3' });
-  await world.setStatus('manual-n3', { paused: true });
+  await world.reaches('manual', 'WaitingForCommand');
+  await world.finish('manual-n3');
   await world.reaches('manual', 'TaskLost');
   await shows('manual', { succeeded: 1, lost: 1, awaiting: 1 });
 });

@@ -1,8 +1,15 @@
 import type { Draft } from '@tutti/kube';
 import { controllerOf, controllerReference } from '@tutti/runtime';
-import { eventually, expectNoWritesAtRest, type FaultProxy, type Manager } from '@tutti/testing';
+import {
+  eventually,
+  expectNoWritesAtRest,
+  type FaultProxy,
+  findCondition,
+  type Manager,
+} from '@tutti/testing';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { RuntimeTasks, type Task } from '../src/api/task.ts';
+import { TASK_FINALIZER } from '../src/task/reconciler.ts';
 import { DONE } from './builders.ts';
 import { groupDraft, NODES, World } from './world.ts';
 
@@ -14,6 +21,7 @@ beforeAll(async () => {
   proxy = await world.cluster.startProxy();
   manager = await world.cluster.startManager({ kubeconfig: proxy.kubeconfig });
 });
+afterEach(() => world.freeNodes());
 afterAll(() => world.cluster.stop());
 
 const CREATE_TASK = { method: 'POST', path: /runtimetasks$/ };
@@ -27,10 +35,11 @@ function createTask(name: string, app: string, spec: Partial<Draft<Task>['spec']
 
 const deleteTask = (name: string) => world.cluster.client.delete(RuntimeTasks, { name });
 const ownerOf = async (name: string) => controllerOf(await world.task(name))?.uid;
-const isReleased = (name: string) =>
+/** A task that has begun keeps a finalizer of its own until it ends. */
+const isReleased = (name: string, kept?: string[]) =>
   eventually(async () => {
     const { ownerReferences, finalizers } = (await world.task(name)).metadata;
-    expect([ownerReferences, finalizers]).toEqual([undefined, undefined]);
+    expect([ownerReferences, finalizers]).toEqual([undefined, kept]);
   });
 
 describe('adoption', () => {
@@ -41,13 +50,13 @@ describe('adoption', () => {
       kind: 'RuntimeTaskGroup',
       ...groupDraft('again', { commands: [{ pass: {} }, { pass: {} }] }),
     });
-    const release = world.runner.hold(({ task }) => task === 'again-n2');
+    const release = world.cluster.agents.hold(({ task }) => task === 'again-n2');
     await kubectl(['apply', '-f', '-'], manifest);
     await eventually(() => expect(world.ran('again')).toEqual(['n1:1', 'n1:2', 'n2:1']));
     const uids = (await world.tasks('again')).map(({ metadata }) => metadata.uid);
 
     await kubectl(['delete', 'runtimetaskgroup', 'again', '--cascade=orphan', '--timeout=60s']);
-    await isReleased('again-n2');
+    await isReleased('again-n2', [TASK_FINALIZER]);
     await kubectl(['apply', '-f', '-'], manifest);
     const group = await world.reaches('again', 'Running', { succeededNodes: 1, runningNodes: 1 });
     release();
@@ -66,8 +75,8 @@ describe('adoption', () => {
     await world.begin('manual-late-n1');
     await createTask('manual-mine', 'manual-late', { nodeName: 'n2' });
     await eventually(async () => expect(await ownerOf('manual-mine')).toBe(group.metadata.uid));
-    await world.setStatus('manual-mine', DONE);
-    await world.setStatus('manual-late-n1', DONE);
+    await world.finish('manual-mine');
+    await world.finish('manual-late-n1');
     await world.task('manual-late-n3');
     expect(await world.creations('manual-late')).toEqual(['n1', 'n3']);
   });
@@ -107,13 +116,16 @@ describe('adoption', () => {
     const { ready } = await world.reaches('manual-clash', 'NameConflict', { errorReason: 'InvalidState' });
     expect(ready.message).toContain('manual-clash-n1');
     await world.hasEvent(group, 'NameConflict', 'Warning');
+    await eventually(async () =>
+      expect(findCondition(await world.task('manual-clash-n1'), 'Ready')?.reason).toBe('WaitingForAgent'),
+    );
     const since = await world.cluster.audit.mark();
     const tries = () => manager.metric('controller_runtime_reconcile_errors_total');
     const before = await tries();
     await eventually(async () => expect(await tries()).toBeGreaterThan(before));
     expect(await world.cluster.audit.writes({ since })).toEqual([]);
     await deleteTask('manual-clash-n1');
-    await world.reaches('manual-clash', 'WaitingForRunner');
+    await world.reaches('manual-clash', 'WaitingForAgent');
   });
 });
 
@@ -122,13 +134,13 @@ describe('a task that is taken away', () => {
     const group = await world.createGroup('manual-slot');
     await world.begin('manual-slot-n1');
     await world.relabel('manual-slot-n1', 'gone');
-    await isReleased('manual-slot-n1');
+    await isReleased('manual-slot-n1', [TASK_FINALIZER]);
     await world.hasEvent(group, 'TaskReleased');
     await world.reaches('manual-slot', 'Running', { runningNodes: 1 });
     await manager.idle();
     expect(await world.creations('manual-slot')).toEqual(['n1']);
-    await world.setStatus('manual-slot-n1', DONE);
-    await world.reaches('manual-slot', 'WaitingForRunner', { succeededNodes: 1 });
+    await world.finish('manual-slot-n1');
+    await world.reaches('manual-slot', 'WaitingForAgent', { succeededNodes: 1 });
     expect(await world.creations('manual-slot')).toEqual(['n1', 'n2']);
   });
 
@@ -139,7 +151,7 @@ describe('a task that is taken away', () => {
     await isReleased('manual-back-n1');
     await world.reaches('manual-back', 'TaskReleased', { invalidNodes: 1 });
     await world.relabel('manual-back-n1', 'manual-back');
-    await world.reaches('manual-back', 'WaitingForRunner');
+    await world.reaches('manual-back', 'WaitingForAgent');
     expect(await ownerOf('manual-back-n1')).toBe(group.metadata.uid);
   });
 
@@ -155,21 +167,22 @@ describe('a task that is taken away', () => {
     await world.isGone(RuntimeTasks, 'manual-once-n1');
     await isReleased('manual-once-n2');
     await deleteTask('manual-once-n2');
-    await world.setStatus('manual-once-n3', DONE);
+    await world.finish('manual-once-n3');
     await world.reaches('manual-once', 'Succeeded', { succeededNodes: 3 });
     expect(await world.creations('manual-once')).toEqual(NODES);
   });
 
   test('is not made again if it had started, but the user can supply another', async () => {
-    await world.createGroup('manual-cut', { nodeFilter: 'Head' });
+    const commands = [{ pass: {} }, { pass: {} }];
+    await world.createGroup('manual-cut', { nodeFilter: 'Head', commands });
     await world.begin('manual-cut-n1');
     await deleteTask('manual-cut-n1');
     await world.reaches('manual-cut', 'WaitingForCommand', { runningNodes: 1 });
-    await world.setStatus('manual-cut-n1', { paused: true });
+    await world.finish('manual-cut-n1');
     await world.isGone(RuntimeTasks, 'manual-cut-n1');
     await world.reaches('manual-cut', 'TaskLost', { errorReason: 'InvalidState' });
-    await createTask('manual-replacement', 'manual-cut');
-    await world.setStatus('manual-replacement', DONE);
+    await createTask('manual-replacement', 'manual-cut', { commands });
+    await world.finish('manual-replacement');
     await world.reaches('manual-cut', 'Succeeded');
     expect(await world.creations('manual-cut')).toEqual(['n1']);
   });
@@ -186,7 +199,7 @@ describe('under faults', () => {
     expect(await world.creations('manual-stale')).toEqual(['n1']);
     flush();
     await world.task('manual-stale-n2');
-    await world.reaches('manual-stale', 'WaitingForRunner');
+    await world.reaches('manual-stale', 'WaitingForAgent');
     await manager.idle();
     expect(await world.creations('manual-stale')).toEqual(['n1', 'n2']);
   });
@@ -196,10 +209,10 @@ describe('under faults', () => {
     await world.cluster.nodes.add({ name: 'n4', labels: { pool: 'main' } });
     await createTask('manual-unseen', 'manual-blind');
     await world.createGroup('manual-blind');
-    const { status } = await world.reaches('manual-blind', 'WaitingForRunner', { nodes: 4 });
+    const { status } = await world.reaches('manual-blind', 'Running', { nodes: 4 });
     flush();
     await world.cluster.nodes.remove('n4');
-    await world.reaches('manual-blind', 'WaitingForRunner', { lostNodes: 1 });
+    await world.reaches('manual-blind', 'WaitingForAgent', { lostNodes: 1 });
     expect(status?.progress?.[0]).toMatchObject({ task: 'manual-unseen' });
     expect(await world.creations('manual-blind')).toEqual([]);
   });
@@ -222,7 +235,7 @@ describe('under faults', () => {
       await deleteTask(`${name}-n1`);
     }
     await manager.restart();
-    await world.reaches(name, 'WaitingForRunner');
+    await world.reaches(name, 'WaitingForAgent');
     expect(await world.creations(name)).toEqual(when === 'after' ? ['n1', 'n2'] : ['n1']);
   });
 
@@ -238,20 +251,27 @@ describe('under faults', () => {
 
   test('a deletion waits for a command whose start the cache does not show', async () => {
     await world.createGroup('manual-race');
-    await world.reaches('manual-race', 'WaitingForRunner');
+    await world.reaches('manual-race', 'WaitingForAgent');
     await manager.idle();
     const flush = proxy.holdWatches({ path: /runtimetasks$/ });
     await world.begin('manual-race-n1');
     await world.cluster.client.delete(RuntimeTaskGroups, { name: 'manual-race' });
     await world.reaches('manual-race', 'WaitingForCommand');
     flush();
-    await world.setStatus('manual-race-n1', DONE);
+    await world.finish('manual-race-n1');
     await world.isGone(RuntimeTaskGroups, 'manual-race');
   });
 });
 
 test('nothing is written at rest with adopted and released tasks about', async () => {
-  await world.isGone(RuntimeTasks, 'manual-race-n1');
+  await createTask('manual-found', 'manual-keeps');
+  await world.createGroup('manual-keeps');
+  await world.reaches('manual-keeps', 'WaitingForAgent');
+  await world.createGroup('manual-loses', { nodeFilter: 'Tail' });
+  await world.task('manual-loses-n2');
+  await world.relabel('manual-loses-n2', 'gone');
+  await world.reaches('manual-loses', 'TaskReleased');
+  await isReleased('manual-loses-n2');
   await expectNoWritesAtRest(world.cluster, manager);
 });
 

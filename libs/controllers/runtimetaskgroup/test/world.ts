@@ -1,11 +1,12 @@
-import { type Draft, formatTime, isDeleting, type KubeObject } from '@tutti/kube';
+import { TASK_ANNOTATION } from '@tutti/agent';
+import { type Draft, isDeleting, type KubeObject, Pods } from '@tutti/kube';
 import { controllerReference } from '@tutti/runtime';
 import {
+  AGENT_NAMESPACE,
   eventsOf,
   eventually,
   findCondition,
   type FoundCondition,
-  SimulatedTaskRunner,
   startTestCluster,
   type TestCluster,
   type TestClusterOptions,
@@ -13,6 +14,7 @@ import {
 import { type Group, RuntimeTaskGroups } from '../src/api/group.ts';
 import { type Operation, Operations } from '../src/api/operation.ts';
 import { RuntimeTasks, type Task } from '../src/api/task.ts';
+import type { Run } from '../src/family/lifecycle.ts';
 
 export const NODES = ['n1', 'n2', 'n3'];
 
@@ -35,21 +37,24 @@ export function groupDraft(
   };
 }
 
-/** A cluster with three nodes and a simulated runner, which leaves tasks named `manual-*` to the test. */
+/**
+ * A cluster with three nodes and simulated agents. The agent of a task named `manual-*` does not start
+ * until the test calls `begin`, `finish` or `fail`.
+ */
 export class World {
-  readonly runner: SimulatedTaskRunner;
+  /** By task: what lets its first command end. */
+  private readonly begun = new Map<string, () => void>();
+  private removeGate = (): void => undefined;
 
   private constructor(readonly cluster: TestCluster) {
-    this.runner = new SimulatedTaskRunner(
-      cluster.client,
-      ({ metadata }) => !metadata.name.startsWith('manual-'),
-    );
-    cluster.onStop(() => this.runner.stop());
+    this.renewGate();
   }
 
   static async start(options: TestClusterOptions = {}): Promise<World> {
     const nodes = NODES.map((name) => ({ name, labels: { pool: 'main' } }));
-    return new World(await startTestCluster({ controllers: ['runtimetaskgroup'], nodes, ...options }));
+    return new World(
+      await startTestCluster({ controllers: ['runtimetaskgroup'], agent: {}, nodes, ...options }),
+    );
   }
 
   createGroup(...args: Parameters<typeof groupDraft>): Promise<Group> {
@@ -76,13 +81,47 @@ export class World {
     return this.cluster.client.list(RuntimeTasks, { labelSelector: `app=${app}` });
   }
 
+  /** Only while no manager runs: for what an earlier one has left. */
   async setStatus(name: string, status: Record<string, unknown>): Promise<void> {
     await this.task(name);
     await this.cluster.client.patch(RuntimeTasks, { name }, { status }, 'status');
   }
 
-  begin(name: string): Promise<void> {
-    return this.setStatus(name, { startTime: formatTime(new Date()), currentCommand: 1 });
+  /** Has the task's first command start, and keeps it running. */
+  async begin(name: string): Promise<void> {
+    if (this.begun.has(name)) return;
+    this.begun.set(
+      name,
+      this.cluster.agents.hold(({ task }) => task === name),
+    );
+    this.renewGate();
+    await eventually(() => expect(this.cluster.agents.journal.map(({ task }) => task)).toContain(name));
+  }
+
+  /** Lets the task's commands run to their end. */
+  async finish(name: string): Promise<void> {
+    await this.begin(name);
+    this.begun.get(name)?.();
+  }
+
+  /** Fails the task's first command. */
+  fail(name: string, message: string): Promise<void> {
+    this.cluster.agents.failNext(({ task }) => task === name, message);
+    return this.finish(name);
+  }
+
+  /** Deletes what is unfinished, since a node serves one task at a time. */
+  async freeNodes(): Promise<void> {
+    const { client } = this.cluster;
+    for (const release of this.begun.values()) release();
+    for (const kind of [Operations, RuntimeTaskGroups, RuntimeTasks]) {
+      await eventually(async () => {
+        const unfinished = (await client.list<Run>(kind)).filter(({ status }) => !status?.completionTime);
+        for (const { metadata } of unfinished) await client.delete<Run>(kind, metadata);
+        expect(unfinished).toEqual([]);
+      });
+    }
+    await eventually(async () => expect(await client.list(Pods, { namespace: AGENT_NAMESPACE })).toEqual([]));
   }
 
   async relabel(name: string, app: string): Promise<void> {
@@ -126,7 +165,7 @@ export class World {
 
   /** The commands started for a group so far, such as `n1:2`. */
   ran(group: string): string[] {
-    return this.runner.journal
+    return this.cluster.agents.journal
       .filter(({ task, node }) => task === `${group}-${node}`)
       .map(({ node, number }) => `${node}:${number}`);
   }
@@ -136,5 +175,15 @@ export class World {
     return (await this.cluster.audit.writes())
       .filter(({ verb, resource }) => verb === 'create' && resource.startsWith('runtimetasks.'))
       .flatMap(({ name }) => (name?.startsWith(`${group}-`) ? [name.slice(group.length + 1)] : []));
+  }
+
+  /** The nodes look at their pods again only when a rule comes or goes. */
+  private renewGate(): void {
+    const removeOld = this.removeGate;
+    this.removeGate = this.cluster.nodes.keepPending(({ metadata }) => {
+      const task = metadata.annotations?.[TASK_ANNOTATION] ?? '';
+      return task.startsWith('manual-') && !this.begun.has(task);
+    }, 'ContainerCreating');
+    removeOld();
   }
 }
