@@ -6,6 +6,8 @@ import { RuntimeTasks } from './api/task.ts';
 import { GroupReconciler } from './group/reconciler.ts';
 import { groupWatches } from './group/watches.ts';
 import { kindMetrics, TaskMetrics } from './metrics.ts';
+import { OperationReconciler } from './operation/reconciler.ts';
+import { operationWatches } from './operation/watches.ts';
 import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
 import { AgentlessTaskReconciler, TaskReconciler } from './task/reconciler.ts';
 import { agentPodWatch, taskWatches } from './task/watches.ts';
@@ -31,8 +33,19 @@ export const runtimetaskgroup: ControllerDescriptor = {
   reconcilers: [
     { name: 'runtimetaskgroup', for: RuntimeTaskGroups, watches: groupWatches, reconciler: GroupReconciler },
     { ...tasks, watches: taskWatches, reconciler: AgentlessTaskReconciler },
+    {
+      name: 'runtimetaskgroup_operation',
+      for: Operations,
+      watches: operationWatches,
+      reconciler: OperationReconciler,
+      eventSource: 'operation-controller',
+    },
   ],
-  permissions: [allow(RuntimeTaskGroups, ['patch']), allow(RuntimeTasks, ['create', 'patch', 'delete'])],
+  permissions: [
+    allow(Operations, ['patch']),
+    allow(RuntimeTaskGroups, ['create', 'patch']),
+    allow(RuntimeTasks, ['create', 'patch', 'delete']),
+  ],
   services: [TaskMetrics],
   metrics: kindMetrics,
   eventSource: 'runtime-taskgroup-controller',

@@ -23,6 +23,13 @@ export function immutable(field: string): Rule {
   };
 }
 
+export const keepsItsMode: Rule = {
+  rule:
+    '!has(oldSelf.status) || !has(oldSelf.status.executionMode) || has(self.status) && ' +
+    'has(self.status.executionMode) && self.status.executionMode == oldSelf.status.executionMode',
+  message: 'status.executionMode cannot be changed or removed once it is set',
+};
+
 export function exactlyOneOf(fields: readonly string[]): Rule {
   return {
     rule: `${fields.map((field) => `(has(self.${field}) ? 1 : 0)`).join(' + ')} == 1`,

@@ -1,7 +1,7 @@
 import { defineKind, int32, labelSelector, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import { commands, nodeName } from './commands.ts';
-import { executionMode, immutable, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
+import { executionMode, immutable, keepsItsMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
 import { maintenanceWindow } from './window.ts';
 
 export const groupFields = {
@@ -91,14 +91,7 @@ export const RuntimeTaskGroups = defineKind({
         .describe('The nodes chosen at the start, in order, and how far each has come.'),
     })
     .describe('How far the group has come.'),
-  rules: [
-    {
-      rule:
-        '!has(oldSelf.status) || !has(oldSelf.status.executionMode) || has(self.status) && ' +
-        'has(self.status.executionMode) && self.status.executionMode == oldSelf.status.executionMode',
-      message: 'status.executionMode cannot be changed or removed once it is set',
-    },
-  ],
+  rules: [keepsItsMode],
   columns: [
     { name: 'Phase', type: 'string', jsonPath: '.status.phase' },
     { name: 'Nodes', type: 'integer', jsonPath: '.status.nodes' },

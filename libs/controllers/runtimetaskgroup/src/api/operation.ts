@@ -1,7 +1,21 @@
 import { defineKind, embedded, int32, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
-import { certificateNames, kubernetesVersion, local } from './commands.ts';
-import { exactlyOneOf, executionMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
+import {
+  certificateNames,
+  type Commands,
+  force,
+  kubernetesVersion,
+  local,
+  timeoutSeconds,
+} from './commands.ts';
+import {
+  exactlyOneOf,
+  executionMode,
+  keepsItsMode,
+  kubeadmKind,
+  nestedMetadata,
+  runStatus,
+} from './common.ts';
 import { groupFields } from './group.ts';
 import { maintenanceWindow } from './window.ts';
 
@@ -15,12 +29,36 @@ const step = z.object({
   status: embedded().optional().describe('Ignored.'),
 });
 
+const plannedStep = z.object({
+  name: z.string().describe("The step's name."),
+  order: z.string().describe('Its order label. Steps run in the order of this list.'),
+  group: z.string().describe("Its group's name."),
+  nodes: z.array(z.string()).optional().describe('Its nodes, in order.'),
+  sameNodesAs: z
+    .string()
+    .optional()
+    .describe('In place of a long list: the earlier group that has the same.'),
+  commands: z.array(embedded<Commands[number]>()).describe('What runs on each node.'),
+  maxParallel: int32.optional().describe('The most nodes at once. Absent means one.'),
+  state: z
+    .string()
+    .describe(
+      'Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Skipped (its nodes have left) ' +
+        'or Lost (its group was deleted unfinished).',
+    ),
+  groupUid: z.string().optional().describe("Its group's uid."),
+  lostNodes: z
+    .array(z.string())
+    .optional()
+    .describe('Those of its nodes that left with their work unfinished.'),
+});
+
 export const Operations = defineKind({
   ...kubeadmKind,
   kind: 'Operation',
   plural: 'operations',
   description:
-    'Work on a whole cluster. Tutti makes no groups from it; a group that it owns takes its mode and its pause.',
+    'Work on a whole cluster: planned once, and carried out by one RuntimeTaskGroup after another.',
   spec: withRules(
     z.object({
       paused: z.boolean().optional().describe('Start nothing further. A command that is running finishes.'),
@@ -38,6 +76,12 @@ export const Operations = defineKind({
             .boolean()
             .optional()
             .describe('Upgrade kube-proxy after the control plane.'),
+          maxParallel: int32
+            .min(1)
+            .optional()
+            .describe('The most workers to upgrade at once; 1 when absent.'),
+          drainTimeoutSeconds: timeoutSeconds.describe("The deadline of each node's drain; 600 when absent."),
+          drainForce: force,
         })
         .optional()
         .describe('Upgrade the cluster.'),
@@ -53,24 +97,32 @@ export const Operations = defineKind({
     exactlyOneOf(['upgrade', 'renewCertificates', 'custom']),
   )
     .refine((spec) => spec.upgrade ?? spec.renewCertificates ?? spec.custom, 'it names nothing to do')
-    .describe('What to do.'),
+    .describe('What to do. Once it is planned, only paused and maintenanceWindow may change.'),
   status: z
     .object({
       ...runStatus,
       signature: z.string().optional().describe('A digest of the spec as it was planned.'),
+      executionMode: executionMode.optional().describe('The mode in force, recorded with the plan.'),
+      uidLabel: z.string().optional().describe('The value of the uid label that its groups have.'),
+      plan: z.array(plannedStep).optional().describe('The steps, stored before any group is made.'),
       groups: int32.optional().describe('Its groups.'),
       runningGroups: int32.optional().describe('Groups that have started and not ended.'),
       succeededGroups: int32.optional().describe('Groups that have succeeded.'),
       failedGroups: int32.optional().describe('Groups that have failed.'),
       invalidGroups: int32.optional().describe('Groups that are not the ones planned.'),
     })
-    .describe('How far it has come. Tutti does not write it.'),
+    .describe('How far it has come.'),
+  rules: [keepsItsMode],
   columns: [
     { name: 'Phase', type: 'string', jsonPath: '.status.phase' },
     { name: 'Groups', type: 'integer', jsonPath: '.status.groups' },
     { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeededGroups' },
     { name: 'Failed', type: 'integer', jsonPath: '.status.failedGroups' },
+    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    { name: 'Mode', type: 'string', jsonPath: '.status.executionMode', priority: 1 },
   ],
 });
 
 export type Operation = ObjectOf<typeof Operations>;
+export type OperationSpec = z.output<typeof Operations.spec>;
+export type Step = z.infer<typeof plannedStep>;

@@ -1,5 +1,7 @@
 import { isDeleting, type KubeObject } from '@tutti/kube';
-import { controllerOf } from '@tutti/runtime';
+import { blockedBy, type ConditionUpdate, controllerOf } from '@tutti/runtime';
+import type { Task } from '../api/task.ts';
+import { type Cause, causes } from '../group/causes.ts';
 import { type Run, stateOf } from './lifecycle.ts';
 
 /**
@@ -22,4 +24,11 @@ export function needsFinalizer(child: Run, { tracked, busy }: { tracked: boolean
   if (tracked) return stateOf(child) !== 'Succeeded';
   // With an owner that is going or gone, its own deletion is about to follow.
   return busy && controllerOf(child) !== undefined;
+}
+
+/** The Ready condition of a parent that is being deleted and still has finalizers. */
+export function whileDeleting({ metadata }: KubeObject, busy: Task[], refusal?: Cause): ConditionUpdate {
+  const obstacle = refusal ?? (busy.length > 0 ? causes.commandRunning(busy) : undefined);
+  const message = `Deletion waits for the finalizers ${metadata.finalizers?.join(', ') ?? ''}`;
+  return obstacle ? blockedBy(obstacle) : { type: 'Ready', status: false, reason: 'Deleting', message };
 }

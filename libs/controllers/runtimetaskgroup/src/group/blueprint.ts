@@ -59,7 +59,7 @@ function invalid(field: string, fault: string): Problem {
   return new Problem('InvalidSpec', `spec.${field}: ${fault}`, { terminal: true });
 }
 
-function readSelector(field: string, selector: LabelSelector | undefined): Selector | Problem {
+export function readSelector(field: string, selector: LabelSelector | undefined): Selector | Problem {
   try {
     return compileSelector(selector);
   } catch (error) {
@@ -104,7 +104,10 @@ export function isControlPlane({ metadata: { labels = {} } }: KubeObject): boole
 }
 
 /** The first record of each node that the group selects, in name order. */
-export function selectNodes({ spec, nodeSelector }: Blueprint, nodes: readonly KubeObject[]): NodeRecord[] {
+export function selectNodes(
+  { spec, nodeSelector }: Pick<Blueprint, 'spec' | 'nodeSelector'>,
+  nodes: readonly KubeObject[],
+): NodeRecord[] {
   const named = spec.nodeNames && new Set(spec.nodeNames);
   const selected = nodes
     .filter(({ metadata }) => nodeSelector.matches(metadata.labels) && (named?.has(metadata.name) ?? true))

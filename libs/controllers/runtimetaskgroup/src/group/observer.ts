@@ -1,10 +1,10 @@
 import { type KubeObject, type Node, Nodes, type Resource } from '@tutti/kube';
-import { type Cache, cacheOf, Problem, type ReconcileContext } from '@tutti/runtime';
+import { type Cache, cacheOf, isControlledBy, Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { type Operation, Operations } from '../api/operation.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
-import { isExecuting } from '../family/lifecycle.ts';
+import { isExecuting, stateOf } from '../family/lifecycle.ts';
 import { blueprintOf, selectNodes } from './blueprint.ts';
 import { operationReference } from './parent.ts';
 import type { Observation } from './plan.ts';
@@ -63,7 +63,24 @@ export class GroupObserver {
     return isExecuting(task) && !(await this.isGone(context, nodeOf(task)));
   }
 
-  private async isGone({ client }: ReconcileContext, name: string): Promise<boolean> {
+  /** The tasks of these groups for which a deletion has to wait. */
+  async busyTasks(context: ReconcileContext, groups: readonly Group[]): Promise<Task[]> {
+    const busyAmong = async (tasks: Task[]): Promise<Task[]> => {
+      const busy: Task[] = [];
+      for (const task of tasks) if (await this.isBusy(context, task)) busy.push(task);
+      return busy;
+    };
+    const unfinished = groups
+      .flatMap((group) => this.tasks.ownedBy(group))
+      .filter((task) => stateOf(task) !== 'Succeeded');
+    const busy = await busyAmong(unfinished);
+    if (busy.length > 0 || unfinished.length === 0) return busy;
+    // One of them may have started without the cache showing it yet.
+    const live = await context.client.list(RuntimeTasks);
+    return busyAmong(live.filter((task) => groups.some((group) => isControlledBy(task, group))));
+  }
+
+  async isGone({ client }: ReconcileContext, name: string): Promise<boolean> {
     return name === '' || (!this.nodes.get({ name }) && !(await client.find(Nodes, { name })));
   }
 

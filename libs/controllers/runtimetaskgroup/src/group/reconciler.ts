@@ -1,7 +1,6 @@
 import { isDeleting } from '@tutti/kube';
 import {
   attempt,
-  blockedBy,
   type Cache,
   cacheOf,
   EventRecorder,
@@ -14,12 +13,10 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
-import { RuntimeTasks, type Task } from '../api/task.ts';
-import { FINALIZER, isOrphaning } from '../family/finalizer.ts';
-import { pauseEvent, phaseOf, stateOf } from '../family/lifecycle.ts';
+import { FINALIZER, isOrphaning, whileDeleting } from '../family/finalizer.ts';
+import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
 import { TaskMetrics } from '../metrics.ts';
 import { blueprintOf, taskFor } from './blueprint.ts';
-import { causes } from './causes.ts';
 import { GroupObserver, mergeTasks } from './observer.ts';
 import { type Observation, planGroup } from './plan.ts';
 import { succeeded } from './report.ts';
@@ -29,7 +26,6 @@ import { TaskKeeper } from './task-keeper.ts';
 export class GroupReconciler implements Reconciler {
   constructor(
     @inject(cacheOf(RuntimeTaskGroups)) private readonly groups: Cache<Group>,
-    @inject(cacheOf(RuntimeTasks)) private readonly tasks: Cache<Task>,
     @inject(GroupObserver) private readonly observer: GroupObserver,
     @inject(TaskKeeper) private readonly keeper: TaskKeeper,
     @inject(Finalizers) private readonly finalizers: Finalizers,
@@ -110,7 +106,7 @@ export class GroupReconciler implements Reconciler {
   }
 
   private async finalize(context: ReconcileContext, group: Group): Promise<Problem | undefined> {
-    const busy = isOrphaning(group) ? [] : await this.busyTasks(context, group);
+    const busy = isOrphaning(group) ? [] : await this.observer.busyTasks(context, [group]);
     let current = group as Group | undefined;
     const refusal = await attempt('remove a finalizer', async () => {
       // The group's other tasks are freed once the garbage collector has deleted or orphaned them.
@@ -120,25 +116,9 @@ export class GroupReconciler implements Reconciler {
     });
     if (!current?.metadata.finalizers?.length) return refusal;
 
-    const obstacle = refusal ?? (busy.length > 0 ? causes.commandRunning(busy) : undefined);
-    const message = `Deletion waits for the finalizers ${current.metadata.finalizers.join(', ')}`;
     await this.status.write(context, RuntimeTaskGroups, current, { ...group.status, phase: phaseOf(group) }, [
-      obstacle ? blockedBy(obstacle) : { type: 'Ready', status: false, reason: 'Deleting', message },
+      whileDeleting(current, busy, refusal),
     ]);
     return refusal;
-  }
-
-  private async busyTasks(context: ReconcileContext, group: Group): Promise<Task[]> {
-    const busyAmong = async (tasks: Task[]): Promise<Task[]> => {
-      const busy: Task[] = [];
-      for (const task of tasks) if (await this.observer.isBusy(context, task)) busy.push(task);
-      return busy;
-    };
-    const unfinished = this.tasks.ownedBy(group).filter((task) => stateOf(task) !== 'Succeeded');
-    const busy = await busyAmong(unfinished);
-    if (busy.length > 0 || unfinished.length === 0) return busy;
-    // One of them may have started without the cache showing it yet.
-    const live = await context.client.list(RuntimeTasks);
-    return busyAmong(live.filter((task) => isControlledBy(task, group)));
   }
 }

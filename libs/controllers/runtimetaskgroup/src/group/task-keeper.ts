@@ -1,9 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
-import { type Draft, isAlreadyExists, isDeleting } from '@tutti/kube';
+import { type Draft, isDeleting } from '@tutti/kube';
 import {
   type Cache,
   cacheOf,
-  controllerOf,
   EventRecorder,
   Finalizers,
   hasFinalizer,
@@ -17,6 +16,7 @@ import { inject, injectable } from 'tsyringe';
 import type { ExecutionMode } from '../api/common.ts';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
+import { createOnce, whyUnusable } from '../family/create-once.ts';
 import { FINALIZER, needsFinalizer } from '../family/finalizer.ts';
 import { declaredMode, GROUP_ANNOTATION, INHERITED_MODE_ANNOTATION } from '../family/mode.ts';
 import type { Blueprint } from './blueprint.ts';
@@ -38,16 +38,14 @@ export class TaskKeeper {
 
   async create(context: ReconcileContext, group: Group, draft: Draft<Task>): Promise<Task> {
     const { name } = draft.metadata;
-    const holder = this.tasks.get({ name }) && (await context.client.find(RuntimeTasks, { name }));
-    if (holder) return ownOrConflict(group, draft, holder);
-    try {
-      const task = await context.client.create(RuntimeTasks, draft);
-      this.events.normal(group, 'TaskCreated', `Created task ${name} for node ${nodeOf(task)}`);
-      return task;
-    } catch (error) {
-      if (!isAlreadyExists(error)) throw error;
-      return ownOrConflict(group, draft, await context.client.get(RuntimeTasks, { name }));
-    }
+    const node = draft.spec?.nodeName ?? '';
+    const { child, isNew } = await createOnce(context, RuntimeTasks, this.tasks, draft);
+    if (isNew) this.events.normal(group, 'TaskCreated', `Created task ${name} for node ${node}`);
+    if (isControlledBy(child, group) && nodeOf(child) === node) return child;
+    throw new Problem(
+      'NameConflict',
+      `Cannot create the task for node ${node}: a task named ${name} exists and ${whyUnusable(child)}`,
+    );
   }
 
   /** Adopts those of the candidates that match and releases the others. Returns the adopted ones. */
@@ -134,16 +132,4 @@ export class TaskKeeper {
       finalizers: hold ? [...others, FINALIZER] : others,
     });
   }
-}
-
-function ownOrConflict(group: Group, { spec }: Draft<Task>, holder: Task): Task {
-  const node = spec?.nodeName ?? '';
-  if (isControlledBy(holder, group) && nodeOf(holder) === node) return holder;
-  const owner = controllerOf(holder);
-  const whose = owner ? `belongs to ${owner.kind} ${owner.name} (uid ${owner.uid})` : 'cannot be adopted';
-  const state = isDeleting(holder) ? 'is still being deleted' : whose;
-  throw new Problem(
-    'NameConflict',
-    `Cannot create the task for node ${node}: a task named ${holder.metadata.name} exists and ${state}`,
-  );
 }

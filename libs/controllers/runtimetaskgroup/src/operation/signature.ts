@@ -1,8 +1,6 @@
 import { hashOf, Problem, readSpec } from '@tutti/runtime';
-import { type Operation, Operations } from '../api/operation.ts';
+import { type Operation, Operations, type OperationSpec } from '../api/operation.ts';
 import { checkSignature, withoutZeroValues } from '../family/signature.ts';
-
-export type OperationSpec = NonNullable<Operation['spec']>;
 
 /** Running Operations hold this digest: for a given spec, it must never change. */
 export function signatureOf({

@@ -11,6 +11,7 @@ import { blueprintOf } from '../group/blueprint.ts';
 import type { Cause } from '../group/causes.ts';
 import { inherit } from '../group/parent.ts';
 import { specChangeOf } from '../operation/signature.ts';
+import { turnOf } from '../operation/steps.ts';
 
 /** On the topmost object of a family that is older than the agent's installation, it lets the work go on. */
 export const APPROVED_ANNOTATION = 'tutti.operator/approved';
@@ -61,6 +62,16 @@ export function clearanceOf({ task, group, operation }: Lineage): ExecutionMode 
       reason: 'Paused',
       message: `Operation ${operation?.metadata.name ?? ''} is paused`,
       pauses: true,
+    };
+  if (
+    operation &&
+    hasOperationLabels(group) &&
+    turnOf(operation.status?.plan)?.groupUid !== group.metadata.uid
+  )
+    return {
+      reason: 'WaitingForOperation',
+      message: `Operation ${operation.metadata.name} has not given ${title} its turn`,
+      pauses: task.status?.startTime !== undefined,
     };
 
   const { completionTime, progress = [] } = group.status ?? {};

@@ -6,6 +6,7 @@ import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { Operations } from '../api/operation.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
 import { nodeOf } from '../group/slots.ts';
+import { turnOf } from '../operation/steps.ts';
 import { taskNameOf } from './agent-pods.ts';
 
 const unfinishedByNode: Index<Task> = (task) => (task.status?.completionTime ? [] : [nodeOf(task)]);
@@ -37,6 +38,7 @@ export const taskWatches: Watch[] = [
   watches(RuntimeTaskGroups, { wakes: (group, lookups) => keysOf(tasksOf(group, lookups)) }),
   watches(Operations, {
     changed: (previous, current) =>
+      turnOf(previous.status?.plan)?.groupUid !== turnOf(current.status?.plan)?.groupUid ||
       !isDeepStrictEqual(
         { ...previous.metadata, resourceVersion: '' },
         { ...current.metadata, resourceVersion: '' },

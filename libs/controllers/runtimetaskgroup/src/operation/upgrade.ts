@@ -1,0 +1,159 @@
+import type { KubeObject, Node } from '@tutti/kube';
+import { Problem } from '@tutti/runtime';
+import type { Commands } from '../api/commands.ts';
+import type { Group } from '../api/group.ts';
+import type { OperationSpec, Step } from '../api/operation.ts';
+import { causes } from './causes.ts';
+import { groupName } from './naming.ts';
+import { checkDirection, checkSkew, type Kubelet, kubeletsOf } from './upgrade-policy.ts';
+import {
+  compareVersions,
+  isOlder,
+  parseVersion,
+  releaseOf,
+  type Version,
+  versionsBetween,
+} from './versions.ts';
+
+type Upgrade = NonNullable<OperationSpec['upgrade']>;
+
+const ORDERS = {
+  'upgrade-apply': '01',
+  'upgrade-cp': '02',
+  'upgrade-kube-proxy': '03',
+  'upgrade-worker': '04',
+};
+type StepName = keyof typeof ORDERS;
+
+export interface UpgradeRequest {
+  operation: KubeObject;
+  upgrade: Upgrade;
+  dryRun: boolean;
+  serverVersion?: string;
+  nodes: readonly Node[];
+  /** What a predecessor of this Operation left. Their steps keep their nodes, though versions have moved on. */
+  earlier: readonly Group[];
+}
+
+export function upgradeSteps(request: UpgradeRequest): Step[] | Problem {
+  const { upgrade, serverVersion } = request;
+  const target = parseVersion(upgrade.kubernetesVersion);
+  if (!target)
+    return new Problem('UnsupportedVersion', `${upgrade.kubernetesVersion} is no Kubernetes version`);
+  const server = parseVersion(serverVersion);
+  if (!server)
+    return new Problem(
+      'UnknownVersion',
+      `The API server reports the version ${JSON.stringify(serverVersion ?? '')}`,
+    );
+  // The server's verdict comes first: it holds whatever the nodes report.
+  const kubelets = checkDirection(server, [], target) ?? kubeletsOf(request.nodes);
+  if (kubelets instanceof Problem) return kubelets;
+  const downgrade = checkDirection(server, kubelets, target);
+  if (downgrade) return downgrade;
+  if (!kubelets.some(({ controlPlane, upgradable }) => controlPlane && upgradable))
+    return causes.noControlPlane();
+
+  const begun = roundsBegun(request).filter((version) => !isOlder(target, version));
+  // Midway through a round, any one of the API servers may have answered.
+  const reached = [server, ...begun.filter((version) => pinned(request, version, 'upgrade-apply'))]
+    .sort(compareVersions)
+    .at(-1) as Version;
+  const between = versionsBetween(reached, target);
+  if (between.length > 0 && upgrade.local) {
+    const message =
+      `From ${server.text} to ${target.text} takes a round for each minor, and with local a node has the ` +
+      'binaries of only one. Upgrade by one minor at a time';
+    return new Problem('UnsupportedVersion', message);
+  }
+  const rounds = [...begun, ...(between.length > 0 ? [releaseOf(reached), ...between] : []), target]
+    .sort(compareVersions)
+    .filter((version, index, all) => index === 0 || isOlder(all[index - 1] as Version, version));
+  const next = rounds.find((version) => !isOlder(version, reached)) ?? target;
+  return checkSkew(reached, kubelets, next, target) ?? stepsOf(request, rounds, server, kubelets);
+}
+
+function roundsBegun({ earlier }: UpgradeRequest): Version[] {
+  return earlier
+    .flatMap(({ spec }) => (spec?.nodeNames ? spec.template.spec.commands : []))
+    .flatMap(({ upgradeKubeadm }) => parseVersion(upgradeKubeadm?.kubernetesVersion) ?? []);
+}
+
+function identityOf(
+  { operation }: UpgradeRequest,
+  { text }: Version,
+  name: StepName,
+): Pick<Step, 'name' | 'order' | 'group'> {
+  const order = `${text}-${ORDERS[name]}`;
+  return { name, order, group: groupName(operation, order, name) };
+}
+
+function pinned(request: UpgradeRequest, version: Version, name: StepName): string[] | undefined {
+  const { group } = identityOf(request, version, name);
+  return request.earlier.find(({ metadata }) => metadata.name === group)?.spec?.nodeNames;
+}
+
+function stepsOf(
+  request: UpgradeRequest,
+  rounds: readonly Version[],
+  server: Version,
+  kubelets: readonly Kubelet[],
+): Step[] {
+  const { upgradeKubeProxyAtLast, maxParallel = 1 } = request.upgrade;
+  const upgradable = kubelets.filter((kubelet) => kubelet.upgradable);
+  const controlPlanes = upgradable.filter(({ controlPlane }) => controlPlane).map(({ node }) => node);
+  return rounds.flatMap((version) => {
+    const behind = (controlPlane: boolean): string[] =>
+      upgradable
+        .filter((kubelet) => kubelet.controlPlane === controlPlane && isOlder(kubelet.version, version))
+        .map(({ node }) => node);
+    const step = (name: StepName, wanted: string[]): Step => ({
+      ...identityOf(request, version, name),
+      nodes: pinned(request, version, name) ?? wanted,
+      commands: commandsOf(request, version, name),
+      ...(name === 'upgrade-worker' && maxParallel > 1 && { maxParallel }),
+      state: 'Waiting',
+    });
+    const first = isOlder(server, version) ? [...behind(true), ...controlPlanes].slice(0, 1) : [];
+    const apply = step('upgrade-apply', first);
+    const others = step(
+      'upgrade-cp',
+      behind(true).filter((node) => !apply.nodes?.includes(node)),
+    );
+    // kube-proxy is one DaemonSet, so one node upgrades it.
+    const last = [apply, others].flatMap(({ nodes = [] }) => nodes).slice(-1);
+    const proxy = step('upgrade-kube-proxy', upgradeKubeProxyAtLast ? last : []);
+    return [apply, others, proxy, step('upgrade-worker', behind(false))].filter(({ nodes }) => nodes?.length);
+  });
+}
+
+function commandsOf(
+  { upgrade, dryRun }: UpgradeRequest,
+  { text: kubernetesVersion }: Version,
+  name: StepName,
+): Commands {
+  if (name === 'upgrade-kube-proxy') return [{ kubeadmUpgradeKubeProxy: { kubernetesVersion } }];
+  const { local, upgradeKubeProxyAtLast, drainTimeoutSeconds, drainForce } = upgrade;
+  const binaries = { kubernetesVersion, ...(local && { local }) };
+  const flags = dryRun ? { dryRun } : {};
+  return [
+    { upgradeKubeadm: binaries },
+    name === 'upgrade-apply'
+      ? {
+          kubeadmUpgradeApply: {
+            kubernetesVersion,
+            ...flags,
+            ...(upgradeKubeProxyAtLast && { skipKubePorxy: true }),
+          },
+        }
+      : { kubeadmUpgradeNode: flags },
+    {
+      kubectlDrain: {
+        ...(drainTimeoutSeconds !== undefined && { timeoutSeconds: drainTimeoutSeconds }),
+        ...(drainForce && { force: true }),
+      },
+    },
+    { upgradeKubeletAndKubeactl: binaries },
+    { kubectlUncordon: {} },
+  ];
+}
