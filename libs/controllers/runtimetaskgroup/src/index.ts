@@ -43,7 +43,8 @@ export const runtimetaskgroup: ControllerDescriptor = {
   ],
   permissions: [
     allow(Operations, ['patch']),
-    allow(RuntimeTaskGroups, ['create', 'patch']),
+    // Where owner permissions are enforced, adoption and release take the right to delete.
+    allow(RuntimeTaskGroups, ['create', 'patch', 'delete']),
     allow(RuntimeTasks, ['create', 'patch', 'delete']),
   ],
   services: [TaskMetrics],

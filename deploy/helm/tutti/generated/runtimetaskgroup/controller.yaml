@@ -20,7 +20,9 @@ own:
         - get
         - list
         - watch
+        - create
         - patch
+        - delete
     - apiGroups:
         - operator.kubeadm.x-k8s.io
       resources:
@@ -40,6 +42,7 @@ own:
         - get
         - list
         - watch
+        - patch
     - apiGroups:
         - ""
       resources:
@@ -66,6 +69,18 @@ own:
         - runtimetasks/status
       verbs:
         - patch
+    - apiGroups:
+        - operator.kubeadm.x-k8s.io
+      resources:
+        - operations/status
+      verbs:
+        - patch
+    - apiGroups:
+        - operator.kubeadm.x-k8s.io
+      resources:
+        - operations/finalizers
+      verbs:
+        - update
     - apiGroups:
         - apiextensions.k8s.io
       resources:

@@ -1,6 +1,6 @@
 import { isDeleting } from '@tutti/kube';
-import { claimOf } from '@tutti/runtime';
-import type { Group } from '../api/group.ts';
+import { claimOf, Problem, readSpec } from '@tutti/runtime';
+import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, Step } from '../api/operation.ts';
 import { stateOf } from '../family/lifecycle.ts';
 import { pair } from '../family/pairing.ts';
@@ -88,10 +88,12 @@ function modeDifference(roster: Roster, group: Group): Cause | undefined {
 }
 
 function workDifference(roster: Roster, step: Step, group: Group): Cause | undefined {
-  const { spec } = group;
   // What upstream has finished for this Operation stands, though its commands were in another order.
-  if (!spec?.executionMode && !isOrphan(roster, group) && stateOf(group) === 'Succeeded') return undefined;
-  if (!sameWork(spec?.template.spec.commands, step.commands)) return causes.otherWork(group, 'commands');
+  if (!group.spec?.executionMode && !isOrphan(roster, group) && stateOf(group) === 'Succeeded')
+    return undefined;
+  const spec = readSpec(RuntimeTaskGroups, group);
+  if (spec instanceof Problem || !sameWork(spec.template.spec.commands, step.commands))
+    return causes.otherWork(group, 'commands');
   if (group.metadata.uid === step.groupUid) return undefined;
   const present = (nodes: readonly string[]): string =>
     nodes
@@ -101,7 +103,7 @@ function workDifference(roster: Roster, step: Step, group: Group): Cause | undef
   const theirs = chosenBy(group);
   if (theirs && present(theirs) !== present(nodesOf(step, roster.charter.plan)))
     return causes.otherWork(group, 'nodes');
-  const limit = spec?.createStrategy === 'Parallel' ? (spec.maxParallel ?? Infinity) : 1;
+  const limit = spec.createStrategy === 'Parallel' ? (spec.maxParallel ?? Infinity) : 1;
   const isWider =
     stateOf(group) !== 'Succeeded' && Math.min(limit, theirs?.length ?? Infinity) > (step.maxParallel ?? 1);
   return isWider ? causes.otherWork(group, 'limits') : undefined;

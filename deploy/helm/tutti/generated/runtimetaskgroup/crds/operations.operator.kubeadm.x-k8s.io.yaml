@@ -33,12 +33,22 @@ spec:
         - name: Failed
           type: integer
           jsonPath: .status.failedGroups
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        - name: Mode
+          type: string
+          jsonPath: .status.executionMode
+          priority: 1
       schema:
         openAPIV3Schema:
-          description: Work on a whole cluster. Tutti makes no groups from it; a group that it owns takes its mode and its pause.
+          description: "Work on a whole cluster: planned once, and carried out by one RuntimeTaskGroup after another."
           type: object
           required:
             - spec
+          x-kubernetes-validations:
+            - rule: "!has(oldSelf.status) || !has(oldSelf.status.executionMode) || has(self.status) && has(self.status.executionMode) && self.status.executionMode == oldSelf.status.executionMode"
+              message: status.executionMode cannot be changed or removed once it is set
           properties:
             apiVersion:
               type: string
@@ -51,7 +61,7 @@ spec:
               x-kubernetes-validations:
                 - rule: "(has(self.upgrade) ? 1 : 0) + (has(self.renewCertificates) ? 1 : 0) + (has(self.custom) ? 1 : 0) == 1"
                   message: set exactly one of upgrade, renewCertificates, custom
-              description: What to do.
+              description: What to do. Once it is planned, only paused and maintenanceWindow may change.
               properties:
                 paused:
                   description: Start nothing further. A command that is running finishes.
@@ -111,6 +121,20 @@ spec:
                       type: boolean
                     upgradeKubeProxyAtLast:
                       description: Upgrade kube-proxy after the control plane.
+                      type: boolean
+                    maxParallel:
+                      description: The most workers to upgrade at once; 1 when absent.
+                      type: integer
+                      minimum: 1
+                      format: int32
+                    drainTimeoutSeconds:
+                      description: The deadline of each node's drain; 600 when absent.
+                      type: integer
+                      minimum: 1
+                      maximum: 86400
+                      format: int32
+                    drainForce:
+                      description: Also evict pods that no controller would make again. Without it, such a pod fails the drain.
                       type: boolean
                 renewCertificates:
                   description: Renew certificates on the control-plane nodes.
@@ -557,7 +581,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
             status:
               type: object
-              description: How far it has come. Tutti does not write it.
+              description: How far it has come.
               properties:
                 phase:
                   description: Pending, Running, Paused, Succeeded, Failed or Deleted.
@@ -617,6 +641,66 @@ spec:
                 signature:
                   description: A digest of the spec as it was planned.
                   type: string
+                executionMode:
+                  description: The mode in force, recorded with the plan.
+                  type: string
+                  enum:
+                    - Auto
+                    - Controlled
+                    - DryRun
+                uidLabel:
+                  description: The value of the uid label that its groups have.
+                  type: string
+                plan:
+                  description: The steps, stored before any group is made.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - name
+                      - order
+                      - group
+                      - commands
+                      - state
+                    properties:
+                      name:
+                        type: string
+                        description: The step's name.
+                      order:
+                        type: string
+                        description: Its order label. Steps run in the order of this list.
+                      group:
+                        type: string
+                        description: Its group's name.
+                      nodes:
+                        description: Its nodes, in order.
+                        type: array
+                        items:
+                          type: string
+                      sameNodesAs:
+                        description: "In place of a long list: the earlier group that has the same."
+                        type: string
+                      commands:
+                        type: array
+                        description: What runs on each node.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      maxParallel:
+                        description: The most nodes at once. Absent means one.
+                        type: integer
+                        format: int32
+                      state:
+                        type: string
+                        description: Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Skipped (its nodes have left) or Lost (its group was deleted unfinished).
+                      groupUid:
+                        description: Its group's uid.
+                        type: string
+                      lostNodes:
+                        description: Those of its nodes that left with their work unfinished.
+                        type: array
+                        items:
+                          type: string
                 groups:
                   description: Its groups.
                   type: integer

@@ -1,0 +1,50 @@
+import { COMMAND_NAMES } from '@tutti/agent';
+import type { KubeObject, Resource } from '@tutti/kube';
+import {
+  eventually,
+  findCondition,
+  type NodeOptions,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { type Operation, Operations } from '../src/api/operation.ts';
+import { parseVersion, type Version } from '../src/operation/versions.ts';
+
+export const CONTROL_PLANE = { 'node-role.kubernetes.io/control-plane': '' };
+
+export function startClusterWithAgents(nodes: NodeOptions[]): Promise<TestCluster> {
+  return startTestCluster({
+    controllers: ['runtimetaskgroup'],
+    nodes,
+    agent: { allowedCommands: [...COMMAND_NAMES] },
+  });
+}
+
+/** The version that is this many patches after the API server's. */
+export async function patchRelease({ client }: TestCluster, patches: number): Promise<string> {
+  const { gitVersion } = await client.request<{ gitVersion: string }>({ method: 'GET', path: '/version' });
+  const { major, minor, patch } = parseVersion(gitVersion) as Version;
+  return `v${major}.${minor}.${patch + patches}`;
+}
+
+/** Waits until the Ready condition has this reason and speaks of the present spec. */
+export function reaches(
+  { client }: TestCluster,
+  name: string,
+  reason: string,
+  message: string | RegExp = '',
+): Promise<Operation & { message: string }> {
+  return eventually(async () => {
+    const operation = await client.get(Operations, { name });
+    const ready = findCondition(operation, 'Ready');
+    const text = ready?.message ?? '';
+    expect(`${ready?.reason ?? ''}: ${text}`).toMatch(new RegExp(`^${reason}:`));
+    expect(text).toMatch(message);
+    expect(ready?.observedGeneration).toBe(operation.metadata.generation);
+    return { ...operation, message: text };
+  });
+}
+
+export async function isGone({ client }: TestCluster, kind: Resource, name: string): Promise<void> {
+  await eventually(async () => expect(await client.find<KubeObject>(kind, { name })).toBeUndefined());
+}
