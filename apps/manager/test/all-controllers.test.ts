@@ -53,6 +53,8 @@ test('each controller reports under its own name, and every metric of ours is do
   const busy = series.filter(({ name, value }) => name === 'controller_runtime_reconcile_total' && value > 0);
   expect([...new Set(busy.map(({ labels }) => labels.controller))].sort()).toEqual([
     'dask_charm_cluster',
+    // The example's children have the labels that Domino's have too.
+    'dask_domino_cluster',
     'dsworker',
     'podgroup',
     'podgroup_legacy',
@@ -75,8 +77,9 @@ test('each controller reports under its own name, and every metric of ours is do
 test('a foreign pod wakes no controller', async () => {
   await manager.idle();
   const others = async () =>
-    (await manager.metric('controller_runtime_reconcile_total')) -
-    (await manager.metric('controller_runtime_reconcile_total', { controller: 'podgroup' }));
+    (await manager.metrics()).filter(
+      ({ name, labels }) => name === 'controller_runtime_reconcile_total' && labels.controller !== 'podgroup',
+    );
   const before = await others();
   await cluster.client.create(Pods, buildPod({ namespace: 'default', name: 'foreign' }));
   // The same watch delivers this pod later, so once it has had its effect the foreign one has passed.
@@ -91,7 +94,7 @@ test('a foreign pod wakes no controller', async () => {
   );
   await expectReady(cluster, PodGroups, group);
   await manager.idle();
-  expect(await others()).toBe(before);
+  expect(await others()).toEqual(before);
 });
 
 test('at rest, all four together write nothing', async () => {
@@ -139,7 +142,8 @@ test('with --namespaces, only those are watched, and * leaves out the cluster-sc
   expect(paths.filter((path) => path.endsWith('/pods')).sort()).toEqual(
     [first, second].sort().map((name) => `/api/v1/namespaces/${name}/pods`),
   );
-  expect(paths.filter((path) => !path.includes('/namespaces/'))).toEqual([
+  expect(paths.filter((path) => !path.includes('/namespaces/')).sort()).toEqual([
+    '/api/v1/nodes',
     '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
   ]);
 });

@@ -33,9 +33,13 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
   test('a misspelt value is refused at every level', async () => {
     const keys = GROUPS.map((path, index) => [...path, `typo${index}x`]);
     expect(GROUPS).toEqual(expect.arrayContaining([[], ['controllers', 'dask'], ['metrics', 'dashboard']]));
-    const args = keys.map((key) => `--set=${key.join('.')}=1`);
-    const { message } = await render({}, { args }).catch((error) => error);
-    for (const key of keys) expect(message).toContain(key.at(-1));
+    // A few at a time, since the error holds only the end of Helm's output.
+    while (keys.length > 0) {
+      const some = keys.splice(0, 8);
+      const args = some.map((key) => `--set=${key.join('.')}=1`);
+      const { message } = await render({}, { args }).catch((error) => error);
+      for (const key of some) expect(message).toContain(key.at(-1));
+    }
   });
 
   test.each([

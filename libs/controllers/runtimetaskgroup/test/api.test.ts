@@ -36,8 +36,9 @@ async function upstreamGroup(
   commands: object[] = pass,
 ): Promise<KubeObject> {
   const labels = { [`${PREFIX}/operation`]: name, [`${PREFIX}/uid`]: `uid-${name}`, app: name };
-  const operation = await create(Operations, name, { executionMode, renewCertificates: {} }, { labels });
   const spec = { selector: { matchLabels: labels }, template: { metadata: {}, spec: { commands } } };
+  const custom = { workflow: [{ metadata: { name }, spec }] };
+  const operation = await create(Operations, name, { executionMode, custom }, { labels });
   return create(RuntimeTaskGroups, name, spec, { labels, ownerReferences: [controllerReference(operation)] });
 }
 
@@ -112,6 +113,7 @@ afterAll(() => world.cluster.stop());
 describe('taking over', () => {
   test("unstamped tasks keep counting, and new ones get the Operation's mode and the group's labels", async () => {
     const { uid } = (await world.task('manual-old-n2')).metadata;
+    await world.begin('manual-old-n2');
     const status = {
       succeededNodes: 1,
       runningNodes: 1,
@@ -205,6 +207,7 @@ describe('the schemas', () => {
   });
 
   test('refuse to change or drop a recorded mode', async () => {
+    await world.freeNodes();
     const { metadata } = await world.createGroup('recorded', { executionMode: 'DryRun' });
     await world.reaches('recorded', 'Succeeded');
     for (const status of [{ executionMode: 'Auto' }, null]) {

@@ -11,7 +11,9 @@ import {
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
-import { NODES, World } from './world.ts';
+import { UID_LABEL } from '../src/operation/naming.ts';
+import { reaches } from './operations.ts';
+import { groupDraft, NODES, World } from './world.ts';
 
 let world: World;
 let manager: Manager;
@@ -225,8 +227,16 @@ describe('nodes', () => {
 
 describe('under an Operation', () => {
   test('a group without a stamp takes its mode and follows its pause', async () => {
-    const operation = await world.createOperation('dry', { executionMode: 'DryRun', paused: true });
-    const group = await world.createGroup('dry', { commands: [{ fail: {} }] }, operation);
+    const commands = [{ fail: {} }];
+    await world.createOperation('dry', { executionMode: 'DryRun', paused: true }, commands);
+    const operation = await reaches(world.cluster, 'dry', 'Paused');
+    // As upstream makes it.
+    const { metadata, spec } = groupDraft('dry', { commands }, operation);
+    const labels = { [UID_LABEL]: operation.status?.uidLabel ?? '' };
+    const group = await world.cluster.client.create(RuntimeTaskGroups, {
+      metadata: { ...metadata, labels },
+      spec,
+    });
     await world.reaches('dry', 'Paused', { phase: 'Paused', paused: true, executionMode: 'DryRun' });
     await world.hasEvent(group, 'RuntimeTaskGroupPaused');
     await manager.idle();
@@ -242,12 +252,12 @@ describe('under an Operation', () => {
   });
 
   test('a dry run stays one when the Operation is edited, lost or replaced', async () => {
-    const operation = await world.createOperation('leaves', { executionMode: 'DryRun' });
-    await world.createGroup('manual-left', {}, operation);
+    const operation = await world.createOperation('manual-left', { executionMode: 'DryRun' });
     await world.begin('manual-left-n1');
+    const { labels } = (await world.group('manual-left')).metadata;
     await world.cluster.client.patch(Operations, operation.metadata, { spec: { executionMode: 'Auto' } });
     await world.reaches('manual-left', 'ExecutionModeMismatch', { errorReason: 'InvalidState' });
-    await remove('operation', 'leaves', 'orphan');
+    await remove('operation', 'manual-left', 'orphan');
     await world.finish('manual-left-n1');
     await eventually(async () =>
       expect((await world.group('manual-left')).metadata.ownerReferences).toBeUndefined(),
@@ -256,23 +266,15 @@ describe('under an Operation', () => {
     await manager.idle();
     expect(await world.creations('manual-left')).toEqual(['n1']);
 
-    const heir = await world.createOperation('heir', { executionMode: 'DryRun' });
-    await world.cluster.client.patch(
-      RuntimeTaskGroups,
-      { name: 'manual-left' },
-      {
-        metadata: { ownerReferences: [controllerReference(heir)] },
-      },
-    );
+    await world.cluster.client.create(Operations, {
+      metadata: { name: 'heir', labels: { [UID_LABEL]: labels?.[UID_LABEL] ?? '' } },
+      spec: operation.spec,
+    });
     expect((await world.task('manual-left-n2')).spec?.executionMode).toBe('DryRun');
   });
 
   test('a Controlled group waits without being paused', async () => {
-    await world.createGroup(
-      'gated',
-      {},
-      await world.createOperation('gated', { executionMode: 'Controlled' }),
-    );
+    await world.createOperation('gated', { executionMode: 'Controlled' });
     const { status } = await world.reaches('gated', 'WaitingForApproval', { phase: 'Running' });
     expect(status?.paused).toBeUndefined();
     expect((await world.task('gated-n1')).spec?.executionMode).toBe('Controlled');

@@ -61,10 +61,12 @@ export class World {
     return this.cluster.client.create(RuntimeTaskGroups, groupDraft(...args));
   }
 
-  createOperation(name: string, spec: Operation['spec'] = {}): Promise<Operation> {
+  /** An Operation of one step, whose group has the same name. */
+  createOperation(name: string, spec: Operation['spec'] = {}, commands?: Commands): Promise<Operation> {
+    const workflow = [{ metadata: { name }, spec: groupDraft(name, { commands }).spec as GroupSpec }];
     return this.cluster.client.create(Operations, {
       metadata: { name },
-      spec: { custom: { workflow: [] }, ...spec },
+      spec: { custom: { workflow }, ...spec },
     });
   }
 
