@@ -8,6 +8,7 @@ import {
   expectNoWritesAtRest,
   findCondition,
   type Manager,
+  repositoryPath,
   samplesFolder,
   type TestCluster,
 } from '@tutti/testing';
@@ -56,7 +57,7 @@ function ran(name: string): string[] {
     .filter(({ task }) => task.startsWith(`${name}-`))
     .map(
       ({ task, number, dryRun }) =>
-        `${task.slice(name.length + 1).replace(`-${name}`, '')}:${number}${dryRun ? ' dry' : ''}`,
+        `${task.slice(name.length + 1).replace(new RegExp(`-${name}$`), '')}:${number}${dryRun ? ' dry' : ''}`,
     );
 }
 
@@ -353,6 +354,17 @@ describe('on the whole cluster', () => {
       succeededGroups: 1,
     });
     expect(ran('old')).toEqual([]);
+  });
+
+  test('the example is a dry run of a renewal', async () => {
+    await cluster.kubectl([
+      'apply',
+      '--validate=strict',
+      '-f',
+      repositoryPath('deploy/examples/operation.yaml'),
+    ]);
+    await reaches(cluster, 'rehearse-renewal', 'Succeeded');
+    expect(ran('rehearse-renewal')).toEqual(['01-renew-cp1:1 dry', '01-renew-cp2:1 dry']);
   });
 
   const samples = samplesFolder();

@@ -101,7 +101,8 @@ function workDifference(roster: Roster, step: Step, group: Group): Cause | undef
       .sort()
       .join();
   const theirs = chosenBy(group);
-  if (theirs && present(theirs) !== present(nodesOf(step, roster.charter.plan)))
+  // One that has not chosen could take any node. Only upstream's own are trusted with that.
+  if (theirs ? present(theirs) !== present(nodesOf(step, roster.charter.plan)) : isOrphan(roster, group))
     return causes.otherWork(group, 'nodes');
   const limit = spec.createStrategy === 'Parallel' ? (spec.maxParallel ?? Infinity) : 1;
   const isWider =
