@@ -391,7 +391,7 @@ describe('on the whole cluster', () => {
           name === 'renew' ? ['renew-01-renew'] : undefined,
         );
       }
-      expect(ran('renew')).toEqual(['01-cp1:1', '01-cp2:1']);
+      expect(ran('renew')).toEqual(['01-renew-cp1:1', '01-renew-cp2:1']);
     },
   );
 
@@ -417,6 +417,10 @@ describe('on the whole cluster', () => {
     release();
     await create('up', spec);
     await reaches(cluster, 'up', 'Succeeded', '3 of 3 groups');
+    const columns = String.raw`jsonpath={range .status.plan[*]}{.group}{"\t"}{.state}{"\t"}{.nodes}{"\n"}{end}`;
+    expect(await cluster.kubectl(['get', 'operation', 'up', '-o', columns])).toContain(
+      `up-${kubernetesVersion}-02-upgrade-cp\tSucceeded\t["cp2"]\n`,
+    );
     expect(ran('up')).toEqual(
       ['01-upgrade-apply-cp1', '02-upgrade-cp-cp2', '04-upgrade-worker-w1'].flatMap((task) =>
         [1, 2, 4].map((number) => `${kubernetesVersion}-${task}:${number}`),
