@@ -41,8 +41,8 @@ export async function run(
   await ensureDaskKubernetes({ signal });
   const cluster = await startRealNodeCluster({ signal, withOldDask: true, onFailure: saveLogs });
   try {
-    const { kubeconfig, state, logFolder, podLogFolder } = cluster;
-    const builtIn = { access: cluster.access(), auditLog: state.auditLog, logFolder, podLogFolder };
+    const { kubeconfig, state, logFolder, podLogFolder, hostRoot } = cluster;
+    const builtIn = { access: cluster.access(), auditLog: state.auditLog, logFolder, podLogFolder, hostRoot };
     const target = {
       kubeconfig,
       binaries,

@@ -9,7 +9,7 @@ export interface Target {
   /** Where this run saves what it knows about a failure. */
   evidenceFolder: string;
   /** Absent for a cluster that the user named. */
-  builtIn?: { access: Access; auditLog: string; logFolder: string; podLogFolder: string };
+  builtIn?: { access: Access; auditLog: string; logFolder: string; podLogFolder: string; hostRoot: string };
 }
 
 export const TARGET_VARIABLE = 'TUTTI_E2E_TARGET';

@@ -2,7 +2,9 @@
 import { messageOf } from './eventually.ts';
 import { ensureBinaries } from './tools/binaries.ts';
 import { canInstallOldDask, ensureDask, ensureOldDask } from './tools/dask.ts';
+import { ensureDbus } from './tools/dbus.ts';
 import { ensureHelm3 } from './tools/helm3.ts';
+import { ensureKubeadm } from './tools/kubeadm.ts';
 import { ensurePromtool } from './tools/prometheus.ts';
 
 try {
@@ -11,6 +13,8 @@ try {
   await ensureDask();
   if (canInstallOldDask()) await ensureOldDask();
   await ensurePromtool();
+  await ensureKubeadm();
+  await ensureDbus();
 } catch (error) {
   console.error(messageOf(error));
   process.exitCode = 1;

@@ -76,7 +76,7 @@ export class ContainerRuntime {
         if (size > MAX_ANSWER_BYTES) reject(new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`));
         else chunks.push(chunk);
       });
-      stream.on('error', (error: Error) => reject(error.cause instanceof Error ? error.cause : error));
+      stream.on('error', (error: Error) => reject((error.cause as Error | undefined) ?? error));
       stream.on('close', () => {
         if (status['grpc-status'] === '0') resolve(Buffer.concat(chunks).subarray(FRAME_HEADER_BYTES));
         else reject(new Error(String(status['grpc-message'] ?? 'the call ended without a result')));

@@ -10,6 +10,9 @@ export const NODE_NAME = 'node-1';
 export const NODE_IP = '10.200.0.1';
 export const SERVICE_RANGE = '10.96.0.0/16';
 const POD_RANGE = '10.201.0.0/24';
+/** In the state's folder: what the node agent takes for the node's root. */
+export const HOST_ROOT = 'host';
+export const CRI_SOCKET = '/run/containerd/containerd.sock';
 const ETCD_URL = 'http://127.0.0.1:2379';
 
 export type Daemon =
@@ -35,6 +38,8 @@ export function configureDaemons(state: State, access: Access, cniPlugins: strin
   const volumePlugins = join(state.folder, 'volume-plugins');
   const networks = join(state.folder, 'cni');
   mkdirSync(networks);
+  const staticPodPath = join(state.folder, HOST_ROOT, 'etc/kubernetes/manifests');
+  mkdirSync(staticPodPath, { recursive: true });
   write('cni/pods.conflist', POD_NETWORK);
 
   return {
@@ -57,7 +62,7 @@ export function configureDaemons(state: State, access: Access, cniPlugins: strin
     'kube-scheduler': schedulerFlags(kubeconfigOf('scheduler')),
     containerd: [`--config=${write('containerd.toml', containerdConfig(cniPlugins, networks))}`],
     kubelet: [
-      `--config=${write('kubelet.json', { ...KUBELET, volumePluginDir: volumePlugins })}`,
+      `--config=${write('kubelet.json', { ...KUBELET, volumePluginDir: volumePlugins, staticPodPath })}`,
       `--kubeconfig=${nodeKubeconfig}`,
       `--node-ip=${NODE_IP}`,
     ],

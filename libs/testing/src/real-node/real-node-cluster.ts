@@ -1,5 +1,5 @@
-import { appendFileSync, mkdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { appendFileSync, mkdirSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { getText } from '../control-plane/http.ts';
 import { type Access, writeKubeconfig } from '../control-plane/kubeconfig.ts';
 import { isolatedEnvironment, type State, writeState } from '../control-plane/state.ts';
@@ -9,7 +9,7 @@ import type { Sandbox } from '../process/sandbox.ts';
 import type { Binaries } from '../tools/binaries.ts';
 import type { NodeTools } from '../tools/node-tools.ts';
 import type { CgroupPlan } from './cgroups.ts';
-import { configureDaemons, type Daemon, NODE_NAME } from './configuration.ts';
+import { configureDaemons, CRI_SOCKET, type Daemon, HOST_ROOT, NODE_NAME } from './configuration.ts';
 import { type CommandLine, Isolation } from './isolation.ts';
 import { Relay } from './relay.ts';
 
@@ -24,6 +24,8 @@ export class RealNodeCluster {
   readonly logFolder: string;
   /** Holds the log of each container that still exists. */
   readonly podLogFolder: string;
+  /** For `agent.hostRoot`. It holds the kubelet's static pods and, on the node, containerd's socket. */
+  readonly hostRoot: string;
   private readonly env: NodeJS.ProcessEnv;
   private readonly isolation: Isolation;
   private readonly relay: Relay;
@@ -41,6 +43,7 @@ export class RealNodeCluster {
     this.kubeconfig = join(sandbox.folder, 'kubeconfig');
     this.logFolder = join(sandbox.folder, 'log');
     this.podLogFolder = join(sandbox.folder, 'node/var/log/pods');
+    this.hostRoot = join(sandbox.folder, HOST_ROOT);
     mkdirSync(this.logFolder);
     this.env = {
       ...isolatedEnvironment(this.state, this.kubeconfig),
@@ -74,6 +77,7 @@ export class RealNodeCluster {
     progress('Starting etcd, kube-apiserver and containerd, and loading the images');
     launch('etcd', 'kube-apiserver', 'containerd');
     await Promise.all([this.waitUntil(() => getText(this.access(), '/readyz')), this.loadImages(images)]);
+    await this.shareRuntimeSocket();
 
     progress('Starting kube-controller-manager, kube-scheduler, the kubelet, kube-proxy and CoreDNS');
     launch('kube-controller-manager', 'kube-scheduler', 'kubelet', 'kube-proxy', 'coredns');
@@ -115,6 +119,16 @@ export class RealNodeCluster {
     const archive = await writeImageArchive(images, join(this.sandbox.folder, 'images'));
     await this.waitUntil(() => ctr('version'));
     await ctr('images', 'import', archive);
+  }
+
+  private async shareRuntimeSocket(): Promise<void> {
+    const target = join(this.hostRoot, CRI_SOCKET);
+    mkdirSync(dirname(target), { recursive: true });
+    writeFileSync(target, '');
+    await this.sandbox.run(...this.isolation.onNode('mount', ['--bind', CRI_SOCKET, target]), {
+      env: this.env,
+      name: 'mount',
+    });
   }
 
   private launch(name: Daemon, args: readonly string[]): void {

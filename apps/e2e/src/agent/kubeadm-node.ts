@@ -1,0 +1,189 @@
+import { createHash, X509Certificate } from 'node:crypto';
+import {
+  appendFileSync,
+  copyFileSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
+import type { TLSSocket } from 'node:tls';
+import { type Pod, Pods, send } from '@tutti/kube';
+import { ensureKubeadm, eventually } from '@tutti/testing';
+import { SLOW, type SuiteCluster } from '../cluster.ts';
+
+const NODE_IP = '10.200.0.1';
+const PKI = '/etc/kubernetes/pki';
+const MANIFESTS = '/etc/kubernetes/manifests';
+const JOURNAL = 'var/lib/tutti-agent';
+
+/** Stand-ins for two of kubeadm's static pods. Each reads its certificate once, at its start. */
+const COMPONENTS = {
+  etcd: { certificate: 'etcd/server', port: 12_379 },
+  'kube-apiserver': { certificate: 'apiserver', port: 16_443 },
+};
+
+export type Component = keyof typeof COMPONENTS;
+
+const SERVER = `
+const { existsSync, readFileSync } = require('node:fs');
+const [cert, key, port, hold] = process.argv.slice(1);
+process.on('SIGTERM', () => process.exit());
+require('node:https')
+  .createServer({ cert: readFileSync(cert), key: readFileSync(key) }, (_, response) =>
+    response.writeHead(existsSync(hold) ? 503 : 200).end(),
+  )
+  .listen(Number(port), '127.0.0.1');`;
+
+/** Makes the built-in cluster's host root look like a control-plane node of kubeadm's. */
+export class KubeadmNode {
+  version = '';
+
+  constructor(
+    private readonly cluster: SuiteCluster,
+    readonly root: string,
+    readonly name: string,
+  ) {}
+
+  /** Its admin.conf names a port where nothing listens, so to kubeadm the API server is always down. */
+  async setUp(): Promise<void> {
+    const kubeadm = await ensureKubeadm();
+    const run = (...args: string[]): Promise<string> =>
+      this.cluster.sandbox.run(kubeadm, [...args, `--rootfs=${this.root}`], { env: {} });
+    // kubeadm reads the routes for its defaults.
+    this.write('/proc/net/route', 'Iface\tDestination\tGateway\n');
+    this.write('/var/lib/kubelet/config.yaml', `staticPodPath: ${MANIFESTS}\nhealthzPort: 10248\n`);
+    mkdirSync(this.path('/opt/kubernetes'), { recursive: true });
+    copyFileSync(kubeadm, this.path('/opt/kubernetes/kubeadm'));
+    // It still runs, and can be told from the mirror's.
+    appendFileSync(this.path('/opt/kubernetes/kubeadm'), 'the old build');
+    mkdirSync(this.path('/usr/bin'), { recursive: true });
+    symlinkSync('/opt/kubernetes/kubeadm', this.path('/usr/bin/kubeadm'));
+
+    this.version = (await run('version', '--output=short')).trim();
+    const flags = [`--kubernetes-version=${this.version}`, `--apiserver-advertise-address=${NODE_IP}`];
+    await run('init', 'phase', 'certs', 'all', ...flags);
+    await run('init', 'phase', 'kubeconfig', 'all', ...flags);
+    for (const component of Object.keys(COMPONENTS) as Component[])
+      this.write(`${MANIFESTS}/${component}.yaml`, JSON.stringify(this.manifest(component)));
+    await eventually(async () => {
+      await this.servedSerials();
+      await this.containers();
+    }, SLOW);
+  }
+
+  async tearDown(): Promise<void> {
+    for (const name of readdirSync(this.path(MANIFESTS))) rmSync(this.path(`${MANIFESTS}/${name}`));
+    await eventually(async () => {
+      if ((await this.mirrorPods()).length > 0) throw new Error('The static pods still exist');
+    }, SLOW);
+  }
+
+  path(onNode: string): string {
+    return join(this.root, onNode);
+  }
+
+  /** Makes a component fail its probe, until the returned function is called. */
+  keepUnhealthy(component: Component): () => void {
+    const hold = `${PKI}/${component}.hold`;
+    this.write(hold, '');
+    return () => rmSync(this.path(hold), { force: true });
+  }
+
+  storedSerials(): Record<Component, string> {
+    const serialOf = (component: Component): string =>
+      new X509Certificate(readFileSync(this.path(`${PKI}/${COMPONENTS[component].certificate}.crt`)))
+        .serialNumber;
+    return { etcd: serialOf('etcd'), 'kube-apiserver': serialOf('kube-apiserver') };
+  }
+
+  async servedSerials(): Promise<Record<Component, string>> {
+    const serialOf = async (component: Component): Promise<string> => {
+      const url = new URL(`https://127.0.0.1:${COMPONENTS[component].port}`);
+      const response = await send(url, { agent: false, rejectUnauthorized: false });
+      const { serialNumber } = (response.socket as TLSSocket).getPeerCertificate();
+      response.destroy();
+      return serialNumber;
+    };
+    return { etcd: await serialOf('etcd'), 'kube-apiserver': await serialOf('kube-apiserver') };
+  }
+
+  /** The id of each component's container. */
+  async containers(): Promise<Record<Component, string>> {
+    const pods = await this.mirrorPods();
+    const idOf = (component: Component): string => {
+      const pod = pods.find(({ metadata }) => metadata.name === `${component}-${this.name}`);
+      const [status] = pod?.status?.containerStatuses ?? [];
+      if (!status?.state?.running || !status.containerID) throw new Error(`${component} is not running`);
+      return status.containerID;
+    };
+    return { etcd: idOf('etcd'), 'kube-apiserver': idOf('kube-apiserver') };
+  }
+
+  /** The SHA-256 of each file but the agent's journal, by its path on the node. */
+  digests(folder = '/'): Record<string, string> {
+    const entries = readdirSync(this.path(folder), { withFileTypes: true }).flatMap(
+      (entry): [string, string][] => {
+        const path = join(folder, entry.name);
+        if (entry.isDirectory()) return path === `/${JOURNAL}` ? [] : Object.entries(this.digests(path));
+        return entry.isFile() ? [[path, sha256(readFileSync(this.path(path)))]] : [];
+      },
+    );
+    return Object.fromEntries(entries);
+  }
+
+  /** A manifest that was moved and put back has the same text, but not the same change time. */
+  manifestTimes(): number[] {
+    return readdirSync(this.path(MANIFESTS)).map(
+      (name) => statSync(this.path(`${MANIFESTS}/${name}`)).ctimeMs,
+    );
+  }
+
+  private mirrorPods(): Promise<Pod[]> {
+    return this.cluster.client.list(Pods, { namespace: 'kube-system', labelSelector: 'tier=control-plane' });
+  }
+
+  private write(onNode: string, text: string): void {
+    mkdirSync(dirname(this.path(onNode)), { recursive: true });
+    writeFileSync(this.path(onNode), text);
+  }
+
+  private manifest(component: Component): object {
+    const { certificate, port } = COMPONENTS[component];
+    const args = [
+      `${PKI}/${certificate}.crt`,
+      `${PKI}/${certificate}.key`,
+      String(port),
+      `${PKI}/${component}.hold`,
+    ];
+    const container = {
+      name: component,
+      image: this.cluster.target.managerImage,
+      command: ['node', '--eval', SERVER, ...args],
+      ports: [{ name: 'probe-port', containerPort: port }],
+      readinessProbe: {
+        httpGet: { scheme: 'HTTPS', host: '127.0.0.1', port: 'probe-port', path: '/readyz' },
+      },
+      securityContext: { runAsUser: 0 },
+      volumeMounts: [{ name: 'pki', mountPath: PKI, readOnly: true }],
+    };
+    return {
+      apiVersion: 'v1',
+      kind: 'Pod',
+      metadata: { name: component, namespace: 'kube-system', labels: { tier: 'control-plane' } },
+      spec: {
+        hostNetwork: true,
+        containers: [container],
+        volumes: [{ name: 'pki', hostPath: { path: this.path(PKI) } }],
+      },
+    };
+  }
+}
+
+export function sha256(content: Buffer): string {
+  return createHash('sha256').update(content).digest('hex');
+}

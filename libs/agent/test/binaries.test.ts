@@ -1,0 +1,225 @@
+import { copyFileSync, readFileSync, rmSync, statSync } from 'node:fs';
+import type { RequestListener } from 'node:http';
+import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
+import { ensureBinaries, ensureKubeadm, eventually } from '@tutti/testing';
+import { versionOf } from '../src/commands/versions.ts';
+import { SystemdStandIn } from './systemd-stand-in.ts';
+import { mirrorPath, NEW, OLD, sha256, TestNode } from './test-node.ts';
+
+const V = { kubernetesVersion: NEW };
+const KUBEADM = mirrorPath('kubeadm');
+
+let node: TestNode;
+beforeEach(async () => {
+  node = await TestNode.start();
+  for (const name of ['kubeadm', 'kubelet', 'kubectl']) node.publish(name);
+});
+afterEach(() => node.close());
+
+const cut: RequestListener = (_, response) => {
+  response.writeHead(200, { 'content-length': 1000 }).write('#!/bin/sh', () => response.destroy());
+};
+const redirect =
+  (location: string): RequestListener =>
+  (_, response) =>
+    response.writeHead(302, { location }).end();
+
+describe('upgradeKubeadm', () => {
+  test('swaps the binary, keeps its mode, and keeps the old one, also on a retry', async () => {
+    const before = node.snapshot();
+    node.write('/usr/bin/.kubeadm.tutti-new', 'left by an agent that was killed');
+    node.write('/usr/bin/.kubeadm.tutti-old', 'so was this');
+    expect(await node.run('upgradeKubeadm', V)).toBe(`Replaced /usr/bin/kubeadm with ${NEW}`);
+    expect(await node.run('upgradeKubeadm', V)).toBe(`Found /usr/bin/kubeadm at ${NEW} already`);
+    expect(node.snapshot()).toEqual({
+      ...before,
+      '/usr/bin/kubeadm': sha256(node.program('kubeadm', NEW)),
+      '/usr/bin/kubeadm.previous': before['/usr/bin/kubeadm'],
+    });
+    expect(statSync(node.path('/usr/bin/kubeadm')).mode & 0o777).toBe(0o750);
+  });
+
+  test('follows redirects, tries again, and reads a checksum with a file name', async () => {
+    const content = node.program('kubeadm', NEW);
+    node.publish('kubeadm', content, `${sha256(content).toUpperCase()}  kubeadm\n`);
+    const answers: RequestListener[] = [
+      cut,
+      (_, response) => response.writeHead(503).end(),
+      node.mirror.get(KUBEADM)!,
+    ];
+    const port = await node.serve((...args) => answers.shift()!(...args));
+    node.mirror.set(KUBEADM, redirect('/moved')).set('/moved', redirect(`http://127.0.0.1:${port}/file`));
+    await node.run('upgradeKubeadm', V);
+    expect(node.read('/usr/bin/kubeadm')).toBe(content);
+    expect(answers).toEqual([]);
+  });
+
+  const page = '<html>Please sign in</html>';
+  const serve = (path: string, listener: RequestListener) => () => node.mirror.set(path, listener);
+  test.each<[string, () => unknown, string, number]>([
+    ['a missing binary', () => node.mirror.delete(KUBEADM), '/kubeadm: HTTP 404', 1],
+    ['a missing checksum', () => node.mirror.delete(`${KUBEADM}.sha256`), '/kubeadm.sha256: HTTP 404', 0],
+    [
+      'a page in place of the binary',
+      serve(KUBEADM, (_, response) => response.end(page)),
+      `its checksum is sha256:${sha256(page)}`,
+      1,
+    ],
+    ['a page in place of the checksum', () => node.publish('kubeadm', page, page), 'holds no SHA-256', 0],
+    [
+      'a wrong checksum',
+      () => node.publish('kubeadm', undefined, sha256('')),
+      `the mirror lists sha256:${sha256('')}`,
+      1,
+    ],
+    ['a cut connection', serve(KUBEADM, cut), 'the connection was cut', 3],
+    ['a server that fails', serve(KUBEADM, (_, response) => response.writeHead(500).end()), 'HTTP 500', 3],
+    ['a loop of redirects', serve(KUBEADM, redirect(KUBEADM)), 'redirects more than 5 times', 6],
+    [
+      'a file that is too large',
+      () => node.publish('kubeadm', 'x'.repeat(10_001)),
+      'larger than 10000 bytes',
+      1,
+    ],
+    [
+      'another version',
+      () => node.publish('kubeadm', node.program('kubeadm', 'v1.34.30')),
+      `is v1.34.30, not ${NEW}`,
+      1,
+    ],
+    [
+      'a file that does not run',
+      () => node.publish('kubeadm', '#!/bin/sh\nexit 126'),
+      'does not run on this node',
+      1,
+    ],
+  ])('%s changes nothing', async (_, arrange, message, requests) => {
+    arrange();
+    const before = node.snapshot();
+    await expect(node.run('upgradeKubeadm', V, { maxBytes: 10_000 })).rejects.toThrow(message);
+    expect(node.snapshot()).toEqual(before);
+    expect(node.requests.filter((path) => path === KUBEADM)).toHaveLength(requests);
+  });
+
+  test('a server that stalls is given up, and so is a download at its deadline', async () => {
+    node.mirror.set(KUBEADM, (_, response) => response.writeHead(200).write('#!'));
+    const before = node.snapshot();
+    await expect(node.run('upgradeKubeadm', V, { silenceMs: 300 })).rejects.toThrow('sent nothing for 0.3 s');
+
+    const deadline = new AbortController();
+    const work = node.run('upgradeKubeadm', V, { signal: deadline.signal });
+    await eventually(() => expect(node.read('/usr/bin/.kubeadm.tutti-new')).toBe('#!'));
+    deadline.abort(new Error('too late'));
+    await expect(work).rejects.toThrow('too late');
+    expect(node.snapshot()).toEqual(before);
+  });
+
+  test('a dry run checks the download and writes nothing', async () => {
+    const before = node.snapshot();
+    expect(await node.run('upgradeKubeadm', V, { dryRun: true })).toBe(
+      `Would replace /usr/bin/kubeadm with ${NEW}`,
+    );
+    node.publish('kubeadm', undefined, sha256(''));
+    await expect(node.run('upgradeKubeadm', V, { dryRun: true })).rejects.toThrow('its checksum is');
+    expect(node.snapshot()).toEqual(before);
+  });
+
+  test('local downloads nothing, and checks the version', async () => {
+    await expect(node.run('upgradeKubeadm', { ...V, local: true })).rejects.toThrow(
+      `/usr/bin/kubeadm is ${OLD}, not ${NEW}`,
+    );
+    expect(await node.run('upgradeKubeadm', { local: true })).toBe(`/usr/bin/kubeadm is ${OLD}`);
+    node.install('kubeadm', `${NEW}+vendor.1`);
+    await node.run('upgradeKubeadm', { ...V, local: true });
+    expect(node.requests).toEqual([]);
+  });
+
+  test('the real kubeadm and kubectl tell their version', async () => {
+    const { signal } = new AbortController();
+    const version = await versionOf('kubectl', (await ensureBinaries()).kubectl, signal);
+    copyFileSync(await ensureKubeadm(), node.path('/usr/bin/kubeadm'));
+    expect(await node.run('upgradeKubeadm', { kubernetesVersion: version, local: true })).toMatch(
+      / is v1\.\d+\.\d+$/,
+    );
+  });
+});
+
+describe('upgradeKubeletAndKubeactl', () => {
+  const run = (args = {}, options = {}) => node.run('upgradeKubeletAndKubeactl', { ...V, ...args }, options);
+  const RESTART = 'RestartUnit kubelet.service replace';
+
+  test('swaps both, restarts the kubelet, and waits for its health', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    let restartedWith: string | undefined;
+    systemd.onRestart = () => {
+      restartedWith = readFileSync(node.path('/usr/bin/kubelet'), 'utf8');
+      node.isKubeletHealthy = false;
+      return 'done';
+    };
+    const work = run();
+    await eventually(() =>
+      expect(node.printed.at(-1)).toMatch(/^Waiting for the kubelet: .*\/healthz answers HTTP 500/),
+    );
+    node.isKubeletHealthy = true;
+    expect(await work).toBe(
+      `Replaced /usr/bin/kubelet and /usr/bin/kubectl with ${NEW}. Restarted kubelet.service`,
+    );
+    expect(restartedWith).toBe(node.program('kubelet', NEW));
+    expect(node.read('/usr/bin/kubectl')).toBe(node.program('kubectl', NEW));
+    expect(systemd.calls).toEqual(['GetUnit kubelet.service', 'Reload', 'Subscribe', RESTART]);
+    await eventually(() =>
+      expect(systemd.monitor.output).toMatch(
+        /destination=org.freedesktop.systemd1 .*path=\/org\/freedesktop\/systemd1; interface=org.freedesktop.systemd1.Manager; member=RestartUnit\n +string "kubelet.service"\n +string "replace"\n/,
+      ),
+    );
+  });
+
+  test('a failed job fails the command, and the retry restarts without a second swap', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    systemd.onRestart = () => 'failed';
+    await expect(run()).rejects.toThrow(/Could not restart kubelet.service .* the job ended as "failed"/);
+    systemd.onRestart = () => 'done';
+    await run();
+    expect(systemd.calls.filter((call) => call === RESTART)).toHaveLength(2);
+    expect(node.read('/usr/bin/kubelet.previous')).toBe(node.program('kubelet', OLD));
+  });
+
+  test('a job that never ends is left at the deadline', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    const deadline = new AbortController();
+    systemd.onRestart = () => new Promise(() => deadline.abort(new Error('too late')));
+    await expect(run({}, { signal: deadline.signal })).rejects.toThrow('too late');
+  });
+
+  test("nothing is swapped without systemd, without the unit, or with kubectl's checksum wrong", async () => {
+    await expect(run()).rejects.toThrow(/Could not find kubelet.service through systemd .*ENOENT/);
+    const systemd = await SystemdStandIn.start(node);
+    systemd.hasKubelet = false;
+    await expect(run()).rejects.toThrow('GetUnit failed: No such unit');
+    systemd.hasKubelet = true;
+    node.publish('kubectl', undefined, sha256(''));
+    await expect(run()).rejects.toThrow('/kubectl: its checksum is');
+    expect(Object.keys(node.snapshot()).filter((path) => path.startsWith('/usr/bin/'))).toHaveLength(3);
+    expect(node.read('/usr/bin/kubelet')).toBe(node.program('kubelet', OLD));
+    expect(systemd.calls).not.toContain(RESTART);
+  });
+
+  test('a dry run only asks for the unit', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    const before = node.snapshot();
+    expect(await run({}, { dryRun: true })).toMatch(/^Would replace .* Would restart kubelet.service$/);
+    expect(node.snapshot()).toEqual(before);
+    expect(systemd.calls).toEqual(['GetUnit kubelet.service']);
+  });
+
+  test('local restarts only a kubelet of that version, and needs no kubectl', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    rmSync(node.path('/usr/bin/kubectl'));
+    await expect(run({ local: true })).rejects.toThrow(`/usr/bin/kubelet is ${OLD}, not ${NEW}`);
+    expect(systemd.calls).not.toContain(RESTART);
+    node.install('kubelet', NEW);
+    expect(await run({ local: true })).toBe(`/usr/bin/kubelet is ${NEW}. Restarted kubelet.service`);
+    expect(systemd.calls).toContain(RESTART);
+    expect(node.requests).toEqual([]);
+  });
+});
