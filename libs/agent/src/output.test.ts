@@ -26,6 +26,10 @@ test.each([
   expect(redact(line)).toBe(line);
 });
 
+test("kubeadm's colours leave no trace", () => {
+  expect(redact('\u001b[0;37mOS\u001b[0m: Linux')).toBe('OS: Linux');
+});
+
 test('a key is dropped whole, however the lines arrive and wherever the tail is cut', () => {
   const output = new OutputTail();
   output.add('before\n-----BEGIN RSA PRIVATE KEY-----');

@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from 'node:util';
 import { MAX_OUTPUT_LENGTH } from './protocol.ts';
 
 const MAX_LINE_LENGTH = 4_096;
@@ -15,7 +16,7 @@ const SECRETS: [RegExp, string][] = [
 ];
 
 export function redact(line: string): string {
-  const printable = line.slice(0, MAX_LINE_LENGTH).replace(/[^\P{Cc}\t]/gu, '');
+  const printable = stripVTControlCharacters(line.slice(0, MAX_LINE_LENGTH)).replace(/[^\P{Cc}\t]/gu, '');
   return SECRETS.reduce((text, [pattern, replacement]) => text.replace(pattern, replacement), printable);
 }
 

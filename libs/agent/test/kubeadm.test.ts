@@ -84,11 +84,14 @@ describe('a dry run', () => {
     },
   );
 
-  test("leaves none of kubeadm's scratch files, even when it fails", async () => {
-    node.install('kubeadm', NEW, 'touch "$root${KUBEADM_UPGRADE_DRYRUN_DIR:?}/manifest" && exit 7');
-    const before = node.snapshot();
-    await expect(node.run('kubeadmUpgradeNode', {}, { dryRun: true })).rejects.toThrow('exited with 7');
-    expect(node.snapshot()).toEqual(before);
+  test("removes kubeadm's scratch files even when it fails, and no backup", async () => {
+    node.install('kubeadm', NEW, 'mkdir -p "$root/etc/kubernetes/tmp/kubeadm-kubelet-config2/a" && exit 7');
+    for (const backup of [undefined, '/etc/kubernetes/tmp/kubeadm-kubelet-config1/config.yaml']) {
+      if (backup) node.write(backup, 'from a real upgrade');
+      const before = node.snapshot();
+      await expect(node.run('kubeadmUpgradeNode', {}, { dryRun: true })).rejects.toThrow('exited with 7');
+      expect(node.snapshot()).toEqual(before);
+    }
   });
 
   test('neither waits nor fails', async () => {

@@ -147,7 +147,7 @@ test.each<[string, () => unknown, string[], string | RegExp]>([
     'a missing socket',
     () => rmSync(node.path('/run/cri.sock')),
     [],
-    /socket \/run\/cri.sock: connect ENOENT/,
+    /socket \/run\/cri.sock: .*connect ENOENT/,
   ],
   [
     'a runtime that refuses',

@@ -42,7 +42,6 @@ export class TestNode {
     });
     node.mirrorUrl = `http://127.0.0.1:${mirror}/release`;
     node.write('/var/lib/kubelet/config.yaml', `healthzPort: ${health}\n`);
-    mkdirSync(node.path('/tmp'));
     for (const name of ['kubeadm', 'kubelet', 'kubectl']) node.install(name, OLD);
     return node;
   }

@@ -1,9 +1,13 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { readdir, rm, rmdir } from 'node:fs/promises';
+import { join } from 'node:path';
 import { runProgram } from '../host/process.ts';
-import type { HostFile } from '../host/root.ts';
+import { type HostFile, unlessMissing } from '../host/root.ts';
 import type { Context } from './context.ts';
 import { versionOf } from './versions.ts';
+
+/** kubeadm keeps the backups of real upgrades here too. */
+const SCRATCH_FOLDER = '/etc/kubernetes/tmp';
+const DRY_RUN_LITTER = /^kubeadm-(upgrade-dryrun|kubelet-config)/;
 
 export function commandLine(args: readonly string[]): string {
   return ['kubeadm', ...args].join(' ');
@@ -24,32 +28,33 @@ export class Kubeadm {
     return versionOf('kubeadm', this.file.local, this.context.signal);
   }
 
-  async run(
-    args: readonly string[],
-    { env, onLine }: { env?: Record<string, string>; onLine?: (line: string) => void } = {},
-  ): Promise<void> {
+  /** Returns the lines of its output that match `notable`. */
+  async run(args: readonly string[], notable?: RegExp): Promise<string[]> {
     const { root, signal, print } = this.context;
+    const noted: string[] = [];
     print(`Running ${commandLine(args)}`);
     await runProgram(this.file.local, [...args, `--rootfs=${root.folder}`], {
       name: commandLine(args),
       signal,
-      env,
       onLine(line) {
         print(line);
-        onLine?.(line);
+        if (notable?.test(line)) noted.push(line);
       },
     });
+    return noted;
   }
 
-  /** Left alone, an upgrade's own dry run leaves files under /etc/kubernetes/tmp. */
+  /** Runs an upgrade with --dry-run, and removes the folders that even that leaves behind. */
   async rehearse(args: readonly string[]): Promise<void> {
-    const temporary = await this.context.root.resolve('/tmp');
-    const scratch = await mkdtemp(join(temporary.local, 'tutti-dry-run-'));
+    const { local } = await this.context.root.resolve(SCRATCH_FOLDER);
+    const before = await unlessMissing(readdir(local));
     try {
-      const env = { KUBEADM_UPGRADE_DRYRUN_DIR: join(temporary.path, basename(scratch)) };
-      await this.run([...args, '--dry-run'], { env });
+      await this.run([...args, '--dry-run']);
     } finally {
-      await rm(scratch, { recursive: true, force: true });
+      const after = await unlessMissing(readdir(local));
+      const litter = after?.filter((name) => DRY_RUN_LITTER.test(name) && !before?.includes(name)) ?? [];
+      for (const name of litter) await rm(join(local, name), { recursive: true });
+      if (!before && after?.length === litter.length) await rmdir(local);
     }
   }
 }

@@ -58,11 +58,7 @@ export async function upgradeKubeProxy(
   if (context.dryRun) return rehearse(kubeadm, args);
 
   // kubeadm exits with 0 when it declines.
-  const skips: string[] = [];
-  await kubeadm.run(args, {
-    onLine: (line) => void (/^\[upgrade\/addon\] Skipping/.test(line) && skips.push(line)),
-  });
-  const [skip] = skips;
+  const [skip] = await kubeadm.run(args, /^\[upgrade\/addon\] Skipping/);
   if (skip === undefined) return "Set kube-proxy to the control plane's version";
   if (skip.includes('disabled')) return 'Nothing to do: the cluster has no kube-proxy add-on';
   throw new Error(`kubeadm left kube-proxy as it was: ${skip}`);

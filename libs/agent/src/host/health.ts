@@ -31,10 +31,12 @@ export async function waitFor(
   obstacle: () => Promise<string | undefined>,
   { signal, print }: { signal: AbortSignal; print: (line: string) => void },
 ): Promise<void> {
-  for (let last: string | undefined; ; await sleep(POLL_MS, signal)) {
+  let last: string | undefined;
+  for (;;) {
     const found = await obstacle();
     if (found === undefined) return;
     if (found !== last) print(`Waiting for ${what}: ${found}`);
     last = found;
+    await sleep(POLL_MS, signal);
   }
 }

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import type { Readable } from 'node:stream';
 import { PROGRAM_FOLDERS } from './root.ts';
 
+const ERROR_LINE = /^\[?error\b/i;
 const MAX_LINE_LENGTH = 65_536;
 /** A process that has left the group could hold the pipes open for ever. */
 const PIPES_MS = 2_000;
@@ -11,7 +12,6 @@ export interface RunOptions {
   name: string;
   signal: AbortSignal;
   onLine(this: void, line: string, stream: 'stdout' | 'stderr'): void;
-  env?: Record<string, string>;
 }
 
 /** Runs a program with no shell and none of the agent's environment. Its process group never outlasts it. */
@@ -22,7 +22,7 @@ export async function runProgram(path: string, args: readonly string[], options:
     cwd: '/',
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
-    env: { PATH: PROGRAM_FOLDERS.join(':'), LC_ALL: 'C', ...options.env },
+    env: { PATH: PROGRAM_FOLDERS.join(':'), LC_ALL: 'C' },
   });
   const killGroup = (): void => {
     try {
@@ -34,8 +34,8 @@ export async function runProgram(path: string, args: readonly string[], options:
   let complaint: string | undefined;
   eachLine(child.stdout, (line) => onLine(line, 'stdout'));
   eachLine(child.stderr, (line) => {
-    // kubeadm follows its error with advice on stack traces.
-    if (line.trim() && (/^error\b/i.test(line) || !/^error\b/i.test(complaint ?? ''))) complaint = line;
+    // kubeadm's first error is the cause. A summary and advice follow it.
+    if (line.trim() && !ERROR_LINE.test(complaint ?? '')) complaint = line.trim();
     onLine(line, 'stderr');
   });
 
