@@ -1,4 +1,5 @@
 import { createHash, X509Certificate } from 'node:crypto';
+import { once } from 'node:events';
 import {
   appendFileSync,
   copyFileSync,
@@ -11,13 +12,14 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import type { TLSSocket } from 'node:tls';
-import { type Pod, Pods, send } from '@tutti/kube';
-import { ensureKubeadm, eventually } from '@tutti/testing';
+import { connect } from 'node:tls';
+import { ConfigMaps, type Pod, Pods } from '@tutti/kube';
+import { type Access, ensureKubeadm, eventually } from '@tutti/testing';
 import { SLOW, type SuiteCluster } from '../cluster.ts';
 
 const NODE_IP = '10.200.0.1';
 const PKI = '/etc/kubernetes/pki';
+const ADMIN_CONF = '/etc/kubernetes/admin.conf';
 const MANIFESTS = '/etc/kubernetes/manifests';
 const JOURNAL = 'var/lib/tutti-agent';
 
@@ -28,6 +30,20 @@ const COMPONENTS = {
 };
 
 export type Component = keyof typeof COMPONENTS;
+
+const CGROUPS = 'cpu cpuacct cpuset devices freezer memory pids';
+const KERNEL_OPTIONS = [
+  'NAMESPACES NET_NS PID_NS IPC_NS UTS_NS CGROUPS CPUSETS MEMCG INET EXT4_FS PROC_FS FAIR_GROUP_SCHED',
+  'NETFILTER_XT_TARGET_REDIRECT NETFILTER_XT_MATCH_COMMENT',
+].join(' ');
+
+/** Plain files for kubeadm's defaults and preflight checks, so that the folder needs no mount of the machine's. */
+const KERNEL_FILES = {
+  '/proc/net/route': ['Iface\tDestination\tGateway'],
+  '/proc/mounts': ['cgroup /sys/fs/cgroup/memory cgroup rw 0 0'],
+  '/proc/cgroups': CGROUPS.split(' ').map((name) => `${name} 1 1 1`),
+  '/usr/src/linux/.config': KERNEL_OPTIONS.split(' ').map((name) => `CONFIG_${name}=y`),
+};
 
 const SERVER = `
 const { existsSync, readFileSync } = require('node:fs');
@@ -51,23 +67,19 @@ export class KubeadmNode {
 
   /** Its admin.conf names a port where nothing listens, so to kubeadm the API server is always down. */
   async setUp(): Promise<void> {
-    const kubeadm = await ensureKubeadm();
-    const run = (...args: string[]): Promise<string> =>
-      this.cluster.sandbox.run(kubeadm, [...args, `--rootfs=${this.root}`], { env: {} });
-    // kubeadm reads the routes for its defaults.
-    this.write('/proc/net/route', 'Iface\tDestination\tGateway\n');
+    for (const [path, lines] of Object.entries(KERNEL_FILES)) this.write(path, `${lines.join('\n')}\n`);
     this.write('/var/lib/kubelet/config.yaml', `staticPodPath: ${MANIFESTS}\nhealthzPort: 10248\n`);
     mkdirSync(this.path('/opt/kubernetes'), { recursive: true });
-    copyFileSync(kubeadm, this.path('/opt/kubernetes/kubeadm'));
+    copyFileSync(await ensureKubeadm(), this.path('/opt/kubernetes/kubeadm'));
     // It still runs, and can be told from the mirror's.
     appendFileSync(this.path('/opt/kubernetes/kubeadm'), 'the old build');
     mkdirSync(this.path('/usr/bin'), { recursive: true });
     symlinkSync('/opt/kubernetes/kubeadm', this.path('/usr/bin/kubeadm'));
 
-    this.version = (await run('version', '--output=short')).trim();
+    this.version = (await this.kubeadm('version', '--output=short')).trim();
     const flags = [`--kubernetes-version=${this.version}`, `--apiserver-advertise-address=${NODE_IP}`];
-    await run('init', 'phase', 'certs', 'all', ...flags);
-    await run('init', 'phase', 'kubeconfig', 'all', ...flags);
+    await this.kubeadm('init', 'phase', 'certs', 'all', ...flags);
+    await this.kubeadm('init', 'phase', 'kubeconfig', 'all', `--node-name=${this.name}`, ...flags);
     for (const component of Object.keys(COMPONENTS) as Component[])
       this.write(`${MANIFESTS}/${component}.yaml`, JSON.stringify(this.manifest(component)));
     await eventually(async () => {
@@ -81,6 +93,59 @@ export class KubeadmNode {
     await eventually(async () => {
       if ((await this.mirrorPods()).length > 0) throw new Error('The static pods still exist');
     }, SLOW);
+  }
+
+  /** For the time of `work`, kubeadm reaches the real API server, and finds its configuration there. */
+  async withCluster({ server, caFile, token }: Access, work: () => Promise<void>): Promise<void> {
+    const { client } = this.cluster;
+    const kubectl = (...args: string[]): Promise<string> =>
+      this.cluster.kubectl(['--namespace=kube-system', ...args]);
+    const images = await this.kubeadm('config', 'images', 'list', `--kubernetes-version=${this.version}`);
+    const coreDns = images.split('\n').find((image) => image.includes('coredns')) ?? '';
+    const adminConf = readFileSync(this.path(ADMIN_CONF), 'utf8');
+    const cluster = {
+      server: `https://127.0.0.1:${new URL(server).port}`,
+      'tls-server-name': 'localhost',
+      'certificate-authority-data': readFileSync(caFile, 'base64'),
+    };
+    const kubeconfig = {
+      apiVersion: 'v1',
+      kind: 'Config',
+      clusters: [{ name: 'e2e', cluster }],
+      users: [{ name: 'e2e', user: { token } }],
+      contexts: [{ name: 'e2e', context: { cluster: 'e2e', user: 'e2e' } }],
+      'current-context': 'e2e',
+    };
+    const kubelet = 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n';
+    const configMaps = {
+      'kubeadm-config': {
+        ClusterConfiguration: `apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: ${this.version}\n`,
+      },
+      'kubelet-config': { kubelet },
+      coredns: { Corefile: '.:53 {\n}\n' },
+      'kube-proxy': {
+        'config.conf': 'apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n',
+      },
+    };
+    this.write(
+      '/var/lib/kubelet/instance-config.yaml',
+      `${kubelet}containerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n`,
+    );
+    this.write(ADMIN_CONF, JSON.stringify(kubeconfig));
+    try {
+      for (const [name, data] of Object.entries(configMaps))
+        await client.create(ConfigMaps, { metadata: { namespace: 'kube-system', name }, data });
+      await kubectl('create', 'deployment', 'coredns', `--image=${coreDns}`, '--replicas=0');
+      await kubectl('label', 'deployment', 'coredns', 'k8s-app=kube-dns');
+      await work();
+    } finally {
+      this.write(ADMIN_CONF, adminConf);
+      await kubectl(
+        'delete',
+        'deployment/coredns',
+        ...Object.keys(configMaps).map((name) => `configmap/${name}`),
+      );
+    }
   }
 
   path(onNode: string): string {
@@ -103,10 +168,14 @@ export class KubeadmNode {
 
   async servedSerials(): Promise<Record<Component, string>> {
     const serialOf = async (component: Component): Promise<string> => {
-      const url = new URL(`https://127.0.0.1:${COMPONENTS[component].port}`);
-      const response = await send(url, { agent: false, rejectUnauthorized: false });
-      const { serialNumber } = (response.socket as TLSSocket).getPeerCertificate();
-      response.destroy();
+      const socket = connect({
+        host: '127.0.0.1',
+        port: COMPONENTS[component].port,
+        rejectUnauthorized: false,
+      });
+      await once(socket, 'secureConnect');
+      const { serialNumber } = socket.getPeerCertificate();
+      socket.destroy();
       return serialNumber;
     };
     return { etcd: await serialOf('etcd'), 'kube-apiserver': await serialOf('kube-apiserver') };
@@ -143,6 +212,10 @@ export class KubeadmNode {
     );
   }
 
+  private async kubeadm(...args: string[]): Promise<string> {
+    return this.cluster.sandbox.run(await ensureKubeadm(), [...args, `--rootfs=${this.root}`], { env: {} });
+  }
+
   private mirrorPods(): Promise<Pod[]> {
     return this.cluster.client.list(Pods, { namespace: 'kube-system', labelSelector: 'tier=control-plane' });
   }
@@ -174,7 +247,12 @@ export class KubeadmNode {
     return {
       apiVersion: 'v1',
       kind: 'Pod',
-      metadata: { name: component, namespace: 'kube-system', labels: { tier: 'control-plane' } },
+      metadata: {
+        name: component,
+        namespace: 'kube-system',
+        labels: { tier: 'control-plane', component },
+        annotations: { 'kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint': `${NODE_IP}:6443` },
+      },
       spec: {
         hostNetwork: true,
         containers: [container],
