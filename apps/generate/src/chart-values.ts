@@ -20,7 +20,8 @@ function listOf(items: JsonSchema): JsonSchema {
 
 const resources = { ...closed({ requests: quantities, limits: quantities }), type: ['object', 'null'] };
 const variables = listOf(closed({ name: string, value: text, valueFrom: object }, ['name']));
-const absolutePath = { ...string, pattern: '^/[-\\w./@+]*$' };
+// The kubelet would expand $(NAME) in an argument.
+const absolutePath = { ...string, pattern: '^/[^$\\x00-\\x1f]*$' };
 
 const AGENT: ValueTree = {
   enabled: value(

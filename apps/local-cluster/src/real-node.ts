@@ -19,8 +19,8 @@ import type { RunOptions } from './run.ts';
 import { shellQuote, suggestions } from './suggestions.ts';
 
 const NOTICE = `The node, its containers and Dask are real. The images are made here, since the cluster cannot reach a
-registry. The DSWorker and RuntimeTaskGroup examples are left out: there is no DolphinScheduler image, and
-nothing executes tasks.
+registry. The DSWorker example is left out: there is no DolphinScheduler image. The node agent is real,
+but takes a folder of the cluster for the node's root, and never sees this machine's own.
 `;
 
 const COMPUTATION =
@@ -36,11 +36,13 @@ export async function runOnRealNode(options: RunOptions): Promise<void> {
   try {
     const ended = AbortSignal.any([signal, cluster.ended]);
     print('Installing the chart with Helm');
-    const install = [...chartArguments(CONTROLLERS, imageValues(MANAGER_IMAGE)), '--wait'];
+    const { hostRoot } = cluster;
+    const values = { ...imageValues(MANAGER_IMAGE), 'agent.enabled': true, 'agent.hostRoot': hostRoot };
+    const install = [...chartArguments(CONTROLLERS, values), '--wait'];
     await abortable(cluster.helm(install), ended);
 
     print('Applying deploy/examples');
-    const examples = await abortable(applyExamples(cluster, ['dask', 'podgroup']), ended);
+    const examples = await abortable(applyExamples(cluster, ['dask', 'podgroup', 'runtimetaskgroup']), ended);
     await showConvergence(client, examples, print, ended);
     print('All examples have converged.');
 

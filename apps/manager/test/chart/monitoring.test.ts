@@ -12,7 +12,9 @@ const source = (name) => readFileSync(join(CHART, 'monitoring', name), 'utf8');
 
 test('only the Service is there by default', async () => {
   const objects = await render();
-  expect(JSON.stringify(objects)).not.toMatch(/monitoring\.coreos|prometheus\.io|grafana|NetworkPolicy/);
+  // A CRD's descriptions may mention any of these.
+  const others = objects.filter(({ kind }) => kind !== 'CustomResourceDefinition');
+  expect(JSON.stringify(others)).not.toMatch(/monitoring\.coreos|prometheus\.io|grafana|NetworkPolicy/);
   expect(one(objects, 'Service', 'tutti-metrics').spec.ports).toEqual([
     { name: 'metrics', port: 8080, targetPort: 'metrics' },
   ]);

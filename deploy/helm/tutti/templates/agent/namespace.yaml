@@ -6,7 +6,6 @@ deleting the other would void the token with which its agent reports to the next
 {{- if $isOn }}
   {{- include "tutti.checkAgent" . }}
 {{- end }}
-{{- if .Values.controllers.runtimetaskgroup.enabled }}
 {{- $name := include "tutti.agentNamespace" . }}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 {{- $level := "pod-security.kubernetes.io/enforce" }}
@@ -40,5 +39,4 @@ metadata:
   name: tutti-agent
   namespace: {{ quote $name }}
   {{- include "tutti.marks" (dict "root" . "annotations" $keep) | nindent 2 }}
-{{- end }}
 {{- end }}
