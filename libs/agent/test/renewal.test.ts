@@ -144,6 +144,15 @@ test.each<[string, () => unknown, string[], string | RegExp]>([
     'no certificate of a control plane',
   ],
   [
+    'another certificatesDir',
+    () => {
+      rmSync(node.path('/etc/kubernetes/pki'), { recursive: true });
+      node.write('/etc/kubernetes/scheduler.conf', 'old');
+    },
+    [],
+    'certificatesDir is not supported',
+  ],
+  [
     'a missing socket',
     () => rmSync(node.path('/run/cri.sock')),
     [],

@@ -62,6 +62,11 @@ async function readCertificates(
     else if (named.length > 0) throw new Error(`The node has no ${CERTIFICATE_FILES[name]} to renew`);
   }
   if (found.size === 0) throw new Error('The node has no certificate of a control plane in /etc/kubernetes');
+  // Or kubeadm would renew them out of our sight, and nothing that uses them would restart.
+  if (named.length === 0 && found.has('scheduler.conf') && !found.has('apiserver'))
+    throw new Error(
+      `The node has no ${CERTIFICATE_FILES.apiserver}. Another certificatesDir is not supported`,
+    );
   return found;
 }
 

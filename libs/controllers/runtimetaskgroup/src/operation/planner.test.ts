@@ -79,6 +79,12 @@ describe('an upgrade', () => {
     ['one node', to('v1.31.0'), 'cp1', ['v1.31.0-01 cp1']],
     ['stragglers', to('v1.30.2'), 'cp1 cp2@1.29.0 w1 w2@1.30.2-rc.1', ['v1.30.2-02 cp2', 'v1.30.2-04 w2']],
     ['kubelets ahead of the server', to('v1.30.3'), 'cp1@1.30.3 w1@1.30.3', ['v1.30.3-01 cp1']],
+    [
+      'an apply that may have been cut short',
+      to('v1.30.2'),
+      'cp1@1.29.0 cp2@1.29.0',
+      ['v1.30.2-01 cp1', 'v1.30.2-02 cp2'],
+    ],
     ['no Windows node', to('v1.31.0'), 'cp1 win1', ['v1.31.0-01 cp1']],
     [
       'kube-proxy last',
@@ -124,6 +130,11 @@ describe('an upgrade', () => {
     ],
   ])('refuses %j on %s', (spec, nodes, reason, message) => {
     expect(draft(spec, nodes)).toMatchObject({ reason, message: expect.stringContaining(message) as string });
+  });
+
+  test('is refused when its plan would not fit', () => {
+    const workers = Array.from({ length: 5000 }, (_, index) => `${'w'.repeat(240)}${index}`);
+    expect(draft(to('v1.31.0'), `cp1 ${workers.join(' ')}`)).toMatchObject({ reason: 'PlanTooLarge' });
   });
 
   test('is refused with the default commands', () => {

@@ -114,7 +114,10 @@ function stepsOf(
       ...(name === 'upgrade-worker' && maxParallel > 1 && { maxParallel }),
       state: 'Waiting',
     });
-    const first = isOlder(server, version) ? [...behind(true), ...controlPlanes].slice(0, 1) : [];
+    // An apply that was cut short leaves the API server new and kubeadm's stored version old. A kubelet comes after it.
+    const isApplied =
+      isOlder(version, server) || (!isOlder(server, version) && behind(true).length < controlPlanes.length);
+    const first = isApplied ? [] : [...behind(true), ...controlPlanes].slice(0, 1);
     const apply = step('upgrade-apply', first);
     const others = step(
       'upgrade-cp',

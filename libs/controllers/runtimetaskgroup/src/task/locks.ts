@@ -12,11 +12,30 @@ import type { Hold } from './clearance.ts';
 const CONTROL_PLANE = 'control-plane';
 const CLAIM_RECHECK_MS = 500;
 
-export function locksFor(node: Node, commands: readonly Command[], mode: ExecutionMode): string[] {
+/** `others` finds the nodes that commands name. */
+export function locksFor(
+  node: Node,
+  commands: readonly Command[],
+  mode: ExecutionMode,
+  others: Pick<Cache<Node>, 'get'>,
+): string[] {
   const isReal = mode !== 'DryRun' && changesNode(commands);
-  const drained = commands.flatMap(({ kubectlDrain }) => (isReal && kubectlDrain?.nodes) || []);
-  const nodes = [...new Set([node.metadata.name, ...drained])].map((name) => `node/${name}`);
-  return isReal && isControlPlane(node) ? [...nodes, CONTROL_PLANE] : nodes;
+  const named = isReal
+    ? commands.flatMap((each) => (each.kubectlDrain ?? each.kubectlUncordon)?.nodes ?? [])
+    : [];
+  const locks = [...new Set([node.metadata.name, ...named])].map((name) => `node/${name}`);
+  const touched = [node, ...named.flatMap((name) => others.get({ name }) ?? [])];
+  return isReal && touched.some(isControlPlane) ? [...locks, CONTROL_PLANE] : locks;
+}
+
+/**
+ * Two tasks name one lock when the node of the first has left and come back. The one that took it meanwhile
+ * goes on, once no command of the other is under way.
+ */
+export function yieldsTo(task: Task, holder: Task, lock: string): boolean {
+  if (!task.status?.locks?.includes(lock) || holder.status?.attempt) return true;
+  const rank = ({ status, metadata }: Task): string => `${status?.startTime ?? ''} ${metadata.name}`;
+  return rank(task) < rank(holder);
 }
 
 const byLock: Index<Task> = ({ status }) => status?.locks ?? [];
@@ -32,7 +51,8 @@ export class LockTable {
     @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
   ) {}
 
-  holdOn({ metadata: { name: own } }: Task, names: readonly string[]): Hold | undefined {
+  holdOn(task: Task, names: readonly string[]): Hold | undefined {
+    const own = task.metadata.name;
     const waitFor = (holder: string, lock: string): Hold => ({
       reason: 'WaitingForNode',
       message: `Task ${holder} has ${lock === CONTROL_PLANE ? 'the control plane' : lock.replace('/', ' ')} until it has ended or is deleted`,
@@ -41,7 +61,8 @@ export class LockTable {
       // A node that has left holds up no other.
       const [holder] = this.tasks
         .lookup(byLock, lock)
-        .filter((task) => task.metadata.name !== own && this.nodes.get({ name: nodeOf(task) }))
+        .filter((other) => other.metadata.name !== own && this.nodes.get({ name: nodeOf(other) }))
+        .filter((other) => yieldsTo(task, other, lock))
         .map(({ metadata }) => metadata.name)
         .sort();
       if (holder !== undefined) return waitFor(holder, lock);

@@ -41,6 +41,7 @@ class Run {
     this.last = planTask({
       ...{ task: this.task, node: nodeAt('v1.34.3'), agent: { installedAt: INSTALLED }, now: NOW },
       ...{ allowedCommands: COMMAND_NAMES, lockHold: () => undefined, newId: `id${this.ids++}` },
+      nodes: { get: () => undefined },
       ...this.seen,
     });
     this.task = { ...this.task, status: JSON.parse(JSON.stringify(this.last.status)) };
@@ -299,6 +300,21 @@ test('a failure keeps its output, and its node only if the task changes it', () 
       ({ status }) => status.locks,
     ),
   ).toEqual([undefined, undefined, ['node/n']]);
+});
+
+test('a retry after a silent agent keeps the node, whatever holds the task up next', () => {
+  const run = new Run(kubelet).pass().report().pass().given(later(9999)).pass().edit(retry);
+  expect(run.given({ allowedCommands: [] }).pass().pass().status).toMatchObject({
+    locks: ['node/n'],
+    history: [{ result: 'Interrupted' }],
+  });
+});
+
+test('a failed task whose spec was edited says that, since it ignores its recovery mode', () => {
+  const run = failed()
+    .edit({ ...retry, commands: [{ fail: {} }] })
+    .pass();
+  expect(run.last.ready.message).toContain('The spec has changed');
 });
 
 test('whatever happens, a command is handed out again only after it was withdrawn unclaimed, or on request', () => {

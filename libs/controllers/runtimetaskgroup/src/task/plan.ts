@@ -1,6 +1,6 @@
 import { isForAgent } from '@tutti/agent';
 import { formatTime, isDeleting, type Node } from '@tutti/kube';
-import { type ConditionUpdate, hashOf, Problem, readSpec } from '@tutti/runtime';
+import { type Cache, type ConditionUpdate, hashOf, Problem, readSpec } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import { RuntimeTasks, type Task, type TaskAttempt, type TaskSpec, type TaskStatus } from '../api/task.ts';
 import { changesNode, type Command, forbiddenAmong, nameOf, timeoutOf } from '../family/commands.ts';
@@ -34,6 +34,7 @@ export interface AgentState {
 
 export interface TaskObservation extends Lineage {
   node?: Node;
+  nodes: Pick<Cache<Node>, 'get'>;
   agent: AgentState;
   allowedCommands: readonly string[];
   lockHold(this: void, locks: readonly string[]): Hold | undefined;
@@ -164,7 +165,8 @@ function stepOf(
   if (hasError({ status })) {
     const number = status.currentCommand ?? 1;
     const cause = [status.errorReason, status.errorMessage].filter(Boolean).join(': ');
-    const message = `Command ${number} failed: ${cause}. Set spec.recoveryMode to go on`;
+    const remedy = spec instanceof Problem ? spec.message : 'Set spec.recoveryMode to go on';
+    const message = `Command ${number} failed: ${cause}. ${remedy}`;
     const mayReport = attempt !== undefined && node !== undefined && !isDeleting(task);
     return {
       status: attempt ? status : resting,
@@ -257,7 +259,7 @@ function clear(
     return { ...hold, pauses: status.startTime !== undefined };
   }
   const forbidden = forbiddenAmong(commands.slice(number - 1), allowedCommands);
-  const locks = locksFor(node, commands, mode);
+  const locks = locksFor(node, commands, mode, observation.nodes);
   const isUntouched = !status.history && !hasBegun(status) && number === 1;
   return (
     (forbidden && { ...forbidden, warn: true, pauses: status.startTime !== undefined }) ??

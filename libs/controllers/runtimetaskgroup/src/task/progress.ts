@@ -102,10 +102,10 @@ export function recover(status: TaskStatus, skips: boolean, command: string, tot
   const which = { number: status.currentCommand ?? 1, command };
   if (!skips) {
     const event = { reason: 'TaskErrorRetry', message: `${titleOf(which)} will run again` };
-    return {
-      status: { ...status, attempt: undefined, errorReason: undefined, errorMessage: undefined },
-      event,
-    };
+    // One that is still open may have changed the node, which only the history will show from now on.
+    const { attempt, errorMessage: message } = status;
+    const closed = attempt ? remember(status, attempt, { result: 'Interrupted', message }, now) : status;
+    return { status: { ...closed, errorReason: undefined, errorMessage: undefined }, event };
   }
   return {
     status: advance(remember(status, which, { result: 'Skipped' }, now), which.number, total, now),

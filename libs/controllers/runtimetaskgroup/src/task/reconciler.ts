@@ -112,6 +112,7 @@ export class Dispatcher {
     return {
       ...(isMissing && !completionTime ? await this.liveLineage(context, task) : cached),
       node,
+      nodes: this.nodes,
       agent: completionTime ? {} : await agents.observe(context, task, node),
       allowedCommands: this.allowedCommands,
       lockHold: (locks) => this.locks.holdOn(task, locks),

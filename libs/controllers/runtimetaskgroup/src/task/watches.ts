@@ -32,7 +32,9 @@ function healthOf({ status }: Node): unknown {
 
 export const taskWatches: Watch[] = [
   watches(RuntimeTasks, {
-    changed: (previous, current) => !isDeepStrictEqual(previous.status?.locks, current.status?.locks),
+    changed: (previous, current) =>
+      !isDeepStrictEqual(previous.status?.locks, current.status?.locks) ||
+      (previous.status?.attempt !== undefined && !current.status?.attempt),
     wakes: ({ status }, lookups) => (status?.locks ? keysOf(lockedOut(lookups)) : []),
   }),
   watches(RuntimeTaskGroups, { wakes: (group, lookups) => keysOf(tasksOf(group, lookups)) }),

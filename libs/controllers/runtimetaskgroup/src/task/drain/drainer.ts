@@ -15,7 +15,6 @@ import {
 import {
   type Cache,
   cacheOf,
-  findCondition,
   OPTIONS,
   problemOf,
   type ReconcileContext,
@@ -104,19 +103,17 @@ export class Drainer {
     force: boolean,
   ): Promise<Standing> {
     const names = nodes.map(({ metadata }) => metadata.name);
-    const hasOtherNode = this.nodes
-      .list()
-      .some((node) => !names.includes(node.metadata.name) && takesPods(node));
+    const otherNodes = this.nodes.list().filter(({ metadata }) => !names.includes(metadata.name));
     const select = async (): Promise<ReturnType<typeof selectPods>> => {
       const pods: Pod[] = [];
       for (const name of names)
         pods.push(...(await client.list(Pods, { fieldSelector: `spec.nodeName=${name}` })));
-      return selectPods({ pods, since: attempt.issueTime, force, self: this.options.self, hasOtherNode });
+      return selectPods({ pods, since: attempt.issueTime, force, self: this.options.self, otherNodes });
     };
 
     const before = await select();
     if (before.unmanaged.length > 0) {
-      const message = `Nothing would make these pods again: ${listOf(namesOf(before.unmanaged))}. Remove them, or drain with force`;
+      const message = `Nothing would make these pods again: ${listOf(namesOf(before.unmanaged))}. Remove them and retry, or start anew with force`;
       return { result: 'Failed', message };
     }
     if (attempt.dryRun) {
@@ -151,11 +148,6 @@ export class Drainer {
       output: blockers.join('\n').slice(0, MAX_OUTPUT_LENGTH),
     };
   }
-}
-
-function takesPods({ spec, status }: Node): boolean {
-  const repels = spec?.taints?.some(({ effect }) => effect !== 'PreferNoSchedule') ?? false;
-  return !spec?.unschedulable && !repels && findCondition(status?.conditions, 'Ready')?.status === 'True';
 }
 
 /** Returns why the API server refuses, in its words, which name the disruption budget. */

@@ -1,4 +1,4 @@
-import type { Pod } from '@tutti/kube';
+import type { Node, Pod } from '@tutti/kube';
 import { type DrainScene, selectPods } from './selection.ts';
 
 const SINCE = '2030-01-01T00:00:00Z';
@@ -9,9 +9,14 @@ function pod(name: string, owner: string | undefined, metadata: object = {}, res
   return { metadata: { ...base, ...metadata }, spec: {}, ...rest } as Pod;
 }
 
+function nodeOf(os = 'linux', spec = {}, ready = 'True'): Node {
+  const status = { conditions: [{ type: 'Ready', status: ready }] };
+  return { metadata: { labels: { 'kubernetes.io/os': os } }, spec, status } as unknown as Node;
+}
+
 function select(pods: Pod[], scene: Partial<DrainScene> = {}): Record<string, string> {
   const self = { namespace: 'ns', labels: { app: 'tutti' } };
-  const selection = selectPods({ pods, since: SINCE, force: false, self, hasOtherNode: true, ...scene });
+  const selection = selectPods({ pods, since: SINCE, force: false, self, otherNodes: [nodeOf()], ...scene });
   return Object.fromEntries(
     Object.entries(selection).map(([part, each]) => [
       part,
@@ -52,5 +57,16 @@ test('the manager goes last, and only if it has somewhere to go', () => {
   expect(select([manager, app])).toMatchObject({ leaving: 'app,manager', evict: 'app' });
   expect(select([manager, going]).evict).toBe('');
   expect(select([manager]).evict).toBe('manager');
-  expect(select([manager], { hasOtherNode: false }).leaving).toBe('');
+  const unfit = [
+    nodeOf('windows'),
+    nodeOf('linux', { unschedulable: true }),
+    nodeOf('linux', { taints: [{ effect: 'NoSchedule' }] }),
+    nodeOf('linux', {}, 'Unknown'),
+  ];
+  expect(select([manager], { otherNodes: unfit }).leaving).toBe('');
+  const pinned = [
+    { nodeSelector: { infra: 'yes' } },
+    { affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: {} } } },
+  ];
+  expect(select(pinned.map((spec) => ({ ...manager, spec }) as Pod)).leaving).toBe('');
 });

@@ -1,5 +1,5 @@
-import { compileSelector, keyOf, type Labels, type Pod } from '@tutti/kube';
-import { controllerOf, isPodFinished } from '@tutti/runtime';
+import { compileSelector, keyOf, type Labels, type Node, type Pod } from '@tutti/kube';
+import { controllerOf, findCondition, isPodFinished } from '@tutti/runtime';
 
 export interface DrainScene {
   pods: readonly Pod[];
@@ -9,8 +9,8 @@ export interface DrainScene {
   force: boolean;
   /** Where the manager's own pods are. */
   self?: { namespace: string; labels: Labels };
-  /** Whether a pod that is evicted has any other node to go to. */
-  hasOtherNode: boolean;
+  /** Those that are not being drained. */
+  otherNodes: readonly Node[];
 }
 
 export interface Selection {
@@ -22,7 +22,7 @@ export interface Selection {
   unmanaged: Pod[];
 }
 
-export function selectPods({ pods, since, force, self, hasOtherNode }: DrainScene): Selection {
+export function selectPods({ pods, since, force, self, otherNodes }: DrainScene): Selection {
   const ownLabels = compileSelector({ matchLabels: self?.labels });
   const isManager = ({ metadata }: Pod): boolean =>
     self !== undefined && metadata.namespace === self.namespace && ownLabels.matches(metadata.labels);
@@ -34,7 +34,7 @@ export function selectPods({ pods, since, force, self, hasOtherNode }: DrainScen
     // It came in spite of the cordon, and would come again.
     (Date.parse(pod.metadata.creationTimestamp) >= Date.parse(since) && toleratesCordon(pod)) ||
     // Nothing would be left to undo the cordon.
-    (isManager(pod) && !hasOtherNode);
+    (isManager(pod) && !otherNodes.some((node) => surelyTakes(node, pod)));
 
   const leaving = pods
     .filter((pod) => !stays(pod))
@@ -45,6 +45,22 @@ export function selectPods({ pods, since, force, self, hasOtherNode }: DrainScen
     evict: (others.length > 0 ? others : leaving).filter(({ metadata }) => !metadata.deletionTimestamp),
     unmanaged: force ? [] : leaving.filter((pod) => !controllerOf(pod) && !pod.metadata.deletionTimestamp),
   };
+}
+
+/** In doubt it says no, which only leaves the manager running where it is. */
+function surelyTakes({ metadata: { labels }, spec, status }: Node, pod: Pod): boolean {
+  const { nodeSelector, affinity, topologySpreadConstraints = [] } = pod.spec;
+  const hasHardRules =
+    Object.values(affinity ?? {}).some(
+      (rules) => 'requiredDuringSchedulingIgnoredDuringExecution' in rules,
+    ) || topologySpreadConstraints.some(({ whenUnsatisfiable }) => whenUnsatisfiable === 'DoNotSchedule');
+  return (
+    !hasHardRules &&
+    compileSelector({ matchLabels: { 'kubernetes.io/os': 'linux', ...nodeSelector } }).matches(labels) &&
+    !spec?.unschedulable &&
+    !spec?.taints?.some(({ effect }) => effect !== 'PreferNoSchedule') &&
+    findCondition(status?.conditions, 'Ready')?.status === 'True'
+  );
 }
 
 function toleratesCordon({ spec }: Pod): boolean {
