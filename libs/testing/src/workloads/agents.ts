@@ -91,7 +91,7 @@ export class SimulatedAgents implements Workload {
         log: { info: () => undefined, warn: () => undefined },
       }).run(stop);
     } finally {
-      await client.close();
+      client.close();
     }
   }
 
