@@ -96,9 +96,10 @@ export class SimulatedNodes {
   /** Has the node report this version, waiting for an API server that is down. */
   async setKubeletVersion(name: string, kubeletVersion: string): Promise<void> {
     const change = { status: { nodeInfo: { kubeletVersion } } };
-    await eventually(() => this.nodes.has(name) && this.client.patch(Nodes, { name }, change, 'status'), {
-      signal: this.stopping.signal,
-    });
+    const report = async (): Promise<void> => {
+      if (this.nodes.has(name)) await this.client.patch(Nodes, { name }, change, 'status');
+    };
+    await eventually(report, { signal: this.stopping.signal });
   }
 
   /** Runs the workload in the matching pods that start from now on. */
