@@ -53,8 +53,6 @@ test('each controller reports under its own name, and every metric of ours is do
   const busy = series.filter(({ name, value }) => name === 'controller_runtime_reconcile_total' && value > 0);
   expect([...new Set(busy.map(({ labels }) => labels.controller))].sort()).toEqual([
     'dask_charm_cluster',
-    // The example's children have the labels that Domino's have too.
-    'dask_domino_cluster',
     'dsworker',
     'podgroup',
     'podgroup_legacy',

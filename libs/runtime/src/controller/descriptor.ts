@@ -5,7 +5,7 @@ import type { KindMetrics } from '../observability/kind-metrics.ts';
 import { isMerelyReworded } from '../objects/conditions.ts';
 import type { Reconciler } from './reconciler.ts';
 import type { Setting } from './settings.ts';
-import type { Watch } from './watches.ts';
+import { type Watch, watches } from './watches.ts';
 
 export type Verb = 'get' | 'list' | 'watch' | 'create' | 'update' | 'patch' | 'delete';
 
@@ -74,13 +74,11 @@ export interface Feature extends Partial<
 /** Everything that a reconciler watches, its own kind first. */
 export function watchesOf(reconciler: ReconcilerDescriptor): Watch[] {
   return [
-    {
-      resource: reconciler.for,
-      owned: false,
+    watches(reconciler.for, {
       wakes: ({ metadata }) => [metadata],
       // A refusal may read differently on each try. Waking on our own report of it would defeat the backoff.
       changed: (previous, current) => !isMerelyReworded(previous, current),
-    },
+    }),
     ...reconciler.watches,
   ];
 }

@@ -1,4 +1,4 @@
-import type { KubeObject, ObjectKey, Resource } from '@tutti/kube';
+import { compileSelector, type KubeObject, type ObjectKey, type Resource } from '@tutti/kube';
 import type { Change, Interest } from '../cache/informer.ts';
 import type { Cache } from '../cache/store.ts';
 import { controllerOf, refersTo } from '../objects/owner-references.ts';
@@ -11,7 +11,7 @@ export interface Lookups {
 }
 
 export interface WatchOptions<T> extends Interest<T> {
-  /** The keys to reconcile for an object. On an update it is asked about both the old and the new one. */
+  /** The keys to reconcile for an object that the selector matches. On an update it is asked about both the old and the new one. */
   wakes?(this: void, object: T, lookups: Lookups): readonly ObjectKey[];
   /** Whether an update matters. Additions and deletions always do. */
   changed?(this: void, previous: T, current: T): boolean;
@@ -21,16 +21,19 @@ export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T
   resource: Resource<T>;
   /** The reconciler makes these objects its own. */
   owned: boolean;
+  /** The cache is shared, so it also tells of objects that only other watches selected. */
+  selects(this: void, object: KubeObject): boolean;
 }
 
 /** Caches a kind and wakes the keys that `wakes` names. */
 export function watches<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
-  return { ...options, resource, owned: false };
+  const selector = compileSelector(options.selector);
+  return { ...options, resource, owned: false, selects: ({ metadata }) => selector.matches(metadata.labels) };
 }
 
 /** Like `watches`, and each object also wakes the one that its controller reference names. */
 export function owns<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
-  return { ...options, resource, owned: true };
+  return { ...watches(resource, options), owned: true };
 }
 
 export function keysToWake(
@@ -43,7 +46,7 @@ export function keysToWake(
     object
       ? [
           ...(watch.owned ? ownerKeys(object, lookups.primary) : []),
-          ...(watch.wakes?.(object, lookups) ?? []),
+          ...((watch.selects(object) ? watch.wakes?.(object, lookups) : undefined) ?? []),
         ]
       : [],
   );

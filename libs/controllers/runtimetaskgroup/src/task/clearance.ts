@@ -115,13 +115,14 @@ export function stepHold({ metadata, spec }: Task, number: number, command: stri
 /** For a task that has not started. */
 export function windowHold({ group, operation }: Lineage, now: Date): Hold | undefined {
   for (const window of [operation?.spec?.maintenanceWindow, group?.spec?.maintenanceWindow]) {
-    const open = !window || isOpen(window, now);
+    if (!window) continue;
+    const open = isOpen(window, now);
     if (open === undefined)
       return stopped(
         'InvalidSpec',
-        `maintenanceWindow.timeZone: ${JSON.stringify(window?.timeZone)} is no known zone`,
+        `maintenanceWindow.timeZone: ${JSON.stringify(window.timeZone)} is no known zone`,
       );
-    if (open || !window) continue;
+    if (open) continue;
     const message = `The maintenance window is ${describeWindow(window)}`;
     return { reason: 'WaitingForWindow', message, requeueAfterMs: 60_000 - (now.getTime() % 60_000) };
   }

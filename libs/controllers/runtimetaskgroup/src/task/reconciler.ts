@@ -51,7 +51,10 @@ export class Dispatcher {
   async dispatch(context: ReconcileContext, agents: Agents, drainer?: Drainer): Promise<Result | undefined> {
     this.locks.settle(context.key.name);
     let task = this.tasks.get(context.key);
-    if (!task) return void (await agents.dismiss(context));
+    if (!task) {
+      await agents.dismiss(context);
+      return undefined;
+    }
     if (task.spec?.recoveryMode && !hasError(task)) {
       const patch = {
         metadata: { resourceVersion: task.metadata.resourceVersion },

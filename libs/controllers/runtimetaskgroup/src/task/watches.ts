@@ -64,12 +64,8 @@ export const taskWatches: Watch[] = [
 
 export const agentPodWatch: Watch = watches(Pods, {
   selector: { matchExpressions: [{ key: AGENT_LABEL, operator: 'Exists' }] },
-  // The cache is shared, so it also has the pods that other controllers care about.
-  wakes: (pod, lookups) =>
-    pod.metadata.labels?.[AGENT_LABEL] === undefined
-      ? []
-      : [
-          { name: taskNameOf(pod) ?? pod.metadata.name },
-          ...keysOf(tasksOn(pod.spec.nodeName ?? '', lookups)),
-        ],
+  wakes: (pod, lookups) => [
+    { name: taskNameOf(pod) ?? pod.metadata.name },
+    ...keysOf(tasksOn(pod.spec.nodeName ?? '', lookups)),
+  ],
 });
