@@ -1,4 +1,4 @@
-import type { Resource } from '@tutti/kube';
+import type { KubeObject, Resource } from '@tutti/kube';
 import type { ClassProvider, InjectionToken } from 'tsyringe';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 import type { KindMetrics } from '../observability/kind-metrics.ts';
@@ -74,7 +74,7 @@ export interface Feature extends Partial<
 /** Everything that a reconciler watches, its own kind first. */
 export function watchesOf(reconciler: ReconcilerDescriptor): Watch[] {
   return [
-    watches(reconciler.for, {
+    watches<KubeObject>(reconciler.for, {
       wakes: ({ metadata }) => [metadata],
       // A refusal may read differently on each try. Waking on our own report of it would defeat the backoff.
       changed: (previous, current) => !isMerelyReworded(previous, current),
