@@ -56,6 +56,8 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
       name: feature.name,
       flag: featureFlag(name, feature.name),
       switch: switchPathOf(name, feature.name),
+      requires: feature.requires,
+      needsAllNamespaces: feature.needsAllNamespaces,
       ...needsOf(feature),
     })),
   };

@@ -26,6 +26,7 @@ import {
   type RuntimeOptions,
   type Setting,
   soleLeadership,
+  tallyOf,
   valueOf,
   watchesOf,
 } from '@tutti/runtime';
@@ -102,8 +103,9 @@ function host(
 ): HostedController {
   scope.registerInstance(EVENT_SOURCE, descriptor.eventSource ?? `tutti-${descriptor.name}`);
   scope.registerInstance(FEATURES, descriptor.enabledFeatures);
-  for (const { resource } of descriptor.reconcilers.flatMap(watchesOf)) {
+  for (const { resource, tally } of descriptor.reconcilers.flatMap(watchesOf)) {
     scope.registerInstance(cacheOf(resource), informers.for(resource).cache);
+    if (tally) scope.registerInstance(tallyOf(tally), informers.for(resource).tally(tally));
   }
   for (const setting of descriptor.settings ?? [])
     scope.registerInstance(valueOf(setting), valueOfSetting(setting));

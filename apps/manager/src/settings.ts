@@ -31,7 +31,11 @@ export function selectControllers(
   if (both) throw new UsageError(`--controllers both names ${both} and leaves it out`);
 
   const effective = known.map((controller) =>
-    withFeatures(controller, (feature) => isFeatureOn(flags, controller, feature)),
+    withFeatures(
+      controller,
+      (feature) =>
+        isFeatureOn(flags, controller, feature) && !(feature.needsAllNamespaces && namespaces.length > 0),
+    ),
   );
   const selected = effective.filter((controller) => {
     const possible = namespaces.length === 0 || !isClusterScoped(controller);

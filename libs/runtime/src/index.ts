@@ -1,11 +1,12 @@
 // For controllers.
 export { cacheOf } from './cache/informers.ts';
 export { byNamespace, type Cache, type Index } from './cache/store.ts';
+export * from './cache/tally.ts';
 export * from './controller/descriptor.ts';
 export { FEATURES } from './controller/features.ts';
 export type * from './controller/reconciler.ts';
 export * from './controller/settings.ts';
-export { type Lookups, owns, type Watch, watches, type WatchOptions } from './controller/watches.ts';
+export { type Lookups, owns, tallies, type Watch, watches, type WatchOptions } from './controller/watches.ts';
 export * from './errors.ts';
 export * from './kinds/custom-kind.ts';
 export * from './kinds/schemas.ts';

@@ -92,14 +92,17 @@ namespace: {{ quote .root.Release.Namespace }}
   {{- if $settings.enabled }}
     {{- $needs := set $data.own "flags" list }}
     {{- $switches := list }}
+    {{- $on := list }}
     {{- range $data.features }}
       {{- $isOn := $.Values }}
       {{- range splitList "." .switch }}
         {{- $isOn = index $isOn . }}
       {{- end }}
       {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%t" .flag $isOn)) }}
-      {{- if $isOn }}
-        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag" "switch")) }}
+      {{- /* As the manager decides it. */}}
+      {{- if and $isOn (or (not .requires) (has .requires $on)) (not (and .needsAllNamespaces $.Values.namespaces)) }}
+        {{- $on = append $on .name }}
+        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag" "switch" "requires" "needsAllNamespaces")) }}
       {{- end }}
       {{- if .reconciles }}
         {{- $switches = append $switches .switch }}

@@ -26,3 +26,5 @@ export const LEGACY: PodGroupApi = {
   label: 'pod-group.scheduling.sigs.k8s.io',
   reportsBinding: true,
 };
+
+export const APIS = [CURRENT, LEGACY];

@@ -3,7 +3,16 @@ import { blockedBy, type ConditionUpdate, findCondition, type StatusFields } fro
 import type { PodGroupApi } from './apis.ts';
 import type { PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
-import { isEndPhase, isStarting, nextPhase, type Phase, storedEnd, type Tally, tallyOf } from './phase.ts';
+import {
+  isEndPhase,
+  isStarting,
+  nextPhase,
+  type Phase,
+  quorumOf,
+  storedEnd,
+  type Tally,
+  tallyOf,
+} from './phase.ts';
 
 const LONG_WAIT_HOURS = 48;
 export const LONG_WAIT_MS = LONG_WAIT_HOURS * 3_600_000;
@@ -31,8 +40,7 @@ export function assess(
   unsorted: readonly Member[],
   now: Date,
 ): Assessment {
-  // Some upstream CRDs had no minimum, so 0 and less may be stored.
-  const quorum = Math.max(spec?.minMember ?? 1, 1);
+  const quorum = quorumOf({ spec });
   const members = unsorted.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   const tally = tallyOf(members);
   const phase = nextPhase(api, quorum, tally, stored);

@@ -1,15 +1,40 @@
-import type { ControllerDescriptor } from '@tutti/runtime';
-import { CURRENT, LEGACY } from './apis.ts';
+import { Pods } from '@tutti/kube';
+import { allow, type ControllerDescriptor, type Feature, tallies } from '@tutti/runtime';
+import { NoGatekeeper, QuorumGatekeeper, RoomGatekeeper } from './admission/gatekeeper.ts';
+import { RoomQueue } from './admission/queue.ts';
+import { APIS } from './apis.ts';
 import { groupMetrics, WaitMetrics } from './metrics.ts';
 import { reconcilerFor } from './reconciler.ts';
+import { OFFERS, USAGE } from './room/ledgers.ts';
+
+// A feature's reconcilers take the place of the earlier ones, which have the same names.
+const admission: Feature = {
+  name: 'admission',
+  description: 'Holds pods with the gate tutti.operator/gang until their whole gang can start.',
+  enabledByDefault: true,
+  reconcilers: APIS.map((api) => reconcilerFor(api, QuorumGatekeeper)),
+  permissions: [allow(Pods, ['patch', 'delete'])],
+};
+
+const roomCheck: Feature = {
+  name: 'roomCheck',
+  description:
+    'Admits a gang only when the nodes have room for it. Switch it off beside a node autoscaler. It is off with namespaces.',
+  enabledByDefault: true,
+  requires: admission.name,
+  needsAllNamespaces: true,
+  reconcilers: APIS.map((api) => reconcilerFor(api, RoomGatekeeper, [tallies(USAGE), tallies(OFFERS)])),
+  services: [RoomQueue],
+};
 
 export const podgroup: ControllerDescriptor = {
   name: 'podgroup',
-  description: 'Reports the status of PodGroups, in both API groups of scheduler-plugins.',
-  kinds: [CURRENT.kind, LEGACY.kind],
-  reconcilers: [reconcilerFor(CURRENT), reconcilerFor(LEGACY)],
+  description: 'Starts gangs all at once and reports on PodGroups, in both API groups of scheduler-plugins.',
+  kinds: APIS.map(({ kind }) => kind),
+  reconcilers: APIS.map((api) => reconcilerFor(api, NoGatekeeper)),
   permissions: [],
   services: [WaitMetrics],
-  metrics: [groupMetrics(CURRENT), groupMetrics(LEGACY)],
+  metrics: APIS.map(groupMetrics),
   eventSource: 'PodGroupController',
+  features: [admission, roomCheck],
 };

@@ -21,19 +21,34 @@ const spec = z
     minResources: z
       .record(z.string(), quantity)
       .optional()
-      .describe('What the whole gang needs in total. The coscheduling plug-in reads it.'),
+      .describe('What the whole gang needs in total, also for members that do not exist yet.'),
     scheduleTimeoutSeconds: int32
       .optional()
       .describe(
-        'How long placed members wait for the rest in one attempt. The coscheduling plug-in reads it.',
+        'How long after its release a gang may take to be placed; 0 means for ever. For the coscheduling plug-in, the wait in one attempt.',
       ),
   })
   .describe('What the gang needs in order to start.');
 
+const admission = z.object({
+  time: timestamp.optional().describe('When the gang was admitted. It is stored before any gate is removed.'),
+  witness: z.string().optional().describe('The uid of one member that was admitted then.'),
+  placed: z.boolean().optional().describe('A quorum has had nodes since.'),
+  requeues: int32.optional().describe('How often in a row it was not placed in time.'),
+  timeoutTime: timestamp
+    .optional()
+    .describe('When that last happened. Released members from before are deleted.'),
+  notBefore: timestamp.optional().describe('When it queues again.'),
+});
+
+export type AdmissionRecord = z.infer<typeof admission>;
+
 function statusFields<Counter extends z.ZodType>(
   counter: Counter,
 ): Record<'pending' | 'running' | 'succeeded' | 'failed', Counter | z.ZodOptional<typeof int32>> &
-  Record<'occupiedBy' | 'scheduleStartTime', z.ZodOptional<z.ZodString>> {
+  Record<'occupiedBy' | 'scheduleStartTime', z.ZodOptional<z.ZodString>> & {
+    admission: z.ZodOptional<typeof admission>;
+  } {
   return {
     // Never defaulted: its absence marks a status that another controller wrote.
     pending: int32.optional().describe('Members that neither run nor have ended.'),
@@ -47,6 +62,7 @@ function statusFields<Counter extends z.ZodType>(
     scheduleStartTime: timestamp
       .optional()
       .describe('When the group last had its quorum and began to wait for it to run.'),
+    admission: admission.optional().describe('The state of gang admission, for a group with gated members.'),
   };
 }
 
@@ -67,6 +83,7 @@ const shared = {
     { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeeded' },
     { name: 'Failed', type: 'integer', jsonPath: '.status.failed' },
     { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+    { name: 'Admission', type: 'string', jsonPath: '.status.conditions[?(@.type=="Admitted")].message' },
     {
       name: 'Message',
       type: 'string',

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ObjectKey, Pod } from '@tutti/kube';
-import { wasPodStopped, podProblem } from '@tutti/runtime';
-import type { PodGroupApi } from './apis.ts';
+import { keyOf, type ObjectKey, type Pod } from '@tutti/kube';
+import { type Cache, type Index, podProblem, wasPodStopped } from '@tutti/runtime';
+import { APIS, type PodGroupApi } from './apis.ts';
 
 export type MemberState = 'pending' | 'running' | 'succeeded' | 'failed';
 
@@ -23,6 +23,17 @@ const STATES: Record<string, MemberState> = { Running: 'running', Succeeded: 'su
 export function groupKeyOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | undefined {
   const name = metadata.labels?.[api.label];
   return name ? { namespace: metadata.namespace, name } : undefined;
+}
+
+const byGroup: Index<Pod> = (pod) =>
+  APIS.flatMap((api) => {
+    const key = groupKeyOf(api, pod);
+    return key ? `${api.name}:${keyOf(key)}` : [];
+  });
+
+/** The pods that name the group, in any state. */
+export function membersIn(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey): Pod[] {
+  return pods.lookup(byGroup, `${api.name}:${keyOf(group)}`);
 }
 
 /** Undefined for a pod that no longer counts. */

@@ -1,6 +1,6 @@
 import { findCondition, type KindMetrics, measures, Metrics } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { CURRENT, LEGACY, type PodGroupApi } from './apis.ts';
+import { APIS, type PodGroupApi } from './apis.ts';
 import type { PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Phase } from './phase.ts';
 
@@ -45,7 +45,7 @@ export class WaitMetrics {
       ['group'],
       WAIT_BUCKETS,
     );
-    metrics.onLead(() => [CURRENT, LEGACY].forEach(({ kind: { group } }) => this.waits.zero({ group })));
+    metrics.onLead(() => APIS.forEach(({ kind: { group } }) => this.waits.zero({ group })));
   }
 
   /** Call it with a status write that has succeeded, which each change does only once. */

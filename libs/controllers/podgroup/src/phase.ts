@@ -1,6 +1,6 @@
 import { findCondition } from '@tutti/runtime';
 import type { PodGroupApi } from './apis.ts';
-import type { PodGroupStatus } from './kinds.ts';
+import type { PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
 
 export type EndPhase = 'Finished' | 'Failed';
@@ -10,6 +10,11 @@ export interface Tally extends Record<MemberState, number> {
   /** Members that have not failed: those that count towards the quorum. */
   viable: number;
   viableAndBound: number;
+}
+
+/** Some upstream CRDs had no minimum, so 0 and less may be stored. */
+export function quorumOf({ spec }: Pick<PodGroup, 'spec'>): number {
+  return Math.max(spec?.minMember ?? 1, 1);
 }
 
 export function tallyOf(members: readonly Member[]): Tally {

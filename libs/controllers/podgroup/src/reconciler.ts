@@ -1,36 +1,41 @@
-import { keyOf, type Pod, Pods } from '@tutti/kube';
+import { type Pod, Pods } from '@tutti/kube';
 import {
+  blockedBy,
   type Cache,
   cacheOf,
+  type ConditionUpdate,
   EventRecorder,
-  type Index,
   notePodUpdate,
   type ReconcileContext,
   type Reconciler,
   type ReconcilerDescriptor,
   type Result,
   StatusWriter,
+  type Watch,
   watches,
 } from '@tutti/runtime';
-import { inject, injectable } from 'tsyringe';
+import { inject, injectable, type InjectionToken } from 'tsyringe';
+import { isGated } from './admission/gate.ts';
+import type { Gatekeeper } from './admission/gatekeeper.ts';
+import { ADMITTED, type AdmissionPlan } from './admission/plan.ts';
 import type { PodGroupApi } from './apis.ts';
 import { assess } from './assess.ts';
 import type { PodGroup } from './kinds.ts';
-import { affectsStatus, groupKeyOf, memberOf } from './members.ts';
+import { affectsStatus, groupKeyOf, memberOf, membersIn } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
 
 /** The reconciler of one API group, with its watch on pods. */
-export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
-  const byGroup: Index<Pod> = (pod) => {
-    const key = groupKeyOf(api, pod);
-    return key ? [keyOf(key)] : [];
-  };
-
+export function reconcilerFor(
+  api: PodGroupApi,
+  keeper: InjectionToken<Gatekeeper>,
+  more: readonly Watch[] = [],
+): ReconcilerDescriptor {
   @injectable()
   class PodGroupReconciler implements Reconciler {
     constructor(
       @inject(cacheOf(api.kind)) private readonly groups: Cache<PodGroup>,
       @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+      @inject(keeper) private readonly gatekeeper: Gatekeeper,
       @inject(StatusWriter) private readonly status: StatusWriter,
       @inject(EventRecorder) private readonly events: EventRecorder,
       @inject(WaitMetrics) private readonly waits: WaitMetrics,
@@ -38,20 +43,50 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
 
     async reconcile(context: ReconcileContext): Promise<Result | undefined> {
       const group = this.groups.get(context.key);
-      if (!group) return undefined;
-      const members = this.pods
-        .lookup(byGroup, keyOf(context.key))
-        .flatMap((pod) => memberOf(api, pod) ?? []);
-      const { fields, ready, requeueAfterMs } = assess(api, group, members, new Date());
+      const pods = membersIn(this.pods, api, context.key);
+      if (!group) return { requeueAfterMs: this.gatekeeper.strays(context, api, pods) };
 
-      const stored = await this.status.write<PodGroup>(context, api.kind, group, fields, [ready]);
+      const plan = this.gatekeeper.plan(context, api, group, pods);
+      const members = pods.flatMap((pod) => memberOf(api, pod) ?? []);
+      const assessment = assess(api, group, members, new Date());
+      const fields = { ...assessment.fields, admission: plan.record };
+      const write = (object: PodGroup, admitted = plan.condition): Promise<PodGroup | undefined> =>
+        this.status.write<PodGroup>(
+          context,
+          api.kind,
+          object,
+          fields,
+          conditionsOf(assessment.ready, admitted),
+        );
+
+      // With the decision on record already, the gates come first, so that a refusal is part of the one write.
+      const isRecorded = plan.record?.time === group.status?.admission?.time;
+      let refusal = isRecorded ? await this.gatekeeper.act(context, plan) : undefined;
+      let stored = await write(group, refusal && blockedBy(refusal, ADMITTED));
       if (!stored) return undefined;
       this.waits.observe(api, group, stored);
+      this.announce(group, stored, assessment.ready, plan);
+      if (!isRecorded) {
+        refusal = await this.gatekeeper.act(context, plan);
+        if (refusal) stored = await write(stored, blockedBy(refusal, ADMITTED));
+      }
+      if (refusal && stored) throw refusal;
+      const wait = Math.min(assessment.requeueAfterMs ?? Infinity, plan.requeueAfterMs ?? Infinity);
+      return wait === Infinity ? undefined : { requeueAfterMs: wait };
+    }
+
+    private announce(
+      before: PodGroup,
+      after: PodGroup,
+      ready: ConditionUpdate,
+      { record, release }: AdmissionPlan,
+    ): void {
+      const phase = after.status?.phase;
       // Failed has had its Warning, through the condition.
-      if (fields.phase !== group.status?.phase && fields.phase !== 'Failed')
-        this.events.normal(stored, fields.phase, ready.message);
-      // Whatever blocks a group shows in its pods, which are watched, so nothing is retried.
-      return { requeueAfterMs };
+      if (phase && phase !== before.status?.phase && phase !== 'Failed')
+        this.events.normal(after, phase, ready.message);
+      if (record?.time !== undefined && record.witness !== before.status?.admission?.witness)
+        this.events.normal(after, ADMITTED, `Releasing ${release.length} members`);
     }
   }
 
@@ -64,13 +99,28 @@ export function reconcilerFor(api: PodGroupApi): ReconcilerDescriptor {
         selector: { matchExpressions: [{ key: api.label, operator: 'Exists' }] },
         changed: (previous, current) => {
           notePodUpdate(previous, current);
-          return affectsStatus(api, previous, current);
+          return affectsStatus(api, previous, current) || affectsAdmission(previous, current);
         },
         wakes: (pod, lookups) => {
           const key = groupKeyOf(api, pod);
-          return key && lookups.cache(api.kind).get(key) ? [key] : [];
+          return key && (isGated(pod) || lookups.cache(api.kind).get(key)) ? [key] : [];
         },
       }),
+      ...more,
     ],
   };
+}
+
+/** Any change to a pod that had no node can, and a deletion. */
+function affectsAdmission(previous: Pod, current: Pod): boolean {
+  return (
+    !previous.spec.nodeName || previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp
+  );
+}
+
+/** While a gang is held, that is why it is not Ready. */
+function conditionsOf(ready: ConditionUpdate, admitted: ConditionUpdate | undefined): ConditionUpdate[] {
+  if (!admitted) return [ready];
+  const explains = !admitted.status && admitted.reason !== 'NoGatedMembers' && !ready.status && !ready.warn;
+  return [explains ? { ...admitted, type: 'Ready' } : ready, admitted];
 }

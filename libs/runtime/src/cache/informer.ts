@@ -12,6 +12,7 @@ import {
 import type { Logger } from '../observability/logging.ts';
 import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
 import { byNamespace, type Cache, Store } from './store.ts';
+import type { Tally, TallyOf } from './tally.ts';
 
 /** Which objects of a kind somebody cares about. Both parts must hold; with neither, all objects do. */
 export interface Interest<T> {
@@ -45,6 +46,7 @@ export class Informer<T extends KubeObject> {
   private readonly store = new Store<T>();
   private readonly interests: { selector: Selector; keep: Interest<T>['keep'] }[] = [];
   private readonly handlers = new Set<(change: Change<T>) => void>();
+  private readonly tallies = new Map<TallyOf<T>, Tally<T>>();
   private readonly log: Logger;
   private users = 0;
   private running = new AbortController();
@@ -82,6 +84,13 @@ export class Informer<T extends KubeObject> {
     this.interests.push({ selector: compileSelector(selector), keep });
   }
 
+  /** The one instance of a tally. Its interest must have no selector. */
+  tally(definition: TallyOf<T>): Tally<T> {
+    const tally = this.tallies.get(definition) ?? definition.create();
+    this.tallies.set(definition, tally);
+    return tally;
+  }
+
   /** Starts the watch for its first user. The returned function stops it after its last. */
   use(): () => void {
     if (this.users++ === 0) this.start();
@@ -90,6 +99,7 @@ export class Informer<T extends KubeObject> {
       this.running.abort();
       this.reflectors.clear();
       this.store.clear();
+      this.sweepTallies(() => true);
     };
   }
 
@@ -126,9 +136,12 @@ export class Informer<T extends KubeObject> {
   private sinkFor(namespace: string): Sink<T> {
     const { signal } = this.running;
     let initial = true;
+    const seen = new Set<string>();
     return {
+      begin: () => seen.clear(),
       keeps: (object) => {
         delete object.metadata.managedFields;
+        if (this.tallies.size > 0 && !signal.aborted) seen.add(this.count(object.metadata, object));
         return this.keeps(object);
       },
       replace: (objects) => {
@@ -137,14 +150,31 @@ export class Informer<T extends KubeObject> {
         const known = namespace ? this.store.lookup(byNamespace, namespace) : this.store.list();
         for (const { metadata } of known) if (!listed.has(keyOf(metadata))) this.put(metadata, undefined);
         for (const object of objects) this.put(object.metadata, object, initial);
+        this.sweepTallies((key) => !seen.has(key) && (!namespace || key.startsWith(`${namespace}/`)));
+        seen.clear();
         initial = false;
       },
       update: (object) => {
         delete object.metadata.managedFields;
+        this.count(object.metadata, object);
         this.put(object.metadata, this.keeps(object) ? object : undefined);
       },
-      remove: ({ metadata }) => this.put(metadata, undefined),
+      remove: ({ metadata }) => {
+        this.count(metadata, undefined);
+        this.put(metadata, undefined);
+      },
     };
+  }
+
+  private count(metadata: ObjectKey, object: T | undefined): string {
+    const key = keyOf(metadata);
+    for (const tally of this.tallies.values()) tally.put(key, object);
+    return key;
+  }
+
+  private sweepTallies(isGone: (key: string) => boolean): void {
+    for (const tally of this.tallies.values())
+      for (const key of [...tally.keys()].filter(isGone)) tally.put(key, undefined);
   }
 
   private keeps(object: T): boolean {

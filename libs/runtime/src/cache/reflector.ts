@@ -29,6 +29,9 @@ export interface ReflectorOptions extends ListOptions {
 
 /** Where a reflector delivers what it sees. */
 export interface Sink<T> {
+  /** A list begins. An earlier one may have broken off. */
+  begin(): void;
+  /** Asked about each listed object. */
   keeps(object: T): boolean;
   /** Everything in the reflector's scope that is kept. Whatever is missing has been deleted. */
   replace(objects: T[]): void;
@@ -133,6 +136,7 @@ export class Reflector<T extends KubeObject> {
     const kept: T[] = [];
     let version = '';
     let newest = '0';
+    this.sink.begin();
     for await (const page of client.pages(this.resource, this.options)) {
       version = page.resourceVersion;
       for (const object of page.items) {

@@ -14,7 +14,9 @@ export function withFeatures(
   controller: ControllerDescriptor,
   isEnabled: (feature: Feature) => boolean = ({ enabledByDefault }) => enabledByDefault,
 ): EffectiveController {
-  const enabled = (controller.features ?? []).filter(isEnabled);
+  const enabled: Feature[] = [];
+  for (const feature of (controller.features ?? []).filter(isEnabled))
+    if (!feature.requires || enabled.some(({ name }) => name === feature.requires)) enabled.push(feature);
   const parts = [controller, ...enabled];
   const gather = <T>(
     listOf: (part: (typeof parts)[number]) => readonly T[] | undefined,

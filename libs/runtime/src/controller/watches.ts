@@ -1,6 +1,7 @@
 import { compileSelector, type KubeObject, type ObjectKey, type Resource } from '@tutti/kube';
 import type { Change, Interest } from '../cache/informer.ts';
 import type { Cache } from '../cache/store.ts';
+import type { TallyOf } from '../cache/tally.ts';
 import { controllerOf, refersTo } from '../objects/owner-references.ts';
 
 /** What a watch's `wakes` may consult. */
@@ -21,6 +22,7 @@ export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T
   resource: Resource<T>;
   /** The reconciler makes these objects its own. */
   owned: boolean;
+  tally?: TallyOf;
   /** The cache is shared, so it also tells of objects that only other watches selected. */
   selects(this: void, object: KubeObject): boolean;
 }
@@ -34,6 +36,11 @@ export function watches<T extends KubeObject>(resource: Resource<T>, options: Wa
 /** Like `watches`, and each object also wakes the one that its controller reference names. */
 export function owns<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
   return { ...watches(resource, options), owned: true };
+}
+
+/** Feeds a tally with every object of a kind, and caches none of them. It wakes nothing. */
+export function tallies<T extends KubeObject>(tally: TallyOf<T>): Watch {
+  return { ...watches(tally.resource, { keep: () => false }), tally };
 }
 
 export function keysToWake(

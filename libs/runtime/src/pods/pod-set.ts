@@ -92,7 +92,10 @@ export class PodSet {
 }
 
 /** Lets every write end before it throws, so that none is still on its way when the reconcile returns. */
-async function inParallel<T>(items: readonly T[], write: (item: T) => Promise<unknown>): Promise<void> {
+export async function inParallel<T>(
+  items: readonly T[],
+  write: (item: T) => Promise<unknown>,
+): Promise<void> {
   const limit = pLimit(MAX_IN_PARALLEL);
   const results = await Promise.allSettled(items.map((item) => limit(write, item)));
   for (const result of results) if (result.status === 'rejected') throw result.reason;

@@ -1,0 +1,46 @@
+import { keyOf, type Pod } from '@tutti/kube';
+import { isPodLive } from '@tutti/runtime';
+import type { PodGroupApi } from '../apis.ts';
+import type { AdmissionRecord, PodGroup } from '../kinds.ts';
+import { quorumOf } from '../phase.ts';
+import { isGated } from './gate.ts';
+
+/** A group with its live members, as admission sees it. */
+export interface Gang {
+  /** Distinct across both APIs. */
+  id: string;
+  group: PodGroup;
+  quorum: number;
+  live: Pod[];
+  gated: Pod[];
+  /** The decision in force, if there is one. */
+  admission?: AdmissionRecord & { time: string };
+}
+
+export function gangId({ name }: PodGroupApi, key: Parameters<typeof keyOf>[0]): string {
+  return `${name}:${keyOf(key)}`;
+}
+
+export function gangOf(api: PodGroupApi, group: PodGroup, pods: readonly Pod[]): Gang {
+  const live = pods.filter(isPodLive).sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+  const gated = live.filter(isGated);
+  const record = group.status?.admission;
+  // Before the first gate has gone, the witness shows that these are still the pods that were admitted.
+  const isAlive = gated.length < live.length || live.some(({ metadata }) => metadata.uid === record?.witness);
+  const admission = record?.time !== undefined && isAlive ? { ...record, time: record.time } : undefined;
+  return { id: gangId(api, group.metadata), group, quorum: quorumOf(group), live, gated, admission };
+}
+
+export function unboundOf({ live }: Gang): Pod[] {
+  return live.filter(({ spec }) => !spec.nodeName);
+}
+
+/** Until it may queue again after a timeout. */
+export function backoffLeft({ group }: Gang, now: number): number {
+  return Math.max(Date.parse(group.status?.admission?.notBefore ?? '') - now || 0, 0);
+}
+
+export function isQueued(gang: Gang, now: number): boolean {
+  const { admission, gated, live, quorum } = gang;
+  return !admission && gated.length > 0 && live.length >= quorum && backoffLeft(gang, now) === 0;
+}

@@ -1,0 +1,21 @@
+import { type KubeClient, isConflict, isInvalid, isNotFound, type Pod, Pods } from '@tutti/kube';
+
+export const GATE = 'tutti.operator/gang';
+
+export function isGated({ spec }: Pod): boolean {
+  return spec.schedulingGates?.some(({ name }) => name === GATE) ?? false;
+}
+
+/** By name, so that other gates stay, and their owners' writes do not conflict with ours. */
+export async function removeGate(client: KubeClient, { metadata }: Pod): Promise<void> {
+  try {
+    const schedulingGates = [{ name: GATE, $patch: 'delete' }];
+    await client.strategicMerge(Pods, metadata, {
+      metadata: { uid: metadata.uid },
+      spec: { schedulingGates },
+    });
+  } catch (error) {
+    const wasReplaced = (isInvalid(error) || isConflict(error)) && /\buid\b/i.test((error as Error).message);
+    if (!isNotFound(error) && !wasReplaced) throw error;
+  }
+}

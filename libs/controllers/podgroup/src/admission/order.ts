@@ -1,0 +1,93 @@
+import { keyOf } from '@tutti/kube';
+import { type Room, type Shape, shapeOf } from '../room/fit.ts';
+import { amountsOf } from '../room/resources.ts';
+import { type Gang, unboundOf } from './gang.ts';
+
+export type Verdict = { admit: true } | { admit: false; reason: string; message: string };
+
+export interface Cluster {
+  /** Less what released pods are about to take. */
+  now: Room;
+  /** As it will be once every gang has ended. */
+  withoutGangs: Room;
+}
+
+/** A waiting gang that the ones behind it must leave room for. */
+interface Reservation {
+  gang: Gang;
+  nodes: Set<number>;
+  resources: string[];
+}
+
+const hold = (reason: string, message: string): Verdict => ({ admit: false, reason, message });
+
+/**
+ * The verdicts on the queued gangs, by id. Only the first that fits is admitted, because where its pods land
+ * decides what the next can have. Those that would fit too get no verdict yet.
+ */
+export function decide(queued: readonly Gang[], cluster: Cluster): Map<string, Verdict> {
+  const verdicts = new Map<string, Verdict>();
+  const reservations = new Map<string, Reservation>();
+  let isTaken = false;
+  for (const gang of inOrder(queued)) {
+    const pods = unboundOf(gang).map(shapeOf);
+    const shortfall = shortfallOf(gang, pods, cluster.now);
+    const ahead = shortfall
+      ? undefined
+      : [...reservations.values()].find((each) => competes(each, pods, cluster.now));
+    if (shortfall) {
+      // One that the other gangs' end would not help either keeps nobody waiting.
+      const canFit = !shortfallOf(gang, pods, cluster.withoutGangs);
+      verdicts.set(gang.id, hold(canFit ? 'WaitingForRoom' : 'DoesNotFit', shortfall.message));
+      const id = JSON.stringify([[...new Set(pods.map((shape) => shape.id))], shortfall.resources]);
+      if (canFit && !reservations.has(id))
+        reservations.set(id, { gang, nodes: cluster.now.nodesFor(pods), resources: shortfall.resources });
+    } else if (ahead) {
+      const message = `behind ${keyOf(ahead.gang.group.metadata)}, which waits for ${ahead.resources.join(', ')}`;
+      verdicts.set(gang.id, hold('Queued', message));
+    } else if (!isTaken) {
+      verdicts.set(gang.id, { admit: true });
+      isTaken = true;
+    }
+  }
+  return verdicts;
+}
+
+function inOrder(gangs: readonly Gang[]): Gang[] {
+  const priorityOf = ({ live }: Gang): number =>
+    live.reduce((most, { spec }) => Math.max(most, spec.priority ?? 0), -Infinity);
+  return gangs
+    .map((gang) => ({
+      gang,
+      priority: priorityOf(gang),
+      age: `${gang.group.metadata.creationTimestamp} ${gang.id}`,
+    }))
+    .sort((a, b) => b.priority - a.priority || (a.age < b.age ? -1 : 1))
+    .map(({ gang }) => gang);
+}
+
+function shortfallOf(
+  { group, quorum, live }: Gang,
+  pods: readonly Shape[],
+  room: Room,
+): { message: string; resources: string[] } | undefined {
+  const bound = live.length - pods.length;
+  const { placed, lacking } = room.fit(pods);
+  if (bound + placed < quorum) {
+    const cause =
+      lacking.length > 0
+        ? `not enough ${lacking.join(', ')}`
+        : 'no node passes their selectors and tolerations';
+    return { message: `room for ${bound + placed} of ${quorum}: ${cause}`, resources: lacking };
+  }
+  // Members that are bound have their part of it already.
+  const resources = bound > 0 ? [] : room.shortOf(amountsOf(group.spec?.minResources), pods);
+  return resources.length > 0
+    ? { message: `no room for minResources: not enough ${resources.join(', ')}`, resources }
+    : undefined;
+}
+
+function competes({ nodes, resources }: Reservation, pods: readonly Shape[], room: Room): boolean {
+  const rivals = pods.filter(({ requests }) => resources.some((name) => name in requests));
+  return [...room.nodesFor(rivals)].some((node) => nodes.has(node));
+}

@@ -1,0 +1,173 @@
+import { type Pod, Pods } from '@tutti/kube';
+import {
+  type Cache,
+  cacheOf,
+  findCondition,
+  type Index,
+  isPodLive,
+  LOGGER,
+  type Logger,
+  tallyOf,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { CURRENT, LEGACY, type PodGroupApi } from '../apis.ts';
+import type { PodGroup } from '../kinds.ts';
+import { groupKeyOf, membersIn } from '../members.ts';
+import { Room, shapeOf } from '../room/fit.ts';
+import { type NodeLedger, OFFERS, USAGE, type UsageLedger } from '../room/ledgers.ts';
+import { addTo } from '../room/resources.ts';
+import { type Gang, gangId, gangOf, isQueued, unboundOf } from './gang.ts';
+import { decide, type Verdict } from './order.ts';
+
+/** A pass waits for this long after a change, or ten times as long as the last one took. */
+const MIN_PAUSE_MS = 20;
+/** How long the next gang waits for the scheduler to place the last. After that, the places are guessed. */
+const SETTLE_MS = 5_000;
+
+/** Decides whose turn it is. */
+export interface Queue {
+  /**
+   * Call it in each reconcile of a group. Undefined while there is no verdict, and for a gang that is not
+   * queued. `wake` is called when the verdict changes. The caller must record an admission in that reconcile.
+   */
+  consult(id: string, gang: Gang | undefined, wake: () => void): Verdict | undefined;
+}
+
+/** The groups that have a live pod with no node: all that wait, and all that are about to take room. */
+const unplaced = new Map<PodGroupApi, Index<Pod>>(
+  [CURRENT, LEGACY].map((api) => [
+    api,
+    (pod) => (groupKeyOf(api, pod) && isPodLive(pod) && !pod.spec.nodeName ? [''] : []),
+  ]),
+);
+
+/** One queue for the whole cluster and both APIs, passed over outside any reconcile. */
+@injectable()
+export class RoomQueue implements Queue {
+  private readonly waiting = new Map<string, { wake: () => void; basis: string; verdict?: Verdict }>();
+  /** The gang whose admission is being written, which the cache may not show yet. */
+  private claim?: string;
+  /** By gang: until when its released pods keep the next one waiting. */
+  private readonly settling = new Map<string, number>();
+  private timer?: NodeJS.Timeout;
+  private dueAt = Infinity;
+  private pauseMs = MIN_PAUSE_MS;
+
+  constructor(
+    @inject(cacheOf(CURRENT.kind)) private readonly current: Cache<PodGroup>,
+    @inject(cacheOf(LEGACY.kind)) private readonly legacy: Cache<PodGroup>,
+    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+    @inject(tallyOf(USAGE)) private readonly usage: UsageLedger,
+    @inject(tallyOf(OFFERS)) private readonly nodes: NodeLedger,
+    @inject(LOGGER) private readonly log: Logger,
+  ) {
+    usage.onChange = nodes.onChange = () => this.schedule(this.pauseMs);
+  }
+
+  consult(id: string, gang: Gang | undefined, wake: () => void): Verdict | undefined {
+    // By a key's next reconcile, the cache shows what became of its last write.
+    if (this.claim === id) this.claim = undefined;
+    const entry = this.waiting.get(id);
+    if (!gang || !isQueued(gang, Date.now())) {
+      this.waiting.delete(id);
+      this.schedule(this.pauseMs);
+      return undefined;
+    }
+    const basis = basisOf(gang);
+    const verdict = entry?.basis === basis ? entry.verdict : undefined;
+    this.waiting.set(id, { wake, basis, verdict: verdict?.admit ? undefined : verdict });
+    if (verdict?.admit) {
+      this.claim = id;
+      this.settling.set(id, Date.now() + SETTLE_MS);
+    } else if (!verdict) this.schedule(this.pauseMs);
+    return verdict;
+  }
+
+  private schedule(ms: number): void {
+    if (this.waiting.size === 0 || this.dueAt <= Date.now() + ms) return;
+    clearTimeout(this.timer);
+    this.dueAt = Date.now() + ms;
+    this.timer = setTimeout(() => {
+      this.dueAt = Infinity;
+      const start = performance.now();
+      try {
+        this.pass();
+      } catch (error) {
+        this.log.error({ err: error }, 'The pass over the waiting gangs failed; retrying');
+        this.schedule(SETTLE_MS);
+      }
+      this.pauseMs = Math.max(MIN_PAUSE_MS, 10 * (performance.now() - start));
+    }, ms).unref();
+  }
+
+  private pass(): void {
+    const now = Date.now();
+    // Its reconcile is about to come again, and brings on the next pass.
+    if (this.claim !== undefined && now < (this.settling.get(this.claim) ?? 0))
+      return this.schedule(SETTLE_MS);
+    const gangs = this.gangs();
+    const released = gangs.filter(({ admission, id }) => admission ?? id === this.claim);
+    for (const [id, until] of this.settling) if (until <= now) this.settling.delete(id);
+    const settleMs = Math.max(0, ...released.map((gang) => this.settleMsOf(gang, now)));
+    if (settleMs > 0) return this.schedule(settleMs);
+
+    const room = released.reduce(
+      (left, gang) => left.fit(unboundOf(gang).map(shapeOf)).room,
+      this.room(true),
+    );
+    const queued = gangs.filter((gang) => isQueued(gang, now) && gang.id !== this.claim);
+    const verdicts = decide(queued, { now: room, withoutGangs: this.room(false) });
+    const bases = new Map(queued.map((gang) => [gang.id, basisOf(gang)]));
+    for (const [id, entry] of this.waiting) {
+      const verdict = bases.get(id) === entry.basis ? verdicts.get(id) : undefined;
+      // Its group has gone, perhaps with its CRD, after which nothing reconciles it.
+      if (!bases.has(id) && id !== this.claim) this.waiting.delete(id);
+      if (JSON.stringify(verdict) === JSON.stringify(entry.verdict) && bases.has(id)) continue;
+      entry.verdict = verdict;
+      entry.wake();
+    }
+  }
+
+  /** A pod that the scheduler has refused is as settled as one that it has bound. */
+  private settleMsOf(gang: Gang, now: number): number {
+    const isUntried = ({ status }: Pod): boolean =>
+      findCondition(status?.conditions, 'PodScheduled')?.reason !== 'Unschedulable';
+    // A predecessor's admission is known only by its stored time.
+    const stored = Date.parse(gang.admission?.time ?? '') + SETTLE_MS;
+    // One far ahead only shows that the clocks disagree.
+    const until = this.settling.get(gang.id) ?? (stored < now + 2 * SETTLE_MS ? stored : 0);
+    return unboundOf(gang).some(isUntried) ? Math.max(until - now || 0, 0) : 0;
+  }
+
+  private gangs(): Gang[] {
+    return [...unplaced].flatMap(([api, index]) => {
+      const keys = new Map(
+        this.pods.lookup(index, '').flatMap((pod) => {
+          const key = groupKeyOf(api, pod);
+          return key ? [[gangId(api, key), key] as const] : [];
+        }),
+      );
+      return [...keys.values()].flatMap((key) => {
+        const group = (api === CURRENT ? this.current : this.legacy).get(key);
+        return group ? gangOf(api, group, membersIn(this.pods, api, key)) : [];
+      });
+    });
+  }
+
+  private room(withGangs: boolean): Room {
+    return new Room(
+      [...this.nodes.offers.values()].map((site) => {
+        const { gangs = {}, others = {} } = this.usage.of(site.name) ?? {};
+        const free = { ...site.allocatable };
+        addTo(free, others, -1);
+        if (withGangs) addTo(free, gangs, -1);
+        return { site, free };
+      }),
+    );
+  }
+}
+
+/** What a verdict on the gang rests on. A gated pod's constraints can still be narrowed. */
+function basisOf({ group: { metadata, spec }, live }: Gang): string {
+  return JSON.stringify([metadata.uid, spec, live.map((pod) => pod.metadata.resourceVersion)]);
+}

@@ -1,0 +1,44 @@
+import { type Container, parseQuantity, type PodSpec } from '@tutti/kube';
+
+/** Whole numbers, as the scheduler counts them: CPU in thousandths, all else in units. Zero is left out. */
+export type Amounts = Readonly<Record<string, number>>;
+
+export function amountsOf(quantities: Record<string, string | number> | undefined): Amounts {
+  const amounts: Record<string, number> = {};
+  for (const [name, quantity] of Object.entries(quantities ?? {})) {
+    const exact = (parseQuantity(quantity) ?? 0) * (name === 'cpu' ? 1000 : 1);
+    // 1.1 times 1000 is a hair above 1100.
+    const amount = Math.ceil(Number(exact.toPrecision(15)));
+    if (amount > 0) amounts[name] = amount;
+  }
+  return amounts;
+}
+
+export function addTo(sum: Record<string, number>, amounts: Amounts, times = 1): void {
+  for (const [name, amount] of Object.entries(amounts)) sum[name] = (sum[name] ?? 0) + amount * times;
+}
+
+/** What the scheduler sets aside for a pod, its place in the node's pod count included. */
+export function requestsOf({ containers, initContainers = [], overhead, resources }: PodSpec): Amounts {
+  const of = (container: Container): Amounts => amountsOf(container.resources?.requests);
+  const total: Record<string, number> = {};
+  const peak: Record<string, number> = {};
+  // An init container runs beside the sidecars before it, and sidecars stay for good.
+  for (const container of initContainers) {
+    const meanwhile = container.restartPolicy === 'Always' ? total : { ...total };
+    addTo(meanwhile, of(container));
+    for (const [name, amount] of Object.entries(meanwhile)) peak[name] = Math.max(peak[name] ?? 0, amount);
+  }
+  for (const container of containers) addTo(total, of(container));
+  for (const [name, amount] of Object.entries(peak)) total[name] = Math.max(total[name] ?? 0, amount);
+  Object.assign(total, amountsOf(resources?.requests), { pods: 1 });
+  addTo(total, amountsOf(overhead));
+  return total;
+}
+
+/** How many pods with these requests fit. */
+export function timesIn(free: Amounts, requests: Amounts): number {
+  let times = Infinity;
+  for (const name in requests) times = Math.min(times, Math.floor((free[name] ?? 0) / (requests[name] ?? 1)));
+  return Math.max(times, 0);
+}

@@ -1,0 +1,23 @@
+import type { KubeObject, Resource } from '@tutti/kube';
+import type { InjectionToken } from 'tsyringe';
+
+/** Sees every object of a kind go by, cached or not, and keeps only what it needs of each. */
+export interface Tally<T> {
+  /** With no object, the key is gone. It may be told the same twice. */
+  put(key: string, object: T | undefined): void;
+  keys(): Iterable<string>;
+}
+
+/** Declare each once, as a constant. */
+export interface TallyOf<T extends KubeObject = KubeObject, Kept extends Tally<T> = Tally<T>> {
+  name: string;
+  resource: Resource<T>;
+  create(): Kept;
+}
+
+/** Asks for a tally in a constructor: `@inject(tallyOf(USAGE)) usage: Usage`. */
+export function tallyOf<T extends KubeObject, Kept extends Tally<T>>({
+  name,
+}: TallyOf<T, Kept>): InjectionToken<Kept> {
+  return `the tally of ${name}, which the descriptor must watch`;
+}
