@@ -55,6 +55,9 @@ spec:
               type: object
             spec:
               type: object
+              x-kubernetes-validations:
+                - rule: (has(self.startAsGang) && self.startAsGang) == (has(oldSelf.startAsGang) && oldSelf.startAsGang)
+                  message: startAsGang cannot be changed
               description: The wanted cluster.
               properties:
                 scheduler:
@@ -239,6 +242,9 @@ spec:
                           type: integer
                           minimum: 0
                           format: int32
+                startAsGang:
+                  description: Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's podgroup controller. It cannot be changed.
+                  type: boolean
             status:
               type: object
               description: The cluster as observed.

@@ -74,6 +74,8 @@ spec:
                   optionalOldSelf: true
                 - rule: "!has(self.autoscaling) || !has(self.worker.adaptive)"
                   message: autoscaling and worker.adaptive exclude each other
+                - rule: (has(self.startAsGang) && self.startAsGang) == (has(oldSelf.startAsGang) && oldSelf.startAsGang)
+                  message: startAsGang cannot be changed
               description: The wanted cluster.
               properties:
                 schedulerPort:
@@ -423,6 +425,9 @@ spec:
                       type: integer
                       minimum: 0
                       format: int32
+                startAsGang:
+                  description: Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's podgroup controller. It cannot be changed.
+                  type: boolean
                 networkPolicy:
                   description: Who may reach the pods.
                   default: {}

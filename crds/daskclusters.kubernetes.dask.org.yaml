@@ -59,6 +59,9 @@ spec:
               required:
                 - scheduler
                 - worker
+              x-kubernetes-validations:
+                - rule: (has(self.startAsGang) && self.startAsGang) == (has(oldSelf.startAsGang) && oldSelf.startAsGang)
+                  message: startAsGang cannot be changed
               description: The wanted cluster.
               properties:
                 idleTimeout:
@@ -358,6 +361,9 @@ spec:
                     retireOnDrain:
                       description: Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned node, so that a drain loses no result.
                       type: boolean
+                startAsGang:
+                  description: Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's podgroup controller. It cannot be changed.
+                  type: boolean
             status:
               type: object
               description: The cluster and its default group as observed.

@@ -211,6 +211,9 @@ spec:
                       required:
                         - scheduler
                         - worker
+                      x-kubernetes-validations:
+                        - rule: (has(self.startAsGang) && self.startAsGang) == (has(oldSelf.startAsGang) && oldSelf.startAsGang)
+                          message: startAsGang cannot be changed
                       description: As a DaskCluster's.
                       properties:
                         idleTimeout:
@@ -510,6 +513,9 @@ spec:
                             retireOnDrain:
                               description: Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned node, so that a drain loses no result.
                               type: boolean
+                        startAsGang:
+                          description: Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's podgroup controller. It cannot be changed.
+                          type: boolean
                     status:
                       description: Accepted, and has no effect.
                       type: object

@@ -40,6 +40,9 @@ spec:
         - name: Age
           type: date
           jsonPath: .metadata.creationTimestamp
+        - name: Admission
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Admitted")].message
         - name: Message
           type: string
           jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -65,12 +68,12 @@ spec:
                   minimum: 1
                   format: int32
                 minResources:
-                  description: What the whole gang needs in total. The coscheduling plug-in reads it.
+                  description: What the whole gang needs in total, also for members that do not exist yet.
                   type: object
                   additionalProperties:
                     type: string
                 scheduleTimeoutSeconds:
-                  description: How long placed members wait for the rest in one attempt. The coscheduling plug-in reads it.
+                  description: How long after its release a gang may take to be placed; 0 means for ever. For the coscheduling plug-in, the wait in one attempt.
                   type: integer
                   format: int32
             status:
@@ -111,6 +114,32 @@ spec:
                   description: When the group last had its quorum and began to wait for it to run.
                   type: string
                   format: date-time
+                admission:
+                  description: The state of gang admission, for a group with gated members.
+                  type: object
+                  properties:
+                    time:
+                      description: When the gang was admitted. It is stored before any gate is removed.
+                      type: string
+                      format: date-time
+                    witness:
+                      description: The uid of one member that was admitted then.
+                      type: string
+                    placed:
+                      description: A quorum has had nodes since.
+                      type: boolean
+                    requeues:
+                      description: How often in a row it was not placed in time.
+                      type: integer
+                      format: int32
+                    timeoutTime:
+                      description: When that last happened. Released members from before are deleted.
+                      type: string
+                      format: date-time
+                    notBefore:
+                      description: When it queues again.
+                      type: string
+                      format: date-time
                 conditions:
                   description: The present state, and what blocks progress.
                   type: array

@@ -29,7 +29,10 @@ export function testPermissionsAlone(cluster: SuiteCluster, controller: Controll
   test(`${controller} alone has no permission on another controller's kinds`, async () => {
     const foreign = CONTROLLERS.filter((other) => other !== controller).flatMap(kindsOf);
     expect(await granted(cluster, kindsOf(controller))).not.toEqual([]);
-    expect(await granted(cluster, foreign)).toEqual([]);
+    // A Dask cluster makes the PodGroup through which it starts as a gang.
+    const isForGang = (right: string): boolean =>
+      controller === 'dask' && /^(get|create|patch|delete) podgroups\.scheduling\.x-k8s\.io\/ /.test(right);
+    expect((await granted(cluster, foreign)).filter((right) => !isForGang(right))).toEqual([]);
   });
 }
 

@@ -193,6 +193,13 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
   return {
     controllers: group(Object.fromEntries(controllers.map((one) => [one.name, group(switchOf(one))]))),
     agent: group(AGENT),
+    gangPolicy: group({
+      namespaces: value(
+        listOf(namespace),
+        [],
+        "Where a MutatingAdmissionPolicy adds the gang's gate to each new pod with a PodGroup label. The cluster must serve such policies.",
+      ),
+    }),
     namespaces: value(listOf(namespace), [], 'The namespaces to manage, which must exist. All when empty.'),
     crds: group({
       install: value(flag, true, 'Whether the release installs and upgrades the CRDs. It never deletes one.'),

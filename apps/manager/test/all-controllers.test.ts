@@ -111,6 +111,7 @@ test('a disabled controller costs no request at all', async () => {
   const alone = await cluster.startManager({ args: ['--controllers=podgroup'] });
   const expected = [
     'customresourcedefinitions.apiextensions.k8s.io',
+    'nodes',
     'podgroups.scheduling.sigs.k8s.io',
     'podgroups.scheduling.x-k8s.io',
     'pods',

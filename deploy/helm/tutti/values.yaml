@@ -13,8 +13,13 @@ controllers:
     # Serves DaskCluster, DaskWorkerGroup, DaskAutoscaler and DaskJob in kubernetes.dask.org.
     officialApi: true
   podgroup:
-    # Reports the status of PodGroups, in both API groups of scheduler-plugins.
+    # Starts gangs all at once and reports on PodGroups, in both API groups of scheduler-plugins.
     enabled: true
+    # Holds pods with the gate tutti.operator/gang until their whole gang can start.
+    admission: true
+    # Admits a gang only when the nodes have room for it. Switch it off beside a node autoscaler. It is
+    # off with namespaces.
+    roomCheck: true
   dsworker:
     # Runs, scales and upgrades Apache DolphinScheduler workers.
     enabled: true
@@ -53,6 +58,11 @@ agent:
       memory: 64Mi
   # More variables for the agent, written as in a container.
   extraEnv: []
+
+gangPolicy:
+  # Where a MutatingAdmissionPolicy adds the gang's gate to each new pod with a PodGroup label. The
+  # cluster must serve such policies.
+  namespaces: []
 
 # The namespaces to manage, which must exist. All when empty.
 namespaces: []

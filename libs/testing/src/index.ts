@@ -113,5 +113,6 @@ export {
 } from './images/catalog.ts';
 export { readFinalStage } from './images/dockerfile.ts';
 export { chartArguments, imageValues } from './harness/chart.ts';
+export { MUTATING_POLICY_FLAGS } from './control-plane/flags.ts';
 export { type Access } from './control-plane/kubeconfig.ts';
 export { isolatedEnvironment } from './control-plane/state.ts';

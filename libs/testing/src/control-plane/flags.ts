@@ -68,6 +68,12 @@ export function controllerManagerFlags(kubeconfig: string): string[] {
   ];
 }
 
+/** Has the API server serve MutatingAdmissionPolicies, which it does not by default before 1.36. */
+export const MUTATING_POLICY_FLAGS = [
+  '--feature-gates=MutatingAdmissionPolicy=true',
+  '--runtime-config=admissionregistration.k8s.io/v1beta1=true',
+];
+
 export function schedulerFlags(kubeconfig: string): string[] {
   return [
     `--kubeconfig=${kubeconfig}`,

@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { apiServerFlags, etcdFlags, schedulerFlags } from '../control-plane/flags.ts';
+import { apiServerFlags, etcdFlags, MUTATING_POLICY_FLAGS, schedulerFlags } from '../control-plane/flags.ts';
 import { type Access, writeKubeconfig } from '../control-plane/kubeconfig.ts';
 import type { State, User } from '../control-plane/state.ts';
 import { PAUSE_IMAGE } from '../images/catalog.ts';
@@ -47,6 +47,7 @@ export function configureDaemons(state: State, access: Access, cniPlugins: strin
     // Of two flags with one name, the later wins.
     'kube-apiserver': [
       ...apiServerFlags(state, ETCD_URL, Number(new URL(access.server).port)),
+      ...MUTATING_POLICY_FLAGS,
       '--bind-address=0.0.0.0',
       `--advertise-address=${NODE_IP}`,
       '--endpoint-reconciler-type=lease',

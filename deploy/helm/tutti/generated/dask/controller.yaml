@@ -166,6 +166,15 @@ features:
           - create
           - patch
       - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - create
+          - patch
+          - delete
+      - apiGroups:
           - dask.charmtx.com
         resources:
           - clusters/scale
@@ -360,6 +369,15 @@ features:
         verbs:
           - create
           - patch
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - create
+          - patch
+          - delete
       - apiGroups:
           - distributed-compute.dominodatalab.com
         resources:
@@ -692,6 +710,15 @@ features:
           - daskjobs/finalizers
         verbs:
           - update
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - create
+          - patch
+          - delete
       - apiGroups:
           - kubernetes.dask.org
         resources:

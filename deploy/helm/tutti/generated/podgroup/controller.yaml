@@ -109,4 +109,118 @@ own:
         - watch
         - patch
   fixedNamespaceRules: {}
-features: []
+features:
+  - name: admission
+    flag: --podgroup-admission
+    switch: controllers.podgroup.admission
+    reconciles: true
+    clusterScoped: false
+    kinds: []
+    createsPods: false
+    userRules:
+      view: []
+      edit: []
+    clusterRules: []
+    watchedNamespaceRules:
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups/status
+        verbs:
+          - patch
+      - apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+          - patch
+      - apiGroups:
+          - scheduling.sigs.k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+    fixedNamespaceRules: {}
+  - name: roomCheck
+    flag: --podgroup-room-check
+    switch: controllers.podgroup.roomCheck
+    requires: admission
+    needsAllNamespaces: true
+    reconciles: true
+    clusterScoped: false
+    kinds: []
+    createsPods: false
+    userRules:
+      view: []
+      edit: []
+    clusterRules:
+      - apiGroups:
+          - ""
+        resources:
+          - nodes
+        verbs:
+          - get
+          - list
+          - watch
+    watchedNamespaceRules:
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - pods
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - scheduling.x-k8s.io
+        resources:
+          - podgroups/status
+        verbs:
+          - patch
+      - apiGroups:
+          - ""
+        resources:
+          - events
+        verbs:
+          - create
+          - patch
+      - apiGroups:
+          - scheduling.sigs.k8s.io
+        resources:
+          - podgroups
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+    fixedNamespaceRules: {}

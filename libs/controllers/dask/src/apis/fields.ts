@@ -50,6 +50,19 @@ export const httpApiField = z
       'workers with no data and no tasks can be removed. An edit replaces the scheduler.',
   );
 
+export const startAsGangField = z
+  .boolean()
+  .optional()
+  .describe(
+    "Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's " +
+      'podgroup controller. It cannot be changed.',
+  );
+
+export const GANG_IS_FIXED = {
+  rule: '(has(self.startAsGang) && self.startAsGang) == (has(oldSelf.startAsGang) && oldSelf.startAsGang)',
+  message: 'startAsGang cannot be changed',
+};
+
 const retiringPod = z.object({
   id: z.string().describe('The name of the pod.'),
   uid: z.string().optional().describe('The uid of the pod.'),

@@ -26,10 +26,11 @@ function met(type: string, message: string): ConditionUpdate {
   return { type, status: true, reason: 'Running', message };
 }
 
-function schedulerCondition({ ready, failure, trouble }: SchedulerReport): ConditionUpdate {
+function schedulerCondition({ ready, failure, trouble, waiting }: SchedulerReport): ConditionUpdate {
   const type = 'SchedulerReady';
   const problem = failure ?? trouble;
   if (problem) return blockedBy(problem, type);
+  if (waiting) return pending('WaitingForGang', waiting, type);
   if (ready) return met(type, 'The scheduler is ready');
   return pending('SchedulerStarting', 'The scheduler is not ready yet', type);
 }

@@ -1,6 +1,7 @@
 import { attempt, EventRecorder, Problem, type ReconcileContext, type Result } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './demand.ts';
+import { asGang, GangKeeper, reportGang } from './gang.ts';
 import { RetirementMetrics } from './metrics.ts';
 import type { ClusterReport, DaskCluster, GroupReport, SchedulerReport, WorkerGroup } from './model.ts';
 import { untilLost } from './pods.ts';
@@ -33,6 +34,7 @@ export class Engine {
     @inject(SchedulerService) private readonly service: SchedulerService,
     @inject(SchedulerContact) private readonly contact: SchedulerContact,
     @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
+    @inject(GangKeeper) private readonly gangs: GangKeeper,
     @inject(DrainGuard) private readonly drains: DrainGuard,
     @inject(Remover) private readonly remover: Remover,
     @inject(DemandWatcher) private readonly demand: DemandWatcher,
@@ -43,9 +45,11 @@ export class Engine {
   /** A `Problem` when it is not even certain which pods are the cluster's. */
   async sync(
     context: ReconcileContext,
-    cluster: DaskCluster,
+    model: DaskCluster,
     runners: Runners,
   ): Promise<ClusterReport | Problem> {
+    const cluster = model.startAsGang ? asGang(model) : model;
+    const kept = model.startAsGang ? await this.gangs.ensure(context, model) : undefined;
     const service = await this.service.ensure(context, cluster);
     const run = await runners.scheduler.ensure(context, cluster, service.service !== undefined);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
@@ -88,8 +92,13 @@ export class Engine {
 
     const podsOf = new Map(observed.map(({ group, pods }) => [group, pods]));
     const demand = await this.demand.observe(context, cluster, run.pods, podsOf);
+    const gang = kept && reportGang(kept, [...run.pods, ...workerPods], now);
     return {
-      scheduler: { ...scheduler, trouble: scheduler.trouble ?? demand.problem },
+      scheduler: {
+        ...scheduler,
+        trouble: gang?.trouble ?? scheduler.trouble ?? demand.problem,
+        waiting: gang?.waiting,
+      },
       groups: planned.map(({ group, set, plan: { report }, failure, trouble }): GroupReport => ({
         ...report,
         adaptiveReplicas: demand.replicas.get(group),
@@ -101,6 +110,7 @@ export class Engine {
       blind: demand.problem,
       requeueAfterMs: soonest([
         run.requeueAfterMs,
+        gang?.requeueAfterMs,
         demand.requeueAfterMs,
         ...run.pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0),
       ]),

@@ -30,6 +30,8 @@ export interface DaskCluster extends Owned {
   workerGroups: WorkerGroup[];
   /** Has the report say when the scheduler has been idle for this long. */
   idleTimeoutSeconds?: number;
+  /** Its pods start together or not at all. This never changes, since pods from before would be no members. */
+  startAsGang?: boolean;
 }
 
 export interface Marks {
@@ -111,6 +113,8 @@ export interface SchedulerReport {
   joinable: boolean;
   /** A write that was refused. */
   failure?: Problem;
+  /** What the gang waits for. */
+  waiting?: string;
   /** Why the pod does not come up, or does not answer. */
   trouble?: Problem;
 }

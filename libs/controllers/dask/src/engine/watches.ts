@@ -13,6 +13,7 @@ import {
   StatefulSets,
 } from '@tutti/kube';
 import { allow, type Index, owns, type Permission, type Watch, watches } from '@tutti/runtime';
+import { PodGroups } from './gang.ts';
 
 /** How an API's children are told by their labels, since many are not owned directly, or not yet. */
 export interface ChildLabels {
@@ -54,6 +55,7 @@ function commonWatches(children: ChildLabels): Watch[] {
 const COMMON_PERMISSIONS = [
   allow(Services, ['create', 'update', 'delete']),
   allow(PodDisruptionBudgets, ['create', 'patch', 'delete']),
+  allow(PodGroups, ['get', 'create', 'patch', 'delete']),
 ];
 
 /** Beside these, an adaptive group needs `patch` on its owner's `scale`. */

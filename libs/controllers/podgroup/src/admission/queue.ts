@@ -23,6 +23,8 @@ import { decide, type Verdict } from './order.ts';
 const MIN_PAUSE_MS = 20;
 /** How long the next gang waits for the scheduler to place the last. After that, the places are guessed. */
 const SETTLE_MS = 5_000;
+const FREE_TRIES = 3;
+const REFUSED_MS = 30_000;
 
 /** Decides whose turn it is. */
 export interface Queue {
@@ -49,6 +51,8 @@ export class RoomQueue implements Queue {
   private claim?: string;
   /** By gang: until when its released pods keep the next one waiting. */
   private readonly settling = new Map<string, number>();
+  /** Gangs whose admission could not be written, which must not take every turn. */
+  private readonly refused = new Map<string, { times: number; until: number }>();
   private timer?: NodeJS.Timeout;
   private dueAt = Infinity;
   private pauseMs = MIN_PAUSE_MS;
@@ -66,12 +70,19 @@ export class RoomQueue implements Queue {
 
   consult(id: string, gang: Gang | undefined, wake: () => void): Verdict | undefined {
     // By a key's next reconcile, the cache shows what became of its last write.
-    if (this.claim === id) this.claim = undefined;
+    const hadClaim = this.claim === id;
+    if (hadClaim) this.claim = undefined;
     const entry = this.waiting.get(id);
     if (!gang || !isQueued(gang, Date.now())) {
       this.waiting.delete(id);
+      this.refused.delete(id);
       this.schedule(this.pauseMs);
       return undefined;
+    }
+    if (hadClaim) {
+      const times = (this.refused.get(id)?.times ?? 0) + 1;
+      // The first few are mostly conflicts, and cost no place in the queue.
+      this.refused.set(id, { times, until: times > FREE_TRIES ? Date.now() + REFUSED_MS : 0 });
     }
     const basis = basisOf(gang);
     const verdict = entry?.basis === basis ? entry.verdict : undefined;
@@ -116,7 +127,12 @@ export class RoomQueue implements Queue {
       this.room(true),
     );
     const queued = gangs.filter((gang) => isQueued(gang, now) && gang.id !== this.claim);
-    const verdicts = decide(queued, { now: room, withoutGangs: this.room(false) });
+    const penaltyMs = ({ id }: Gang): number => (this.refused.get(id)?.until ?? 0) - now;
+    for (const ms of queued.map(penaltyMs)) if (ms > 0) this.schedule(ms);
+    const verdicts = decide(
+      queued.filter((gang) => penaltyMs(gang) <= 0),
+      { now: room, withoutGangs: this.room(false) },
+    );
     const bases = new Map(queued.map((gang) => [gang.id, basisOf(gang)]));
     for (const [id, entry] of this.waiting) {
       const verdict = bases.get(id) === entry.basis ? verdicts.get(id) : undefined;

@@ -7,9 +7,18 @@ import {
   type ObjectOf,
   podTemplate,
   stringMap,
+  withRules,
 } from '@tutti/runtime';
 import { z } from 'zod';
-import { adaptiveField, httpApiField, replicaCount, retiringField, workerPolicyFields } from '../fields.ts';
+import {
+  adaptiveField,
+  GANG_IS_FIXED,
+  startAsGangField,
+  httpApiField,
+  replicaCount,
+  retiringField,
+  workerPolicyFields,
+} from '../fields.ts';
 
 const scheduler = z.object({
   template: podTemplate
@@ -50,12 +59,14 @@ export const CharmClusters = defineKind({
   namespaced: true,
   description: 'A Dask scheduler and its workers.',
   statusSubresource: true,
-  spec: z
-    .object({
+  spec: withRules(
+    z.object({
       scheduler: scheduler.optional().describe('The scheduler and its Service.'),
       workers: workers.optional().describe('The workers. Without this field there are none.'),
-    })
-    .describe('The wanted cluster.'),
+      startAsGang: startAsGangField,
+    }),
+    GANG_IS_FIXED,
+  ).describe('The wanted cluster.'),
   status: z
     .object({
       ...commonStatus,

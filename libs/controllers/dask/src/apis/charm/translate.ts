@@ -31,6 +31,7 @@ export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster |
   const addApiRoute = spec.scheduler?.httpApi ?? true;
   return {
     ...owned,
+    startAsGang: spec.startAsGang,
     scheduler: {
       name: schedulerName,
       host,

@@ -22,7 +22,15 @@ import {
   withRules,
 } from '@tutti/runtime';
 import { z } from 'zod';
-import { adaptiveField, httpApiField, replicaCount, retiringField, workerPolicyFields } from '../fields.ts';
+import {
+  adaptiveField,
+  GANG_IS_FIXED,
+  startAsGangField,
+  httpApiField,
+  replicaCount,
+  retiringField,
+  workerPolicyFields,
+} from '../fields.ts';
 import {
   AUTOSCALING_RANGE,
   DEFAULT_PORTS,
@@ -153,6 +161,7 @@ const spec = z.object({
   autoscaling: withRules(autoscaling, AUTOSCALING_RANGE)
     .optional()
     .describe('Makes a HorizontalPodAutoscaler for the workers.'),
+  startAsGang: startAsGangField,
   networkPolicy: networkPolicy.prefault({}).describe('Who may reach the pods.'),
   serviceAccount: z
     .object({
@@ -188,7 +197,7 @@ export const DominoClusters = defineKind({
   namespaced: true,
   description: 'A Dask scheduler and its workers, in StatefulSets.',
   statusSubresource: true,
-  spec: withRules(spec, DISTINCT_PORTS, ONE_SCALER).describe('The wanted cluster.'),
+  spec: withRules(spec, DISTINCT_PORTS, ONE_SCALER, GANG_IS_FIXED).describe('The wanted cluster.'),
   status: z
     .object({
       ...commonStatus,

@@ -18,6 +18,7 @@ export function translate(cluster: DominoCluster, spec: DominoSpec, lacking?: Pr
   });
   return {
     ...owned,
+    startAsGang: spec.startAsGang,
     scheduler: {
       ...roleOf('scheduler'),
       host: `${childName(name, 'scheduler')}.${namespace}.svc`,

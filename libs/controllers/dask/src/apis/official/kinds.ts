@@ -14,7 +14,9 @@ import {
 import { z } from 'zod';
 import {
   adaptiveFields,
+  GANG_IS_FIXED,
   httpApiField,
+  startAsGangField,
   MINIMUM_WITHIN_MAXIMUM,
   replicaCount,
   retiringField,
@@ -76,15 +78,19 @@ const scheduler = z.object({
   httpApi: httpApiField,
 });
 
-const clusterSpec = z.object({
-  idleTimeout: int64
-    .default(0)
-    .describe('Deletes the cluster once its scheduler has had no task for this many seconds; 0 for never.'),
-  scheduler: scheduler.describe('The scheduler and its Service.'),
-  worker: worker.describe(
-    'Copied to the DaskWorkerGroup named <cluster>-default. The replicas are copied only when they change.',
-  ),
-});
+const clusterSpec = withRules(
+  z.object({
+    idleTimeout: int64
+      .default(0)
+      .describe('Deletes the cluster once its scheduler has had no task for this many seconds; 0 for never.'),
+    scheduler: scheduler.describe('The scheduler and its Service.'),
+    worker: worker.describe(
+      'Copied to the DaskWorkerGroup named <cluster>-default. The replicas are copied only when they change.',
+    ),
+    startAsGang: startAsGangField,
+  }),
+  GANG_IS_FIXED,
+);
 
 const clusterName = withRules(z.string().max(253), {
   rule: 'self == oldSelf',

@@ -63,6 +63,7 @@ export function translate(
     scheduler: schedulerOf(cluster, spec),
     workerGroups,
     idleTimeoutSeconds: spec.idleTimeout,
+    startAsGang: spec.startAsGang,
   };
 }
 

@@ -1,0 +1,330 @@
+import { Deployments, Pods } from '@tutti/kube';
+import {
+  eventsOf,
+  eventually,
+  expectNoWritesAtRest,
+  findCondition,
+  type Manager,
+  MUTATING_POLICY_FLAGS,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { GATE, isGated } from '../src/admission/gate.ts';
+import { REQUEUE_ANNOTATION } from '../src/admission/plan.ts';
+import { CURRENT, LEGACY } from '../src/apis.ts';
+import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
+
+let cluster: TestCluster;
+let manager: Manager;
+
+beforeAll(async () => {
+  const values = { 'gangPolicy.namespaces': ['policed'] };
+  cluster = await startTestCluster({
+    controllers: ['podgroup'],
+    nodes: [],
+    values,
+    apiServerFlags: MUTATING_POLICY_FLAGS,
+  });
+  manager = await cluster.startManager();
+});
+afterAll(() => cluster.stop());
+
+const UNGATED = { ...ONE_GPU, schedulingGates: [] };
+
+/** Two gangs of four, whose pods arrive in turn. */
+async function compete(spec: object): Promise<Arena> {
+  const arena = await Arena.withGpus(cluster, 3, 3);
+  for (const name of ['a', 'b']) await arena.group(name, { minMember: 4 });
+  for (const name of 'abababab') await arena.add(name, 1, spec);
+  return arena;
+}
+
+describe('with one manager', () => {
+  test.concurrent(
+    'of two gangs of 4 with room for 6, one runs whole, and the other when it has finished',
+    async () => {
+      const arena = await compete(ONE_GPU);
+      await arena.isPlaced('a', 4);
+      await arena.says('b', 'WaitingForRoom', `room for 2 of 4: not enough ${GPU}`);
+      expect(await arena.census('b')).toEqual({ gated: 4, bound: 0 });
+      const table = await cluster.kubectl(['get', 'podgroups.scheduling.x-k8s.io', '-n', arena.namespace]);
+      expect(table).toContain(`room for 2 of 4: not enough ${GPU}`);
+      expect(findCondition(await arena.read('b'), 'Ready')?.reason).toBe('WaitingForRoom');
+
+      await arena.finish('a');
+      await arena.isPlaced('b', 4);
+    },
+  );
+
+  test.concurrent(
+    'without gates the same gangs are half placed, and nothing is said of admission',
+    async () => {
+      const arena = await compete(UNGATED);
+      await eventually(async () => {
+        const bound = [(await arena.census('a')).bound, (await arena.census('b')).bound];
+        expect(bound[0]! + bound[1]!).toBe(6);
+        expect(bound.some((count) => count > 0 && count < 4)).toBe(true);
+        expect(findCondition(await arena.read('b'), 'Ready')?.reason).toBe('Unschedulable');
+      });
+      expect(findCondition(await arena.read('b'), 'Admitted')).toBeUndefined();
+    },
+  );
+
+  test.concurrent(
+    'room that is enough in total but on no one node holds the gang, until a foreign pod ends',
+    async () => {
+      const arena = await Arena.withGpus(cluster, 3, 3);
+      const foreign = await arena.add(undefined, 2, asking({ [GPU]: '2' }));
+      await eventually(async () => {
+        for (const { metadata } of foreign)
+          expect((await cluster.client.get(Pods, metadata)).spec.nodeName).toBeDefined();
+      });
+      await arena.gang('wide', 1, asking({ [GPU]: '2' }));
+      await arena.says('wide', 'DoesNotFit', 'room for 0 of 1');
+      await cluster.nodes.succeed(foreign[0]!.metadata);
+      await arena.isPlaced('wide', 1);
+    },
+  );
+
+  test.concurrent.each([CURRENT, LEGACY])(
+    'in $name, later members pass at once until none is alive, and then the gang queues again',
+    async (api) => {
+      const arena = await Arena.withGpus(cluster, 8);
+      await arena.group('g', { minMember: 2 }, undefined, api);
+      await arena.add('g', 1, ONE_GPU, api);
+      await arena.says('g', 'WaitingForMembers', '1 of 2 members', api);
+      await arena.add('g', 1, ONE_GPU, api);
+      await arena.isPlaced('g', 2);
+      const [late] = await arena.add(
+        'g',
+        1,
+        { ...ONE_GPU, schedulingGates: [{ name: 'example.com/other' }, { name: GATE }] },
+        api,
+      );
+      await eventually(async () =>
+        expect((await cluster.client.get(Pods, late!.metadata)).spec.schedulingGates).toEqual([
+          { name: 'example.com/other' },
+        ]),
+      );
+
+      await cluster.client.delete(Pods, late!.metadata);
+      await arena.finish('g');
+      await arena.add('g', 1, ONE_GPU, api);
+      await arena.says('g', 'WaitingForMembers', '1 of 2 members', api);
+      expect((await arena.census('g')).gated).toBe(1);
+    },
+  );
+
+  test.concurrent(
+    'a large gang is not overtaken by small ones, and one that can never fit blocks nobody',
+    async () => {
+      const arena = await Arena.withGpus(cluster, 4);
+      await arena.gang('a-huge', 5);
+      await arena.says('a-huge', 'DoesNotFit');
+      await arena.gang('b-first', 2);
+      await arena.isPlaced('b-first', 2);
+      await arena.gang('c-large', 4);
+      await arena.says('c-large', 'WaitingForRoom');
+      await arena.gang('d-small', 1);
+      await arena.says('d-small', 'Queued', `behind ${arena.namespace}/c-large, which waits for ${GPU}`);
+      await arena.gang('e-cpu', 1, asking({ cpu: '1' }));
+      await arena.isPlaced('e-cpu', 1);
+
+      await arena.finish('b-first');
+      await arena.isPlaced('c-large', 4);
+      await arena.says('d-small', 'WaitingForRoom');
+    },
+  );
+
+  test.concurrent('priority goes before age', async () => {
+    await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10']);
+    const arena = await Arena.withGpus(cluster, 2);
+    await arena.gang('a-running', 2);
+    await arena.isPlaced('a-running', 2);
+    await arena.gang('b-older', 2);
+    await arena.gang('c-urgent', 2, { ...ONE_GPU, priorityClassName: 'urgent' });
+    await arena.says('c-urgent', 'WaitingForRoom');
+    await arena.finish('a-running');
+    await arena.isPlaced('c-urgent', 2);
+    expect(await arena.census('b-older')).toEqual({ gated: 2, bound: 0 });
+  });
+
+  test.concurrent('pods that are released and not bound use room', async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    await arena.gang('a-slow', 2, { ...ONE_GPU, schedulerName: 'absent' });
+    await arena.says('a-slow', 'Released');
+    await arena.gang('b-next', 1);
+    await arena.says('b-next', 'WaitingForRoom', 'room for 0 of 1');
+  });
+
+  test.concurrent('a gated pod whose group is missing gets an Event', async () => {
+    const arena = await Arena.withGpus(cluster, 1);
+    const [pod] = await arena.add('late', 1);
+    await eventually(async () =>
+      expect((await eventsOf(cluster.client, pod!)).map(({ reason }) => reason)).toContain(
+        'PodGroupNotFound',
+      ),
+    );
+    await arena.group('late', {});
+    await arena.isPlaced('late', 1);
+  });
+
+  test.concurrent(
+    'a gang that is not placed in time is reported, and on request is made again and queues',
+    async () => {
+      const arena = await Arena.withGpus(cluster, 3);
+      await arena.group('apart', { minMember: 3, scheduleTimeoutSeconds: 1 });
+      // Host ports are not modelled, so only one of these gets the node.
+      const containers = [{ ...ONE_GPU.containers[0]!, ports: [{ containerPort: 80, hostPort: 8080 }] }];
+      const [bare] = await arena.add('apart', 1, { containers });
+      const {
+        metadata: { labels },
+        spec,
+      } = arena.draft('apart', { containers });
+      await cluster.client.create(Deployments, {
+        metadata: { namespace: arena.namespace, name: 'apart' },
+        spec: {
+          replicas: 2,
+          selector: { matchLabels: labels },
+          template: { metadata: { labels }, spec: { ...spec!, restartPolicy: 'Always' } },
+        },
+      });
+      await arena.says('apart', 'NotPlaced', /^1 of 3 placed .*free ports/);
+      expect(await arena.census('apart')).toEqual({ gated: 0, bound: 1 });
+
+      await cluster.kubectl([
+        'annotate',
+        'podgroups.scheduling.x-k8s.io/apart',
+        '-n',
+        arena.namespace,
+        `${REQUEUE_ANNOTATION}=true`,
+      ]);
+      await arena.says('apart', 'BackingOff');
+      await eventually(async () =>
+        expect(
+          (await arena.pods('apart')).filter((pod) => !isGated(pod)).map(({ metadata }) => metadata.uid),
+        ).toEqual([bare!.metadata.uid]),
+      );
+      await arena.addNode({ capacity: { [GPU]: '1' } });
+      await arena.addNode({ capacity: { [GPU]: '1' } });
+      await arena.isPlaced('apart', 3);
+      await arena.says('apart', 'Released');
+    },
+  );
+
+  test.concurrent('the shapes that Kubeflow, MPI and Spark create are admitted', async () => {
+    const arena = await Arena.create(cluster, [{ capacity: { cpu: '8' } }]);
+    const cpus = (count: number) => asking({ cpu: String(count) });
+    await arena.group('kubeflow', { minMember: 3, minResources: { cpu: '3' }, scheduleTimeoutSeconds: 60 });
+    await arena.add('kubeflow', 3, cpus(1));
+    await arena.isPlaced('kubeflow', 3);
+    await arena.group('mpi', { minMember: 3, minResources: { cpu: '2100m' }, scheduleTimeoutSeconds: 0 });
+    await arena.add('mpi', 2, cpus(1));
+    await arena.add('mpi', 1, cpus(0.1));
+    await arena.isPlaced('mpi', 3);
+
+    // The driver alone would fit, but the executors that it is going to ask for would not.
+    await arena.group('app-pg', { minMember: 1, minResources: { cpu: '4' } });
+    await arena.add('app-pg', 1, cpus(1));
+    await arena.says('app-pg', 'WaitingForRoom', 'no room for minResources: not enough cpu');
+    await arena.finish('kubeflow');
+    await arena.isPlaced('app-pg', 1);
+    const {
+      metadata: { name, namespace, resourceVersion },
+      spec,
+    } = await arena.read('app-pg');
+    await cluster.client.update(CURRENT.kind, { metadata: { name, namespace, resourceVersion }, spec });
+    await arena.add('app-pg', 3, cpus(1));
+    await arena.isPlaced('app-pg', 4);
+  });
+
+  test.concurrent(
+    "the chart's policy gates labelled pods in the chosen namespaces, and no others",
+    async () => {
+      await cluster.createNamespace('policed');
+      const arena = await Arena.withGpus(cluster);
+      const gatesOf = async (
+        namespace: string,
+        group: string | undefined,
+        spec: object = {},
+        api = CURRENT,
+      ) => {
+        const draft = arena.draft(group, { schedulingGates: [], ...spec }, api);
+        const pod = await cluster.client.create(Pods, {
+          ...draft,
+          metadata: { ...draft.metadata, namespace },
+        });
+        await cluster.client.delete(Pods, pod.metadata, { gracePeriodSeconds: 0 });
+        return (pod.spec.schedulingGates ?? []).map(({ name }) => name).sort();
+      };
+      await eventually(async () => expect(await gatesOf('policed', 'g')).toEqual([GATE]));
+      expect(await gatesOf('policed', 'g', {}, LEGACY)).toEqual([GATE]);
+      expect(
+        await gatesOf('policed', 'g', { schedulingGates: [{ name: GATE }, { name: 'a.io/b' }] }),
+      ).toEqual(['a.io/b', GATE]);
+      expect(await gatesOf('policed', 'g', { nodeName: 'chosen' })).toEqual([]);
+      expect(await gatesOf('policed', undefined)).toEqual([]);
+      expect(await gatesOf(arena.namespace, 'g')).toEqual([]);
+    },
+  );
+});
+
+test('nothing is written at rest, though gangs wait', async () => {
+  await expectNoWritesAtRest(cluster, manager);
+});
+
+test.each([0, 1])(
+  'a manager that is killed with the decision stored and %i gates removed is finished by the next',
+  async (removed) => {
+    await manager.kill();
+    const arena = await Arena.withGpus(cluster, 3);
+    await arena.gang('b-half', 3);
+    const proxy = await cluster.startProxy();
+    const spared = (await arena.pods('b-half')).slice(0, removed).map(({ metadata }) => metadata.name);
+    const hung = proxy.hang({
+      method: 'PATCH',
+      path: '/pods/',
+      where: ({ path }) => !spared.some((name) => path.endsWith(name)),
+    });
+    manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
+    await eventually(async () =>
+      expect([hung.hits, await arena.census('b-half')]).toEqual([
+        3 - removed,
+        { gated: 3 - removed, bound: removed },
+      ]),
+    );
+    await manager.kill();
+
+    // A new decision would go to this one.
+    await arena.gang('a-rival', 2, { ...ONE_GPU, priorityClassName: 'urgent' });
+    manager = await cluster.startManager();
+    await arena.isPlaced('b-half', 3);
+    await arena.says('a-rival', 'WaitingForRoom');
+  },
+);
+
+describe('with other settings', () => {
+  async function restart(arena: Arena, ...args: string[]): Promise<string[]> {
+    await manager.kill();
+    await arena.gang('g', 2);
+    manager = await cluster.startManager({ args });
+    return (await cluster.audit.openWatches({ by: manager })).map(({ resource }) => resource);
+  }
+
+  test('with admission off, the gates stay, the group says so, and no node is watched', async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    expect(await restart(arena, '--podgroup-admission=false')).not.toContain('nodes');
+    await arena.says('g', 'AdmissionOff');
+    expect((await arena.census('g')).gated).toBe(2);
+  });
+
+  test.each([
+    [(arena: Arena) => `--namespaces=${arena.namespace}`, '--namespaces'],
+    [() => '--podgroup-room-check=false', 'the room check is off'],
+  ])('a quorum is enough when room is not checked, and the group says why (%#)', async (flag, why) => {
+    const arena = await Arena.withGpus(cluster, 1);
+    expect(await restart(arena, flag(arena))).not.toContain('nodes');
+    await arena.says('g', 'QuorumOnly', why);
+    await arena.isPlaced('g', 1);
+  });
+});
