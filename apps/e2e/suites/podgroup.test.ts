@@ -1,6 +1,8 @@
 import { beforeAll, expect, test } from '@jest/globals';
 import { eventually } from '@tutti/testing';
 import {
+  apply,
+  builtInTest,
   createMember,
   createPodGroup,
   finishMember,
@@ -58,5 +60,61 @@ test.each([143, 0])('deleting a running member that exits with %i does not end t
   await createMember(cluster, key, `${key.name}-new`);
   await expectStatus(key.name, { phase: 'Running', running: 1 });
 });
+
+builtInTest(
+  'a Job that the policy gates starts only as a whole, and runs to its end',
+  'MutatingAdmissionPolicy',
+  async () => {
+    const policed = await cluster.createNamespace();
+    const key = { namespace: policed, name: 'gang' };
+    const kubectl = (...args: string[]) => cluster.kubectl(['--namespace', policed, ...args]);
+    await cluster.installChart({ controllers: ['podgroup'], values: { 'gangPolicy.namespaces': [policed] } });
+    const label = 'scheduling.x-k8s.io/pod-group';
+    await eventually(async () => {
+      const probe = [
+        'run',
+        'probe',
+        '--image=none',
+        `--labels=${label}=gang`,
+        '--dry-run=server',
+        '--output=json',
+      ];
+      expect(await kubectl(...probe)).toContain('tutti.operator/gang');
+    });
+
+    await apply(cluster, {
+      apiVersion: 'scheduling.x-k8s.io/v1alpha1',
+      kind: 'PodGroup',
+      metadata: key,
+      spec: { minMember: 3 },
+    });
+    const containers = [
+      {
+        name: 'work',
+        image: cluster.target.daskImage,
+        command: ['sh', '-c', 'true'],
+        resources: { requests: { cpu: '10m' } },
+      },
+    ];
+    const template = {
+      metadata: { labels: { [label]: key.name } },
+      spec: { restartPolicy: 'Never', containers },
+    };
+    await apply(cluster, {
+      apiVersion: 'batch/v1',
+      kind: 'Job',
+      metadata: key,
+      spec: { parallelism: 2, completions: 3, template },
+    });
+    await eventually(async () => expect(await kubectl('get', KIND)).toContain('2 of 3 members'));
+    expect((await kubectl('get', 'pods')).match(/SchedulingGated/g)).toHaveLength(2);
+
+    await kubectl('patch', 'job/gang', '--patch={"spec":{"parallelism":3}}');
+    await kubectl('wait', 'job/gang', '--for=condition=Complete', '--timeout=120s');
+    await eventually(async () =>
+      expect((await read(cluster, KIND, key)).status).toMatchObject({ phase: 'Finished' }),
+    );
+  },
+);
 
 testPermissionsAlone(cluster, 'podgroup');

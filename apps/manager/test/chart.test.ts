@@ -101,6 +101,12 @@ test('with namespaces, nothing namespaced is granted elsewhere', async () => {
 
 test.each([
   [['--set=controllers.dusk.enabled=true'], 'dusk'],
+  [['--set=gangPolicy.namespaces={a}'], 'serves no MutatingAdmissionPolicy'],
+  [['--set=gangPolicy.namespaces={a}', '--set=namespaces={b}'], 'a is not in namespaces'],
+  [
+    ['--set=gangPolicy.namespaces={a}', '--set=controllers.podgroup.admission=false'],
+    'nothing else removes the gate',
+  ],
   [only('none'), 'no controller is enabled'],
   [[...only('runtimetaskgroup'), '--set=namespaces={a}'], 'cannot be enabled together with namespaces'],
 ])('%j is refused', async (args, message) => {

@@ -70,6 +70,25 @@ test('lists in pages, then follows changes, and never caches managedFields', asy
   );
 });
 
+test('a tally hears of every object, cached or not, and of deletions that were missed while away', async () => {
+  const names = new Map();
+  const put = (key, object) => (object ? names.set(key, object.metadata.name) : names.delete(key));
+  const informer = informerWith({ pageSize: 1 });
+  informer.tally({ create: () => ({ put, keys: () => names.keys() }) });
+  for (const name of ['missed', 'seen', 'stays']) await create(name, {});
+  await run(informer, [{ keep: () => false }]);
+  const known = () => [...names.values()].filter((name) => name !== 'kube-root-ca.crt').sort();
+  await remove('seen');
+  await create('watched', {});
+  await eventually(() => expect(known()).toEqual(['missed', 'stays', 'watched']));
+
+  proxy.silenceWatches();
+  await remove('missed');
+  for (const reflector of informer.reflectors.values()) reflector.catchUp(undefined);
+  await eventually(() => expect(known()).toEqual(['stays', 'watched']));
+  expect(informer.size).toBe(0);
+});
+
 test('differing interests share one watch, and what nobody wants is dropped on arrival', async () => {
   await create('listed-foreign', {});
   const informer = informerWith();

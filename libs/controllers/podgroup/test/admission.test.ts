@@ -25,6 +25,7 @@ beforeAll(async () => {
     values,
     apiServerFlags: MUTATING_POLICY_FLAGS,
   });
+  await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10']);
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());
@@ -137,7 +138,6 @@ describe('with one manager', () => {
   );
 
   test.concurrent('priority goes before age', async () => {
-    await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10']);
     const arena = await Arena.withGpus(cluster, 2);
     await arena.gang('a-running', 2);
     await arena.isPlaced('a-running', 2);
@@ -229,11 +229,14 @@ describe('with one manager', () => {
     await arena.says('app-pg', 'WaitingForRoom', 'no room for minResources: not enough cpu');
     await arena.finish('kubeflow');
     await arena.isPlaced('app-pg', 1);
-    const {
-      metadata: { name, namespace, resourceVersion },
-      spec,
-    } = await arena.read('app-pg');
-    await cluster.client.update(CURRENT.kind, { metadata: { name, namespace, resourceVersion }, spec });
+    // Spark replaces the whole object.
+    await eventually(async () => {
+      const {
+        metadata: { name, namespace, resourceVersion },
+        spec,
+      } = await arena.read('app-pg');
+      await cluster.client.update(CURRENT.kind, { metadata: { name, namespace, resourceVersion }, spec });
+    });
     await arena.add('app-pg', 3, cpus(1));
     await arena.isPlaced('app-pg', 4);
   });

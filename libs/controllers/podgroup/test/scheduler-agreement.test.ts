@@ -7,6 +7,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import fc from 'fast-check';
+import { CURRENT } from '../src/apis.ts';
 import { Arena, GPU } from './arena.ts';
 
 /** Of each of the two kinds. The rates in the docs come from a larger number. */
@@ -110,7 +111,7 @@ async function play({ nodes, members }: Trial): Promise<{ released: boolean; pla
   const released = status === 'True';
   if (!released) {
     // Without the group, Tutti has no further say.
-    await cluster.kubectl(['delete', 'podgroups.scheduling.x-k8s.io/g', '-n', arena.namespace]);
+    await cluster.client.delete(CURRENT.kind, { namespace: arena.namespace, name: 'g' });
     for (const { metadata } of await arena.pods('g'))
       await cluster.client.patch(Pods, metadata, { spec: { schedulingGates: null } });
   }
@@ -126,7 +127,7 @@ async function play({ nodes, members }: Trial): Promise<{ released: boolean; pla
   return { released, placed: judged.every(({ spec }) => spec.nodeName) };
 }
 
-async function tally(trials: Trial[]) {
+async function tally(title: string, trials: Trial[]) {
   const results: (Awaited<ReturnType<typeof play>> & Trial)[] = [];
   const waiting = [...trials];
   const player = async (): Promise<void> => {
@@ -135,12 +136,15 @@ async function tally(trials: Trial[]) {
   await Promise.all(Array.from({ length: AT_ONCE }, player));
   const where = (released: boolean, placed: boolean) =>
     results.filter((each) => each.released === released && each.placed === placed);
-  return {
+  const result = {
     rightlyReleased: where(true, true),
     rightlyHeld: where(false, false),
     wronglyReleased: where(true, false),
     wronglyHeld: where(false, true),
   };
+  const counts = Object.entries(result).map(([name, each]) => `${name} ${each.length}`);
+  process.stdout.write(`Gangs of ${title} pods: ${counts.join(', ')}\n`);
+  return result;
 }
 
 const TIMEOUT_MS = 120_000 + TRIALS * 3_000;
@@ -149,6 +153,7 @@ test(
   'on gangs of like pods, Tutti and the real scheduler agree',
   async () => {
     const result = await tally(
+      'like',
       trialsOf(fc.tuple(pods, fc.integer({ min: 2, max: 5 })).map(([pod, count]) => Array(count).fill(pod))),
     );
     expect([result.wronglyReleased, result.wronglyHeld]).toEqual([[], []]);
@@ -162,9 +167,7 @@ test(
 test(
   'on gangs of unlike pods, where the order matters, they agree at least four times in five',
   async () => {
-    const result = await tally(trialsOf(fc.array(pods, { minLength: 2, maxLength: 5 })));
-    const counts = Object.entries(result).map(([name, trials]) => `${name} ${trials.length}`);
-    process.stdout.write(`Gangs of unlike pods: ${counts.join(', ')}\n`);
+    const result = await tally('unlike', trialsOf(fc.array(pods, { minLength: 2, maxLength: 5 })));
     expect(result.wronglyReleased.length + result.wronglyHeld.length).toBeLessThanOrEqual(TRIALS / 5);
   },
   TIMEOUT_MS,
