@@ -1,10 +1,14 @@
 // `npm start` and `npm run test:e2e` run this directly: under sudo, Nx would leave a cache that root owns.
+import { renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 
+const bundle = join(import.meta.dirname, '../../dist/tutti.mjs');
+const unfinished = `${bundle}.${process.pid}`;
+
 await build({
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
-  outfile: join(import.meta.dirname, '../../dist/tutti.mjs'),
+  outfile: unfinished,
   bundle: true,
   platform: 'node',
   format: 'esm',
@@ -19,3 +23,5 @@ await build({
     ].join('\n'),
   },
 });
+// A test may be starting a manager at this moment.
+renameSync(unfinished, bundle);
