@@ -82,6 +82,18 @@ test('a gang scales and rolls like any other cluster, and its PodGroup goes with
   await eventually(async () => expect(await groups()).toEqual([]));
 });
 
+test("no pod joins a PodGroup of somebody else's", async () => {
+  const subject = await Subject.inNewNamespace(cluster);
+  const key = { namespace: subject.key.namespace, name: 'calc-gang' };
+  await cluster.client.create(PodGroups, { metadata: key, spec: { minMember: 1 } });
+  await subject.create({ ...specOf(1), startAsGang: true });
+  await subject.reaches('NameConflict');
+  await expect(subject.deployment()).rejects.toMatchObject({ code: 404 });
+  expect(await subject.workers()).toEqual([]);
+  await cluster.client.delete(PodGroups, key);
+  await subject.settles(1);
+});
+
 test('when nothing admits the gang, the cluster says so', async () => {
   await manager.stop();
   await cluster.startManager({ args: ['--controllers=dask'] });

@@ -85,7 +85,7 @@ export function reconcilerFor(
       // Failed has had its Warning, through the condition.
       if (phase && phase !== before.status?.phase && phase !== 'Failed')
         this.events.normal(after, phase, ready.message);
-      if (record?.time !== undefined && record.witness !== before.status?.admission?.witness)
+      if (record?.witness !== undefined && record.witness !== before.status?.admission?.witness)
         this.events.normal(after, ADMITTED, `Releasing ${release.length} members`);
     }
   }

@@ -48,8 +48,8 @@ export class Engine {
     model: DaskCluster,
     runners: Runners,
   ): Promise<ClusterReport | Problem> {
-    const cluster = model.startAsGang ? asGang(model) : model;
     const kept = model.startAsGang ? await this.gangs.ensure(context, model) : undefined;
+    const cluster = kept ? asGang(model, kept) : model;
     const service = await this.service.ensure(context, cluster);
     const run = await runners.scheduler.ensure(context, cluster, service.service !== undefined);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());

@@ -46,10 +46,11 @@ function nameOf({ scheduler }: DaskCluster): string {
   return scheduler.name.replace(/-scheduler$/, '-gang');
 }
 
-/** The same cluster, with every pod a gated member. */
-export function asGang(cluster: DaskCluster): DaskCluster {
+/** The same cluster, with every pod a gated member. None is made while its PodGroup is not as it should be. */
+export function asGang(cluster: DaskCluster, { failure }: KeptGroup): DaskCluster {
   const joined = (template: Template | Problem): Template | Problem => {
     if (template instanceof Problem) return template;
+    if (failure) return failure;
     const { metadata, spec } = template.pod;
     const schedulingGates = [
       ...(spec.schedulingGates ?? []).filter(({ name }) => name !== GATE),
@@ -75,6 +76,10 @@ export class GangKeeper {
   /** Call it before making pods, or they could be admitted on an earlier, smaller quorum. */
   async ensure(context: ReconcileContext, cluster: DaskCluster): Promise<KeptGroup> {
     const { owner, ownerKind, workerGroups } = cluster;
+    if (workerGroups.length === 0)
+      return {
+        failure: new Problem('WorkersUnknown', 'The gang cannot start without its default worker group'),
+      };
     const name = nameOf(cluster);
     const spec = { minMember: workerGroups.reduce((sum, { replicas }) => sum + replicas, 1) };
     const labels = { [GROUP_LABEL]: name };

@@ -13,6 +13,8 @@ export interface Gang {
   quorum: number;
   live: Pod[];
   gated: Pod[];
+  /** The members that have ended or are being deleted. */
+  past: Pod[];
   /** The decision in force, if there is one. */
   admission?: AdmissionRecord & { time: string };
 }
@@ -26,9 +28,19 @@ export function gangOf(api: PodGroupApi, group: PodGroup, pods: readonly Pod[]):
   const gated = live.filter(isGated);
   const record = group.status?.admission;
   // Before the first gate has gone, the witness shows that these are still the pods that were admitted.
-  const isAlive = gated.length < live.length || live.some(({ metadata }) => metadata.uid === record?.witness);
+  const quorum = quorumOf(group);
+  const isIntact = live.length >= quorum && live.some(({ metadata }) => metadata.uid === record?.witness);
+  const isAlive = gated.length < live.length || isIntact;
   const admission = record?.time !== undefined && isAlive ? { ...record, time: record.time } : undefined;
-  return { id: gangId(api, group.metadata), group, quorum: quorumOf(group), live, gated, admission };
+  return {
+    id: gangId(api, group.metadata),
+    group,
+    quorum,
+    live,
+    gated,
+    past: pods.filter((pod) => !isPodLive(pod)),
+    admission,
+  };
 }
 
 export function unboundOf({ live }: Gang): Pod[] {

@@ -1,6 +1,6 @@
 import { keyOf } from '@tutti/kube';
 import { type Room, type Shape, shapeOf } from '../room/fit.ts';
-import { amountsOf } from '../room/resources.ts';
+import { addTo, amountsOf } from '../room/resources.ts';
 import { type Gang, unboundOf } from './gang.ts';
 
 export type Verdict = { admit: true } | { admit: false; reason: string; message: string };
@@ -23,32 +23,33 @@ const hold = (reason: string, message: string): Verdict => ({ admit: false, reas
 
 /**
  * The verdicts on the queued gangs, by id. Only the first that fits is admitted, because where its pods land
- * decides what the next can have. Those that would fit too get no verdict yet.
+ * decides what the next can have. Those behind it get no verdict yet.
  */
 export function decide(queued: readonly Gang[], cluster: Cluster): Map<string, Verdict> {
   const verdicts = new Map<string, Verdict>();
   const reservations = new Map<string, Reservation>();
-  let isTaken = false;
   for (const gang of inOrder(queued)) {
     const pods = unboundOf(gang).map(shapeOf);
-    const shortfall = shortfallOf(gang, pods, cluster.now);
-    const ahead = shortfall
-      ? undefined
-      : [...reservations.values()].find((each) => competes(each, pods, cluster.now));
+    const bound = gang.live.filter(({ spec }) => spec.nodeName).map(shapeOf);
+    const shortfall = shortfallOf(gang, pods, bound, cluster.now);
     if (shortfall) {
       // One that the other gangs' end would not help either keeps nobody waiting.
-      const canFit = !shortfallOf(gang, pods, cluster.withoutGangs);
-      verdicts.set(gang.id, hold(canFit ? 'WaitingForRoom' : 'DoesNotFit', shortfall.message));
-      const id = JSON.stringify([[...new Set(pods.map((shape) => shape.id))], shortfall.resources]);
+      const canFit = !shortfallOf(gang, [...pods, ...bound], [], cluster.withoutGangs);
+      const { message, resources } = shortfall;
+      verdicts.set(gang.id, hold(canFit ? 'WaitingForRoom' : 'DoesNotFit', message));
+      const id = JSON.stringify([[...new Set(pods.map(({ placement }) => placement))], resources]);
       if (canFit && !reservations.has(id))
-        reservations.set(id, { gang, nodes: cluster.now.nodesFor(pods), resources: shortfall.resources });
-    } else if (ahead) {
-      const message = `behind ${keyOf(ahead.gang.group.metadata)}, which waits for ${ahead.resources.join(', ')}`;
-      verdicts.set(gang.id, hold('Queued', message));
-    } else if (!isTaken) {
-      verdicts.set(gang.id, { admit: true });
-      isTaken = true;
+        reservations.set(id, { gang, nodes: cluster.now.nodesFor(pods), resources });
+      continue;
     }
+    // One that is partly placed holds room that those ahead are waiting for, so it must be let finish.
+    const ahead =
+      bound.length > 0
+        ? undefined
+        : [...reservations.values()].find((each) => competes(each, pods, cluster.now));
+    if (!ahead) return verdicts.set(gang.id, { admit: true });
+    const message = `behind ${keyOf(ahead.gang.group.metadata)}, which waits for ${ahead.resources.join(', ')}`;
+    verdicts.set(gang.id, hold('Queued', message));
   }
   return verdicts;
 }
@@ -67,21 +68,22 @@ function inOrder(gangs: readonly Gang[]): Gang[] {
 }
 
 function shortfallOf(
-  { group, quorum, live }: Gang,
+  { group, quorum }: Gang,
   pods: readonly Shape[],
+  bound: readonly Shape[],
   room: Room,
 ): { message: string; resources: string[] } | undefined {
-  const bound = live.length - pods.length;
   const { placed, lacking } = room.fit(pods);
-  if (bound + placed < quorum) {
+  if (bound.length + placed < quorum) {
     const cause =
       lacking.length > 0
         ? `not enough ${lacking.join(', ')}`
         : 'no node passes their selectors and tolerations';
-    return { message: `room for ${bound + placed} of ${quorum}: ${cause}`, resources: lacking };
+    return { message: `room for ${bound.length + placed} of ${quorum}: ${cause}`, resources: lacking };
   }
-  // Members that are bound have their part of it already.
-  const resources = bound > 0 ? [] : room.shortOf(amountsOf(group.spec?.minResources), pods);
+  const wanted = { ...amountsOf(group.spec?.minResources) };
+  for (const { requests } of bound) addTo(wanted, requests, -1);
+  const resources = room.shortOf(wanted, pods);
   return resources.length > 0
     ? { message: `no room for minResources: not enough ${resources.join(', ')}`, resources }
     : undefined;

@@ -8,7 +8,7 @@ import { planAdmission, REQUEUE_ANNOTATION } from './plan.ts';
 const NOW = Date.parse('2030-01-01T00:00:00Z');
 const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
 
-/** A letter for each pod: gated, unbound, bound, failed, or new since the timeout. In upper case it has no controller. */
+/** A letter for each pod: gated, unbound, bound, failed long ago, just succeeded, or new since the timeout. In upper case it has no controller. */
 function podsOf(letters: string): Pod[] {
   return [...letters].map((letter, index) => {
     const state = letter.toLowerCase();
@@ -22,9 +22,12 @@ function podsOf(letters: string): Pod[] {
       },
       spec: {
         schedulingGates: state === 'g' ? [{ name: GATE }] : [],
-        nodeName: 'bf'.includes(state) ? 'n' : undefined,
+        nodeName: 'bfs'.includes(state) ? 'n' : undefined,
       },
-      status: { phase: state === 'f' ? 'Failed' : 'Pending' },
+      status: {
+        phase: { f: 'Failed', s: 'Succeeded' }[state] ?? 'Pending',
+        conditions: [{ type: 'PodScheduled', lastTransitionTime: ago(state === 'f' ? 500 : 50) }],
+      },
     } as unknown as Pod;
   });
 }
@@ -60,6 +63,15 @@ test.each<[string, string, Case, string]>([
   ['then all go', 'ggg', { admit: true }, 'Released 3 0'],
   ['a stored decision is carried out', 'gg', { admission }, 'Released 2 0'],
   ['but not for other pods', 'gg', { admission: { ...admission, witness: 'gone' } }, 'Queued 0 0'],
+  ['nor for fewer than a quorum', 'g', { admission }, 'WaitingForMembers 0 0'],
+  [
+    'a member that has ended since was placed',
+    'bs',
+    { admission, timeout: 60, requeue: true },
+    'Released 0 0',
+  ],
+  ['one from an earlier run does not count', 'buf', { admission, timeout: 60 }, 'NotPlaced 0 0'],
+  ['a gang that was placed after its timeout is not deleted', 'bb', { admission: timedOut }, 'Released 0 0'],
   ['a later member passes', 'bg', { admission }, 'Released 1 0'],
   ['unless no released one is alive', 'fg', { admission }, 'WaitingForMembers 0 0'],
   ['0 is no timeout', 'bu', { admission, timeout: 0 }, 'Released 0 0'],
@@ -73,7 +85,7 @@ test.each<[string, string, Case, string]>([
   ['the intent comes before any deletion', 'bu', { admission, timeout: 60, requeue: true }, 'NotPlaced 0 0'],
   [
     'only released pods from before, with a controller, are deleted',
-    'buBgn',
+    'uuBgn',
     { admission: timedOut, admit: true },
     'BackingOff 0 2',
   ],

@@ -49,6 +49,9 @@ export function planAdmission(state: AdmissionState): AdmissionPlan {
   const stored = findCondition(group.status?.conditions, ADMITTED);
   const backoffMs = backoffLeft(gang, now);
   const evict = evictable(gang, timeoutTime);
+  // It was placed after all, before anything was deleted.
+  if (timeoutTime && live.filter(({ spec }) => spec.nodeName).length >= quorum)
+    return afterAdmission(state, { time: timeoutTime, placed: true });
   if (backoffMs > 0 || evict.length > 0) {
     const condition = held('BackingOff', `not placed in time; queues again at ${notBefore ?? ''}`);
     return { ...NOTHING, record, condition, evict, requeueAfterMs: backoffMs || undefined };
@@ -87,8 +90,12 @@ function afterAdmission(
   { gang, unchecked, now }: AdmissionState,
   admission: AdmissionRecord & { time: string },
 ): AdmissionPlan {
-  const { group, quorum, live, gated } = gang;
-  const bound = live.filter(({ spec }) => spec.nodeName).length + (group.status?.succeeded ?? 0);
+  const { group, quorum, live, gated, past } = gang;
+  const wasPlacedSince = ({ spec, status }: Pod): boolean =>
+    Boolean(spec.nodeName) &&
+    Date.parse(findCondition(status?.conditions, 'PodScheduled')?.lastTransitionTime ?? '') >=
+      Date.parse(admission.time);
+  const bound = live.filter(({ spec }) => spec.nodeName).length + past.filter(wasPlacedSince).length;
   const placed = admission.placed ?? (bound >= quorum || undefined);
   const condition = {
     type: ADMITTED,

@@ -122,23 +122,28 @@ export class RoomQueue implements Queue {
     const settleMs = Math.max(0, ...released.map((gang) => this.settleMsOf(gang, now)));
     if (settleMs > 0) return this.schedule(settleMs);
 
+    const allowed = new Map<string, number[]>();
     const room = released.reduce(
-      (left, gang) => left.fit(unboundOf(gang).map(shapeOf)).room,
-      this.room(true),
+      (left, gang) => left.after(unboundOf(gang).map(shapeOf)),
+      this.room(true, allowed),
     );
     const queued = gangs.filter((gang) => isQueued(gang, now) && gang.id !== this.claim);
     const penaltyMs = ({ id }: Gang): number => (this.refused.get(id)?.until ?? 0) - now;
     for (const ms of queued.map(penaltyMs)) if (ms > 0) this.schedule(ms);
     const verdicts = decide(
       queued.filter((gang) => penaltyMs(gang) <= 0),
-      { now: room, withoutGangs: this.room(false) },
+      { now: room, withoutGangs: this.room(false, allowed) },
     );
     const bases = new Map(queued.map((gang) => [gang.id, basisOf(gang)]));
+    const isCutShort = [...verdicts.values()].some(({ admit }) => admit);
     for (const [id, entry] of this.waiting) {
-      const verdict = bases.get(id) === entry.basis ? verdicts.get(id) : undefined;
+      const isCurrent = bases.get(id) === entry.basis;
+      // Those behind the admitted gang were not looked at, and keep what they were last told.
+      const earlier = isCutShort && !entry.verdict?.admit ? entry.verdict : undefined;
+      const verdict = isCurrent ? (verdicts.get(id) ?? earlier) : undefined;
       // Its group has gone, perhaps with its CRD, after which nothing reconciles it.
       if (!bases.has(id) && id !== this.claim) this.waiting.delete(id);
-      if (JSON.stringify(verdict) === JSON.stringify(entry.verdict) && bases.has(id)) continue;
+      if (isCurrent && JSON.stringify(verdict) === JSON.stringify(entry.verdict)) continue;
       entry.verdict = verdict;
       entry.wake();
     }
@@ -170,7 +175,7 @@ export class RoomQueue implements Queue {
     });
   }
 
-  private room(withGangs: boolean): Room {
+  private room(withGangs: boolean, allowed: Map<string, number[]>): Room {
     return new Room(
       [...this.nodes.offers.values()].map((site) => {
         const { gangs = {}, others = {} } = this.usage.of(site.name) ?? {};
@@ -179,11 +184,16 @@ export class RoomQueue implements Queue {
         if (withGangs) addTo(free, gangs, -1);
         return { site, free };
       }),
+      allowed,
     );
   }
 }
 
 /** What a verdict on the gang rests on. A gated pod's constraints can still be narrowed. */
 function basisOf({ group: { metadata, spec }, live }: Gang): string {
-  return JSON.stringify([metadata.uid, spec, live.map((pod) => pod.metadata.resourceVersion)]);
+  return JSON.stringify([
+    metadata.uid,
+    spec,
+    live.map((pod) => (pod.spec.nodeName ? pod.metadata.uid : pod.metadata.resourceVersion)),
+  ]);
 }

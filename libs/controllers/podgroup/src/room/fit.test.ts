@@ -3,6 +3,7 @@ import { Room, type Shape, spread } from './fit.ts';
 
 const shape = (requests: Shape['requests'], nodeSelector = {}): Shape => ({
   id: JSON.stringify([requests, nodeSelector]),
+  placement: JSON.stringify(nodeSelector),
   requests,
   constraints: { nodeSelector },
 });

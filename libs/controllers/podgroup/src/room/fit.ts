@@ -5,6 +5,8 @@ import { addTo, type Amounts, requestsOf, timesIn } from './resources.ts';
 /** Pods that the scheduler cannot tell apart. */
 export interface Shape {
   id: string;
+  /** Equal for pods that may go to the same nodes. */
+  placement: string;
   requests: Amounts;
   constraints: Constraints;
 }
@@ -14,12 +16,15 @@ export interface Slot {
   free: Amounts;
 }
 
+interface Batch {
+  shape: Shape;
+  count: number;
+}
+
 export interface Fit {
   placed: number;
   /** The resources that kept the others out. None, if no node is allowed to them. */
   lacking: string[];
-  /** What is left afterwards. */
-  room: Room;
 }
 
 // Cached pods never change, and each waiting one is looked at in every pass.
@@ -29,7 +34,10 @@ export function shapeOf(pod: Pod): Shape {
   let shape = shapes.get(pod);
   if (!shape) {
     const parts = { requests: requestsOf(pod.spec), constraints: constraintsOf(pod.spec) };
-    shapes.set(pod, (shape = { id: JSON.stringify(parts), ...parts }));
+    shapes.set(
+      pod,
+      (shape = { id: JSON.stringify(parts), placement: JSON.stringify(parts.constraints), ...parts }),
+    );
   }
   return shape;
 }
@@ -40,7 +48,7 @@ export class Room {
 
   constructor(
     private readonly slots: readonly Slot[],
-    /** By shape: the places in `slots` of the nodes that it may go to. */
+    /** By placement: the places in `slots` of the nodes that it may go to. */
     private readonly allowed = new Map<string, number[]>(),
   ) {}
 
@@ -51,10 +59,12 @@ export class Room {
 
   /** The resources of which the nodes for these pods have, in sum, less than wanted. */
   shortOf(wanted: Amounts, pods: readonly Shape[]): string[] {
-    const names = Object.keys(wanted).sort();
+    const names = Object.keys(wanted)
+      .filter((name) => (wanted[name] ?? 0) > 0)
+      .sort();
     const nodes = names.length > 0 ? [...this.nodesFor(pods)] : [];
     const sumOf = (name: string): number =>
-      nodes.reduce((sum, node) => sum + Math.max(this.slots[node]?.free[name] ?? 0, 0), 0);
+      nodes.reduce((total, node) => total + Math.max(this.slots[node]?.free[name] ?? 0, 0), 0);
     return names.filter((name) => sumOf(name) < (wanted[name] ?? 0));
   }
 
@@ -63,34 +73,34 @@ export class Room {
    * to the emptiest node, which is what the scheduler prefers too.
    */
   fit(pods: readonly Shape[]): Fit {
-    const counts = new Map<string, { shape: Shape; count: number }>();
-    for (const shape of pods) counts.set(shape.id, { shape, count: (counts.get(shape.id)?.count ?? 0) + 1 });
-    const id = [...counts]
-      .map(([each, { count }]) => `${count}${each}`)
+    const batches = batchesOf(pods);
+    const id = batches
+      .map(({ shape, count }) => `${count}${shape.id}`)
       .sort()
       .join();
-    const fit = this.fits.get(id) ?? this.place([...counts.values()]);
-    this.fits.set(id, fit);
+    const fit = this.fits.get(id) ?? this.place(batches);
+    this.fits.set(id, { placed: fit.placed, lacking: fit.lacking });
     return fit;
   }
 
-  private place(batches: readonly { shape: Shape; count: number }[]): Fit {
+  /** What is left once these pods are placed, as far as they can be. */
+  after(pods: readonly Shape[]): Room {
+    return new Room(this.place(batchesOf(pods)).slots, this.allowed);
+  }
+
+  private place(batches: readonly Batch[]): Fit & { slots: Slot[] } {
     const slots = [...this.slots];
-    const timesOn = (node: number, { requests }: Shape): number => timesIn(slots[node]?.free ?? {}, requests);
-    const capacityFor = (shape: Shape): number =>
-      this.allowedFor(shape).reduce((sum, node) => sum + timesOn(node, shape), 0);
+    const placesFor = (shape: Shape): number[] =>
+      this.allowedFor(shape).map((node) => timesIn(slots[node]?.free ?? {}, shape.requests));
     const ordered = batches
-      .map((batch) => ({ ...batch, capacity: batches.length > 1 ? capacityFor(batch.shape) : 0 }))
+      .map((batch) => ({ ...batch, capacity: batches.length > 1 ? sum(placesFor(batch.shape)) : 0 }))
       .sort((a, b) => a.capacity - b.capacity || (a.shape.id < b.shape.id ? -1 : 1));
 
     let placed = 0;
     const lacking = new Set<string>();
     for (const { shape, count } of ordered) {
       const nodes = this.allowedFor(shape);
-      const taken = spread(
-        nodes.map((node) => timesOn(node, shape)),
-        count,
-      );
+      const taken = spread(placesFor(shape), count);
       nodes.forEach((node, index) => {
         const [slot, times] = [slots[node], taken[index]];
         if (!slot || !times) return;
@@ -98,19 +108,13 @@ export class Room {
         addTo(free, shape.requests, -times);
         slots[node] = { ...slot, free };
       });
-      const done = taken.reduce((sum, times) => sum + times, 0);
-      placed += done;
-      if (done < count)
-        for (const name of scarcest(
-          nodes.flatMap((node) => slots[node] ?? []),
-          shape,
-        ))
-          lacking.add(name);
+      placed += sum(taken);
+      if (sum(taken) < count) for (const name of scarcest(slots, nodes, shape)) lacking.add(name);
     }
-    return { placed, lacking: [...lacking].sort(), room: new Room(slots, this.allowed) };
+    return { placed, lacking: [...lacking].sort(), slots };
   }
 
-  private allowedFor({ constraints, id }: Shape): number[] {
+  private allowedFor({ constraints, placement: id }: Shape): number[] {
     const nodes =
       this.allowed.get(id) ?? this.slots.flatMap(({ site }, node) => (allows(site, constraints) ? node : []));
     this.allowed.set(id, nodes);
@@ -120,24 +124,32 @@ export class Room {
 
 /** How many go to each node, if each pod takes the one with the most places left. */
 export function spread(places: readonly number[], count: number): number[] {
-  const above = (level: number): number => places.reduce((sum, each) => sum + Math.max(each - level, 0), 0);
+  if (sum(places) <= count) return [...places];
+  const above = (level: number): number =>
+    places.reduce((total, each) => total + Math.max(each - level, 0), 0);
   let [low, high] = [0, places.reduce((most, each) => Math.max(most, each), 0)];
   while (low < high) {
     const middle = Math.floor((low + high) / 2);
     if (above(middle) <= count) high = middle;
     else low = middle + 1;
   }
-  let left = low > 0 ? count - above(low) : 0;
+  let left = count - above(low);
   return places.map((each) => Math.max(each - low, 0) + Number(each >= low && left > 0 && left-- > 0));
 }
 
 /** What every node lacks for one more pod, or else what any does. */
-function scarcest(slots: readonly Slot[], { requests }: Shape): string[] {
-  const lacks =
-    (name: string) =>
-    ({ free }: Slot) =>
-      (free[name] ?? 0) < (requests[name] ?? 0);
-  const somewhere = Object.keys(requests).filter((name) => slots.some(lacks(name)));
-  const everywhere = somewhere.filter((name) => slots.every(lacks(name)));
-  return everywhere.length > 0 ? everywhere : somewhere;
+function scarcest(slots: readonly Slot[], nodes: readonly number[], { requests }: Shape): string[] {
+  const lacks = (name: string) => (node: number) => (slots[node]?.free[name] ?? 0) < (requests[name] ?? 0);
+  const everywhere = Object.keys(requests).filter((name) => nodes.length > 0 && nodes.every(lacks(name)));
+  return everywhere.length > 0 ? everywhere : Object.keys(requests).filter((name) => nodes.some(lacks(name)));
+}
+
+function batchesOf(pods: readonly Shape[]): Batch[] {
+  const batches = new Map<string, Batch>();
+  for (const shape of pods) batches.set(shape.id, { shape, count: (batches.get(shape.id)?.count ?? 0) + 1 });
+  return [...batches.values()];
+}
+
+function sum(numbers: readonly number[]): number {
+  return numbers.reduce((total, each) => total + each, 0);
 }
