@@ -114,13 +114,18 @@ export class RoomQueue implements Queue {
   private pass(): void {
     const now = Date.now();
     // Its reconcile is about to come again, and brings on the next pass.
-    if (this.claim !== undefined && now < (this.settling.get(this.claim) ?? 0))
-      return this.schedule(SETTLE_MS);
+    if (this.claim !== undefined && now < (this.settling.get(this.claim) ?? 0)) {
+      this.schedule(SETTLE_MS);
+      return;
+    }
     const gangs = this.gangs();
     const released = gangs.filter(({ admission, id }) => admission ?? id === this.claim);
     for (const [id, until] of this.settling) if (until <= now) this.settling.delete(id);
     const settleMs = Math.max(0, ...released.map((gang) => this.settleMsOf(gang, now)));
-    if (settleMs > 0) return this.schedule(settleMs);
+    if (settleMs > 0) {
+      this.schedule(settleMs);
+      return;
+    }
 
     const allowed = new Map<string, number[]>();
     const room = released.reduce(

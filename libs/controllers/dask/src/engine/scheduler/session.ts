@@ -16,6 +16,8 @@ export interface EndedCall extends RetireCall {
   endedAt: number;
   /** Why some of the workers may still be there. */
   problem?: Problem;
+  /** The pods of which the scheduler said that it keeps a worker. */
+  refused?: ReadonlySet<string>;
   /** When the same pods may be asked for again. */
   retryAt: number;
 }
@@ -72,11 +74,11 @@ export class SchedulerSession {
       if (call.startedAt < last.endedAt + FIRST_PAUSE_MS / 3) return;
     }
     this.calls = { running: call, last };
-    void this.call(endpoint, [...addressesByPod.values()].flat()).then((problem) => {
+    void this.call(endpoint, addressesByPod).then(({ problem, refused }) => {
       this.refusals = problem ? this.refusals + 1 : 0;
       const endedAt = Date.now();
       const retryAt = endedAt + (problem ? pauseAfter(this.refusals) : 0);
-      this.calls = { last: { ...call, endedAt, problem, retryAt } };
+      this.calls = { last: { ...call, endedAt, problem, refused, retryAt } };
       onEnd();
     });
   }
@@ -102,19 +104,26 @@ export class SchedulerSession {
     );
   }
 
-  private async call(endpoint: SchedulerEndpoint, addresses: string[]): Promise<Problem | undefined> {
+  private async call(
+    endpoint: SchedulerEndpoint,
+    addressesByPod: ReadonlyMap<string, readonly string[]>,
+  ): Promise<Pick<EndedCall, 'problem' | 'refused'>> {
     try {
       // The scheduler carries on whether or not anybody listens, so there is nothing to cancel.
       const context = { signal: new AbortController().signal };
-      const retired = new Set(await this.api.retire(context, endpoint, addresses));
-      if (addresses.every((address) => retired.has(address))) return undefined;
-      return new Problem(
+      const retired = new Set(await this.api.retire(context, endpoint, [...addressesByPod.values()].flat()));
+      const kept = [...addressesByPod].filter(([, addresses]) =>
+        addresses.some((each) => !retired.has(each)),
+      );
+      if (kept.length === 0) return {};
+      const problem = new Problem(
         'RetirementRefused',
         'The scheduler keeps workers whose results no other worker can take. Release the results, or ' +
           'scale up',
       );
+      return { problem, refused: new Set(kept.map(([pod]) => pod)) };
     } catch (error) {
-      return error instanceof Problem ? error : new Problem('SchedulerError', messageOf(error));
+      return { problem: error instanceof Problem ? error : new Problem('SchedulerError', messageOf(error)) };
     }
   }
 }

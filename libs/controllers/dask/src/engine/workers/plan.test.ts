@@ -301,6 +301,15 @@ test('a StatefulSet does not shrink past a name that the scheduler lists, whatev
   expect([sizeWith({ grace: 30 }), sizeWith({ grace: 30, unjoined: true })]).toEqual([2, 1]);
 });
 
+test.each([
+  ['a', 'interrupted'],
+  ['b', 'retired'],
+])('when the scheduler kept %s, a pod a that has left it counts as %s', (kept, outcome) => {
+  const calls = { last: { ...refused.last!, refused: new Set(kept) } };
+  const { outcomes } = planGroup(stateOf({ replicas: 0, calls, pods: { a: { chosen: 1, unjoined: true } } }));
+  expect([...outcomes.values()]).toEqual([outcome]);
+});
+
 test('a large scale-down is recorded in parts', () => {
   const pods = Object.fromEntries(Array.from({ length: 600 }, (_, index) => [`p${index}`, {}]));
   expect(planGroup(stateOf({ replicas: 0, pods })).report.retiring).toHaveLength(500);

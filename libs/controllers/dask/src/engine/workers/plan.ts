@@ -214,7 +214,9 @@ export function soonest(waits: readonly (number | undefined)[]): number | undefi
 /** A retired worker exits with 0, or lingers off the scheduler. Otherwise it or its scheduler died first. */
 function outcomeOfDrop(pod: Pod, scheduler: SchedulerView): Outcome {
   if (pod.status?.phase === 'Succeeded') return 'retired';
-  return isPodFinished(pod) || scheduler.state === 'absent' ? 'interrupted' : 'retired';
+  // The scheduler notices a death before the kubelet reports it.
+  const wasRefused = scheduler.state === 'answering' && scheduler.calls.last?.refused?.has(pod.metadata.uid);
+  return isPodFinished(pod) || scheduler.state === 'absent' || wasRefused ? 'interrupted' : 'retired';
 }
 
 function candidateOf(pod: Pod, state: GroupState, recorded: Recorded): Candidate {
