@@ -318,7 +318,7 @@ describe('on a node that kubeadm has set up', () => {
       return cluster.client.patch(Nodes, { name }, { status: { conditions } }, 'status');
     };
     // It has no kubelet and no room. It only has to look like a node that takes pods.
-    await cluster.client.create(Nodes, { metadata: { name } });
+    await cluster.client.create(Nodes, { metadata: { name, labels: { 'kubernetes.io/os': 'linux' } } });
     const heart = setInterval(() => void beat().catch(() => undefined), 5_000);
     try {
       await beat();
