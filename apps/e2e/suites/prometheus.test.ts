@@ -116,7 +116,7 @@ async function useWorkers() {
   await waitUntilReady(cluster, 'dsworkers', metadata);
 }
 
-/** Nothing runs tasks, so this writes the failure as a runner would. */
+/** The agent is off here, so this writes the failure itself. */
 async function failTask() {
   const labels = { app: GROUP };
   await apply(cluster, {
@@ -199,17 +199,18 @@ describe('with objects of every kind in use', () => {
   });
 
   test("the chart's rules load, and the failed task fires its alert", async () => {
-    const states = { TuttiNodeTaskFailed: 'firing', TuttiObjectNotReady: 'pending' };
-    const expected = rules.groups[0].rules.map(({ alert }) => ({
-      name: alert,
-      health: 'ok',
-      alerts: states[alert]
-        ? [{ state: states[alert], labels: { name: GROUP, namespace: RELEASE_NAMESPACE } }]
-        : [],
-    }));
-    await prometheus.waitUntil(async () =>
-      expect(await prometheus.api('rules')).toMatchObject({ groups: [{ rules: expected }] }),
-    );
+    await prometheus.waitUntil(async () => {
+      const [{ rules: loaded }] = (await prometheus.api('rules')).groups;
+      expect(loaded).toMatchObject(rules.groups[0].rules.map(({ alert }) => ({ name: alert, health: 'ok' })));
+      const active = loaded.flatMap(({ name, alerts }) =>
+        alerts.map(({ state, labels }) => `${name} ${state} ${labels.namespace} ${labels.name}`),
+      );
+      expect(active.sort()).toEqual([
+        `TuttiNodeTaskFailed firing ${RELEASE_NAMESPACE} ${GROUP}`,
+        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} ${GROUP}`,
+        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} ${GROUP}-node-1`,
+      ]);
+    });
   });
 
   test("promtool finds no fault in either replica's tutti_ metrics", async () => {
