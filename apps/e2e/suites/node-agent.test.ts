@@ -23,6 +23,7 @@ import {
 const NEEDS = "a folder that stands for the node's root";
 const NODE = 'node-1';
 const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
+const MANAGER_POOL = 'tutti.operator/e2e-manager';
 const KUBEADM = '/opt/kubernetes/kubeadm';
 
 interface Task extends KubeObject {
@@ -123,13 +124,13 @@ describe('on a node that kubeadm has set up', () => {
     beforeAll(async () => {
       node = new KubeadmNode(cluster, cluster.target.builtIn!.hostRoot, NODE);
       await once(mirror.listen(0, '127.0.0.1'), 'listening');
-      await cluster.kubectl(['label', 'node', NODE, `${CONTROL_PLANE}=`]);
+      await cluster.kubectl(['label', 'node', NODE, `${CONTROL_PLANE}=`, `${MANAGER_POOL}=true`]);
       const values = {
         'agent.mirror': `http://127.0.0.1:${(mirror.address() as AddressInfo).port}`,
         'agent.allowedCommands': COMMAND_NAMES,
         // With one real node, an evicted manager has nowhere else to go.
         replicas: 1,
-        nodeSelector: { 'kubernetes.io/hostname': NODE },
+        nodeSelector: { [MANAGER_POOL]: 'true' },
         tolerations: [{ key: 'node.kubernetes.io/unschedulable', operator: 'Exists' }],
       };
       [agentNamespace] = await Promise.all([installWithAgent(cluster, node.root, values), node.setUp()]);
@@ -141,7 +142,7 @@ describe('on a node that kubeadm has set up', () => {
 
     afterAll(async () => {
       mirror.close();
-      await cluster.kubectl(['label', 'node', NODE, `${CONTROL_PLANE}-`]);
+      await cluster.kubectl(['label', 'node', NODE, `${CONTROL_PLANE}-`, `${MANAGER_POOL}-`]);
       await cluster.kubectl(['uncordon', NODE]);
       await node.tearDown();
     });
@@ -317,8 +318,9 @@ describe('on a node that kubeadm has set up', () => {
       const conditions = [{ type: 'Ready', status: 'True', lastHeartbeatTime: new Date().toISOString() }];
       return cluster.client.patch(Nodes, { name }, { status: { conditions } }, 'status');
     };
-    // It has no kubelet and no room. It only has to look like a node that takes pods.
-    await cluster.client.create(Nodes, { metadata: { name, labels: { 'kubernetes.io/os': 'linux' } } });
+    // It has no kubelet and no room. It only has to look like a node that takes the manager.
+    const labels = { 'kubernetes.io/os': 'linux', [MANAGER_POOL]: 'true' };
+    await cluster.client.create(Nodes, { metadata: { name, labels } });
     const heart = setInterval(() => void beat().catch(() => undefined), 5_000);
     try {
       await beat();
