@@ -146,7 +146,7 @@ export class ControllerLoop {
       this.queue.forget(item.key);
     } else if (error instanceof Problem) {
       log.warn(fields, 'The object is blocked; retrying');
-      this.queue.retry(item, MAX_PROBLEM_BACKOFF_MS);
+      this.queue.retry(item, Math.min(error.retryWithinMs ?? Infinity, MAX_PROBLEM_BACKOFF_MS));
     } else {
       metrics.unexpectedErrors.inc(this.labels);
       const expected = error instanceof KubeError || error instanceof ReconcileTimeout;

@@ -1,4 +1,11 @@
-import { type Draft, isDeleting, type KubeObject, type Resource } from '@tutti/kube';
+import {
+  type Draft,
+  type DraftMeta,
+  isDeleting,
+  type KubeObject,
+  type Labels,
+  type Resource,
+} from '@tutti/kube';
 import { LRUCache } from 'lru-cache';
 import { inject, injectable } from 'tsyringe';
 import type { Cache } from '../cache/store.ts';
@@ -11,6 +18,9 @@ import { Problem } from './problem.ts';
 
 /** Shows that a field was dropped from the wanted object, which no comparison with the stored one can. */
 export const APPLIED_HASH_ANNOTATION = 'tutti.operator/applied-hash';
+
+/** Names the labels and annotations that `replace` set, so that it can remove those and leave others'. */
+const OWN_KEYS_ANNOTATION = 'tutti.operator/own-keys';
 
 export interface ChildPlan<T extends KubeObject> {
   ownerKind: Resource;
@@ -26,7 +36,7 @@ export interface ChildPlan<T extends KubeObject> {
   adoptable?(orphan: T): boolean;
 }
 
-/** Keeps a child with a fixed name as wanted, by server-side apply. Needs `create` and `patch` on its kind. */
+/** Keeps a child with a fixed name as wanted. */
 @injectable()
 export class Children {
   /** The version that each apply left. Admission may change what we send, and that must not be fought. */
@@ -34,7 +44,10 @@ export class Children {
 
   constructor(@inject(Ownership) private readonly ownership: Ownership) {}
 
-  /** Writes only on a difference. Throws a `Problem` when the name belongs to somebody else. */
+  /**
+   * By server-side apply, which needs `create` and `patch` on the kind. Writes only on a difference. Throws a
+   * `Problem` when the name belongs to somebody else.
+   */
   async ensure<T extends KubeObject>(
     context: Pick<ReconcileContext, 'client'>,
     plan: ChildPlan<T>,
@@ -70,6 +83,33 @@ export class Children {
     return applied;
   }
 
+  /**
+   * Like `ensure`, but by `create` and `update`, for a child that another operator may have made: an apply cannot
+   * remove what that wrote. A dropped field shows in no comparison, so put a digest of such in an annotation.
+   */
+  async replace<T extends KubeObject>(
+    context: Pick<ReconcileContext, 'client'>,
+    plan: ChildPlan<T>,
+  ): Promise<T> {
+    const stored = await this.find(context, plan);
+    if (stored && isDeleting(stored)) return stored;
+    const wanted = plan.wanted(stored);
+    const metadata = mergedMetadata(plan, wanted.metadata, stored);
+    const draft = { ...wanted, metadata } as unknown as Draft<T>;
+    if (!stored) return context.client.create(plan.kind, draft);
+    return contains(stored, draft) ? stored : context.client.update(plan.kind, { ...stored, ...draft });
+  }
+
+  /** Deletes the child, if the owner has it. */
+  async remove<T extends KubeObject>(
+    { client }: Pick<ReconcileContext, 'client'>,
+    { owner, kind, cache, name }: Pick<ChildPlan<T>, 'owner' | 'kind' | 'cache' | 'name'>,
+  ): Promise<void> {
+    const stored = cache.get({ name, namespace: owner.metadata.namespace });
+    if (stored && isControlledBy(stored, owner) && !isDeleting(stored))
+      await client.delete(kind, stored.metadata);
+  }
+
   /** The stored child, if the owner has it or may adopt it. Throws a `Problem` when it is somebody else's. */
   async find<T extends KubeObject>(
     context: Pick<ReconcileContext, 'client'>,
@@ -99,4 +139,29 @@ export class Children {
 
 function stampOf(child: KubeObject, hash: string, owner: KubeObject): string {
   return [child.metadata.resourceVersion, hash, owner.metadata.uid].join('/');
+}
+
+function mergedMetadata(
+  { owner, name }: { owner: KubeObject; name: string },
+  { labels = {}, annotations = {} }: Pick<DraftMeta, 'labels' | 'annotations'>,
+  stored: KubeObject | undefined,
+): DraftMeta {
+  // No key holds a comma or a semicolon.
+  const [ownLabels, ownAnnotations] = (stored?.metadata.annotations?.[OWN_KEYS_ANNOTATION] ?? '').split(';');
+  const others = (all: Labels = {}, own = ''): Labels =>
+    Object.fromEntries(Object.entries(all).filter(([key]) => !own.split(',').includes(key)));
+  const ownKeys = [labels, annotations].map((map) => Object.keys(map).sort().join(',')).join(';');
+  const otherOwners = stored?.metadata.ownerReferences?.filter(({ uid }) => uid !== owner.metadata.uid) ?? [];
+  return {
+    ...stored?.metadata,
+    name,
+    namespace: owner.metadata.namespace,
+    labels: { ...others(stored?.metadata.labels, ownLabels), ...labels },
+    annotations: {
+      ...others(stored?.metadata.annotations, ownAnnotations),
+      ...annotations,
+      [OWN_KEYS_ANNOTATION]: ownKeys,
+    },
+    ownerReferences: [...otherOwners, controllerReference(owner)],
+  };
 }

@@ -7,6 +7,8 @@ import { ApiError, isAlreadyExists, isForbidden, isInvalid, isNotFound } from '@
 export class Problem extends Error {
   /** Only a change to a watched object can mend it, so it is not retried. */
   readonly terminal: boolean;
+  /** Caps the backoff, when other work on the object is due sooner. */
+  retryWithinMs?: number;
 
   constructor(
     /** CamelCase, as in a condition. */
