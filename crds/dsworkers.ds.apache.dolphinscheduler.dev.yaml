@@ -61,7 +61,7 @@ spec:
               type: object
               required:
                 - datasource
-              description: The workers to run. A change to anything but `replicas` and `paused` replaces them one by one.
+              description: The workers to run. A change to what their pods hold replaces them.
               properties:
                 datasource:
                   type: object
@@ -119,16 +119,51 @@ spec:
                 log_pvc_name:
                   description: An existing claim for logs, in which each pod gets a folder of its own name.
                   type: string
+                rollout:
+                  description: How fast pods are replaced. By default one at a time, and the new one comes first.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: "!(type(self.maxSurge) == int ? self.maxSurge == 0 : self.maxSurge == '0%') || !(type(self.maxUnavailable) == int ? self.maxUnavailable == 0 : self.maxUnavailable == '0%')"
+                      message: maxSurge and maxUnavailable cannot both be 0
+                  properties:
+                    maxSurge:
+                      default: 1
+                      description: Pods beyond `replicas`. A percentage is rounded up.
+                      anyOf:
+                        - type: integer
+                        - type: string
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - rule: "type(self) == int ? self >= 0 && self <= 10000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                          message: must be a number of pods, or 0% to 100%
+                      maxLength: 4
+                    maxUnavailable:
+                      default: 0
+                      description: Pods of `replicas` that may be out of service. A percentage is rounded down.
+                      anyOf:
+                        - type: integer
+                        - type: string
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                        - rule: "type(self) == int ? self >= 0 && self <= 10000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                          message: must be a number of pods, or 0% to 100%
+                      maxLength: 4
+                zookeeper_connect:
+                  description: ZooKeeper's address, such as zookeeper:2181.
+                  type: string
                 repository:
                   default: apache/dolphinscheduler-worker
                   description: The image, without its tag.
                   type: string
-                zookeeper_connect:
-                  description: ZooKeeper's address, such as zookeeper:2181.
-                  type: string
                 lib_pvc_name:
                   description: An existing claim with tools for tasks, mounted read-only at /opt/soft.
                   type: string
+                drainTimeoutSeconds:
+                  default: 600
+                  description: How long each removal in a scale-down or an upgrade waits for a worker to go idle. With 0 it does not wait.
+                  type: integer
+                  minimum: 0
+                  format: int32
                 pod:
                   description: Settings for each pod.
                   type: object
@@ -181,6 +216,77 @@ spec:
                       description: As in a PodSpec.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    initContainers:
+                      description: As in a PodSpec.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                        properties:
+                          name:
+                            type: string
+                            description: Its name.
+                          env:
+                            description: As in a Container.
+                            type: array
+                            items:
+                              type: object
+                              required:
+                                - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The name of the variable.
+                                value:
+                                  description: Its value, unless `valueFrom` gives it.
+                                  type: string
+                              x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-preserve-unknown-fields: true
+                    volumes:
+                      description: More volumes. One with the name of a built-in volume replaces it.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                        properties:
+                          name:
+                            type: string
+                            description: Its name.
+                        x-kubernetes-preserve-unknown-fields: true
+                    volumeMounts:
+                      description: More mounts for the server's container. One at the path of a built-in mount replaces it.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                          - mountPath
+                        properties:
+                          name:
+                            type: string
+                            description: The volume.
+                          mountPath:
+                            type: string
+                            description: Where the server sees it.
+                        x-kubernetes-preserve-unknown-fields: true
+                    imagePullSecrets:
+                      description: As in a PodSpec.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - name
+                        properties:
+                          name:
+                            type: string
+                            description: Its name.
+                    terminationGracePeriodSeconds:
+                      description: As in a PodSpec.
+                      type: integer
+                      minimum: 0
+                      format: int32
             status:
               type: object
               description: The workers as last seen.
@@ -190,7 +296,7 @@ spec:
                   type: integer
                   format: int64
                 conditions:
-                  description: Ready, Available, Scaling and Upgrading.
+                  description: Ready, Available, Scaling and Upgrading, and on a DSMaster, Autoscaling.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
@@ -250,7 +356,7 @@ spec:
                   type: integer
                   format: int32
                 selector:
-                  description: Selects this object's pods and no others, for autoscalers.
+                  description: Selects this object's pods and no others.
                   type: string
                 members:
                   description: The names of the pods that `replicas` counts.
@@ -266,3 +372,19 @@ spec:
                       type: array
                       items:
                         type: string
+                draining:
+                  description: The workers that go once they are idle, or after `drainTimeoutSeconds`. At most 1000 are listed.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - pod
+                      - since
+                    properties:
+                      pod:
+                        type: string
+                        description: The name of the pod.
+                      since:
+                        type: string
+                        format: date-time
+                        description: When the wait began.

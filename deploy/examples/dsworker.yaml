@@ -29,7 +29,3 @@ spec:
         memory: 2Gi
       limits:
         memory: 2Gi
-    envs:
-      # The image's default heap is 4 GiB, whatever the limit.
-      - name: JAVA_OPTS
-        value: -Xms1g -Xmx1g

@@ -2,7 +2,13 @@ import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { COMMAND_NAMES } from '@tutti/agent';
 import { abortable } from '@tutti/kube';
-import { type Manager, SimulatedDask, startTestCluster, type TestCluster } from '@tutti/testing';
+import {
+  type Manager,
+  SimulatedDask,
+  SimulatedWorkers,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
 import { showConvergence } from './convergence.ts';
 import { applyExamples, type Example } from './examples.ts';
 import { suggestions } from './suggestions.ts';
@@ -31,7 +37,7 @@ export async function run(options: RunOptions): Promise<void> {
   const cluster = await startTestCluster({
     nodes: NODES,
     agent: { allowedCommands: COMMAND_NAMES },
-    workloads: [new SimulatedDask()],
+    workloads: [new SimulatedDask(), new SimulatedWorkers()],
     progress: print,
     signal,
   });

@@ -21,7 +21,7 @@ controllers:
     # off with namespaces.
     roomCheck: true
   dsworker:
-    # Runs, scales and upgrades Apache DolphinScheduler workers.
+    # Runs, scales and upgrades Apache DolphinScheduler's workers, masters, API and alert servers.
     enabled: true
   runtimetaskgroup:
     # Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice. Off unless

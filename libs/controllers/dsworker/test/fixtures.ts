@@ -1,5 +1,10 @@
-import type { Draft, Pod } from '@tutti/kube';
+import type { Deployment, Draft, Pod } from '@tutti/kube';
+import { type Template, templateOf } from '../src/common/revision.ts';
+import { WORKER } from '../src/common/servers.ts';
+import { memberLabels } from '../src/pod-set/membership.ts';
+import { memberPod } from '../src/pod-set/pod.ts';
 import { DSWorkers, type WorkerSpec } from '../src/worker/kind.ts';
+import { WORKERS } from '../src/worker/reconciler.ts';
 
 export const PASSWORD = 'hunter2-Zq8';
 export const DATASOURCE = {
@@ -11,6 +16,14 @@ export const DATASOURCE = {
 
 export function specOf(fields: object = {}): WorkerSpec {
   return DSWorkers.spec.parse({ version: '3.2.2', datasource: DATASOURCE, ...fields });
+}
+
+export function workerTemplate(fields: object = {}, name = 'w'): Template {
+  return templateOf(WORKER, name, specOf(fields));
+}
+
+export function workerPod(template: Template, name: string, ownerName = 'w'): Draft<Pod> {
+  return memberPod(template, memberLabels(WORKERS, ownerName), name);
 }
 
 /** A pod laid out as the upstream operator makes it for this spec. */
@@ -59,6 +72,25 @@ export function upstreamPod(workerName: string, suffix: string, spec: WorkerSpec
   };
 }
 
+/** A Deployment's spec as the upstream operator makes it for a stored DSApi or DSAlert. */
+export function upstreamDeployment(app: string, { deployment, ...fields }): Deployment['spec'] {
+  const { containers, tolerations, serviceAccountName } = upstreamPod(
+    app,
+    '',
+    specOf({ ...fields, pod: deployment }),
+  ).spec;
+  const { name, image, env } = containers[0];
+  const ours = app === 'ds-alert' ? env?.slice(1) : env;
+  return {
+    replicas: fields.replicas,
+    selector: { matchLabels: { app } },
+    template: {
+      metadata: { labels: { app } },
+      spec: { serviceAccountName, tolerations, containers: [{ name, image, env: ours }] },
+    },
+  };
+}
+
 /** A draft as the API server would return it: running and ready, unless `status` says otherwise. */
 export function stored(draft: Draft<Pod>, metadata: object = {}, status: Pod['status'] = {}): Pod {
   return {
@@ -72,16 +104,21 @@ export function stored(draft: Draft<Pod>, metadata: object = {}, status: Pod['st
       ...metadata,
     },
     spec: draft.spec,
-    status: { phase: 'Running', conditions: [{ type: 'Ready', status: 'True' }], ...status },
+    status: {
+      phase: 'Running',
+      conditions: [{ type: 'Ready', status: 'True' }],
+      containerStatuses: [
+        {
+          name: 'w',
+          image: '',
+          imageID: '',
+          ready: true,
+          started: true,
+          restartCount: 0,
+          state: { running: {} },
+        },
+      ],
+      ...status,
+    },
   };
-}
-
-/** The task gauges of a 3.2 worker. */
-export function gaugePage(running: number, waiting = 0): string {
-  return [
-    '# TYPE ds_worker_active_execute_thread gauge',
-    `ds_worker_active_execute_thread{application="worker-server",} ${running}.0`,
-    `ds_worker_execute_queue_size{application="worker-server",} ${waiting}.0`,
-    '',
-  ].join('\n');
 }

@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import { isDeleting, type Pod, Pods, Roles, ServiceAccounts, Services } from '@tutti/kube';
 import {
@@ -6,18 +5,18 @@ import {
   eventually,
   expectNoWritesAtRest,
   findCondition,
+  gaugePage,
   type Manager,
   repositoryPath,
-  samplesFolder,
+  SimulatedWorkers,
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
 import { DSWorkers } from '../src/worker/kind.ts';
-import { DATASOURCE, gaugePage, PASSWORD } from './fixtures.ts';
-import { Actuators, imageOf, namesOf, SHARED, Site } from './support.ts';
+import { DATASOURCE, PASSWORD } from './fixtures.ts';
+import { imageOf, namesOf, SHARED, Site } from './support.ts';
 
-const actuators = new Actuators();
-const samples = samplesFolder();
+const actuators = new SimulatedWorkers();
 let cluster: TestCluster;
 let manager: Manager;
 let site: Site;
@@ -32,7 +31,7 @@ beforeEach(async () => {
 });
 
 describe('manifests', () => {
-  test('the example converges, with its password left in the Secret', async () => {
+  test('defect 19: the example converges, with its password left in the Secret', async () => {
     await site.kubectl('apply', '--validate=strict', '-f', repositoryPath('deploy/examples/dsworker.yaml'));
     await site.kubectl('wait', '--for=condition=Ready', '--timeout=60s', 'dsworker/etl');
     const pods = await site.pods();
@@ -44,13 +43,6 @@ describe('manifests', () => {
     expect((await cluster.audit.requests()).filter(({ resource }) => resource === 'secrets')).toEqual([]);
   });
 
-  (samples ? test : test.skip)("upstream's sample applies unchanged and converges", async () => {
-    const ds = new Site(cluster, await cluster.createNamespace('ds'));
-    const sample = join(samples ?? '', 'dolphinscheduler/ds_v1alpha1_dsworker.yaml');
-    await cluster.kubectl(['apply', '--validate=strict', '-f', sample]);
-    expect((await ds.reaches('ds-worker')).status).toMatchObject({ phase: 'Finished', replicas: 1 });
-  });
-
   test('a spec needs exactly one password, and 0 to 10000 replicas', async () => {
     const both = { ...DATASOURCE, password_secret_ref: { name: 'a', key: 'b' } };
     const neither = { ...DATASOURCE, password: undefined };
@@ -60,13 +52,29 @@ describe('manifests', () => {
     await expect(site.create('w', { replicas: 10_001 })).rejects.toThrow('spec.replicas');
   });
 
-  test('annotations, labels and the security context reach the pods', async () => {
-    const pod = { annotations: { note: 'x' }, labels: { team: 'a' }, securityContext: { fsGroup: 7 } };
+  test.each([
+    [{ maxSurge: 0 }, 'cannot both be 0'],
+    [{ maxSurge: '0%', maxUnavailable: '0%' }, 'cannot both be 0'],
+    [{ maxSurge: -1 }, 'must be a number of pods'],
+    [{ maxUnavailable: '101%' }, 'must be a number of pods'],
+    [{ maxUnavailable: 'one' }, 'must be a number of pods'],
+  ])('the rollout %j is refused', async (rollout, cause) => {
+    await expect(site.create('w', { rollout })).rejects.toThrow(cause);
+  });
+
+  test('defects 5 and 6: annotations, labels and the other settings reach the pods', async () => {
+    const settings = {
+      securityContext: { fsGroup: 7 },
+      initContainers: [{ name: 'plugins', image: 'tools' }],
+      imagePullSecrets: [{ name: 'registry' }],
+      terminationGracePeriodSeconds: 5,
+    };
+    const pod = { annotations: { note: 'x' }, labels: { team: 'a' }, ...settings };
     await site.start('w', { pod });
     expect(await site.pods()).toMatchObject([
       {
         metadata: { annotations: pod.annotations, labels: pod.labels },
-        spec: { securityContext: pod.securityContext },
+        spec: settings,
       },
     ]);
   });
@@ -86,7 +94,7 @@ describe('manifests', () => {
 });
 
 describe('scaling', () => {
-  test('kubectl scale drives it past seven and to zero, and the status follows', async () => {
+  test('defects 3 and 15: kubectl scale drives it past seven and to zero, and the status follows', async () => {
     const worker = await site.start('w');
     const start = cluster.nodes.keepUnready(site.has);
     await site.kubectl('scale', 'dsworker/w', '--replicas=9');
@@ -110,7 +118,7 @@ describe('scaling', () => {
     expect(await site.pods()).toEqual([]);
   });
 
-  test("two in a namespace keep apart, and leave a stranger's pod alone", async () => {
+  test("defect 1: two in a namespace keep apart, and leave a stranger's pod alone", async () => {
     const stranger = await cluster.client.create(
       Pods,
       buildPod({ ...site.key('a-podzzzzzz'), labels: { app: 'ds-worker' } }),
@@ -127,7 +135,7 @@ describe('scaling', () => {
     expect((await cluster.client.get(Pods, stranger.metadata)).metadata.labels).toEqual({ app: 'ds-worker' });
   });
 
-  test('an evicted pod and a deleted one are replaced while another is unready', async () => {
+  test('defect 2: an evicted pod and a deleted one are replaced while another is unready', async () => {
     const worker = await site.start('w', { replicas: 3 });
     const [unready, evicted, deleted] = await site.pods();
     await cluster.nodes.setReady(unready, false);
@@ -141,10 +149,14 @@ describe('scaling', () => {
     expect(await site.event(worker, 'Warning', 'PodDied')).toContain('Evicted');
   });
 
-  test('scaling down takes the unready, then the idlest, and a silent worker last', async () => {
-    await site.start('w', { replicas: 5, repository: 'metered' });
+  test('with no wait, scaling down takes the unready, then the idlest, and a silent worker last', async () => {
+    await site.start('w', { replicas: 5, drainTimeoutSeconds: 0 });
     const [idle, silent, unready, busy, queued] = namesOf(await site.pods());
-    actuators.pages.set(idle, gaugePage(0)).set(busy, 'ds_task_running 2.0').set(queued, gaugePage(1, 4));
+    actuators.pages
+      .set(idle, gaugePage(0))
+      .set(busy, 'ds_task_running 2.0')
+      .set(queued, gaugePage(1, 4))
+      .set(silent, null);
     await cluster.nodes.setReady(site.key(unready), false);
     await site.reaches('w', 'WorkersNotReady');
     const scaleTo = async (replicas: number): Promise<string[]> => {
@@ -163,11 +175,11 @@ describe('scaling', () => {
 });
 
 describe('upgrades', () => {
-  test('a new pod is ready before an old one goes, and the idlest goes first', async () => {
-    await site.start('w', { replicas: 2, repository: 'metered' });
+  test('defect 8: a new pod is ready before an old one goes, and the idlest goes first', async () => {
+    await site.start('w', { replicas: 2, drainTimeoutSeconds: 0 });
     const [busy, idle] = namesOf(await site.pods());
     actuators.pages.set(busy, gaugePage(3)).set(idle, gaugePage(0));
-    const isNew = (pod: Pod): boolean => site.has(pod) && imageOf(pod) === 'metered:3.3.0';
+    const isNew = (pod: Pod): boolean => site.has(pod) && imageOf(pod)?.endsWith(':3.3.0') === true;
     const start = cluster.nodes.keepUnready(isNew);
     const since = await cluster.audit.mark();
     await site.edit('w', { version: '3.3.0' });
@@ -187,7 +199,7 @@ describe('upgrades', () => {
     expect((await site.pods()).map(isNew)).toEqual([true, true]);
   });
 
-  test('an edit to the repository, ZooKeeper, the password or the pod replaces the pods', async () => {
+  test('defect 7: an edit to the repository, ZooKeeper, the password or the pod replaces the pods', async () => {
     await site.start('w');
     const edits = [
       { repository: 'mirror/worker' },
@@ -201,6 +213,23 @@ describe('upgrades', () => {
       await site.reaches('w');
       expect(namesOf(await site.pods())).toEqual([expect.not.stringContaining(before[0])]);
     }
+  });
+
+  test('maxSurge and maxUnavailable set how many go and come at once', async () => {
+    await site.start('w', { replicas: 4, rollout: { maxSurge: '50%', maxUnavailable: 1 } });
+    const start = cluster.nodes.keepUnready(
+      (pod) => site.has(pod) && imageOf(pod)?.endsWith(':3.3.0') === true,
+    );
+    await site.edit('w', { version: '3.3.0' });
+    await eventually(async () => {
+      const worker = await site.reaches('w', 'Upgrading');
+      expect(worker.status).toMatchObject({ replicas: 6, readyReplicas: 3, updatedReplicas: 3 });
+      expect(findCondition(worker, 'Available')?.status).toBe('True');
+    });
+    await manager.idle();
+    expect(await site.pods()).toHaveLength(6);
+    start();
+    expect((await site.reaches('w')).status).toMatchObject({ replicas: 4, updatedReplicas: 4 });
   });
 
   test('a bad image stalls with its cause while the old pods serve, and reverting recovers', async () => {
@@ -220,7 +249,7 @@ describe('upgrades', () => {
   });
 });
 
-test('pausing works from the start, shows in its column, and ends', async () => {
+test('defect 16: pausing works from the start, shows in its column, and ends', async () => {
   const worker = await site.create('w', { paused: true });
   expect((await site.reaches('w', 'Paused')).status).toMatchObject({ controlPaused: true, replicas: 0 });
   expect(await site.kubectl('get', 'dsworkers')).toMatch(/CONTROLPAUSED.*\n.* 3\.2\.2 +true /);
@@ -243,7 +272,7 @@ test('pausing works from the start, shows in its column, and ends', async () => 
 });
 
 describe('the shared objects', () => {
-  test('let workers read ConfigMaps and resolve, and are mended', async () => {
+  test('defects 10 and 13: let workers read ConfigMaps and resolve, and are mended', async () => {
     await site.start('w');
     const account = `--as=system:serviceaccount:${site.namespace}:ds-service-account`;
     await eventually(() => site.kubectl('auth', 'can-i', 'list', 'configmaps', account));

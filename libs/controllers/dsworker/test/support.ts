@@ -1,5 +1,3 @@
-import { once } from 'node:events';
-import { createServer } from 'node:http';
 import { expect } from '@jest/globals';
 import {
   type Draft,
@@ -14,7 +12,7 @@ import {
   Services,
 } from '@tutti/kube';
 import { isControlledBy } from '@tutti/runtime';
-import { eventsOf, eventually, findCondition, type TestCluster, type Workload } from '@tutti/testing';
+import { eventsOf, eventually, findCondition, type TestCluster } from '@tutti/testing';
 import { type DSWorker, DSWorkers } from '../src/worker/kind.ts';
 import { DATASOURCE } from './fixtures.ts';
 
@@ -29,12 +27,19 @@ export const namesOf = (objects: KubeObject[]): string[] =>
   objects.map(({ metadata }) => metadata.name).sort();
 export const imageOf = (pod: Pod): string | undefined => pod.spec.containers[0]?.image;
 
-/** What a user does and sees in one namespace. */
+const READY: Record<string, string> = { DSWorker: 'WorkersReady', DSMaster: 'MastersReady' };
+
+/** What a user does and sees of one kind in one namespace. */
 export class Site {
   constructor(
     private readonly cluster: TestCluster,
     readonly namespace: string,
+    readonly kind: Resource<DSWorker> = DSWorkers,
   ) {}
+
+  of(kind: Resource): Site {
+    return new Site(this.cluster, this.namespace, kind);
+  }
 
   static async open(cluster: TestCluster): Promise<Site> {
     return new Site(cluster, await cluster.createNamespace());
@@ -51,7 +56,7 @@ export class Site {
       metadata: { ...this.key(name), ...metadata },
       spec: { replicas: 1, version: '3.2.2', datasource: DATASOURCE, ...spec },
     };
-    return this.cluster.client.create(DSWorkers, draft);
+    return this.cluster.client.create(this.kind, draft);
   }
 
   /** Creates it, and waits until it is ready. */
@@ -61,7 +66,7 @@ export class Site {
   }
 
   edit(name: string, spec: object): Promise<DSWorker> {
-    return this.cluster.client.patch(DSWorkers, this.key(name), { spec });
+    return this.cluster.client.patch(this.kind, this.key(name), { spec });
   }
 
   kubectl(...args: string[]): Promise<string> {
@@ -69,9 +74,9 @@ export class Site {
   }
 
   /** Waits until Ready has this reason for the present spec. */
-  reaches(name: string, reason = 'WorkersReady'): Promise<DSWorker> {
+  reaches(name: string, reason = READY[this.kind.kind] ?? 'ServersReady'): Promise<DSWorker> {
     return eventually(async () => {
-      const worker = await this.cluster.client.get(DSWorkers, this.key(name));
+      const worker = await this.cluster.client.get(this.kind, this.key(name));
       expect(findCondition(worker, 'Ready')).toMatchObject({
         reason,
         observedGeneration: worker.metadata.generation,
@@ -104,27 +109,5 @@ export class Site {
       if (!found) throw new Error(`No ${type} ${reason} among ${events.map((event) => event.reason).join()}`);
       return found.message ?? '';
     });
-  }
-}
-
-/** Stands in for the actuator of each worker whose repository is `metered`. */
-export class Actuators implements Workload {
-  /** By pod name. A pod with no entry never answers. */
-  readonly pages = new Map<string, string>();
-  readonly calls: string[] = [];
-
-  matches(pod: Pod): boolean {
-    return imageOf(pod)?.startsWith('metered:') ?? false;
-  }
-
-  async start({ metadata: { name } }: Pod, { ip }: { ip: string }): Promise<() => void> {
-    const server = createServer((request, response) => {
-      this.calls.push(name);
-      const page = this.pages.get(name);
-      if (request.url !== '/actuator/prometheus') response.writeHead(404).end();
-      else if (page !== undefined) response.end(page);
-    });
-    await once(server.listen(1235, ip), 'listening');
-    return () => server.close().closeAllConnections();
   }
 }

@@ -8,6 +8,7 @@ import {
   type FaultProxy,
   findCondition,
   type Manager,
+  SimulatedWorkers,
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
@@ -22,7 +23,7 @@ let manager: Manager;
 let site: Site;
 
 beforeAll(async () => {
-  cluster = await startTestCluster({ controllers: ['dsworker'] });
+  cluster = await startTestCluster({ controllers: ['dsworker'], workloads: [new SimulatedWorkers()] });
   proxy = await cluster.startProxy();
   manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
 });
@@ -65,7 +66,7 @@ describe('takeover', () => {
     return created;
   }
 
-  test("upstream's pods are labelled and kept if they match, and its finalizer is released", async () => {
+  test("defect 4: upstream's pods are kept if they match and go with their owner, and its finalizer is released", async () => {
     await manager.stop();
     const spec = specOf({
       replicas: 2,
@@ -137,7 +138,7 @@ describe('takeover', () => {
 });
 
 describe('a stale cache', () => {
-  test('causes no extra pod, even when an answer is lost', async () => {
+  test('defect 9: causes no extra pod, even when an answer is lost', async () => {
     await site.start('w');
     await manager.idle();
     const since = await cluster.audit.mark();

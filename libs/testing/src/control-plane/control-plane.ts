@@ -60,10 +60,10 @@ export class ControlPlane {
    * Starts the controller-manager and the scheduler. Install CRDs first: the garbage collector and the
    * quota controller look for new kinds at their start, and then only every 30 s.
    */
-  async startControllers(): Promise<void> {
+  async startControllers(more: readonly string[] = []): Promise<void> {
     const controllerManager = this.launch(
       'kube-controller-manager',
-      controllerManagerFlags(this.writeKubeconfig(this.access('controllerManager'))),
+      controllerManagerFlags(this.writeKubeconfig(this.access('controllerManager')), more),
     );
     const scheduler = this.launch(
       'kube-scheduler',

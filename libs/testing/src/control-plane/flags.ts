@@ -61,10 +61,10 @@ export function apiServerFlags(state: State, etcdUrl: string, port: number): str
   ];
 }
 
-export function controllerManagerFlags(kubeconfig: string): string[] {
+export function controllerManagerFlags(kubeconfig: string, more: readonly string[] = []): string[] {
   return [
     ...schedulerFlags(kubeconfig),
-    `--controllers=${CONTROLLERS.map((name) => `${name}-controller`).join(',')}`,
+    `--controllers=${[...CONTROLLERS, ...more].map((name) => `${name}-controller`).join(',')}`,
   ];
 }
 

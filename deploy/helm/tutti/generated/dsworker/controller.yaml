@@ -5,6 +5,9 @@ own:
   clusterScoped: false
   kinds:
     - dsworkers.ds.apache.dolphinscheduler.dev
+    - dsmasters.ds.apache.dolphinscheduler.dev
+    - dsapis.ds.apache.dolphinscheduler.dev
+    - dsalerts.ds.apache.dolphinscheduler.dev
   createsPods: true
   userRules:
     view:
@@ -28,6 +31,48 @@ own:
           - dsworkers/scale
         verbs:
           - get
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsmasters
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsmasters/status
+        verbs:
+          - get
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsapis
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsapis/status
+        verbs:
+          - get
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsalerts
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsalerts/status
+        verbs:
+          - get
     edit:
       - apiGroups:
           - ds.apache.dolphinscheduler.dev
@@ -46,6 +91,36 @@ own:
         verbs:
           - update
           - patch
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsmasters
+        verbs:
+          - create
+          - update
+          - patch
+          - delete
+          - deletecollection
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsapis
+        verbs:
+          - create
+          - update
+          - patch
+          - delete
+          - deletecollection
+      - apiGroups:
+          - ds.apache.dolphinscheduler.dev
+        resources:
+          - dsalerts
+        verbs:
+          - create
+          - update
+          - patch
+          - delete
+          - deletecollection
   clusterRules:
     - apiGroups:
         - apiextensions.k8s.io
@@ -60,6 +135,9 @@ own:
         - customresourcedefinitions
       resourceNames:
         - dsworkers.ds.apache.dolphinscheduler.dev
+        - dsmasters.ds.apache.dolphinscheduler.dev
+        - dsapis.ds.apache.dolphinscheduler.dev
+        - dsalerts.ds.apache.dolphinscheduler.dev
       verbs:
         - get
   watchedNamespaceRules:
@@ -139,6 +217,87 @@ own:
         - create
         - patch
     - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsmasters
+      verbs:
+        - get
+        - list
+        - watch
+        - patch
+    - apiGroups:
+        - autoscaling
+      resources:
+        - horizontalpodautoscalers
+      verbs:
+        - get
+        - list
+        - watch
+        - create
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsmasters/status
+      verbs:
+        - patch
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsmasters/finalizers
+      verbs:
+        - update
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsapis
+      verbs:
+        - get
+        - list
+        - watch
+        - patch
+    - apiGroups:
+        - apps
+      resources:
+        - deployments
+      verbs:
+        - get
+        - list
+        - watch
+        - create
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsapis/status
+      verbs:
+        - patch
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsapis/finalizers
+      verbs:
+        - update
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsalerts
+      verbs:
+        - get
+        - list
+        - watch
+        - patch
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsalerts/status
+      verbs:
+        - patch
+    - apiGroups:
+        - ds.apache.dolphinscheduler.dev
+      resources:
+        - dsalerts/finalizers
+      verbs:
+        - update
+    - apiGroups:
         - ""
       resources:
         - serviceaccounts
@@ -181,10 +340,65 @@ own:
     - apiGroups:
         - ""
       resources:
+        - services
+      resourceNames:
+        - ds-operator-service
+      verbs:
+        - update
+        - patch
+        - delete
+    - apiGroups:
+        - ""
+      resources:
         - configmaps
       verbs:
         - get
         - list
         - watch
+    - apiGroups:
+        - autoscaling
+      resources:
+        - horizontalpodautoscalers
+      resourceNames:
+        - ds-worker-hpa
+      verbs:
+        - update
+        - delete
+    - apiGroups:
+        - apps
+      resources:
+        - deployments
+      resourceNames:
+        - ds-api-deployment
+      verbs:
+        - update
+        - delete
+    - apiGroups:
+        - ""
+      resources:
+        - services
+      resourceNames:
+        - ds-api-service
+      verbs:
+        - update
+        - delete
+    - apiGroups:
+        - apps
+      resources:
+        - deployments
+      resourceNames:
+        - ds-alert-deployment
+      verbs:
+        - update
+        - delete
+    - apiGroups:
+        - ""
+      resources:
+        - services
+      resourceNames:
+        - ds-alert-service
+      verbs:
+        - update
+        - delete
   fixedNamespaceRules: {}
 features: []

@@ -1,5 +1,27 @@
-import type { Affinity, EnvVar, PodSecurityContext, ResourceRequirements, Toleration } from '@tutti/kube';
-import { commonStatus, condition, embedded, int32, listMap, stringMap, withRules } from '@tutti/runtime';
+import type {
+  Affinity,
+  Container,
+  EnvVar,
+  PodSecurityContext,
+  Resource,
+  ResourceRequirements,
+  Toleration,
+  Volume,
+  VolumeMount,
+} from '@tutti/kube';
+import {
+  commonStatus,
+  condition,
+  type CustomKind,
+  type CustomObject,
+  embedded,
+  int32,
+  intOrString,
+  listMap,
+  type PrinterColumn,
+  stringMap,
+  withRules,
+} from '@tutti/runtime';
 import { z } from 'zod';
 
 export const GROUP = 'ds.apache.dolphinscheduler.dev';
@@ -40,6 +62,8 @@ const envVar = embedded<EnvVar>({
   value: z.string().optional().describe('Its value, unless `valueFrom` gives it.'),
 });
 
+const name = z.string().describe('Its name.');
+
 export const podPolicy = z.object({
   labels: stringMap.optional().describe('More labels. The built-in ones cannot be overridden.'),
   annotations: stringMap.optional().describe('Annotations for each pod.'),
@@ -52,7 +76,63 @@ export const podPolicy = z.object({
     .optional()
     .describe('More environment variables. One with the name of a built-in variable replaces it.'),
   securityContext: embedded<PodSecurityContext>().optional().describe('As in a PodSpec.'),
+  initContainers: z
+    .array(embedded<Container>({ name, env: z.array(envVar).optional().describe('As in a Container.') }))
+    .optional()
+    .describe('As in a PodSpec.'),
+  volumes: z
+    .array(embedded<Volume>({ name }))
+    .optional()
+    .describe('More volumes. One with the name of a built-in volume replaces it.'),
+  volumeMounts: z
+    .array(
+      embedded<VolumeMount>({
+        name: z.string().describe('The volume.'),
+        mountPath: z.string().describe('Where the server sees it.'),
+      }),
+    )
+    .optional()
+    .describe("More mounts for the server's container. One at the path of a built-in mount replaces it."),
+  imagePullSecrets: z.array(z.object({ name })).optional().describe('As in a PodSpec.'),
+  terminationGracePeriodSeconds: int32.min(0).optional().describe('As in a PodSpec.'),
 });
+export type PodPolicy = z.output<typeof podPolicy>;
+
+const PERCENTAGE = /^(100|[1-9]?[0-9])%$/;
+const NO_PROGRESS = 'maxSurge and maxUnavailable cannot both be 0';
+const NOT_AN_AMOUNT = 'must be a number of pods, or 0% to 100%';
+
+const amount = withRules(
+  intOrString.refine((value) => (typeof value === 'number' ? value >= 0 : PERCENTAGE.test(value)), {
+    error: NOT_AN_AMOUNT,
+  }),
+  {
+    rule: `type(self) == int ? self >= 0 && self <= 10000 : self.matches('${PERCENTAGE.source}')`,
+    message: NOT_AN_AMOUNT,
+  },
+).meta({ maxLength: 4 });
+
+const isZero = (value: number | string): boolean => value === 0 || value === '0%';
+const isZeroInCel = (field: string): string =>
+  `(type(self.${field}) == int ? self.${field} == 0 : self.${field} == '0%')`;
+
+const rollout = withRules(
+  z
+    .object({
+      maxSurge: amount.default(1).describe('Pods beyond `replicas`. A percentage is rounded up.'),
+      maxUnavailable: amount
+        .default(0)
+        .describe('Pods of `replicas` that may be out of service. A percentage is rounded down.'),
+    })
+    .refine(({ maxSurge, maxUnavailable }) => !isZero(maxSurge) || !isZero(maxUnavailable), {
+      error: NO_PROGRESS,
+    }),
+  { rule: `!${isZeroInCel('maxSurge')} || !${isZeroInCel('maxUnavailable')}`, message: NO_PROGRESS },
+);
+
+export function repository(image: string): z.ZodDefault<z.ZodString> {
+  return z.string().default(`apache/dolphinscheduler-${image}`).describe('The image, without its tag.');
+}
 
 /** The spec fields that every DolphinScheduler kind has. */
 export const serverSpec = {
@@ -67,7 +147,18 @@ export const serverSpec = {
     .string()
     .optional()
     .describe('An existing claim for logs, in which each pod gets a folder of its own name.'),
+  rollout: rollout
+    .optional()
+    .describe('How fast pods are replaced. By default one at a time, and the new one comes first.'),
+  zookeeper_connect: z.string().optional().describe("ZooKeeper's address, such as zookeeper:2181."),
 };
+
+/** What the four specs have in common, as the shared code reads them. */
+export interface ServerSpec extends z.output<z.ZodObject<typeof serverSpec>> {
+  repository: string;
+  lib_pvc_name?: string;
+  pod?: PodPolicy;
+}
 
 const phase = z.enum(['', 'Creating', 'Running', 'Failed', 'Finished']);
 export type Phase = z.output<typeof phase>;
@@ -84,7 +175,7 @@ export const serverStatus = {
     'type',
   )
     .optional()
-    .describe('Ready, Available, Scaling and Upgrading.'),
+    .describe('Ready, Available, Scaling and Upgrading, and on a DSMaster, Autoscaling.'),
   phase: phase
     .optional()
     .describe(
@@ -92,4 +183,45 @@ export const serverStatus = {
     ),
   controlPaused: z.boolean().default(false).describe('Whether the controller has seen `spec.paused`.'),
   replicas: int32.default(0).describe('Pods that have not ended and are not being deleted.'),
+  readyReplicas: int32.optional().describe('Of `replicas`, those that are ready.'),
+  updatedReplicas: int32.optional().describe('Of `replicas`, those that match the present spec.'),
 };
+
+/** Beside those, for the kinds that own their pods directly. */
+export const memberStatus = {
+  selector: z.string().optional().describe("Selects this object's pods and no others."),
+  members: z
+    .object({
+      ready: z.array(z.string()).optional().describe('The pods that are ready.'),
+      unready: z.array(z.string()).optional().describe('The pods that are not.'),
+    })
+    .optional()
+    .describe('The names of the pods that `replicas` counts.'),
+};
+
+const COLUMNS: PrinterColumn[] = [
+  { name: 'replicas', type: 'integer', jsonPath: '.spec.replicas' },
+  { name: 'repository', type: 'string', jsonPath: '.spec.repository' },
+  { name: 'version', type: 'string', jsonPath: '.spec.version' },
+  { name: 'controlPaused', type: 'boolean', jsonPath: '.status.controlPaused' },
+  { name: 'ready', type: 'integer', jsonPath: '.status.readyReplicas' },
+  { name: 'state', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+  { name: 'age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
+];
+
+export const SERVER_KIND = {
+  group: GROUP,
+  version: VERSION,
+  namespaced: true,
+  statusSubresource: true,
+  columns: COLUMNS,
+} satisfies Partial<CustomKind>;
+
+type StoredPolicy = Pick<PodPolicy, 'envs' | 'initContainers'>;
+
+/** An object of any of the four kinds, as stored. */
+export type Owner = CustomObject<
+  { paused?: boolean; datasource?: Datasource; pod?: StoredPolicy; deployment?: StoredPolicy },
+  z.input<z.ZodObject<typeof serverStatus>>
+>;
+export type OwnerKind = Resource<Owner> & { statusSubresource: boolean };

@@ -23,12 +23,18 @@ export function literal(text: string): string {
   return /\$[$(]/.test(text) ? text.split('$').join('$$') : text;
 }
 
-export function overridden(builtIn: readonly EnvVar[], overrides: readonly EnvVar[] = []): EnvVar[] {
-  const names = new Set(overrides.map(({ name }) => name));
-  return [...builtIn.filter(({ name }) => !names.has(name)), ...overrides];
+/** The built-in items whose `key` no override has, and then the overrides. */
+export function overridden<T>(key: keyof T, builtIn: readonly T[], overrides: readonly T[] = []): T[] {
+  const taken = new Set(overrides.map((item) => item[key]));
+  return [...builtIn.filter((item) => !taken.has(item[key])), ...overrides];
 }
 
 /** Of several variables with one name, a container gets the last. */
 export function findVariable(env: readonly EnvVar[] | undefined, name: string): EnvVar | undefined {
   return env?.findLast((variable) => variable.name === name);
+}
+
+export function portIn(env: readonly EnvVar[] | undefined, name: string): number | undefined {
+  const port = Number(findVariable(env, name)?.value);
+  return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : undefined;
 }

@@ -6,6 +6,8 @@ export const ROLE = 'ds-role';
 /** The pods' subdomain, and so the name of the headless Service that makes their host names resolve. */
 export const SUBDOMAIN = 'ds-service';
 export const SUBDOMAIN_LABELS = { 'service-name': SUBDOMAIN };
+/** Selects the same pods, under the name that the upstream operator gave it. */
+export const MASTERS_SERVICE = 'ds-operator-service';
 export const ALERT_SERVICE = 'ds-alert-service';
 
 const MAX_LABEL_LENGTH = 63;

@@ -6,6 +6,7 @@ import {
   isDeleting,
   type KubeObject,
   type Labels,
+  type ObjectKey,
   type OwnerReference,
   type Resource,
   type Role,
@@ -23,6 +24,7 @@ import {
   byNamespace,
   type Cache,
   cacheOf,
+  type Lookups,
   Ownership,
   type Permission,
   type Problem,
@@ -31,7 +33,8 @@ import {
   watches,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { ROLE, SERVICE_ACCOUNT, SUBDOMAIN, SUBDOMAIN_LABELS } from './names.ts';
+import { GROUP } from './api.ts';
+import { MASTERS_SERVICE, ROLE, SERVICE_ACCOUNT, SUBDOMAIN, SUBDOMAIN_LABELS } from './names.ts';
 
 /** Marks what Tutti made. Owner references cannot, since deleting with orphaning removes them. */
 export const SHARED_LABEL = 'tutti.operator/shared';
@@ -43,8 +46,8 @@ const RULES = [{ apiGroups: [''], resources: [ConfigMaps.plural], verbs: [...CON
 
 type Body<T extends KubeObject> = Omit<T, keyof KubeObject>;
 
-/** An object with a fixed name that the pods of every DolphinScheduler kind in a namespace rely on. */
-interface Shared<T extends KubeObject = KubeObject> {
+/** An object with a fixed name that several DolphinScheduler objects in a namespace rely on. */
+export interface Shared<T extends KubeObject = KubeObject> {
   kind: Resource<T>;
   name: string;
   labels?: Labels;
@@ -71,33 +74,54 @@ const binding: Shared<RoleBinding> = {
   }),
 };
 
-const service: Shared<Service> = {
-  kind: Services,
-  name: SUBDOMAIN,
-  labels: { app: SUBDOMAIN },
-  body: (_namespace, stored) => ({
-    // A server registers its name, and is called by it, before its probe passes.
-    spec: { ...stored?.spec, clusterIP: 'None', publishNotReadyAddresses: true, selector: SUBDOMAIN_LABELS },
-  }),
-};
+function headlessService(name: string): Shared<Service> {
+  return {
+    kind: Services,
+    name,
+    labels: { app: name },
+    body: (_namespace, stored) => ({
+      // A server registers its name, and is called by it, before its probe passes.
+      spec: {
+        ...stored?.spec,
+        clusterIP: 'None',
+        publishNotReadyAddresses: true,
+        selector: SUBDOMAIN_LABELS,
+      },
+    }),
+  };
+}
 
-const ALL: Shared[] = [account, role, binding, service];
+const ACCESS: Shared[] = [account, role, binding];
+const OF_WORKERS: Shared[] = [...ACCESS, headlessService(SUBDOMAIN)];
 
-/** For each reconciler that uses `SharedObjects`. Others' objects are cached too, so that their loss is seen. */
-export const SHARED_WATCHES: Watch[] = ALL.map(({ kind, name }) =>
-  watches(kind, {
-    keep: ({ metadata }) => metadata.name === name,
-    changed: concernsUsers,
-    wakes: ({ metadata }, lookups) =>
-      lookups
-        .cache(lookups.primary)
-        .lookup(byNamespace, metadata.namespace ?? '')
-        .map((user) => user.metadata),
-  }),
-);
+/** What the objects of each kind need. */
+export const NEEDS = {
+  deployments: ACCESS,
+  workers: OF_WORKERS,
+  masters: [...OF_WORKERS, headlessService(MASTERS_SERVICE)],
+} satisfies Record<string, Shared[]>;
+
+/** Others' objects are cached too, so that their loss is seen. */
+export function sharedWatches(needs: readonly Shared[]): Watch[] {
+  return needs.map(({ kind, name }) =>
+    watches(kind, {
+      keep: ({ metadata }) => metadata.name === name,
+      changed: concernsUsers,
+      wakes: allInNamespace,
+    }),
+  );
+}
+
+/** Every object of the reconciler's kind that is in this one's namespace. */
+export function allInNamespace({ metadata }: KubeObject, lookups: Lookups): ObjectKey[] {
+  return lookups
+    .cache(lookups.primary)
+    .lookup(byNamespace, metadata.namespace ?? '')
+    .map((user) => user.metadata);
+}
 
 export const SHARED_PERMISSIONS: Permission[] = [
-  ...ALL.flatMap(({ kind, name }) => [
+  ...NEEDS.masters.flatMap(({ kind, name }) => [
     allow(kind, ['create']),
     // Nothing is deleted, but clusters that enforce owner permissions ask for that right to add an owner.
     allow(kind, ['update', 'patch', 'delete'], { names: [name] }),
@@ -107,53 +131,62 @@ export const SHARED_PERMISSIONS: Permission[] = [
 ];
 
 /**
- * Keeps a namespace's service account, Role, RoleBinding and headless Service. Each user is one of their
- * owners, so the garbage collector removes them after the last. One made by somebody else is left as it is.
+ * Keeps a namespace's service account, Role, RoleBinding and headless Services. Each user is one of their
+ * owners, so the garbage collector removes them after the last. One made by a stranger is left as it is.
  */
 @injectable()
 export class SharedObjects {
-  constructor(
-    @inject(cacheOf(ServiceAccounts)) private readonly accounts: Cache<ServiceAccount>,
-    @inject(cacheOf(Roles)) private readonly roles: Cache<Role>,
-    @inject(cacheOf(RoleBindings)) private readonly bindings: Cache<RoleBinding>,
-    @inject(cacheOf(Services)) private readonly services: Cache<Service>,
-    @inject(Ownership) private readonly ownership: Ownership,
-  ) {}
+  private readonly caches: Map<Resource, Pick<Cache<KubeObject>, 'get'>>;
 
-  /** Tries all four, and returns the first problem. */
+  constructor(
+    @inject(cacheOf(ServiceAccounts)) accounts: Cache<ServiceAccount>,
+    @inject(cacheOf(Roles)) roles: Cache<Role>,
+    @inject(cacheOf(RoleBindings)) bindings: Cache<RoleBinding>,
+    @inject(cacheOf(Services)) services: Cache<Service>,
+    @inject(Ownership) private readonly ownership: Ownership,
+  ) {
+    this.caches = new Map<Resource, Pick<Cache<KubeObject>, 'get'>>([
+      [ServiceAccounts, accounts],
+      [Roles, roles],
+      [RoleBindings, bindings],
+      [Services, services],
+    ]);
+  }
+
+  /** Tries them all, and returns the first problem. */
   async ensure(
     context: ReconcileContext,
     userKind: Resource,
     user: KubeObject,
+    needs: readonly Shared[],
   ): Promise<Problem | undefined> {
     let confirmed: Promise<void> | undefined;
     // Naming an owner that has just been deleted with orphaning would have these objects collected.
     const confirm = (): Promise<void> =>
       (confirmed ??= this.ownership.confirmParent(context, userKind, user));
-    const keep = <T extends KubeObject>(shared: Shared<T>, cache: Cache<T>): Promise<Problem | undefined> =>
-      attempt(`write ${shared.kind.kind} ${shared.name}`, () =>
-        ensureOne(context, shared, cache, user, confirm),
+    let first: Problem | undefined;
+    for (const shared of needs) {
+      const { kind, name } = shared;
+      const cached = this.caches.get(kind)?.get({ namespace: user.metadata.namespace, name });
+      const problem = await attempt(`write ${kind.kind} ${name}`, () =>
+        ensureOne(context, shared, cached, user, confirm),
       );
-    const problems = [
-      await keep(account, this.accounts),
-      await keep(role, this.roles),
-      await keep(binding, this.bindings),
-      await keep(service, this.services),
-    ];
-    return problems.find(Boolean);
+      first ??= problem;
+    }
+    return first;
   }
 }
 
 async function ensureOne<T extends KubeObject>(
   { client }: ReconcileContext,
   shared: Shared<T>,
-  cache: Cache<T>,
+  cached: T | undefined,
   user: KubeObject,
   confirmUser: () => Promise<void>,
 ): Promise<void> {
   const { kind, name } = shared;
   const { namespace = '' } = user.metadata;
-  let stored = cache.get({ namespace, name });
+  let stored = cached;
   if (!stored) {
     await confirmUser();
     const labels = { ...shared.labels, [SHARED_LABEL]: SHARED_VALUE };
@@ -167,16 +200,23 @@ async function ensureOne<T extends KubeObject>(
       stored = await client.get(kind, { namespace, name });
     }
   }
-  if (stored.metadata.labels?.[SHARED_LABEL] !== SHARED_VALUE || isDeleting(stored)) return;
+  const marked = stored.metadata.labels?.[SHARED_LABEL] === SHARED_VALUE;
+  if (!(marked || isUpstreams(stored)) || isDeleting(stored)) return;
 
-  if (!isOwnedBy(stored, user.metadata)) {
+  if (!marked || !isOwnedBy(stored, user.metadata)) {
     await confirmUser();
     // Merged by the server: users that start together would otherwise keep conflicting with each other.
-    const metadata = { uid: stored.metadata.uid, ownerReferences: [referenceTo(user)] };
+    const labels = { [SHARED_LABEL]: SHARED_VALUE };
+    const metadata = { uid: stored.metadata.uid, labels, ownerReferences: [referenceTo(user)] };
     stored = await client.strategicMerge(kind, stored.metadata, { metadata });
   }
   const wanted = { ...stored, ...shared.body(namespace, stored) };
   if (!isDeepStrictEqual(wanted, stored)) await client.update(kind, wanted);
+}
+
+/** The upstream operator gave them to the DSMaster alone, so they would go with it. */
+function isUpstreams({ metadata }: KubeObject): boolean {
+  return metadata.ownerReferences?.some(({ apiVersion }) => apiVersion.startsWith(`${GROUP}/`)) ?? false;
 }
 
 function isOwnedBy({ metadata }: KubeObject, owner: { uid: string }): boolean {

@@ -1,60 +1,55 @@
-import { defineKind, int32, type ObjectOf } from '@tutti/runtime';
+import { defineKind, int32, type ObjectOf, timestamp } from '@tutti/runtime';
 import { z } from 'zod';
-import { GROUP, podPolicy, serverSpec, serverStatus, VERSION } from '../common/api.ts';
+import { memberStatus, podPolicy, repository, SERVER_KIND, serverSpec, serverStatus } from '../common/api.ts';
 
 const spec = z
   .object({
     ...serverSpec,
-    repository: z.string().default('apache/dolphinscheduler-worker').describe('The image, without its tag.'),
-    zookeeper_connect: z.string().optional().describe("ZooKeeper's address, such as zookeeper:2181."),
+    repository: repository('worker'),
     lib_pvc_name: z
       .string()
       .optional()
       .describe('An existing claim with tools for tasks, mounted read-only at /opt/soft.'),
+    drainTimeoutSeconds: int32
+      .min(0)
+      .default(600)
+      .describe(
+        'How long each removal in a scale-down or an upgrade waits for a worker to go idle. With 0 it does not wait.',
+      ),
     pod: podPolicy.optional().describe('Settings for each pod.'),
   })
-  .describe('The workers to run. A change to anything but `replicas` and `paused` replaces them one by one.');
+  .describe('The workers to run. A change to what their pods hold replaces them.');
 
 const status = z
   .object({
     ...serverStatus,
-    readyReplicas: int32.optional().describe('Of `replicas`, those that are ready.'),
-    updatedReplicas: int32.optional().describe('Of `replicas`, those that match the present spec.'),
-    selector: z.string().optional().describe("Selects this object's pods and no others, for autoscalers."),
-    members: z
-      .object({
-        ready: z.array(z.string()).optional().describe('The pods that are ready.'),
-        unready: z.array(z.string()).optional().describe('The pods that are not.'),
-      })
+    ...memberStatus,
+    draining: z
+      .array(
+        z.object({
+          pod: z.string().describe('The name of the pod.'),
+          since: timestamp.describe('When the wait began.'),
+        }),
+      )
       .optional()
-      .describe('The names of the pods that `replicas` counts.'),
+      .describe(
+        'The workers that go once they are idle, or after `drainTimeoutSeconds`. At most 1000 are listed.',
+      ),
   })
   .describe('The workers as last seen.');
 
 export const DSWorkers = defineKind({
-  group: GROUP,
-  version: VERSION,
+  ...SERVER_KIND,
   kind: 'DSWorker',
   plural: 'dsworkers',
-  namespaced: true,
   description: 'A set of identical Apache DolphinScheduler workers.',
   spec,
   status,
-  statusSubresource: true,
   scale: {
     specReplicasPath: '.spec.replicas',
     statusReplicasPath: '.status.replicas',
     labelSelectorPath: '.status.selector',
   },
-  columns: [
-    { name: 'replicas', type: 'integer', jsonPath: '.spec.replicas' },
-    { name: 'repository', type: 'string', jsonPath: '.spec.repository' },
-    { name: 'version', type: 'string', jsonPath: '.spec.version' },
-    { name: 'controlPaused', type: 'boolean', jsonPath: '.status.controlPaused' },
-    { name: 'ready', type: 'integer', jsonPath: '.status.readyReplicas' },
-    { name: 'state', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
-    { name: 'age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
-  ],
 });
 
 export type DSWorker = ObjectOf<typeof DSWorkers>;

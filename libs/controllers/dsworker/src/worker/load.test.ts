@@ -1,6 +1,8 @@
 import { expect, test } from '@jest/globals';
-import { gaugePage } from '../../test/fixtures.ts';
-import { parseLoad } from './load.ts';
+import { gaugePage } from '@tutti/testing';
+import fc from 'fast-check';
+import { stored, workerPod, workerTemplate } from '../../test/fixtures.ts';
+import { isMetered, parseLoad } from './load.ts';
 
 test.each([
   ['3.2: running and waiting', gaugePage(2, 3), 5],
@@ -22,4 +24,37 @@ test.each([
   ['nothing', '', undefined],
 ])('%s', (_name, page, load) => {
   expect(parseLoad(page)).toBe(load);
+});
+
+test('any page gives a count or nothing, and other series never change the count', () => {
+  const noise = fc.array(fc.oneof(fc.string({ unit: 'binary' }), fc.constant('ds_task_running_total 7')));
+  fc.assert(
+    fc.property(noise, fc.nat(), fc.nat(), fc.string(), (lines, running, waiting, rubbish) => {
+      expect(parseLoad([...lines, gaugePage(running, waiting), ...lines].join('\n'))).toBe(running + waiting);
+      expect(parseLoad(`ds_task_running${rubbish}`) ?? 0).toBeGreaterThanOrEqual(0);
+    }),
+    { seed: 1 },
+  );
+});
+
+test.each([
+  ['2.0.5', false],
+  ['3.0.0-alpha', false],
+  ['3.0.0-beta-2', false],
+  ['3.0.0', true],
+  ['3.2.2', true],
+  ['20240101', true],
+  ['latest', true],
+])('a running worker of version %s is waited for: %s', (version, metered) => {
+  const pod = stored(workerPod(workerTemplate({ version }), 'p'));
+  expect(isMetered(workerTemplate(), pod)).toBe(metered);
+});
+
+test.each([
+  [[]],
+  [[{ name: 'w', started: false, state: { running: {} } }]],
+  [[{ name: 'w', state: { waiting: {} } }]],
+])('a worker with the container states %j has no tasks', (containerStatuses) => {
+  const pod = stored(workerPod(workerTemplate(), 'p'), {}, { containerStatuses });
+  expect(isMetered(workerTemplate(), pod)).toBe(false);
 });

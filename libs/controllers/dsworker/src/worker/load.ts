@@ -1,17 +1,26 @@
 import type { Pod } from '@tutti/kube';
 import { PodCallError, PodCaller, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { actuatorPort } from './pod.ts';
-import { workerContainer } from './revision.ts';
-
-/** Tasks on each worker, by the pod's name. A worker that is absent has an unknown load. */
-export type Loads = ReadonlyMap<string, number>;
+import { serverContainer, type Template } from '../common/revision.ts';
+import { portsOf } from '../common/servers.ts';
+import type { Loads } from '../pod-set/drain.ts';
+import { VERSION_LABEL } from '../pod-set/pod.ts';
 
 const CALL_TIMEOUT_MS = 2_000;
 /** No call starts later than this, however many workers there are. */
 const ROUND_MS = 3_000;
 const CALLS_IN_PARALLEL = 32;
 const MAX_BYTES = 4 * 1024 * 1024;
+
+/** The releases before the first task gauge. Any other tag, `latest` included, may have them. */
+const WITHOUT_GAUGES = /^v?([12]\.\d|3\.0\.0-(alpha|beta))/;
+
+/** Whether a worker may have tasks and a way to tell. One that has not passed its startup probe has taken none. */
+export function isMetered({ containerName }: Template, pod: Pod): boolean {
+  const status = pod.status?.containerStatuses?.find(({ name }) => name === containerName);
+  const runs = status?.state?.running !== undefined && status.started !== false;
+  return runs && !WITHOUT_GAUGES.test(pod.metadata.labels?.[VERSION_LABEL] ?? '');
+}
 
 /** A worker's running and waiting tasks, from its Prometheus page; undefined if that does not say. */
 export function parseLoad(page: string): number | undefined {
@@ -36,14 +45,14 @@ function gauge(page: string, name: string): number | undefined {
 export class LoadReader {
   constructor(@inject(PodCaller) private readonly caller: PodCaller) {}
 
-  async read(context: ReconcileContext, workerName: string, pods: readonly Pod[]): Promise<Loads> {
+  async read(context: ReconcileContext, template: Template, pods: readonly Pod[]): Promise<Loads> {
     const loads = new Map<string, number>();
     const lastStart = performance.now() + ROUND_MS;
     const unread = pods.values();
     const readSome = async (): Promise<void> => {
       for (const pod of unread) {
         if (performance.now() > lastStart) return;
-        const load = await this.readOne(context, workerName, pod);
+        const load = await this.readOne(context, template, pod);
         if (load !== undefined) loads.set(pod.metadata.name, load);
       }
     };
@@ -53,13 +62,14 @@ export class LoadReader {
 
   private async readOne(
     context: ReconcileContext,
-    workerName: string,
+    template: Template,
     pod: Pod,
   ): Promise<number | undefined> {
+    const { actuator } = portsOf(template.server, serverContainer(template, pod.spec)?.env);
     try {
       const { code, body } = await this.caller.call(context, pod, {
-        port: actuatorPort(workerContainer(workerName, pod)?.env),
-        path: '/actuator/prometheus',
+        port: actuator.port,
+        path: `${actuator.path}/prometheus`,
         timeoutMs: CALL_TIMEOUT_MS,
         maxBytes: MAX_BYTES,
       });

@@ -1,23 +1,32 @@
 import { describe, expect, test } from '@jest/globals';
-import { DATASOURCE, specOf, stored, upstreamPod } from '../../test/fixtures.ts';
-import { workerPod } from './pod.ts';
-import { isCurrent, missingLabels, REVISION_LABEL, type Template, templateOf } from './revision.ts';
+import { DATASOURCE, stored, upstreamPod, workerPod, workerTemplate } from '../../test/fixtures.ts';
+import { REVISION_KEY, type Template } from '../common/revision.ts';
+import { WORKERS } from '../worker/reconciler.ts';
+import { memberLabels } from './membership.ts';
+import { isCurrent, missingLabels } from './pod.ts';
 
+const LABELS = memberLabels(WORKERS, 'w');
 const POD = { envs: [{ name: 'THREADS', value: '1000' }], nodeSelector: { disk: 'fast' } };
-const templateWith = (edit: object = {}): Template => templateOf('w', specOf({ pod: POD, ...edit }));
+const templateWith = (edit: object = {}): Template => workerTemplate({ pod: POD, ...edit });
 const base = templateWith();
 
 const ours = stored(workerPod(base, 'w-podbcdfgh'));
 const theirs = stored(upstreamPod('w', 'abc123', base.spec));
-const labelled = stored(theirs, { labels: { ...theirs.metadata.labels, ...missingLabels(base, theirs) } });
+const labelled = stored(theirs, {
+  labels: { ...theirs.metadata.labels, ...missingLabels(base, LABELS, theirs) },
+});
 const verdicts = (edit: object): boolean[] =>
   [ours, theirs, labelled].map((pod) => isCurrent(templateWith(edit), pod));
 
 describe("our pod, upstream's, and upstream's once labelled", () => {
-  test.each([{}, { replicas: 9 }, { paused: true }, { pod: { ...POD, resources: {} }, log_pvc_name: '' }])(
-    'all stay current after %j',
-    (edit) => expect(verdicts(edit)).toEqual([true, true, true]),
-  );
+  test.each([
+    {},
+    { replicas: 9 },
+    { paused: true },
+    { drainTimeoutSeconds: 1 },
+    { rollout: { maxSurge: 3 } },
+    { pod: { ...POD, resources: {} }, log_pvc_name: '' },
+  ])('all stay current after %j', (edit) => expect(verdicts(edit)).toEqual([true, true, true]));
 
   test.each([
     { version: '3.3.0' },
@@ -30,6 +39,11 @@ describe("our pod, upstream's, and upstream's once labelled", () => {
     { datasource: { ...DATASOURCE, password: undefined, password_secret_ref: { name: 'a', key: 'b' } } },
     { pod: { ...POD, envs: [{ name: 'THREADS', value: '1k' }] } },
     { pod: { ...POD, labels: { team: 'a' } } },
+    { pod: { ...POD, initContainers: [{ name: 'plugins', image: 'tools' }] } },
+    { pod: { ...POD, volumes: [{ name: 'more', emptyDir: {} }] } },
+    { pod: { ...POD, volumeMounts: [{ name: 'ds-log', mountPath: '/logs' }] } },
+    { pod: { ...POD, imagePullSecrets: [{ name: 'registry' }] } },
+    { pod: { ...POD, terminationGracePeriodSeconds: 90 } },
     { pod: { ...POD, nodeSelector: { disk: 'slow' } } },
     { pod: { ...POD, tolerations: [{ key: 'batch' }] } },
     { pod: { ...POD, resources: { limits: { cpu: 1 } } } },
@@ -60,10 +74,18 @@ test('what admission does to our pod does not outdate it', () => {
 });
 
 test("an outdated pod of upstream's gets the owner's label but no revision", () => {
-  expect(missingLabels(templateWith({ version: '3.3.0' }), theirs)).toEqual({
+  expect(missingLabels(templateWith({ version: '3.3.0' }), LABELS, theirs)).toEqual({
     'tutti.operator/dsworker': 'w',
   });
-  expect([ours, labelled].map((pod) => missingLabels(base, pod))).toEqual([{}, {}]);
+  expect([ours, labelled].map((pod) => missingLabels(base, LABELS, pod))).toEqual([{}, {}]);
+});
+
+test('an edit inside an init container outdates the pod, and leaves no trace in its labels', () => {
+  const [before, after] = ['a', 'b'].map((value) =>
+    templateWith({ pod: { initContainers: [{ name: 'i', env: [{ name: 'TOKEN', value }] }] } }),
+  );
+  expect(isCurrent(after, stored(workerPod(before, 'p')))).toBe(false);
+  expect(after.revision).toBe(before.revision);
 });
 
 test("a pod's metadata is the same whatever the secrets, so it cannot confirm a guess", () => {
@@ -75,5 +97,5 @@ test("a pod's metadata is the same whatever the secrets, so it cannot confirm a 
 });
 
 test('the digests never change, or upgrading Tutti would restart every worker', () => {
-  expect([ours.metadata.labels?.[REVISION_LABEL], base.envRevision]).toEqual(['ca97b0d2a4', 'e0507787ff']);
+  expect([ours.metadata.labels?.[REVISION_KEY], base.envRevision]).toEqual(['ca97b0d2a4', 'e0507787ff']);
 });

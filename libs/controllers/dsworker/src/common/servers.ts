@@ -1,0 +1,83 @@
+import type { EnvVar } from '@tutti/kube';
+import { portIn } from './environment.ts';
+import { ALERT_SERVICE } from './names.ts';
+
+/** What differs between DolphinScheduler's four servers and their images. */
+export interface Server {
+  /** The value of its pods' `app` label. */
+  app: string;
+  /** Its pods, in reasons and messages. */
+  noun: 'Workers' | 'Masters' | 'Servers';
+  httpPort: number;
+  /** What comes before `/actuator` on that port. */
+  contextPath?: string;
+  rpc?: { port: number; variable: string };
+  /** The heap that the image's start script asks for, whatever the memory limit. */
+  imageHeapMiB: number;
+  /** The part of the memory limit that the heap may take. */
+  heapShare: number;
+  env?: readonly EnvVar[];
+  /** Mounts `lib_pvc_name`. */
+  hasTools?: boolean;
+}
+
+export const WORKER: Server = {
+  app: 'ds-worker',
+  noun: 'Workers',
+  httpPort: 1235,
+  rpc: { port: 1234, variable: 'WORKER_LISTEN_PORT' },
+  imageHeapMiB: 4096,
+  // Its tasks are processes in the same container.
+  heapShare: 0.5,
+  env: [{ name: 'WORKER_ALERT_LISTEN_HOST', value: ALERT_SERVICE }],
+  hasTools: true,
+};
+
+export const MASTER: Server = {
+  app: 'ds-master',
+  noun: 'Masters',
+  httpPort: 5679,
+  rpc: { port: 5678, variable: 'MASTER_LISTEN_PORT' },
+  imageHeapMiB: 4096,
+  heapShare: 0.6,
+};
+
+export const API: Server = {
+  app: 'ds-api',
+  noun: 'Servers',
+  httpPort: 12345,
+  contextPath: '/dolphinscheduler',
+  imageHeapMiB: 1024,
+  heapShare: 0.6,
+};
+
+export const ALERT: Server = {
+  app: 'ds-alert',
+  noun: 'Servers',
+  httpPort: 50053,
+  rpc: { port: 50052, variable: 'ALERT_PORT' },
+  imageHeapMiB: 1024,
+  heapShare: 0.6,
+};
+
+export interface Ports {
+  http: number;
+  rpc?: number;
+  /** Where health and metrics are served. */
+  actuator: { port: number; path: string };
+}
+
+/** Where a server with this environment listens. */
+export function portsOf(
+  { httpPort, contextPath = '', rpc }: Server,
+  env: readonly EnvVar[] | undefined,
+): Ports {
+  const http = portIn(env, 'SERVER_PORT') ?? httpPort;
+  const port = portIn(env, 'MANAGEMENT_SERVER_PORT') ?? http;
+  return {
+    http,
+    rpc: rpc && (portIn(env, rpc.variable) ?? rpc.port),
+    // On a port of its own, the actuator is outside the application's path.
+    actuator: { port, path: `${port === http ? contextPath : ''}/actuator` },
+  };
+}

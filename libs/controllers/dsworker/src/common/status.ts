@@ -1,0 +1,138 @@
+import { isDeleting } from '@tutti/kube';
+import { blockedBy, type ConditionUpdate, type Problem, type StatusFields } from '@tutti/runtime';
+import type { Owner, Phase } from './api.ts';
+import type { Template } from './revision.ts';
+import { rolloutLimits } from './rollout.ts';
+import type { Server } from './servers.ts';
+
+type Cause = Pick<Problem, 'reason' | 'message'>;
+
+/** An object's pods, as counted by whatever runs them. */
+export interface Census {
+  live: number;
+  ready: number;
+  /** Of the live ones. Absent when the spec cannot be read. */
+  updated?: number;
+  /** What it waits for in the ordinary course of things. It is not Ready meanwhile. */
+  waiting?: Cause;
+  /** Status fields and conditions that only this kind has. */
+  fields?: object;
+  conditions?: ConditionUpdate[];
+}
+
+export interface Observed {
+  owner: Owner;
+  server: Server;
+  /** Absent when the spec cannot be read. */
+  template?: Template;
+  census: Census;
+  problem?: Cause;
+}
+
+export interface Report {
+  fields: StatusFields<Owner>;
+  conditions: ConditionUpdate[];
+}
+
+interface Counts {
+  noun: string;
+  wanted: number;
+  live: number;
+  ready: number;
+  outdated: number;
+  /** What a rollout under way may add and take. */
+  surge: number;
+  unavailable: number;
+}
+
+export function reportOf(observed: Observed): Report {
+  const { owner, template, census } = observed;
+  const counts = template && countsOf(template, census);
+  const readiness = readinessOf(observed, counts);
+  return {
+    fields: {
+      ...census.fields,
+      phase: phaseOf(owner.status?.phase, readiness),
+      controlPaused: owner.spec?.paused === true,
+      replicas: census.live,
+      readyReplicas: census.ready,
+      updatedReplicas: census.updated,
+    },
+    conditions: [
+      readiness,
+      ...(counts ? progressOf(counts) : unknownProgress()),
+      ...(census.conditions ?? []),
+    ],
+  };
+}
+
+function countsOf({ server, spec }: Template, { live, ready, updated = 0 }: Census): Counts {
+  const outdated = live - updated;
+  const { maxSurge, maxUnavailable } = rolloutLimits(spec);
+  const [surge, unavailable] = outdated > 0 ? [maxSurge, maxUnavailable] : [0, 0];
+  return { noun: server.noun, wanted: spec.replicas, live, ready, outdated, surge, unavailable };
+}
+
+function readinessOf(
+  { owner, server, census, problem }: Observed,
+  counts: Counts | undefined,
+): ConditionUpdate {
+  const unready = (reason: string, message: string): ConditionUpdate => ({
+    type: 'Ready',
+    status: false,
+    reason,
+    message,
+  });
+  if (problem) return blockedBy(problem);
+  if (isDeleting(owner) || !counts)
+    return unready('Deleting', `Waiting for the ${server.noun.toLowerCase()} to stop`);
+  if (census.waiting) return unready(census.waiting.reason, census.waiting.message);
+  const { noun, wanted, live, ready, outdated } = counts;
+  const message = `${noun}: ${ready} ready, ${wanted} wanted${outdated > 0 ? `, ${outdated} outdated` : ''}`;
+  if (outdated === 0 && live === wanted && ready === wanted)
+    return { type: 'Ready', status: true, reason: `${noun}Ready`, message };
+  if (owner.spec?.paused) return unready('Paused', message);
+  if (outdated > 0) return unready('Upgrading', message);
+  return unready(live === wanted ? `${noun}NotReady` : 'Scaling', message);
+}
+
+function progressOf({ noun, wanted, live, ready, outdated, surge, unavailable }: Counts): ConditionUpdate[] {
+  const least = wanted - unavailable;
+  const scaling = live < least ? 'ScalingUp' : live > wanted + surge ? 'ScalingDown' : undefined;
+  return [
+    {
+      type: 'Available',
+      status: ready >= least,
+      reason: ready >= least ? `Enough${noun}` : `TooFew${noun}`,
+      message: `${noun}: ${ready} ready, ${wanted} wanted`,
+    },
+    {
+      type: 'Scaling',
+      status: scaling !== undefined,
+      reason: scaling ?? 'AtSize',
+      message: `Pods: ${live} present, ${wanted} wanted`,
+    },
+    {
+      type: 'Upgrading',
+      status: outdated > 0,
+      reason: outdated > 0 ? 'PodsOutdated' : 'UpToDate',
+      message: `Pods: ${live - outdated} up to date, ${outdated} outdated`,
+    },
+  ];
+}
+
+function unknownProgress(): ConditionUpdate[] {
+  return ['Available', 'Scaling', 'Upgrading'].map((type) => ({
+    type,
+    status: undefined,
+    reason: 'InvalidSpec',
+    message: 'The spec cannot be read',
+  }));
+}
+
+/** Scripts written for the upstream operator wait for Finished. */
+function phaseOf(previous: Phase | undefined, readiness: ConditionUpdate): Phase {
+  if (readiness.status) return 'Finished';
+  if (readiness.reason === 'InvalidSpec') return 'Failed';
+  return !previous || previous === 'Creating' ? 'Creating' : 'Running';
+}

@@ -1,0 +1,48 @@
+import type { Draft, Labels, Pod } from '@tutti/kube';
+import { labelValueOf, SUBDOMAIN, SUBDOMAIN_LABELS } from '../common/names.ts';
+import { podSpecOf } from '../common/pod-spec.ts';
+import { LIB_VOLUME, LOG_VOLUME, REVISION_KEY, runsTemplate, type Template } from '../common/revision.ts';
+
+export const VERSION_LABEL = 'ds-version';
+
+/** A worker or a master. Its host name is not set to the full one, which could pass the kernel's 64 bytes. */
+export function memberPod(template: Template, memberLabels: Labels, name: string): Draft<Pod> {
+  const { spec, revision } = template;
+  return {
+    metadata: {
+      name,
+      labels: {
+        ...spec.pod?.labels,
+        ...memberLabels,
+        [VERSION_LABEL]: labelValueOf(spec.version),
+        [REVISION_KEY]: revision,
+      },
+      annotations: spec.pod?.annotations,
+    },
+    spec: { ...podSpecOf(template), hostname: name, subdomain: SUBDOMAIN },
+  };
+}
+
+export function isCurrent(template: Template, pod: Pod): boolean {
+  const revision = pod.metadata.labels?.[REVISION_KEY];
+  return runsTemplate(template, pod.spec, revision, () => hasLabelsAndClaims(template, pod));
+}
+
+/** The labels that a pod lacks. The revision is among them only if the pod is known to match it. */
+export function missingLabels(template: Template, memberLabels: Labels, pod: Pod): Labels {
+  const wanted = { ...memberLabels, ...(isCurrent(template, pod) && { [REVISION_KEY]: template.revision }) };
+  return Object.fromEntries(
+    Object.entries(wanted).filter(([key, value]) => pod.metadata.labels?.[key] !== value),
+  );
+}
+
+function hasLabelsAndClaims({ server, spec }: Template, pod: Pod): boolean {
+  const labels = { ...spec.pod?.labels, ...SUBDOMAIN_LABELS, app: server.app, [VERSION_LABEL]: spec.version };
+  const claimOf = (volume: string): string =>
+    pod.spec.volumes?.find(({ name }) => name === volume)?.persistentVolumeClaim?.claimName ?? '';
+  return (
+    claimOf(LOG_VOLUME) === (spec.log_pvc_name ?? '') &&
+    claimOf(LIB_VOLUME) === (spec.lib_pvc_name ?? '') &&
+    Object.entries(labels).every(([key, value]) => pod.metadata.labels?.[key] === value)
+  );
+}
