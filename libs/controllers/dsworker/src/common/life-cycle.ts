@@ -132,14 +132,14 @@ export class LifeCycle {
   private async finalize(step: Step): Promise<void> {
     const { role, owner, runner } = step;
     if (runner.stop && !hasFinalizer(owner, ORPHAN_FINALIZER)) {
-      let left = true;
+      const stopping = { left: true };
       const problem = await attempt(
         'delete a pod',
-        async () => (left = (await runner.stop?.(step)) ?? false),
+        async () => (stopping.left = (await runner.stop?.(step)) ?? false),
       );
-      if (left) await this.report(step, runner.count(), problem);
+      if (stopping.left) await this.report(step, runner.count(), problem);
       if (problem) throw problem;
-      if (left) return;
+      if (stopping.left) return;
     }
     await this.changeFinalizers(step, () =>
       this.finalizers.remove(step, role.kind, owner, FINALIZER, UPSTREAM_FINALIZER),

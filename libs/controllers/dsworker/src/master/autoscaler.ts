@@ -69,11 +69,11 @@ export class Autoscaler {
     return attempt(`write ${subject}`, () =>
       this.children.replace(context, {
         ...child,
-        adoptable: (orphan) => orphan.spec?.scaleTargetRef.kind === DSWorkers.kind,
+        adoptable: (orphan) => orphan.spec.scaleTargetRef.kind === DSWorkers.kind,
         wanted: (stored) => ({
           metadata: { annotations: { [REVISION_KEY]: hashOf(spec) } },
           // The spec has no field for it, so a `behavior` that somebody added stays.
-          spec: { behavior: stored?.spec?.behavior, ...spec },
+          spec: { behavior: stored?.spec.behavior, ...spec },
         }),
       }),
     );
