@@ -7,6 +7,7 @@ import { OLD_DASK_PACKAGES, OLD_DASK_VERSION, POD_DASK_PACKAGES } from '../tools
 import type { NodeTools } from '../tools/node-tools.ts';
 import { type Image, packLayer } from './archive.ts';
 import { readFinalStage } from './dockerfile.ts';
+import { dolphinSchedulerImages } from './dolphinscheduler.ts';
 import { condaLayer, layerOfFiles } from './layers.ts';
 
 /** The manager, as deploy/Dockerfile ships it. */
@@ -19,15 +20,25 @@ export const OLD_DASK_IMAGE = `docker.io/daskdev/dask:${OLD_DASK_VERSION}`;
 export const UNVERSIONED_OLD_DASK_IMAGE = 'localhost/team-dask:stable';
 /** Does nothing until it is stopped. It is made here, under the name that deploy/examples use. */
 export const PAUSE_IMAGE = 'registry.k8s.io/pause:3.10';
-/** Stands in for a DolphinScheduler worker: it answers the probes and runs no task. */
-export const DSWORKER_IMAGE = 'localhost/dsworker-stand-in:3.2.2';
+export { DSWORKER_IMAGE } from './dolphinscheduler.ts';
 
 /** Where the Dockerfile's base keeps Node. */
 const NODE_PREFIX = '/nodejs';
 const NODE_BASE = /^gcr\.io\/distroless\/nodejs(\d+)-/;
 const PATH = 'PATH=/usr/local/bin:/usr/bin:/bin';
-const SHELL_COMMANDS = ['sh', 'cat', 'ls', 'sleep', 'touch', 'uname', 'httpd'];
-const ACTUATOR_PATHS = ['health/liveness', 'health/readiness'];
+const SHELL_COMMANDS = [
+  'sh',
+  'cat',
+  'ls',
+  'sleep',
+  'touch',
+  'uname',
+  'httpd',
+  'hostname',
+  'mkdir',
+  'mv',
+  'wget',
+];
 /** The module of each command. */
 const OLD_DASK_COMMANDS = {
   'dask-scheduler': 'distributed.cli.dask_scheduler',
@@ -50,10 +61,6 @@ export async function buildImages(
   const libc = packLayer(tools.libc, join(folder, 'libc.tar'), (path) => !/\/(gconv|share)$/.test(path));
   const shell = shellLayer(tools, join(folder, 'shell'));
   const init = layerOfFiles(join(folder, 'init'), { '/init': { copyOf: join(tools.bin, 'catatonit') } });
-  const actuator = layerOfFiles(
-    join(folder, 'actuator'),
-    Object.fromEntries(ACTUATOR_PATHS.map((path) => [`/www/actuator/${path}`, '{"status":"UP"}'])),
-  );
   const daskImage = async (
     names: string[],
     packages: string[],
@@ -74,11 +81,7 @@ export async function buildImages(
     await daskImage([DASK_IMAGE], POD_DASK_PACKAGES, DASK_COMMANDS),
     ...(withOldDask ? [await daskImage(oldNames, OLD_DASK_PACKAGES, OLD_DASK_COMMANDS)] : []),
     { names: [PAUSE_IMAGE], layers: [init], config: { User: '65535:65535', Entrypoint: ['/init', '-P'] } },
-    {
-      names: [DSWORKER_IMAGE],
-      layers: [init, shell, actuator],
-      config: { Env: [PATH], Entrypoint: ['/init', '--', 'httpd', '-f', '-p', '1235', '-h', '/www'] },
-    },
+    ...dolphinSchedulerImages(folder, { layers: [init, shell], config: { Env: [PATH] } }),
   ];
 }
 
