@@ -1,21 +1,53 @@
 import { beforeAll, expect, test } from '@jest/globals';
-import { Pods } from '@tutti/kube';
-import { DSWORKER_IMAGE, eventually } from '@tutti/testing';
+import { Events, type Pod, Pods } from '@tutti/kube';
+import { DSWORKER_IMAGE, eventually, findCondition } from '@tutti/testing';
+import { dsObject } from '../src/dolphinscheduler.ts';
 import {
   apply,
-  builtInTest,
+  builtInDescribe,
   isReady,
+  read,
   SLOW,
   testPermissionsAlone,
   useCluster,
   waitUntilReady,
 } from '../src/index.ts';
 
+const PASSWORD = 'pa$$word $(HOME) of the database';
+const OTHER_KINDS = ['DSMaster', 'DSApi', 'DSAlert'] as const;
+const [, NEW_VERSION] = DSWORKER_IMAGE.split(':');
+
 const cluster = useCluster();
 let namespace: string;
 
+const etl = () => ({ namespace, name: 'etl' });
 const kubectl = (...args: string[]) => cluster.kubectl(['--namespace', namespace, ...args]);
-const pods = () => cluster.client.list(Pods, { namespace });
+const exec = async (pod: string, ...command: string[]) =>
+  (await kubectl('exec', pod, '--', ...command)).trim();
+const edit = (spec: object) =>
+  kubectl('patch', 'dsworker/etl', '--type=merge', `--patch=${JSON.stringify({ spec })}`);
+const setTasks = (pod: string, { running = 0, waiting = 0 }) =>
+  exec(pod, 'set-tasks', String(running), String(waiting));
+
+const podsOf = (app: string) => cluster.client.list(Pods, { namespace, labelSelector: `app=${app}` });
+const workers = () => podsOf('ds-worker');
+const namesOf = (pods: Pod[]) => pods.map(({ metadata }) => metadata.name).sort();
+const eventsOf = async (reason: string) =>
+  (await cluster.client.list(Events, { namespace })).filter((event) => event.reason === reason);
+
+async function expectWaitingFor(pod: string): Promise<void> {
+  const worker = await read(cluster, 'dsworker', etl());
+  expect(findCondition(worker, 'Ready')).toMatchObject({ status: 'False', reason: 'WaitingForIdle' });
+  expect(worker.status?.draining).toEqual([{ pod, since: expect.any(String) }]);
+  expect(namesOf((await workers()).filter(isReady))).toContain(pod);
+}
+
+/** Returns once the manager has read the pod's gauges twice more, and so has acted on the first answer. */
+async function gaugesReadAgain(pod: string): Promise<void> {
+  const reads = async () => (await kubectl('logs', pod)).split('url:/actuator/prometheus').length;
+  const before = await reads();
+  await eventually(async () => expect(await reads()).toBeGreaterThanOrEqual(before + 2));
+}
 
 beforeAll(async () => {
   await cluster.installChart({ controllers: ['dsworker'] });
@@ -23,16 +55,14 @@ beforeAll(async () => {
 });
 
 test('a DSWorker gets its pods', async () => {
-  const [repository, version] = DSWORKER_IMAGE.split(':');
-  await kubectl('create', 'secret', 'generic', 'database', '--from-literal=password=unused');
-  await apply(cluster, {
-    apiVersion: 'ds.apache.dolphinscheduler.dev/v1alpha1',
-    kind: 'DSWorker',
-    metadata: { namespace, name: 'etl' },
-    spec: {
-      replicas: 2,
-      repository,
-      version,
+  await kubectl('create', 'secret', 'generic', 'database', `--from-literal=password=${PASSWORD}`);
+  const volumeMounts = [{ name: 'plugins', mountPath: '/plugins' }];
+  const command = ['sh', '-c', 'echo installed >/plugins/storage'];
+  await apply(
+    cluster,
+    dsObject('DSWorker', etl(), {
+      replicas: 4,
+      version: '3.2.1',
       zookeeper_connect: 'zookeeper:2181',
       datasource: {
         drive_name: 'org.postgresql.Driver',
@@ -40,38 +70,112 @@ test('a DSWorker gets its pods', async () => {
         username: 'dolphinscheduler',
         password_secret_ref: { name: 'database', key: 'password' },
       },
-    },
-  });
-  await eventually(async () => expect(await pods()).toHaveLength(2));
+      pod: {
+        resources: { requests: { memory: '16Mi' }, limits: { memory: '1Gi' } },
+        initContainers: [{ name: 'install', image: DSWORKER_IMAGE, command, volumeMounts }],
+        volumes: [{ name: 'plugins', emptyDir: {} }],
+        volumeMounts,
+      },
+    }),
+  );
+  await eventually(async () => expect(await workers()).toHaveLength(4));
 });
 
-builtInTest(
-  'it gets Ready, scales down, and replaces its pod after an edit',
-  'the stand-in worker image',
-  async () => {
-    await waitUntilReady(cluster, 'dsworker', { namespace, name: 'etl' });
+builtInDescribe('with running servers', 'the stand-in images', () => {
+  test('each of the four kinds gets Ready, by probes on its own port', async () => {
+    for (const kind of OTHER_KINDS) await apply(cluster, dsObject(kind, etl()));
+    for (const kind of ['DSWorker', ...OTHER_KINDS]) await waitUntilReady(cluster, kind, etl());
+    const pods = await cluster.client.list(Pods, { namespace });
+    expect(pods.map(isReady)).toEqual(Array(7).fill(true));
+    for (const { spec } of pods) expect(spec.containers[0]?.readinessProbe?.httpGet).toBeDefined();
+  });
+
+  test("a worker has the Secret's password, a heap that fits, and its init container's file", async () => {
+    const [worker] = namesOf(await workers()) as [string];
+    expect(await exec(worker, 'sh', '-c', 'echo "$SPRING_DATASOURCE_PASSWORD"')).toBe(PASSWORD);
+    expect((await exec(worker, 'sh', '-c', 'echo "$JAVA_OPTS"')).split(' ')).toContain('-Xmx512m');
+    expect(await exec(worker, 'cat', '/plugins/storage')).toBe('installed');
+  });
+
+  test('a master and a worker reach each other by their registered names', async () => {
+    const [worker] = namesOf(await workers()) as [string];
+    const [master] = namesOf(await podsOf('ds-master')) as [string];
+    for (const [from, to, port] of [
+      [master, worker, 1234],
+      [worker, master, 5678],
+    ] as const) {
+      // A server registers the first two parts of a full host name that has six.
+      const parts = (await exec(to, 'hostname', '-f')).split('.');
+      expect(parts).toHaveLength(6);
+      const registered = `${parts[0]}.${parts[1]}:${port}`;
+      const answer = await eventually(() => exec(from, 'wget', '-qO-', `http://${registered}/`));
+      expect(answer.split('.')[0]).toBe(to);
+    }
+  });
+
+  test('a scale-down takes the idle workers', async () => {
+    // The first and the last, so that no choice by age or name spares both.
+    const [first, second, third, last] = (await workers())
+      .map(({ metadata }) => `${metadata.creationTimestamp} ${metadata.name}`)
+      .sort()
+      .map((line) => line.split(' ')[1]) as [string, string, string, string];
+    await Promise.all([setTasks(first, { running: 2 }), setTasks(last, { waiting: 1 })]);
+
+    await kubectl('scale', 'dsworker/etl', '--replicas=2');
+    await eventually(async () => expect(await workers()).toHaveLength(2), SLOW);
+    expect(namesOf((await workers()).filter(isReady))).toEqual([first, last].sort());
+    await eventually(async () => {
+      const events = (await eventsOf('PodsRemoved')).filter(({ type }) => type === 'Normal');
+      for (const idle of [second, third]) expect(events.map(({ message }) => message).join()).toContain(idle);
+    });
+  });
+
+  test('an upgrade replaces the idle worker, and waits until the busy one is idle', async () => {
+    const [busy, idle] = namesOf(await workers()) as [string, string];
+    await Promise.all([setTasks(busy, { running: 1 }), setTasks(idle, {})]);
+
+    await edit({ version: NEW_VERSION });
+    await eventually(async () => {
+      expect(namesOf(await workers())).not.toContain(idle);
+      await expectWaitingFor(busy);
+    }, SLOW);
+    await gaugesReadAgain(busy);
+    await expectWaitingFor(busy);
+
+    await setTasks(busy, {});
+    await waitUntilReady(cluster, 'dsworker', etl());
+    await eventually(async () => {
+      const images = (await workers()).map(({ spec }) => spec.containers[0]?.image);
+      expect(images).toEqual([DSWORKER_IMAGE, DSWORKER_IMAGE]);
+    }, SLOW);
+    expect(await eventsOf('DrainTimeout')).toEqual([]);
+  });
+
+  test('the deadline ends the wait, with a Warning Event', async () => {
+    const [lighter, heavier] = namesOf(await workers()) as [string, string];
+    await Promise.all([setTasks(lighter, { running: 1 }), setTasks(heavier, { running: 5 })]);
 
     await kubectl('scale', 'dsworker/etl', '--replicas=1');
-    await eventually(async () => expect((await pods()).map(isReady)).toEqual([true]), SLOW);
-    const [old] = await pods();
-
-    await kubectl(
-      'patch',
-      'dsworker/etl',
-      '--type=merge',
-      '--patch={"spec":{"zookeeper_connect":"other:2181"}}',
+    await eventually(() => expectWaitingFor(lighter));
+    await edit({ drainTimeoutSeconds: 4 });
+    await eventually(async () => expect(namesOf(await workers())).toEqual([heavier]), SLOW);
+    await eventually(async () =>
+      expect(await eventsOf('DrainTimeout')).toMatchObject([
+        {
+          type: 'Warning',
+          involvedObject: { kind: 'DSWorker', name: 'etl' },
+          message: expect.stringContaining(lighter),
+        },
+      ]),
     );
-    await eventually(async () => {
-      const now = await pods();
-      expect(now.map(isReady)).toEqual([true]);
-      expect(now[0]!.metadata.uid).not.toBe(old!.metadata.uid);
-    }, SLOW);
-  },
-);
+    await waitUntilReady(cluster, 'dsworker', etl());
+    expect((await read(cluster, 'dsworker', etl())).status?.draining ?? []).toEqual([]);
+  });
+});
 
-test('its deletion waits for its pods', async () => {
+test("a DSWorker's deletion waits for its pods", async () => {
   await kubectl('delete', 'dsworker/etl', '--timeout=120s');
-  expect(await pods()).toEqual([]);
+  expect(await workers()).toEqual([]);
 });
 
 testPermissionsAlone(cluster, 'dsworker');

@@ -2,7 +2,6 @@ import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, describe, expect } from '@jest/globals';
 import {
   CONTROLLERS,
-  DSWORKER_IMAGE,
   ensurePromtool,
   eventually,
   RELEASE,
@@ -10,6 +9,7 @@ import {
   repositoryPath,
 } from '@tutti/testing';
 import { parse, parseAllDocuments } from 'yaml';
+import { DS_KINDS, dsObject } from '../src/dolphinscheduler.ts';
 import {
   apply,
   builtInTest,
@@ -102,18 +102,10 @@ async function usePodGroups() {
   await waitUntilReady(cluster, 'podgroups.scheduling.x-k8s.io', metadata);
 }
 
-async function useWorkers() {
-  const [repository, version] = DSWORKER_IMAGE.split(':');
-  const datasource = { drive_name: 'driver', url: 'jdbc:unused', username: 'user', password: 'unused' };
+async function useDolphinScheduler() {
   const metadata = { namespace, name: 'etl' };
-  const spec = { replicas: 1, repository, version, datasource };
-  await apply(cluster, {
-    apiVersion: 'ds.apache.dolphinscheduler.dev/v1alpha1',
-    kind: 'DSWorker',
-    metadata,
-    spec,
-  });
-  await waitUntilReady(cluster, 'dsworkers', metadata);
+  for (const kind of DS_KINDS) await apply(cluster, dsObject(kind, metadata));
+  for (const kind of DS_KINDS) await waitUntilReady(cluster, kind, metadata);
 }
 
 /** The agent is off here, so this writes the failure itself. */
@@ -155,7 +147,7 @@ describe('with objects of every kind in use', () => {
       // A rate needs a sample from before the event.
       await shows(`sum(tutti_leading{${OURS}})`, [1]);
       namespace = await cluster.createNamespace();
-      await Promise.all([useDask(), useOtherDaskApis(), usePodGroups(), useWorkers(), failTask()]);
+      await Promise.all([useDask(), useOtherDaskApis(), usePodGroups(), useDolphinScheduler(), failTask()]);
     });
     afterAll(deleteGroup);
   }
@@ -174,7 +166,7 @@ describe('with objects of every kind in use', () => {
   }
 
   test('the standby doubles nothing', async () => {
-    await shows(`sum by (group, kind) (tutti_objects{${OURS},kind!="Operation"})`, Array(11).fill(1));
+    await shows(`sum by (group, kind) (tutti_objects{${OURS},kind!="Operation"})`, Array(14).fill(1));
     for (const metric of ['dask_workers_ready', 'dsworker_workers_ready', 'dask_retirements_total'])
       await shows(`sum(tutti_${metric}{${OURS}})`, [1]);
     const reporting = `count by (pod) ({${OURS},__name__=~"tutti_(object|dask|dsworker|podgroup|runtimetask).*"})`;
