@@ -241,6 +241,8 @@ describe('a DSApi and a DSAlert', () => {
 
   test('defect 17: stall on a bad image with the old pod serving, and recover on a revert', async () => {
     await apis.start('a');
+    await apis.kubectl('rollout', 'restart', 'deployment/ds-api-deployment');
+    await apis.kubectl('rollout', 'status', 'deployment/ds-api-deployment');
     const old = uidsOf(await apis.pods());
     cluster.nodes.keepPending((pod) => apis.has(pod) && imageOf(pod)?.endsWith(':typo') === true);
     await apis.edit('a', { version: 'typo' });
@@ -309,6 +311,18 @@ test('defect 13: each kind makes the shared objects, which stay until the last o
   await apis.kubectl('delete', 'dsapi/x');
   await workers.gone(ServiceAccounts, 'ds-service-account');
   await workers.gone(Roles, 'ds-role');
+});
+
+test('an object that is paused from its start holds the shared objects too', async () => {
+  await masters.start('x');
+  await workers.create('x', { paused: true });
+  await workers.reaches('x', 'Paused');
+  await masters.kubectl('delete', 'dsmaster/x');
+  await eventually(async () =>
+    expect((await get(Services, 'ds-service')).metadata.ownerReferences).toMatchObject([
+      { kind: 'DSWorker' },
+    ]),
+  );
 });
 
 test("upstream's installation is taken over with no restart, and its next edit rolls out", async () => {

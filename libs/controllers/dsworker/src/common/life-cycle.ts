@@ -52,10 +52,10 @@ export interface Runner {
   count(): Census;
   advance(pass: Pass, template: Template): Promise<Progress>;
   /**
-   * Deletes the pods, and returns whether any is left. With it, a finalizer holds the object, and through it the
+   * Deletes the pods, and returns how long to wait for them. With it, a finalizer holds the object, and through it the
    * shared ones, until they have stopped.
    */
-  stop?(pass: Pass): Promise<boolean>;
+  stop?(pass: Pass): Promise<number>;
 }
 
 interface Step extends Pass {
@@ -84,9 +84,7 @@ export class LifeCycle {
     const lazily: Redact = (text) => (redact ??= redactor(passwordsOf(owner, runner.running)))(text);
     const step = { ...context, role, owner, runner, redact: lazily };
     try {
-      if (!isDeleting(owner)) return await this.run(step);
-      await this.finalize(step);
-      return undefined;
+      return await (isDeleting(owner) ? this.finalize(step) : this.run(step));
     } catch (error) {
       // The loop logs what is thrown.
       throw redactError(error, step.redact);
@@ -99,12 +97,11 @@ export class LifeCycle {
     const step = { ...started, owner };
     const { role, runner } = step;
     const { template } = runner;
-    if (template instanceof Problem) {
-      await this.report(step, runner.count(), template);
-      throw template;
-    }
-    if (template.spec.paused) {
-      await this.report(step, runner.count());
+    if (template instanceof Problem || template.spec.paused) {
+      const unheld = await this.shared.hold(step, role.kind, owner, role.needs);
+      const problem = template instanceof Problem ? template : unheld;
+      await this.report(step, runner.count(), problem);
+      if (problem) throw problem;
       return undefined;
     }
 
@@ -129,21 +126,22 @@ export class LifeCycle {
     }
   }
 
-  private async finalize(step: Step): Promise<void> {
+  private async finalize(step: Step): Promise<Result | undefined> {
     const { role, owner, runner } = step;
     if (runner.stop && !hasFinalizer(owner, ORPHAN_FINALIZER)) {
-      const stopping = { left: true };
+      const stopping = { ms: Infinity };
       const problem = await attempt(
         'delete a pod',
-        async () => (stopping.left = (await runner.stop?.(step)) ?? false),
+        async () => (stopping.ms = (await runner.stop?.(step)) ?? 0),
       );
-      if (stopping.left) await this.report(step, runner.count(), problem);
+      if (stopping.ms > 0) await this.report(step, runner.count(), problem);
       if (problem) throw problem;
-      if (stopping.left) return;
+      if (stopping.ms > 0) return { requeueAfterMs: stopping.ms };
     }
     await this.changeFinalizers(step, () =>
       this.finalizers.remove(step, role.kind, owner, FINALIZER, UPSTREAM_FINALIZER),
     );
+    return undefined;
   }
 
   /** A refusal, as by an admission policy, is reported before it is thrown. */

@@ -153,12 +153,29 @@ export class SharedObjects {
     ]);
   }
 
+  /** Keeps those that exist from going with their other owners, and neither makes nor mends any. */
+  hold(
+    context: ReconcileContext,
+    userKind: Resource,
+    user: KubeObject,
+    needs: readonly Shared[],
+  ): Promise<Problem | undefined> {
+    return this.ensure(
+      context,
+      userKind,
+      user,
+      needs.map((shared) => ({ ...shared, body: () => ({}) })),
+      false,
+    );
+  }
+
   /** Tries them all, and returns the first problem. */
   async ensure(
     context: ReconcileContext,
     userKind: Resource,
     user: KubeObject,
     needs: readonly Shared[],
+    mayCreate = true,
   ): Promise<Problem | undefined> {
     let confirmed: Promise<void> | undefined;
     // Naming an owner that has just been deleted with orphaning would have these objects collected.
@@ -168,6 +185,7 @@ export class SharedObjects {
     for (const shared of needs) {
       const { kind, name } = shared;
       const cached = this.caches.get(kind)?.get({ namespace: user.metadata.namespace, name });
+      if (!cached && !mayCreate) continue;
       const problem = await attempt(`write ${kind.kind} ${name}`, () =>
         ensureOne(context, shared, cached, user, confirm),
       );

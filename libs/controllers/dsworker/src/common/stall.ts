@@ -1,5 +1,7 @@
 import type { Pod } from '@tutti/kube';
-import { podProblem, type Problem } from '@tutti/runtime';
+import { findCondition, podProblem, Problem } from '@tutti/runtime';
+
+const PATIENCE_MINUTES = 5;
 
 /** Of the oldest pod that has a problem, so that the message stays the same while newer pods come and go. */
 export function stallOf(pods: readonly Pod[]): Problem | undefined {
@@ -8,6 +10,21 @@ export function stallOf(pods: readonly Pod[]): Problem | undefined {
     if (problem) return problem;
   }
   return undefined;
+}
+
+/** For pods whose status names no fault: a failing probe or a missing volume shows only in their Events. */
+export function slowStartOf(unready: readonly Pod[], nowMs: number): { problem?: Problem; dueInMs: number } {
+  let dueInMs = Infinity;
+  for (const { metadata, status } of unready.toSorted((a, b) => byNewest(b, a))) {
+    const since = findCondition(status?.conditions, 'Ready')?.lastTransitionTime;
+    const leftMs = since ? Date.parse(since) + PATIENCE_MINUTES * 60_000 - nowMs : Infinity;
+    dueInMs = Math.min(dueInMs, leftMs);
+    if (leftMs > 0) continue;
+    const cause = status?.phase === 'Running' ? 'its probes fail' : 'its containers have not started';
+    const message = `Pod ${metadata.name} has not been ready for ${PATIENCE_MINUTES} minutes: ${cause}. Its Events say why`;
+    return { problem: new Problem('PodNotReady', message), dueInMs: Infinity };
+  }
+  return { dueInMs };
 }
 
 /** The API server writes every timestamp in one format, so the text sorts as the time does. */

@@ -49,17 +49,21 @@ export function deploymentOf(
       replicas: spec.replicas,
       paused: false,
       strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge, maxUnavailable } },
-      template: kept ? withImage(kept, template) : podTemplateOf(template),
+      template: kept ? withImage(kept, template) : podTemplateOf(template, stored?.spec?.template),
     },
   };
 }
 
-function podTemplateOf(template: Template): PodTemplateSpec {
+/** The stored annotations stay, so that undoing an edit gives the serving template back after a `rollout restart`. */
+function podTemplateOf(template: Template, stored: PodTemplateSpec | undefined): PodTemplateSpec {
   const { server, revision } = template;
   // A server registers its host name for others to call, and that of a Deployment's pod would not resolve.
   const hostname = server.rpc && serviceName(server);
   return {
-    metadata: { labels: { app: server.app, [REVISION_KEY]: revision } },
+    metadata: {
+      labels: { app: server.app, [REVISION_KEY]: revision },
+      annotations: stored?.metadata?.annotations,
+    },
     spec: { ...podSpecOf(template), hostname },
   };
 }

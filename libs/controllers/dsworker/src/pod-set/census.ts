@@ -36,7 +36,7 @@ export function withWaits(
   deleted: ReadonlySet<Pod>,
   { timeoutMs }: Drain,
 ): Census {
-  const draining = [...plan.remove, ...plan.waiting]
+  const draining = [...plan.remove, ...plan.waiting, ...plan.reprieved]
     .flatMap(({ pod, sinceMs }) => (sinceMs === undefined || deleted.has(pod) ? [] : waitOf(pod, sinceMs)))
     .sort((a, b) => (a.since + a.pod < b.since + b.pod ? -1 : 1))
     .slice(0, MAX_RECORDED_WAITS);

@@ -9,6 +9,11 @@ export interface Wait {
   since: string;
 }
 
+interface Candidate {
+  pod: Pod;
+  current: boolean;
+}
+
 /** How a set's running tasks are spared. */
 export interface Drain {
   timeoutMs: number;
@@ -21,6 +26,9 @@ export interface Drain {
 /** The status must fit in one object. Any further wait counts from the last of these. */
 export const MAX_RECORDED_WAITS = 1000;
 
+/** For the kubelet to kill and remove a pod whose grace period has ended. */
+const KILL_MS = 60_000;
+
 /** When each recorded wait began, by pod. One that lies ahead, by another manager's clock, begins now. */
 export function startsOf({ waits }: Drain, nowMs: number): Map<string, number> {
   return new Map(waits.map(({ pod, since }) => [pod, Math.min(Date.parse(since) || nowMs, nowMs)]));
@@ -28,17 +36,32 @@ export function startsOf({ waits }: Drain, nowMs: number): Map<string, number> {
 
 /**
  * When the wait for each of the `chosen` began. A pod that is chosen in place of one that now stays takes over its
- * clock, so that a change of choice never puts the deadline off.
+ * clock, so that a change of choice never puts the deadline off. One of another revision is a new removal.
  */
 export function clocksOf(
-  chosen: readonly string[],
-  staying: ReadonlySet<string>,
+  chosen: readonly Candidate[],
+  staying: readonly Candidate[],
   starts: ReadonlyMap<string, number>,
   nowMs: number,
 ): number[] {
-  const spare = [...starts].flatMap(([pod, start]) => (staying.has(pod) ? start : []));
+  const startOf = ({ pod }: Candidate): number | undefined => starts.get(pod.metadata.name);
+  const spareOf = (current: boolean): number[] =>
+    staying
+      .flatMap((member) => (member.current === current ? (startOf(member) ?? []) : []))
+      .sort((a, b) => a - b);
+  const [ofCurrent, ofOutdated] = [spareOf(true), spareOf(false)];
   const fresh = starts.size < MAX_RECORDED_WAITS ? nowMs : Math.max(...starts.values());
-  return chosen.map((pod) => starts.get(pod) ?? spare.shift() ?? fresh);
+  return chosen.map(
+    (member) => startOf(member) ?? (member.current ? ofCurrent : ofOutdated).shift() ?? fresh,
+  );
+}
+
+/** How long a deleted owner still waits for its pods. One on a lost node stays listed, and is given up. */
+export function stoppingMs(pods: readonly Pod[], nowMs: number): number {
+  return pods.reduce((longest, { metadata: { deletionTimestamp } }) => {
+    const dueMs = deletionTimestamp ? Date.parse(deletionTimestamp) : nowMs;
+    return Math.max(longest, dueMs + KILL_MS - nowMs);
+  }, 0);
 }
 
 export function waitOf({ metadata }: Pod, sinceMs: number): Wait {

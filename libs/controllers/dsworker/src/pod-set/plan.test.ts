@@ -10,7 +10,7 @@ import type { DSWorker } from '../worker/kind.ts';
 import { isMetered } from '../worker/load.ts';
 import { WORKERS } from '../worker/reconciler.ts';
 import { censusOf, withWaits } from './census.ts';
-import type { Drain, Wait } from './drain.ts';
+import { type Drain, stoppingMs, type Wait } from './drain.ts';
 import { planPods, type PodPlan } from './plan.ts';
 
 const NOW = Date.parse('2025-01-02T00:00:00Z');
@@ -40,6 +40,17 @@ function podsOf(text: string): Pod[] {
       },
       {
         ...(is('unready') && { conditions: [] }),
+        ...(is('starting') && {
+          conditions: [],
+          containerStatuses: [{ ...PULLING, started: false, state: { running: {} } }],
+        }),
+        ...(is('crashing') && {
+          conditions: [],
+          containerStatuses: [{ ...PULLING, state: { waiting: { reason: 'CrashLoopBackOff' } } }],
+        }),
+        ...(is('slow') && {
+          conditions: [{ type: 'Ready', status: 'False', lastTransitionTime: '2025-01-01T23:56:00Z' }],
+        }),
         ...(is('dead') && { phase: 'Failed' }),
         ...(is('stuck') && {
           phase: 'Pending',
@@ -52,7 +63,7 @@ function podsOf(text: string): Pod[] {
 }
 const named = (pods: Pod[]): string => pods.map(({ metadata }) => metadata.name).join(' ');
 
-const NOTHING = { create: 0, remove: '', waiting: '', dead: '', ask: '' };
+const NOTHING = { create: 0, remove: '', waiting: '', dead: '', ask: '', reprieved: [] };
 
 function summaryOf(plan: PodPlan): object {
   return {
@@ -89,6 +100,15 @@ describe('the plan, with no wait', () => {
     expect(summaryOf(plan)).toEqual({ ...NOTHING, ...expected });
   });
 
+  test('names a pod that runs and stays unready for five minutes', () => {
+    const planAt = (ms: number) => planPods(templateFor(1), podsOf('a:old b:slow'), NOW + ms, drainOf(0));
+    expect(planAt(0)).toMatchObject({ stall: undefined, requeueAfterMs: 60_000 });
+    expect(planAt(60_000).stall).toMatchObject({
+      reason: 'PodNotReady',
+      message: expect.stringMatching(/^Pod b .* probes fail/),
+    });
+  });
+
   test('removes the unready, then the idlest, and those of unknown load last', () => {
     const loads = new Map(Object.entries({ busy: 500, idle: 0, some: 2 }));
     const plan = planPods(templateFor(1), podsOf('absent busy idle some z:unready'), NOW, drainOf(0), loads);
@@ -119,6 +139,10 @@ describe('waiting for idleness', () => {
     ['does not wait for a version without gauges', 0, 'a:alpha', {}, [], 'a', ''],
     ['nor for a pod that never started', 1, 'a b:stuck', {}, [], 'b', ''],
     ['waits for an unready one that has tasks', 1, 'a b:unready', { b: 2 }, [], '', 'b'],
+    ['takes a crashing pod before one with tasks', 2, 'a b:unready c:crashing', { b: 2 }, [], 'c', ''],
+    ['does not wait for a starting pod that is silent', 1, 'a b:starting', {}, [], 'b', ''],
+    ['waits for a starting pod that has tasks', 1, 'a b:starting', { b: 1 }, [], '', 'b'],
+    ['starts a new clock after a revert', 1, 'a n:old', { n: 1 }, [ago('a', 60)], '', 'n'],
     ['keeps its choice while the loads change', 1, 'a b', { a: 9, b: 1 }, [ago('a', 10)], '', 'a'],
     ['takes another that goes idle first', 1, 'a b', { a: 9, b: 0 }, [ago('a', 10)], 'b', ''],
     ['takes the least loaded at the deadline', 1, 'a b', { a: 9, b: 1 }, [ago('a', 60)], 'b', ''],
@@ -141,6 +165,17 @@ describe('waiting for idleness', () => {
     expect([10, 59.5].map((seconds) => planFor(0, 'a', {}, [ago('a', seconds)]).requeueAfterMs)).toEqual([
       2000, 500,
     ]);
+  });
+
+  test('keeps the clock of an old pod while its successor is unready', () => {
+    const plan = planFor(1, 'a:old n:unready', {}, [ago('a', 50)]);
+    const { draining } = withWaits({ live: 0, ready: 0 }, plan, new Set(), drainOf(60_000)).fields;
+    expect(planFor(1, 'a:old n', {}, draining).waiting[0].sinceMs).toBe(NOW - 50_000);
+  });
+
+  test('a deleted owner waits for its pods, but not for one on a lost node', () => {
+    const waits = ['a:leaving b:overdue', 'b:overdue', 'c', ''].map((pods) => stoppingMs(podsOf(pods), NOW));
+    expect(waits).toEqual([90_000, 0, 60_000, 0]);
   });
 
   test('a start in the future counts from now', () => {

@@ -10,9 +10,9 @@ import {
 } from '@tutti/runtime';
 import type { Template } from '../common/revision.ts';
 import { rolloutLimits } from '../common/rollout.ts';
-import { byNewest, stallOf } from '../common/stall.ts';
+import { byNewest, slowStartOf, stallOf } from '../common/stall.ts';
 import { clocksOf, type Drain, type Loads, startsOf } from './drain.ts';
-import { isCurrent } from './pod.ts';
+import { isCurrent, stageOf } from './pod.ts';
 
 const POLL_MS = 2_000;
 /** A large set is asked less often, to bound the calls per second. */
@@ -32,6 +32,8 @@ export interface PodPlan {
   remove: Removal[];
   /** They are to go, but may still have tasks and have time left. */
   waiting: Removal[];
+  /** Outdated ones that were waited for, and are needed again for now. Their clocks run on. */
+  reprieved: Removal[];
   /** Pods that have ended, to delete now. */
   dead: Pod[];
   /** The pods whose loads matter, the most important first. Plan again with those. */
@@ -62,6 +64,7 @@ export function planPods(
       load: loads.get(pod.metadata.name),
     })),
     isAwaited,
+    (pod) => stageOf(template, pod) === 'started',
   );
   const graces = pods.map((pod) => graceLeft(pod, nowMs)).filter((ms) => ms > 0);
   const step = planPodSet({ replicas, members, leaving: graces.length, ...limits });
@@ -69,12 +72,21 @@ export function planPods(
   const going = new Set<Removal>(step.remove);
   const staying = members.filter((member) => !going.has(member));
   const occupied = step.remove.filter(
-    ({ pod, load }) => drain.timeoutMs > 0 && load !== 0 && drain.isMetered(pod),
+    ({ pod, load }) =>
+      drain.timeoutMs > 0 &&
+      drain.isMetered(pod) &&
+      (load === undefined ? stageOf(template, pod) === 'started' : load > 0),
   );
-  const clocks = clocksOf(occupied.map(nameOf), new Set(staying.map(nameOf)), starts, nowMs);
+  const clocks = clocksOf(occupied, staying, starts, nowMs);
   occupied.forEach((removal: Removal, index) => (removal.sinceMs = clocks[index]));
   const timeLeft = ({ sinceMs = -Infinity }: Removal): number => sinceMs + drain.timeoutMs - nowMs;
   const waiting = occupied.filter((removal) => timeLeft(removal) > 0);
+  const isRolling = step.remove.some(({ current }) => !current);
+  const reprieved = staying
+    .filter((member) => !isRolling && !member.current && starts.has(nameOf(member)))
+    .map((member) => ({ ...member, sinceMs: starts.get(nameOf(member)) }));
+  const unready = staying.filter(({ available }) => !available).map(({ pod }) => pod);
+  const slow = slowStartOf(unready, nowMs);
 
   // A worker that is waited for still serves, so it uses up the surge.
   const room =
@@ -82,6 +94,7 @@ export function planPods(
   const ask = worthAsking(members, going, drain);
   const wait = Math.min(
     deadWait,
+    slow.dueInMs,
     // No watch tells when a pod that holds back a rollout has outstayed its grace period.
     members.some(({ current }) => !current) ? least(graces) : Infinity,
     waiting.length > 0 ? Math.max(POLL_MS, ask.length * POLL_MS_PER_WORKER) : Infinity,
@@ -91,9 +104,10 @@ export function planPods(
     create: Math.min(step.create, Math.max(room, 0)),
     remove: step.remove.filter((removal) => timeLeft(removal) <= 0),
     waiting,
+    reprieved,
     dead: expired,
     ask,
-    stall: stallOf(staying.filter(({ available }) => !available).map(({ pod }) => pod)),
+    stall: stallOf(unready) ?? slow.problem,
     requeueAfterMs: wait < Infinity ? wait : undefined,
   };
 }
@@ -120,10 +134,14 @@ function worthAsking(members: readonly Removal[], going: ReadonlySet<Removal>, d
  * One that never started has nothing to lose, and one of unknown load may be the busiest of all. One that is waited
  * for stays the choice until another is idle or the time is up, so that changing loads do not rewrite the status.
  */
-function inRemovalOrder(members: Removal[], isAwaited: (pod: Pod) => boolean): Removal[] {
-  const cost = ({ pod, load = Number.MAX_VALUE }: Removal): number => {
-    if (pod.status?.phase !== 'Running') return -1;
-    return load > 0 && isAwaited(pod) ? Number.MIN_VALUE : load;
+function inRemovalOrder(
+  members: Removal[],
+  isAwaited: (pod: Pod) => boolean,
+  hasStarted: (pod: Pod) => boolean,
+): Removal[] {
+  const cost = ({ pod, load }: Removal): number => {
+    if (load === undefined && !hasStarted(pod)) return pod.status?.phase === 'Running' ? -1 : -2;
+    return load !== 0 && isAwaited(pod) ? Number.MIN_VALUE : (load ?? Number.MAX_VALUE);
   };
   return members.sort((a, b) => cost(a) - cost(b) || byNewest(a.pod, b.pod));
 }

@@ -28,6 +28,13 @@ export function isCurrent(template: Template, pod: Pod): boolean {
   return runsTemplate(template, pod.spec, revision, () => hasLabelsAndClaims(template, pod));
 }
 
+/** A server is `starting` until its startup probe has passed. */
+export function stageOf({ containerName }: Template, pod: Pod): 'stopped' | 'starting' | 'started' {
+  const status = pod.status?.containerStatuses?.find(({ name }) => name === containerName);
+  if (!status?.state?.running) return 'stopped';
+  return status.started === false ? 'starting' : 'started';
+}
+
 /** The labels that a pod lacks. The revision is among them only if the pod is known to match it. */
 export function missingLabels(template: Template, memberLabels: Labels, pod: Pod): Labels {
   const wanted = { ...memberLabels, ...(isCurrent(template, pod) && { [REVISION_KEY]: template.revision }) };

@@ -20,7 +20,7 @@ import { newPodName } from '../common/names.ts';
 import { type Template, templateOf } from '../common/revision.ts';
 import { listOf } from '../common/wording.ts';
 import { censusOf, namesOf, withWaits } from './census.ts';
-import type { Drain, Loads } from './drain.ts';
+import { type Drain, type Loads, stoppingMs } from './drain.ts';
 import { mayAdopt, memberLabels, orphansByNamespace } from './membership.ts';
 import { planPods, type PodPlan, type Removal } from './plan.ts';
 import { memberPod, missingLabels } from './pod.ts';
@@ -91,9 +91,9 @@ export class PodSetRunners {
     };
   }
 
-  private async stop({ client, owner }: Pass, { server }: Role): Promise<boolean> {
+  private async stop({ client, owner }: Pass, { server }: Role): Promise<number> {
     const cached = this.cache.ownedBy(owner);
-    if (cached.every(isDeleting)) return cached.length > 0;
+    if (cached.every(isDeleting)) return stoppingMs(cached, Date.now());
     // The cache may not show yet that the garbage collector has orphaned them.
     const listed = await client.list(Pods, {
       namespace: owner.metadata.namespace,
@@ -102,7 +102,7 @@ export class PodSetRunners {
     const owned = listed.filter((pod) => isControlledBy(pod, owner));
     const running = owned.filter((pod) => !isDeleting(pod));
     await this.podSet.delete({ client }, running);
-    return owned.length > 0;
+    return stoppingMs(owned, Date.now());
   }
 
   private async claim(pass: SetPass): Promise<Pod[]> {

@@ -50,11 +50,15 @@ test.each([
   expect(isMetered(workerTemplate(), pod)).toBe(metered);
 });
 
-test.each([
-  [[]],
-  [[{ name: 'w', started: false, state: { running: {} } }]],
-  [[{ name: 'w', state: { waiting: {} } }]],
-])('a worker with the container states %j has no tasks', (containerStatuses) => {
-  const pod = stored(workerPod(workerTemplate(), 'p'), {}, { containerStatuses });
-  expect(isMetered(workerTemplate(), pod)).toBe(false);
+test("a low version in another repository may be its owner's numbering, and is waited for", () => {
+  const pod = stored(workerPod(workerTemplate({ repository: 'corp/worker', version: '1.4.0' }), 'p'));
+  expect(isMetered(workerTemplate(), pod)).toBe(true);
 });
+
+test.each([[[]], [[{ name: 'w', state: { waiting: {} } }]]])(
+  'a worker with the container states %j has no tasks',
+  (containerStatuses) => {
+    const pod = stored(workerPod(workerTemplate(), 'p'), {}, { containerStatuses });
+    expect(isMetered(workerTemplate(), pod)).toBe(false);
+  },
+);

@@ -4,7 +4,7 @@ import { inject, injectable } from 'tsyringe';
 import { serverContainer, type Template } from '../common/revision.ts';
 import { portsOf } from '../common/servers.ts';
 import type { Loads } from '../pod-set/drain.ts';
-import { VERSION_LABEL } from '../pod-set/pod.ts';
+import { stageOf, VERSION_LABEL } from '../pod-set/pod.ts';
 
 const CALL_TIMEOUT_MS = 2_000;
 /** No call starts later than this, however many workers there are. */
@@ -13,13 +13,17 @@ const CALLS_IN_PARALLEL = 32;
 const MAX_BYTES = 4 * 1024 * 1024;
 
 /** The releases before the first task gauge. Any other tag, `latest` included, may have them. */
-const WITHOUT_GAUGES = /^v?([12]\.\d|3\.0\.0-(alpha|beta))/;
+const PRERELEASES = /^v?3\.0\.0-(alpha|beta)/;
+/** In another repository, such a tag may be its owner's own numbering. */
+const OLD_RELEASES = /(^|\/)apache\/dolphinscheduler[\w-]*:v?[12]\.\d/;
 
-/** Whether a worker may have tasks and a way to tell. One that has not passed its startup probe has taken none. */
-export function isMetered({ containerName }: Template, pod: Pod): boolean {
-  const status = pod.status?.containerStatuses?.find(({ name }) => name === containerName);
-  const runs = status?.state?.running !== undefined && status.started !== false;
-  return runs && !WITHOUT_GAUGES.test(pod.metadata.labels?.[VERSION_LABEL] ?? '');
+/** Whether a worker may have tasks and a way to tell. */
+export function isMetered(template: Template, pod: Pod): boolean {
+  return (
+    stageOf(template, pod) !== 'stopped' &&
+    !PRERELEASES.test(pod.metadata.labels?.[VERSION_LABEL] ?? '') &&
+    !OLD_RELEASES.test(serverContainer(template, pod.spec)?.image ?? '')
+  );
 }
 
 /** A worker's running and waiting tasks, from its Prometheus page; undefined if that does not say. */
