@@ -86,6 +86,11 @@ export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
 export { ensureKubeadm } from './tools/kubeadm.ts';
 export { ensureDbus } from './tools/dbus.ts';
+export {
+  DOLPHINSCHEDULER_VERSION,
+  type DolphinSchedulerTools,
+  ensureDolphinScheduler,
+} from './tools/dolphinscheduler.ts';
 export type { InstallOptions } from './tools/cache.ts';
 /** Runs other programs, such as Dask, so that neither they nor their folder can outlive the test. */
 export { Sandbox } from './process/sandbox.ts';

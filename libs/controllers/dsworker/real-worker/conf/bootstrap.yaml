@@ -1,0 +1,2 @@
+spring.application.name: worker-server
+spring.cloud.kubernetes.reload: { enabled: true, mode: event }
