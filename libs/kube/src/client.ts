@@ -1,5 +1,5 @@
 import type { Scale } from './builtin.ts';
-import { isConflict, isNotFound } from './errors.ts';
+import { isConflict, isNotFound, messageOf } from './errors.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import type { Draft, KubeObject, ObjectKey } from './objects.ts';
 import { apiVersionOf, type Resource, resourcePath } from './resource.ts';
@@ -225,7 +225,8 @@ export class KubeClient {
       return true;
     } catch (error) {
       this.scope.afterWrite?.({ resource, key, error });
-      if (isNotFound(error) || (preconditions && isConflict(error))) return false;
+      // Any other conflict leaves the object unchanged, so no watch would bring on another try.
+      if (isNotFound(error) || (isConflict(error) && /precondition/i.test(messageOf(error)))) return false;
       throw error;
     }
   }

@@ -123,6 +123,16 @@ describe('requests', () => {
     expect((await client.get(ConfigMaps, first.metadata)).metadata.uid).toBe(second.metadata.uid);
   });
 
+  test('a deletion that meets a conflict fails, unless its own precondition was the cause', async () => {
+    const { proxy, client } = await proxied();
+    const pod = await client.create(Pods, buildPod({ namespace, name: 'contested' }));
+    proxy.respond({ method: 'DELETE', times: 1 }, { code: 409 });
+    await expect(client.delete(Pods, pod.metadata)).rejects.toMatchObject({ code: 409 });
+    expect(await client.delete(Pods, { ...pod.metadata, uid: 'another' })).toBe(false);
+    expect(await client.delete(Pods, pod.metadata, { resourceVersion: '1' })).toBe(false);
+    expect(await client.delete(Pods, pod.metadata)).toBe(true);
+  });
+
   test('a selector picks the same objects here and on the server', async () => {
     const values = [undefined, '', 'x', 'y'];
     const all = [];
