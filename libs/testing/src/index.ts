@@ -63,10 +63,11 @@ export * from './workloads/index.ts';
 
 /**
  * `cluster.startProxy()`, then `cluster.startManager({ kubeconfig: proxy.kubeconfig })`. Faults: `respond`,
- * `delay`, `hang`, `dropAnswer`, `cutWatches`, `silenceWatches`, `holdWatches`, `refuseConnections`.
+ * `delay`, `hang`, `dropAnswer`, `cutWatches`, `silenceWatches`, `holdWatches`, `refuseConnections`,
+ * and `intercept` for any other.
  * Records: `requests`, `requestsMatching`, `openWatches`, `connections`.
  */
-export type { Answer, Fault, FaultMatch, FaultProxy } from './proxy/fault-proxy.ts';
+export type { Answer, Exchange, Fault, FaultMatch, FaultProxy, Verdict } from './proxy/fault-proxy.ts';
 export type { ProxiedRequest, RequestMatch } from './proxy/matching.ts';
 
 /** Retries a function until it stops throwing, for up to a minute. */

@@ -135,6 +135,18 @@ test('held events arrive in order on release', async () => {
   await eventually(() => expect(held.names).toEqual(['b', 'a']));
 });
 
+test('an interceptor sees the body, and decides apart on the write and on its answer', async () => {
+  proxy.intercept = async ({ body, forward }) => {
+    if (body.includes('"unsent"')) return 'cut';
+    const code = await forward();
+    return body.includes('"belied"') ? { code: code + 299 } : 'relay';
+  };
+  await expect(create('unsent')).rejects.toThrow(ConnectionError);
+  await expect(create('belied')).rejects.toMatchObject({ code: 500 });
+  await create('plain');
+  expect(await stored()).toEqual(['belied', 'plain']);
+});
+
 test('connections are refused until the proxy resumes', async () => {
   const { ended } = await watch();
   const resume = await proxy.refuseConnections();

@@ -14,6 +14,8 @@ export interface ManagerOptions {
   env?: Record<string, string>;
   /** By default, one with a new token of the chart's service account. */
   kubeconfig?: string;
+  /** By default, `TUTTI_BUNDLE` or dist/tutti.mjs. */
+  bundle?: string;
   /** Whether to wait for /readyz; true by default. */
   waitUntilReady?: boolean;
   /** Receives each line of output as it comes. */
@@ -130,7 +132,7 @@ export class Manager {
   }
 
   private spawn(): Child {
-    const { args = [], env, kubeconfig, onOutput } = this.options;
+    const { args = [], bundle = bundlePath(), env, kubeconfig, onOutput } = this.options;
     const inherited = Object.entries(process.env).filter(
       ([name]) => !/^(TUTTI_|KUBECONFIG$|KUBERNETES_)/.test(name),
     );
@@ -141,7 +143,7 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const child = this.plane.sandbox.spawn(process.execPath, [bundlePath(), ...defaults, ...args], {
+    const child = this.plane.sandbox.spawn(process.execPath, [bundle, ...defaults, ...args], {
       name: 'The manager',
       env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...env },
     });

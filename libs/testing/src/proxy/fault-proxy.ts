@@ -5,6 +5,7 @@ import { Agent, createServer, request as httpsRequest, type Server } from 'node:
 import type { AddressInfo, Socket } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { createSecureContext } from 'node:tls';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { eventually } from '../eventually.ts';
 import { describeIncoming, matches, type ProxiedRequest, type RequestMatch } from './matching.ts';
@@ -28,6 +29,17 @@ export interface Answer {
   body?: string | object;
 }
 
+/** One request, in the hands of an interceptor. */
+export interface Exchange {
+  request: ProxiedRequest;
+  body: string;
+  /** Has the API server deal with it now, and returns the status code. The caller hears nothing yet. */
+  forward(this: void): Promise<number>;
+}
+
+/** An answer in the API server's place, a cut connection, or the real answer. */
+export type Verdict = Answer | 'cut' | 'relay';
+
 type Effect = { answer: Answer } | { wait: () => Promise<unknown> } | { dropAnswer: true };
 
 interface Rule {
@@ -44,6 +56,8 @@ export class FaultProxy {
   connections = 0;
   /** The path of a kubeconfig that leads through the proxy. */
   kubeconfig = '';
+  /** Decides on each request, once any matching fault has let it through. */
+  intercept: ((exchange: Exchange) => Promise<Verdict>) | undefined;
   private port = 0;
   private readonly server: Server;
   private readonly agent: Agent;
@@ -55,7 +69,7 @@ export class FaultProxy {
   private constructor(private readonly plane: ControlPlane) {
     // The API server's own certificate, which is valid for any port of 127.0.0.1.
     const cert = readFileSync(plane.state.certFile);
-    this.agent = new Agent({ ca: cert, keepAlive: true });
+    this.agent = new Agent({ secureContext: createSecureContext({ ca: cert }), keepAlive: true });
     this.server = createServer({ cert, key: readFileSync(plane.state.keyFile) }, (incoming, response) => {
       this.handle(incoming, response).catch(() => response.destroy());
     });
@@ -206,9 +220,22 @@ export class FaultProxy {
       return;
     }
     if (effect && 'wait' in effect) await effect.wait();
-    callerLeft.signal.throwIfAborted();
-    const upstream = await this.forward(incoming, body, callerLeft.signal);
-    upstream.on('error', () => undefined);
+    let forwarded: Promise<IncomingMessage> | undefined;
+    const forwardOnce = (): Promise<IncomingMessage> =>
+      (forwarded ??= this.forward(incoming, body, callerLeft.signal));
+    const verdict = await this.intercept?.({
+      request,
+      body: body.toString(),
+      forward: async () => (await forwardOnce()).statusCode ?? 502,
+    });
+    if (verdict === 'cut') return void response.destroy();
+    if (typeof verdict === 'object') {
+      (await forwarded)?.resume();
+      request.code = verdict.code;
+      sendAnswer(response, verdict);
+      return;
+    }
+    const upstream = await forwardOnce();
     if (effect && 'dropAnswer' in effect) return void response.destroy();
 
     request.code = upstream.statusCode ?? 502;
@@ -229,7 +256,9 @@ export class FaultProxy {
     signal: AbortSignal,
   ): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
-      httpsRequest(this.plane.server, { method, path: url, headers, agent: this.agent, signal }, resolve)
+      signal.throwIfAborted();
+      httpsRequest(this.plane.server, { method, path: url, headers, agent: this.agent, signal })
+        .on('response', (upstream) => resolve(upstream.on('error', () => undefined)))
         .on('error', reject)
         .end(body);
     });

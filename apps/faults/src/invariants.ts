@@ -1,0 +1,41 @@
+import { isDeleting } from '@tutti/kube';
+import { isGated, isLive } from './kinds.ts';
+import type { Plot } from './plot.ts';
+
+export type Invariant =
+  | 'surplus pod'
+  | 'leaked pod'
+  | 'foreign object touched'
+  | 'stuck finalizer'
+  | 'gang half released'
+  | 'command run twice'
+  | 'write by a deposed leader'
+  | 'result lost'
+  | 'end state';
+
+export interface Violation {
+  invariant: Invariant;
+  detail: string;
+}
+
+export function surplusPod({ pods }: Plot, maxPods: number): Violation | undefined {
+  const owners = pods.filter(isLive).flatMap(({ metadata }) => metadata.ownerReferences ?? []);
+  for (const { uid, kind, name } of owners) {
+    const count = owners.filter((owner) => owner.uid === uid).length;
+    if (count > maxPods)
+      return { invariant: 'surplus pod', detail: `${kind} ${name} has ${count} live pods, above ${maxPods}` };
+  }
+  return undefined;
+}
+
+/** These are passing states of any correct run, and violations only in one that has come to a halt. */
+export function whyHalted({ objects, pods }: Plot): Invariant {
+  if (objects.some((object) => isDeleting(object) && object.metadata.finalizers?.length))
+    return 'stuck finalizer';
+  const gangs = (gated: boolean): string[] =>
+    pods
+      .filter((pod) => isGated(pod) === gated)
+      .flatMap(({ metadata }) => metadata.labels?.['scheduling.x-k8s.io/pod-group'] ?? []);
+  if (gangs(true).some((gang) => gangs(false).includes(gang))) return 'gang half released';
+  return pods.length > 0 && pods.length === objects.length ? 'leaked pod' : 'end state';
+}

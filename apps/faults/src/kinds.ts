@@ -1,0 +1,66 @@
+import {
+  Deployments,
+  type KubeObject,
+  NetworkPolicies,
+  Nodes,
+  type Pod,
+  Pods,
+  type Resource,
+  RoleBindings,
+  Roles,
+  ServiceAccounts,
+  Services,
+  StatefulSets,
+} from '@tutti/kube';
+
+export type AnyObject = KubeObject & { spec?: object; status?: object };
+export type Kind = Resource<AnyObject>;
+
+function custom(apiVersion: string, kind: string, namespaced = true): Kind {
+  const [group = '', version = ''] = apiVersion.split('/');
+  return { group, version, kind, plural: `${kind.toLowerCase()}s`, namespaced };
+}
+
+export const OfficialClusters = custom('kubernetes.dask.org/v1', 'DaskCluster');
+export const CharmClusters = custom('dask.charmtx.com/v1alpha1', 'Cluster');
+export const DominoClusters = custom('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
+export const PodGroups = custom('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
+export const DSWorkers = custom('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
+export const TaskGroups = custom('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
+export const Tasks = custom('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
+
+export const CUSTOM_KINDS: readonly Kind[] = [
+  OfficialClusters,
+  custom('kubernetes.dask.org/v1', 'DaskWorkerGroup'),
+  CharmClusters,
+  DominoClusters,
+  PodGroups,
+  DSWorkers,
+  TaskGroups,
+  Tasks,
+];
+
+/** Every kind that a scenario, or the manager on its behalf, makes. */
+export const KINDS: readonly Kind[] = [
+  ...CUSTOM_KINDS,
+  ...[Pods, Nodes, Services, Deployments, StatefulSets, NetworkPolicies],
+  ...[ServiceAccounts, Roles, RoleBindings],
+];
+
+export function kindOf({ apiVersion, kind }: KubeObject): Kind {
+  const found = KINDS.find((each) => each.kind === kind && apiVersion.startsWith(each.group));
+  if (!found) throw new Error(`The harness does not follow ${kind} in ${apiVersion}`);
+  return found;
+}
+
+export function isPod(object: AnyObject): object is Pod {
+  return object.kind === 'Pod';
+}
+
+export function isLive({ metadata, status }: Pod): boolean {
+  return !metadata.deletionTimestamp && !['Succeeded', 'Failed'].includes(status?.phase ?? '');
+}
+
+export function isGated({ spec }: Pod): boolean {
+  return (spec.schedulingGates ?? []).length > 0;
+}

@@ -1,0 +1,99 @@
+import type { Labels } from '@tutti/kube';
+import type { SimulatedDaskScheduler } from '@tutti/testing';
+import { CharmClusters, DominoClusters, OfficialClusters } from '../kinds.ts';
+import type { Plot } from '../plot.ts';
+import { NAME, type Replicated, replicated, resources } from './replicated.ts';
+import type { Scenario } from './scenario.ts';
+
+const schedulerOf = ({ dask, id }: Plot): SimulatedDaskScheduler =>
+  dask.schedulerOf({ namespace: id, name: NAME });
+
+function dask(
+  subject: Pick<Replicated, 'name' | 'kind' | 'spec' | 'sizes'>,
+  workerLabels: (cluster: string) => Labels,
+): Scenario {
+  return replicated({
+    ...subject,
+    otherPods: 1,
+    prepare: (plot) =>
+      Promise.all([
+        plot.plantPod('owned', workerLabels(NAME), { owned: true }),
+        plot.plantPod('orphan', { ...workerLabels('other'), 'tutti.operator/revision': 'other' }),
+      ]),
+    beforeEdit: (plot) => schedulerOf(plot).scatter(),
+    beforeDeletion: (plot) => schedulerOf(plot).release(),
+    check: (plot) => {
+      const { lost } = schedulerOf(plot);
+      return lost.length > 0 ? { invariant: 'result lost', detail: lost.join(', ') } : undefined;
+    },
+  });
+}
+
+const PORTS = [
+  { name: 'tcp-comm', containerPort: 8786 },
+  { name: 'http-dashboard', containerPort: 8787 },
+];
+const SCHEDULER = {
+  containers: [{ name: 'scheduler', image: 'dask:1', args: ['dask', 'scheduler'], ports: PORTS }],
+};
+const worker = (version: number, broken: boolean): object => ({
+  containers: [
+    { name: 'worker', image: `dask:${version}`, args: ['dask', 'worker'], resources: resources(broken) },
+  ],
+});
+
+export const official = dask(
+  {
+    name: 'dask-official',
+    kind: OfficialClusters,
+    sizes: {
+      create: { replicas: 3, version: 1 },
+      'scale down': { replicas: 2, version: 1 },
+      roll: { replicas: 2, version: 2 },
+    },
+    spec: ({ replicas, version }, broken) => ({
+      scheduler: {
+        spec: SCHEDULER,
+        service: { ports: PORTS.map(({ name, containerPort }) => ({ name, port: containerPort })) },
+      },
+      worker: { replicas, spec: worker(version, broken) },
+    }),
+  },
+  (cluster) => ({
+    'dask.org/cluster-name': cluster,
+    'dask.org/workergroup-name': `${cluster}-default`,
+    'dask.org/component': 'worker',
+  }),
+);
+
+const SHRINKING = { create: { replicas: 2, version: 1 }, 'scale down': { replicas: 1, version: 1 } };
+
+export const charm = dask(
+  {
+    name: 'dask-charm',
+    kind: CharmClusters,
+    sizes: SHRINKING,
+    spec: ({ replicas, version }, broken) => ({
+      scheduler: { template: { spec: SCHEDULER } },
+      workers: { replicas, template: { spec: worker(version, broken) } },
+    }),
+  },
+  (cluster) => ({ 'dask.charmtx.com/cluster': cluster, 'dask.charmtx.com/role': 'worker' }),
+);
+
+export const domino = dask(
+  {
+    name: 'dask-domino',
+    kind: DominoClusters,
+    sizes: SHRINKING,
+    spec: ({ replicas, version }, broken) => ({
+      image: { repository: 'dask', tag: '2025.9.1' },
+      worker: { replicas, annotations: { version: String(version) }, resources: resources(broken) },
+    }),
+  },
+  (cluster) => ({
+    'app.kubernetes.io/name': 'dask',
+    'app.kubernetes.io/instance': cluster,
+    'app.kubernetes.io/component': 'worker',
+  }),
+);

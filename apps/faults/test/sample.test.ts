@@ -1,0 +1,27 @@
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { Dice } from '../src/dice.ts';
+import { killAtWrites } from '../src/faults/kills.ts';
+import { caughtBy, failuresOf } from '../src/report.ts';
+import { ownWrites, playWithout } from '../src/safeguards.ts';
+import { SCENARIOS } from '../src/scenarios/index.ts';
+import { Stage } from '../src/stage.ts';
+
+// One scenario for each controller. `npm run test:faults` plays all, through every fault.
+const scenarios = SCENARIOS.filter(({ name }) => !['dask-charm', 'dask-domino'].includes(name));
+
+let stage, setting;
+beforeAll(async () => {
+  stage = await Stage.start();
+  setting = { stage, references: await stage.record(scenarios), dice: new Dice('sample'), runsEach: 1 };
+});
+afterAll(() => stage?.cluster.stop());
+
+test('each controller recovers from kills at writes whose answers were lost', async () => {
+  const runs = await killAtWrites('sample', '', 'lost', 2).inject(setting);
+  expect(failuresOf(runs)).toEqual([]);
+  expect(runs.some(({ strikes }) => strikes > 0)).toBe(true);
+});
+
+test('a manager that does not wait for its own writes is caught making a surplus pod', async () => {
+  expect(caughtBy(ownWrites, await playWithout(ownWrites, setting))).toBeGreaterThan(0);
+});
