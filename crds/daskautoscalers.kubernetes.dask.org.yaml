@@ -41,8 +41,10 @@ spec:
         openAPIV3Schema:
           description: Sets the replicas of one DaskWorkerGroup by the scheduler's own target.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string

@@ -40,8 +40,13 @@ spec:
         openAPIV3Schema:
           description: Runs one pod to its end against a Dask cluster of its own, and then deletes that cluster.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
+            - rule: oldSelf.hasValue() || size(self.metadata.name) <= 53 && !self.metadata.name.contains('.')
+              message: metadata.name must have no dot and at most 53 characters, because a Service is named after it
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -71,11 +76,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations, over those of the object's own.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -99,11 +106,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -116,6 +125,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -131,7 +141,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                         initContainers:
                           description: As in a PodSpec.
                           type: array
@@ -148,11 +160,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -165,6 +179,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -180,7 +195,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                         restartPolicy:
                           default: OnFailure
                           description: As in a PodSpec.
@@ -201,11 +218,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations, over those of the object's own.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -237,11 +256,13 @@ spec:
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  maxProperties: 1000
                                 annotations:
                                   description: Annotations, over those of the object's own.
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  maxProperties: 1000
                             spec:
                               type: object
                               required:
@@ -265,11 +286,13 @@ spec:
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       args:
                                         description: As in a Container.
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       env:
                                         description: As in a Container.
                                         type: array
@@ -282,6 +305,7 @@ spec:
                                               type: string
                                               description: Its name.
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                       resources:
                                         description: As in a Container.
                                         type: object
@@ -297,7 +321,9 @@ spec:
                                               description: TCP, UDP or SCTP.
                                               type: string
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                     x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 1000
                                 initContainers:
                                   description: As in a PodSpec.
                                   type: array
@@ -314,11 +340,13 @@ spec:
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       args:
                                         description: As in a Container.
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       env:
                                         description: As in a Container.
                                         type: array
@@ -331,6 +359,7 @@ spec:
                                               type: string
                                               description: Its name.
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                       resources:
                                         description: As in a Container.
                                         type: object
@@ -346,7 +375,9 @@ spec:
                                               description: TCP, UDP or SCTP.
                                               type: string
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                     x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 1000
                               x-kubernetes-preserve-unknown-fields: true
                             service:
                               type: object
@@ -357,6 +388,7 @@ spec:
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  maxProperties: 1000
                                 ports:
                                   description: As in a Service; tcp-comm (8786) and http-dashboard (8787) when absent.
                                   type: array
@@ -368,6 +400,7 @@ spec:
                                         description: TCP, UDP or SCTP.
                                         type: string
                                     x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 1000
                               x-kubernetes-preserve-unknown-fields: true
                             httpApi:
                               description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
@@ -394,11 +427,13 @@ spec:
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  maxProperties: 1000
                                 annotations:
                                   description: Annotations, over those of the object's own.
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  maxProperties: 1000
                             spec:
                               type: object
                               required:
@@ -422,11 +457,13 @@ spec:
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       args:
                                         description: As in a Container.
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       env:
                                         description: As in a Container.
                                         type: array
@@ -439,6 +476,7 @@ spec:
                                               type: string
                                               description: Its name.
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                       resources:
                                         description: As in a Container.
                                         type: object
@@ -454,7 +492,9 @@ spec:
                                               description: TCP, UDP or SCTP.
                                               type: string
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                     x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 1000
                                 initContainers:
                                   description: As in a PodSpec.
                                   type: array
@@ -471,11 +511,13 @@ spec:
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       args:
                                         description: As in a Container.
                                         type: array
                                         items:
                                           type: string
+                                        maxItems: 1000
                                       env:
                                         description: As in a Container.
                                         type: array
@@ -488,6 +530,7 @@ spec:
                                               type: string
                                               description: Its name.
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                       resources:
                                         description: As in a Container.
                                         type: object
@@ -503,7 +546,9 @@ spec:
                                               description: TCP, UDP or SCTP.
                                               type: string
                                           x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
                                     x-kubernetes-preserve-unknown-fields: true
+                                  maxItems: 1000
                               x-kubernetes-preserve-unknown-fields: true
                             forceRemovalAfterSeconds:
                               description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.

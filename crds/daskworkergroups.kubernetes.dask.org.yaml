@@ -41,8 +41,13 @@ spec:
         openAPIV3Schema:
           description: A group of like workers in a DaskCluster.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
+            - rule: oldSelf.hasValue() || size(self.metadata.name) <= 63
+              message: metadata.name must have at most 63 characters, because its pods are labelled with it
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -86,11 +91,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations, over those of the object's own.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -114,11 +121,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -131,6 +140,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -146,7 +156,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                         initContainers:
                           description: As in a PodSpec.
                           type: array
@@ -163,11 +175,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -180,6 +194,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -195,7 +210,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                       x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
                       description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.

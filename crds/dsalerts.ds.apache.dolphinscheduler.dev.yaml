@@ -44,8 +44,10 @@ spec:
         openAPIV3Schema:
           description: Apache DolphinScheduler's alert server. A namespace holds one.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -131,7 +133,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                         - rule: "type(self) == int ? self >= 0 && self <= 10000 : self.matches('^(100|[1-9]?[0-9])%$')"
-                          message: must be a number of pods, or 0% to 100%
+                          message: must be a number of pods up to 10000, or 0% to 100%
                       maxLength: 4
                     maxUnavailable:
                       default: 0
@@ -142,7 +144,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                         - rule: "type(self) == int ? self >= 0 && self <= 10000 : self.matches('^(100|[1-9]?[0-9])%$')"
-                          message: must be a number of pods, or 0% to 100%
+                          message: must be a number of pods up to 10000, or 0% to 100%
                       maxLength: 4
                 zookeeper_connect:
                   description: ZooKeeper's address, such as zookeeper:2181.
@@ -160,16 +162,19 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     annotations:
                       description: Annotations for the Deployment, and not for its pods.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     nodeSelector:
                       description: Labels that a node must have.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     affinity:
                       description: As in a PodSpec.
                       type: object
@@ -180,6 +185,7 @@ spec:
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     resources:
                       description: The container's requests and limits.
                       type: object
@@ -199,6 +205,7 @@ spec:
                             description: Its value, unless `valueFrom` gives it.
                             type: string
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     securityContext:
                       description: As in a PodSpec.
                       type: object
@@ -229,7 +236,9 @@ spec:
                                   description: Its value, unless `valueFrom` gives it.
                                   type: string
                               x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 1000
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumes:
                       description: More volumes. One with the name of a built-in volume replaces it.
                       type: array
@@ -242,6 +251,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumeMounts:
                       description: More mounts for the server's container. One at the path of a built-in mount replaces it.
                       type: array
@@ -258,6 +268,7 @@ spec:
                             type: string
                             description: Where the server sees it.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     imagePullSecrets:
                       description: As in a PodSpec.
                       type: array
@@ -269,6 +280,7 @@ spec:
                           name:
                             type: string
                             description: Its name.
+                      maxItems: 1000
                     terminationGracePeriodSeconds:
                       description: As in a PodSpec.
                       type: integer

@@ -44,9 +44,10 @@ spec:
         openAPIV3Schema:
           description: "Work on a whole cluster: planned once, and carried out by one RuntimeTaskGroup after another."
           type: object
-          required:
-            - spec
           x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
             - rule: "!has(oldSelf.status) || !has(oldSelf.status.executionMode) || has(self.status) && has(self.status.executionMode) && self.status.executionMode == oldSelf.status.executionMode"
               message: status.executionMode cannot be changed or removed once it is set
           properties:
@@ -158,6 +159,7 @@ spec:
                           - etcd-peer
                           - etcd-server
                           - front-proxy-client
+                      maxItems: 1000
                 custom:
                   description: Run groups of your own.
                   type: object
@@ -191,11 +193,13 @@ spec:
                                 type: object
                                 additionalProperties:
                                   type: string
+                                maxProperties: 1000
                               annotations:
                                 description: Annotations for the group.
                                 type: object
                                 additionalProperties:
                                   type: string
+                                maxProperties: 1000
                           spec:
                             type: object
                             required:
@@ -211,6 +215,7 @@ spec:
                                     type: object
                                     additionalProperties:
                                       type: string
+                                    maxProperties: 1000
                                   matchExpressions:
                                     description: Tests that must all hold.
                                     type: array
@@ -233,12 +238,15 @@ spec:
                                           description: How to test it.
                                         values:
                                           description: For In and NotIn only.
+                                          maxItems: 10000
                                           type: array
                                           items:
                                             type: string
+                                    maxItems: 1000
                               nodeNames:
                                 description: Of the selected nodes, only these.
                                 minItems: 1
+                                maxItems: 10000
                                 type: array
                                 items:
                                   type: string
@@ -261,6 +269,7 @@ spec:
                                     type: object
                                     additionalProperties:
                                       type: string
+                                    maxProperties: 1000
                                   matchExpressions:
                                     description: Tests that must all hold.
                                     type: array
@@ -283,9 +292,11 @@ spec:
                                           description: How to test it.
                                         values:
                                           description: For In and NotIn only.
+                                          maxItems: 10000
                                           type: array
                                           items:
                                             type: string
+                                    maxItems: 1000
                               template:
                                 type: object
                                 required:
@@ -304,11 +315,13 @@ spec:
                                         type: object
                                         additionalProperties:
                                           type: string
+                                        maxProperties: 1000
                                       annotations:
                                         description: Annotations for each task.
                                         type: object
                                         additionalProperties:
                                           type: string
+                                        maxProperties: 1000
                                   spec:
                                     type: object
                                     required:
@@ -358,6 +371,7 @@ spec:
                                                       - etcd-peer
                                                       - etcd-server
                                                       - front-proxy-client
+                                                  maxItems: 1000
                                                 timeoutSeconds:
                                                   description: The command's deadline, in place of its default.
                                                   type: integer
@@ -405,6 +419,7 @@ spec:
                                               properties:
                                                 nodes:
                                                   description: Node names. None means the task's own node.
+                                                  maxItems: 10000
                                                   type: array
                                                   items:
                                                     type: string
@@ -425,6 +440,7 @@ spec:
                                               properties:
                                                 nodes:
                                                   description: Node names. None means the task's own node.
+                                                  maxItems: 10000
                                                   type: array
                                                   items:
                                                     type: string

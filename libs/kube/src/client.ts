@@ -2,7 +2,7 @@ import type { Scale } from './builtin.ts';
 import { isConflict, isNotFound, messageOf } from './errors.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import type { Draft, KubeObject, ObjectKey } from './objects.ts';
-import { apiVersionOf, type Resource, resourcePath } from './resource.ts';
+import { apiVersionOf, isObjectName, type Resource, resourcePath } from './resource.ts';
 import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
 import { decodeWatch, type WatchEvent } from './watch-stream.ts';
 
@@ -90,6 +90,8 @@ export class KubeClient {
 
   /** Like `get`, with undefined for an object that does not exist. */
   async find<T extends KubeObject>(resource: Resource<T>, key: ObjectKey): Promise<T | undefined> {
+    // A user's field may hold a name that nothing can have.
+    if (!isObjectName(key.name)) return undefined;
     try {
       return await this.get(resource, key);
     } catch (error) {

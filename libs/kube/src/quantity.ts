@@ -1,5 +1,8 @@
-/** The grammar of a quantity, also used as the `pattern` in CRDs. */
-export const QUANTITY_PATTERN = /^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$/;
+/**
+ * The grammar of a quantity, also used as the `pattern` in CRDs. Digits match in one way only, or refusing a
+ * long run of them would take minutes.
+ */
+export const QUANTITY_PATTERN = /^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$/;
 
 const DECIMAL_EXPONENTS: Record<string, number> = {
   n: -9,

@@ -38,8 +38,12 @@ export function resourcePath(
 }
 
 /** A name must stay one segment: an empty one would address the whole collection. */
+export function isObjectName(text: string): boolean {
+  return !['', '.', '..'].includes(text) && !/[/%]/.test(text);
+}
+
 function pathSegment(text: string): string {
-  if (['', '.', '..'].includes(text) || /[/%]/.test(text)) {
+  if (!isObjectName(text)) {
     throw new TypeError(`${JSON.stringify(text)} is not a valid object name`);
   }
   return encodeURIComponent(text);

@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
-import { compileSelector } from './selectors.ts';
+import fc from 'fast-check';
+import { compileSelector, SelectorError } from './selectors.ts';
 
 const expression = (key, operator, values?) => ({ matchExpressions: [{ key, operator, values }] });
 
@@ -28,4 +29,58 @@ test.each([
   [expression('a', 'in', ['x']), 'is not In, NotIn, Exists or DoesNotExist'],
 ])('%j is refused', (selector, message) => {
   expect(() => compileSelector(selector)).toThrow(message);
+});
+
+/** Reads the text form as the API server does, knowing nothing of the selector that it came from. */
+function textMatches(text, labels) {
+  return (text.match(/(?:[^,(]|\([^)]*\))+/g) ?? []).every((part) => {
+    const [, not, key, operator, list] = /^(!?)([\w./-]+)(?:(=| in | notin )\(?([^()]*)\)?)?$/.exec(part);
+    const has = Object.hasOwn(labels, key);
+    if (!operator) return has === !not;
+    return (has && list.split(',').includes(labels[key])) === (operator !== ' notin ');
+  });
+}
+
+function selectorsOf(key, value) {
+  const test = fc.oneof(
+    fc.record({
+      key,
+      operator: fc.constantFrom('In', 'NotIn'),
+      values: fc.array(value, { minLength: 1, maxLength: 3 }),
+    }),
+    fc.record({ key, operator: fc.constantFrom('Exists', 'DoesNotExist') }),
+  );
+  return fc.record({
+    matchLabels: fc.dictionary(key, value, { maxKeys: 1 }),
+    matchExpressions: fc.array(test, { maxLength: 2 }),
+  });
+}
+
+const keys = fc.constantFrom('a', 'example.com/b', 'constructor');
+const values = fc.constantFrom('', 'x', 'y.z');
+const labelSets = fc.dictionary(keys, values, { noNullPrototype: true });
+
+test('a selector and its text match the same labels, and the order of its parts does not change the text', () => {
+  const property = fc.property(selectorsOf(keys, values), labelSets, (selector, labels) => {
+    const { text, matches } = compileSelector(selector);
+    expect(matches(labels)).toBe(textMatches(text, labels));
+    const matchExpressions = selector.matchExpressions.toReversed();
+    expect(compileSelector({ ...selector, matchExpressions }).text).toBe(text);
+  });
+  fc.assert(property, { seed: 1, numRuns: 500 });
+});
+
+test('no key or value can change the meaning of the text: it is refused, or stays itself', () => {
+  const syntax = fc.string({ unit: fc.constantFrom(...'ax,=!() /\n'), maxLength: 3 });
+  const selectors = selectorsOf(fc.oneof(keys, syntax), fc.oneof(values, syntax));
+  const property = fc.property(selectors, labelSets, (selector, labels) => {
+    let compiled;
+    try {
+      compiled = compileSelector(selector);
+    } catch (error) {
+      return error instanceof SelectorError;
+    }
+    return compiled.matches(labels) === textMatches(compiled.text, labels);
+  });
+  fc.assert(property, { seed: 1, numRuns: 2000 });
 });

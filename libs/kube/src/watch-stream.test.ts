@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { isExpired } from './errors.ts';
+import { isExpired, KubeError } from './errors.ts';
 import { decodeWatch } from './watch-stream.ts';
 
 async function decode(chunks, maxEventBytes?) {
@@ -50,4 +50,27 @@ test.each([
   ['x'.repeat(101), 'larger than 100 bytes'],
 ])('%j ends the watch, so that nothing is skipped unseen', async (text, message) => {
   await expect(decode([text], 100)).rejects.toThrow(message);
+});
+
+test('after any bad line, the events before it have been delivered, and none after it', async () => {
+  const event = { type: 'ADDED', object: { metadata: { resourceVersion: '1' } } };
+  const line = `${JSON.stringify(event)}\n`;
+  const rubbish = fc.oneof(
+    fc.string({ unit: 'binary' }).filter((text) => text.trim() !== ''),
+    fc.json(),
+    fc
+      .record({ type: fc.constantFrom('ADDED', 'ERROR', 'OTHER'), object: fc.jsonValue() })
+      .map((value) => JSON.stringify(value)),
+    fc.integer({ min: 1, max: line.length - 2 }).map((end) => line.slice(0, end)),
+  );
+  const property = fc.asyncProperty(fc.nat(3), rubbish, async (count, bad) => {
+    const seen = [];
+    const read = async () => {
+      const bytes = Buffer.from(`${line.repeat(count)}${bad}\n${line}`);
+      for await (const each of decodeWatch(Readable.from([bytes]))) seen.push(each);
+    };
+    await expect(read()).rejects.toBeInstanceOf(KubeError);
+    expect(seen).toEqual(Array(count).fill(event));
+  });
+  await fc.assert(property, { seed: 1, numRuns: 300 });
 });

@@ -429,12 +429,12 @@ describe('with one manager', () => {
     await cluster.client.delete(DominoClusters, subject.key);
   });
 
-  test.concurrent('the longest name works, and a longer one is explained', async () => {
+  test.concurrent('the longest name works, and a longer one is refused', async () => {
     const longest = await DominoSubject.inNewNamespace(cluster, 'x'.repeat(37));
     const longer = new DominoSubject(cluster, { ...longest.key, name: 'x'.repeat(38) });
-    for (const subject of [longest, longer]) await subject.create(dominoSpec(1));
+    await expect(longer.create(dominoSpec(1))).rejects.toThrow('at most 37 characters');
+    await longest.create(dominoSpec(1));
     await longest.settles(1);
-    await longer.reaches('InvalidName');
   });
 
   test.concurrent('podSecurityPolicy is reported once, and blocks nothing', async () => {

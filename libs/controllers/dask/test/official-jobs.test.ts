@@ -213,11 +213,6 @@ test.concurrent('a cluster that timed out stays deleted, and the runner decides 
   await ends(site, 'Complete', 'Succeeded');
 });
 
-test.concurrent('a name that no cluster can have fails the job', async () => {
-  const site = await submit({}, await Site.inNewNamespace(cluster, 'x'.repeat(70)));
-  await ends(site, 'Failed', 'InvalidName');
-});
-
 test.concurrent('a taken name and a refused runner hold the job with their cause', async () => {
   const site = await Site.running(cluster, 0);
   const foreign = await cluster.client.create(

@@ -314,31 +314,21 @@ describe('clusters and groups', () => {
     'a bad group names its fault and stops neither the other groups nor the cluster',
     async () => {
       const site = await Site.running(cluster, 1);
-      const long = 'x'.repeat(60);
       await site.addGroup('typo', 1, { spec: podOf('worker', { imagePulPolicy: 'Always' } as object) });
-      await site.addGroup(long, 1);
       expect((await site.reaches(WorkerGroups, 'calc-typo', 'InvalidSpec')).message).toContain(
         'imagePulPolicy',
       );
-      await site.reaches(WorkerGroups, `calc-${long}`, 'InvalidName');
       await site.scale(2);
       await site.settles(2);
       await site.reaches(OfficialClusters, 'calc', 'Running');
-      await site.kubectl('delete', 'daskworkers', 'calc-typo', `calc-${long}`);
+      await site.kubectl('delete', 'daskworkers', 'calc-typo');
     },
   );
 
-  test.concurrent("a bad name is an Error, and another's children are left alone", async () => {
-    const site = await Site.inNewNamespace(cluster, 'a.b');
-    await site.create(specOf(1));
-    await site.addGroup('extra', 1);
-    await site.reaches(OfficialClusters, 'a.b', 'InvalidName');
-    expect((await site.read()).status?.phase).toBe('Error');
-    await site.reaches(WorkerGroups, 'a.b-extra', 'ClusterInvalid');
-
-    const other = new Site(cluster, site.namespace, 'calc');
+  test.concurrent("another's children are left alone", async () => {
+    const other = await Site.inNewNamespace(cluster, 'calc');
     const taken = await cluster.client.create(WorkerGroups, {
-      metadata: site.at('calc-default'),
+      metadata: other.at('calc-default'),
       spec: { cluster: 'elsewhere', worker: { spec: podOf('worker') } },
     });
     await other.create(specOf(1));

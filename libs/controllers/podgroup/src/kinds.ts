@@ -1,3 +1,4 @@
+import { parseQuantity, QUANTITY_PATTERN } from '@tutti/kube';
 import {
   commonStatus,
   condition,
@@ -6,16 +7,21 @@ import {
   defineKind,
   int32,
   listMap,
+  Problem,
   quantity,
-  stringMap,
+  readSpec,
   timestamp,
 } from '@tutti/runtime';
 import { z } from 'zod';
+
+/** As many pods as Kubernetes supports in a cluster. */
+const MAX_MEMBERS = 150_000;
 
 const spec = z
   .object({
     minMember: int32
       .min(1)
+      .max(MAX_MEMBERS)
       .optional()
       .describe('The quorum: how many members must run together. 1 when absent.'),
     minResources: z
@@ -119,7 +125,12 @@ export const LegacyPodGroups = defineKind({
   // Old schedulers patch the status on the main resource, and a subresource would drop their writes.
   statusSubresource: false,
   spec: spec
-    .extend({ minResources: stringMap.optional().describe(spec.shape.minResources.description ?? '') })
+    .extend({
+      minResources: z
+        .record(z.string(), z.string().regex(QUANTITY_PATTERN))
+        .optional()
+        .describe(spec.shape.minResources.description ?? ''),
+    })
     .describe(spec.description ?? ''),
   status: z
     .object({
@@ -140,3 +151,20 @@ export type PodGroupStatus = z.input<typeof PodGroups.status> & { scheduled?: nu
 
 /** A PodGroup of either API group. */
 export type PodGroup = CustomObject<z.input<typeof spec>, PodGroupStatus>;
+
+/** Some upstream CRDs had no minimum, so a `minMember` of 0 or less is no fault. */
+const storedSpec = spec.extend({
+  minMember: int32.max(MAX_MEMBERS).optional(),
+  minResources: z
+    .record(
+      z.string(),
+      quantity.refine((amount) => parseQuantity(amount) !== undefined, 'not a quantity'),
+    )
+    .optional(),
+});
+
+/** Why the spec of a group of either API cannot be used. */
+export function specFaultOf(group: PodGroup): Problem | undefined {
+  const read = readSpec({ spec: storedSpec }, group);
+  return read instanceof Problem ? read : undefined;
+}

@@ -20,7 +20,7 @@ import type { Gatekeeper } from './admission/gatekeeper.ts';
 import { ADMITTED, type AdmissionPlan } from './admission/plan.ts';
 import type { PodGroupApi } from './apis.ts';
 import { assess } from './assess.ts';
-import type { PodGroup } from './kinds.ts';
+import { type PodGroup, specFaultOf } from './kinds.ts';
 import { affectsStatus, groupKeyOf, memberOf, membersIn } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
 
@@ -45,6 +45,11 @@ export function reconcilerFor(
       const group = this.groups.get(context.key);
       const pods = membersIn(this.pods, api, context.key);
       if (!group) return { requeueAfterMs: this.gatekeeper.strays(context, api, pods) };
+      const fault = specFaultOf(group);
+      if (fault) {
+        this.gatekeeper.forget(context, api);
+        return this.status.giveUp<PodGroup>(context, api.kind, group, fault);
+      }
 
       const plan = this.gatekeeper.plan(context, api, group, pods);
       const members = pods.flatMap((pod) => memberOf(api, pod) ?? []);

@@ -41,3 +41,12 @@ test('a stored spec gets its defaults, and a bad one names the field', () => {
     message: expect.stringMatching(/^spec\.parts\.0\.name: /),
   });
 });
+
+test('a list may have 1000 entries, and only its first faults are named', () => {
+  const read = (length, part) => readSpec(kind, { spec: { parts: Array(length).fill(part) } });
+  expect(read(1000, { name: 'a' }).parts).toHaveLength(1000);
+  expect(read(1001, { name: 'a' }).message).toBe(
+    'spec.parts: it has 1001 entries, and may have at most 1000',
+  );
+  expect(read(1000, {}).message).toMatch(/spec\.parts\.9\.name: [^;]*; and 990 more$/);
+});

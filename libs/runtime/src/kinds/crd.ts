@@ -1,6 +1,8 @@
 import { resourceName } from '@tutti/kube';
 import { z } from 'zod';
 import type { CustomKind } from './custom-kind.ts';
+import type { Rule } from './schemas.ts';
+import { withSizeLimits } from './sizes.ts';
 
 /** An OpenAPI schema as a CRD holds it. */
 export interface Schema {
@@ -11,15 +13,32 @@ export interface Schema {
   required?: string[];
   items?: Schema;
   additionalProperties?: Schema | boolean;
+  maxItems?: number;
+  maxProperties?: number;
 }
 
 export const PRESERVE_UNKNOWN = 'x-kubernetes-preserve-unknown-fields';
+
+/** With `required`, an object that was stored without a spec could lose no finalizer. */
+const HAS_SPEC: Rule = {
+  rule: 'has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)',
+  message: 'spec is required',
+  optionalOldSelf: true,
+};
 
 /** zod spells out the range of an integer type; in a CRD the format says that. */
 const IMPLIED_BOUNDS: unknown[] = [-(2 ** 31), 2 ** 31 - 1, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER];
 
 export function schemaOf(schema: z.ZodType): Schema {
   return structural(z.toJSONSchema(schema, { target: 'openapi-3.0', io: 'input' }) as Schema);
+}
+
+const specSchemas = new WeakMap<z.ZodType, Schema>();
+
+export function specSchemaOf(spec: z.ZodType): Schema {
+  const schema = specSchemas.get(spec) ?? withSizeLimits(schemaOf(spec));
+  specSchemas.set(spec, schema);
+  return schema;
 }
 
 /** Rewrites what zod emits into the subset that Kubernetes calls structural. */
@@ -43,18 +62,18 @@ function structural(source: Schema): Schema {
 }
 
 export function crdOf(kind: CustomKind): Record<string, unknown> {
-  const { group, plural, shortNames, categories, annotations, scale, columns, description, rules } = kind;
+  const { group, plural, shortNames, categories, annotations, scale, columns, description } = kind;
+  const rules = [...(kind.spec.safeParse({}).success ? [] : [HAS_SPEC]), ...(kind.rules ?? [])];
   const subresources = { ...(kind.statusSubresource && { status: {} }), ...(scale && { scale }) };
   const openAPIV3Schema: Schema = {
     description,
     type: 'object',
-    ...(!kind.spec.safeParse({}).success && { required: ['spec'] }),
-    'x-kubernetes-validations': rules,
+    'x-kubernetes-validations': rules.length > 0 ? rules : undefined,
     properties: {
       apiVersion: { type: 'string' },
       kind: { type: 'string' },
       metadata: { type: 'object' },
-      spec: schemaOf(kind.spec),
+      spec: specSchemaOf(kind.spec),
       status: schemaOf(kind.status),
     },
   };

@@ -1,7 +1,11 @@
 import type { KubeObject, Resource } from '@tutti/kube';
 import type { z } from 'zod';
 import { Problem } from '../objects/problem.ts';
+import { specSchemaOf } from './crd.ts';
 import type { Rule } from './schemas.ts';
+import { findOversized } from './sizes.ts';
+
+const FAULTS_NAMED = 10;
 
 export interface PrinterColumn {
   name: string;
@@ -54,10 +58,16 @@ export function readSpec<Spec extends z.ZodType>(
   kind: { spec: Spec },
   object: CustomObject,
 ): z.output<Spec> | Problem {
+  const invalid = (message: string): Problem => new Problem('InvalidSpec', message, { terminal: true });
+  // First, since the parser would describe every bad entry of a list, however long.
+  const oversized = findOversized(specSchemaOf(kind.spec), object.spec, 'spec');
+  if (oversized) return invalid(oversized);
   const result = kind.spec.safeParse(object.spec ?? {});
   if (result.success) return result.data;
-  const faults = result.error.issues.map(
-    ({ path, message }) => `${['spec', ...path.map(String)].join('.')}: ${message}`,
-  );
-  return new Problem('InvalidSpec', faults.join('; '), { terminal: true });
+  const { issues } = result.error;
+  const faults = issues
+    .slice(0, FAULTS_NAMED)
+    .map(({ path, message }) => `${['spec', ...path.map(String)].join('.')}: ${message}`);
+  if (issues.length > FAULTS_NAMED) faults.push(`and ${issues.length - FAULTS_NAMED} more`);
+  return invalid(faults.join('; '));
 }

@@ -33,6 +33,9 @@ export const stringMap = z.record(z.string(), z.string());
 export const intOrString = z.union([z.int(), z.string()]).meta({ 'x-kubernetes-int-or-string': true });
 export const quantity = intOrString.meta({ pattern: QUANTITY_PATTERN.source });
 
+/** For a list that may name every node: twice as many as Kubernetes supports. */
+export const MAX_NODES = 10_000;
+
 export const labelSelector: z.ZodType<LabelSelector, LabelSelector> = z.object({
   matchLabels: stringMap.optional().describe('Labels that must all have these values.'),
   matchExpressions: z
@@ -40,7 +43,7 @@ export const labelSelector: z.ZodType<LabelSelector, LabelSelector> = z.object({
       z.object({
         key: z.string().describe('The label to test.'),
         operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']).describe('How to test it.'),
-        values: z.array(z.string()).optional().describe('For In and NotIn only.'),
+        values: z.array(z.string()).max(MAX_NODES).optional().describe('For In and NotIn only.'),
       }),
     )
     .optional()

@@ -1,10 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
-import { formatTime, isNotFound, type JsonPatch, type KubeObject, type Resource } from '@tutti/kube';
+import {
+  formatTime,
+  isInvalid,
+  isNotFound,
+  type JsonPatch,
+  type KubeObject,
+  type Resource,
+} from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
 import type { ReconcileContext } from '../controller/reconciler.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
-import { type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
+import { blockedBy, type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
 import { EventRecorder } from './event-recorder.ts';
+import type { Problem } from './problem.ts';
 
 type WithStatus = KubeObject & { status?: CommonStatus };
 
@@ -48,6 +56,9 @@ export class StatusWriter {
       );
     } catch (error) {
       if (isNotFound(error)) return undefined;
+      // A stored field of the wrong type breaks the CRD's rules on every write. Then only an Event can tell.
+      const warning = isInvalid(error) && updates.find(({ warn }) => warn);
+      if (warning) this.events.warning(object, warning.reason, warning.message);
       throw error;
     }
     const told = new Set(previous.map(({ reason, message }) => `${reason ?? ''}\n${message ?? ''}`));
@@ -58,5 +69,18 @@ export class StatusWriter {
       this.events.warning(stored, reason, message);
     }
     return stored;
+  }
+
+  /** Ends a reconcile that can do nothing: states the problem in `Ready`, and throws it. Other fields stay. */
+  async giveUp<T extends WithStatus>(
+    context: Pick<ReconcileContext, 'client'>,
+    kind: Resource<T> & { statusSubresource: boolean },
+    object: T,
+    problem: Problem,
+    changes?: Partial<StatusFields<T>>,
+  ): Promise<never> {
+    const fields = { ...object.status, ...changes } as StatusFields<T>;
+    await this.write(context, kind, object, fields, [blockedBy(problem)]);
+    throw problem;
   }
 }

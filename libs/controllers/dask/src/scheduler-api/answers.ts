@@ -8,6 +8,27 @@ export interface DaskWorker {
   emptyAt?: number;
 }
 
+/** Ten processes in each pod of the largest group. */
+const MAX_WORKERS = 100_000;
+/** Text of 16 MiB can hold 8 million values, whose objects would not fit into the manager's memory. */
+const MAX_VALUES = 1_000_000;
+
+/** Checks a list or map up to its first bad entry. The parser would go on, and describe every one. */
+function holdsOnly(entry: z.ZodType): z.ZodType {
+  return z.unknown().refine((value) => {
+    const entries = typeof value === 'object' && value !== null ? Object.values(value) : [];
+    return entries.length <= MAX_WORKERS && entries.every((each) => entry.safeParse(each).success);
+  });
+}
+
+function checkedList<T>(entry: z.ZodType<T>): z.ZodType<T[]> {
+  return holdsOnly(entry).pipe(z.array(entry));
+}
+
+function checkedMap<T>(entry: z.ZodType<T>): z.ZodType<Record<string, T>> {
+  return holdsOnly(entry).pipe(z.record(z.string(), entry));
+}
+
 /** A task in one of these states takes nothing with it. */
 const SPENT_STATES = new Set(['released', 'forgotten', 'error']);
 
@@ -17,9 +38,9 @@ const workerName = z.union([z.string(), z.number()]).transform(String);
 const emptyMetrics = z.union([
   z.object({
     managed_bytes: z.literal(0).optional(),
-    task_counts: z
-      .record(z.string(), z.number())
-      .refine((counts) => Object.entries(counts).every(([state, n]) => n === 0 || SPENT_STATES.has(state))),
+    task_counts: checkedMap(z.number()).refine((counts) =>
+      Object.entries(counts).every(([state, n]) => n === 0 || SPENT_STATES.has(state)),
+    ),
   }),
   // What older versions report instead.
   z.object({
@@ -32,14 +53,13 @@ const emptyMetrics = z.union([
 ]);
 
 export const workerList = z
-  .object({ workers: z.array(z.object({ name: workerName, address: z.string() })) })
+  .object({ workers: checkedList(z.object({ name: workerName, address: z.string() })) })
   .transform(({ workers }): DaskWorker[] => workers);
 
 export const identity = z
   .object({
     n_workers: z.number().optional(),
-    workers: z.record(
-      z.string(),
+    workers: checkedMap(
       z.object({ name: workerName, last_seen: z.number().optional(), metrics: z.unknown().optional() }),
     ),
   })
@@ -53,7 +73,7 @@ export const identity = z
     })),
   );
 
-export const retiredWorkers = z.record(z.string(), z.object({}));
+export const retiredWorkers = checkedMap(z.object({}));
 
 const count = z.number().min(0);
 
@@ -69,8 +89,16 @@ export const counts = z.object({
   unrunnable: count,
 });
 
-/** Python writes NaN and Infinity, which JSON lacks. Undefined for anything else that is not JSON. */
+/** Each value in a list or an object follows one of these marks. Those inside strings count too. */
+function hasTooManyValues(text: string): boolean {
+  const marks = /[,[{]/g;
+  for (let found = 0; marks.test(text); found++) if (found >= MAX_VALUES) return true;
+  return false;
+}
+
+/** Python writes NaN and Infinity, which JSON lacks. Undefined for anything else that is not JSON, or too much. */
 export function parseJson(text: string): unknown {
+  if (hasTooManyValues(text)) return undefined;
   const attempt = (source: () => string): unknown => {
     try {
       return JSON.parse(source());

@@ -30,6 +30,8 @@ export const VERSION = 'v1alpha1';
 export const FINALIZER = 'tutti.operator/dolphinscheduler';
 export const UPSTREAM_FINALIZER = 'github.com.apache.dolphinscheduler-operator';
 
+export const MAX_REPLICAS = 10_000;
+
 const ONE_PASSWORD = 'set exactly one of password and password_secret_ref';
 
 export const datasource = withRules(
@@ -100,14 +102,17 @@ export type PodPolicy = z.output<typeof podPolicy>;
 
 const PERCENTAGE = /^(100|[1-9]?[0-9])%$/;
 const NO_PROGRESS = 'maxSurge and maxUnavailable cannot both be 0';
-const NOT_AN_AMOUNT = 'must be a number of pods, or 0% to 100%';
+const NOT_AN_AMOUNT = `must be a number of pods up to ${MAX_REPLICAS}, or 0% to 100%`;
 
 const amount = withRules(
-  intOrString.refine((value) => (typeof value === 'number' ? value >= 0 : PERCENTAGE.test(value)), {
-    error: NOT_AN_AMOUNT,
-  }),
+  intOrString.refine(
+    (value) => (typeof value === 'number' ? value >= 0 && value <= MAX_REPLICAS : PERCENTAGE.test(value)),
+    {
+      error: NOT_AN_AMOUNT,
+    },
+  ),
   {
-    rule: `type(self) == int ? self >= 0 && self <= 10000 : self.matches('${PERCENTAGE.source}')`,
+    rule: `type(self) == int ? self >= 0 && self <= ${MAX_REPLICAS} : self.matches('${PERCENTAGE.source}')`,
     message: NOT_AN_AMOUNT,
   },
 ).meta({ maxLength: 4 });
@@ -137,7 +142,7 @@ export function repository(image: string): z.ZodDefault<z.ZodString> {
 /** The spec fields that every DolphinScheduler kind has. */
 export const serverSpec = {
   datasource: datasource.describe("How to reach DolphinScheduler's database."),
-  replicas: int32.min(0).max(10_000).default(3).describe('How many pods to run.'),
+  replicas: int32.min(0).max(MAX_REPLICAS).default(3).describe('How many pods to run.'),
   version: z.string().default('3.0.0-alpha').describe('The tag of the image.'),
   paused: z
     .boolean()
@@ -217,11 +222,6 @@ export const SERVER_KIND = {
   columns: COLUMNS,
 } satisfies Partial<CustomKind>;
 
-type StoredPolicy = Pick<PodPolicy, 'envs' | 'initContainers'>;
-
 /** An object of any of the four kinds, as stored. */
-export type Owner = CustomObject<
-  { paused?: boolean; datasource?: Datasource; pod?: StoredPolicy; deployment?: StoredPolicy },
-  z.input<z.ZodObject<typeof serverStatus>>
->;
+export type Owner = CustomObject<{ paused?: boolean }, z.input<z.ZodObject<typeof serverStatus>>>;
 export type OwnerKind = Resource<Owner> & { statusSubresource: boolean };

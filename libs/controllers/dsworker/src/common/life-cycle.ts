@@ -11,8 +11,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { FINALIZER, type Owner, type OwnerKind, UPSTREAM_FINALIZER } from './api.ts';
-import { datasourceEnv } from './environment.ts';
-import { passwordsIn, type Redact, redactError, redactor } from './redaction.ts';
+import { passwordsOf, type Redact, redactError, redactor } from './redaction.ts';
 import type { Template } from './revision.ts';
 import type { Server } from './servers.ts';
 import { type Shared, SharedObjects } from './shared-objects.ts';
@@ -81,7 +80,7 @@ export class LifeCycle {
   ): Promise<Result | undefined> {
     let redact: Redact | undefined;
     // Most passes have no message to clean, and an object may have thousands of pods.
-    const lazily: Redact = (text) => (redact ??= redactor(passwordsOf(owner, runner.running)))(text);
+    const lazily: Redact = (text) => (redact ??= redactor(passwordsOf(owner.spec, runner.running)))(text);
     const step = { ...context, role, owner, runner, redact: lazily };
     try {
       return await (isDeleting(owner) ? this.finalize(step) : this.run(step));
@@ -170,17 +169,4 @@ export class LifeCycle {
     if (fields.controlPaused) this.events.normal(stored, 'Paused', 'Leaving the pods as they are');
     else this.events.normal(stored, 'Resumed', 'Managing the pods again');
   }
-}
-
-function passwordsOf({ spec }: Owner, running: readonly PodSpec[]): string[] {
-  const policy = spec?.pod ?? spec?.deployment;
-  const containers = [
-    ...(policy?.initContainers ?? []),
-    ...running.flatMap((pod) => [...pod.containers, ...(pod.initContainers ?? [])]),
-  ];
-  return passwordsIn([
-    ...(spec?.datasource ? datasourceEnv(spec.datasource) : []),
-    ...(policy?.envs ?? []),
-    ...containers.flatMap(({ env = [] }) => env),
-  ]);
 }

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { ApiError, isConflict } from '@tutti/kube';
 import fc from 'fast-check';
-import { passwordsIn, redactError, redactor } from './redaction.ts';
+import { passwordsIn, passwordsOf, redactError, redactor } from './redaction.ts';
 
 test.each([
   ['as it is', 'p.*w', 'p.*w'],
@@ -46,4 +46,15 @@ test('a cleaned error is still the same kind of error', () => {
   expect(isConflict(error)).toBe(true);
   expect(error.message).toBe('saw [redacted]');
   expect(JSON.stringify([error.stack, error.status])).not.toContain('hunter2');
+});
+
+test('the passwords of a malformed spec are found as far as they can be', () => {
+  const envs = [null, { name: 'SPRING_DATASOURCE_PASSWORD', value: 'second' }];
+  const spec = {
+    datasource: { url: 5, password: 'first' },
+    pod: { envs, initContainers: 7 },
+    deployment: 'x',
+  };
+  expect(passwordsOf(spec, [])).toEqual(['first', 'second']);
+  expect(passwordsOf(undefined, []).filter(Boolean)).toEqual([]);
 });

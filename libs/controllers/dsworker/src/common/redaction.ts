@@ -1,4 +1,5 @@
-import { ApiError, type EnvVar } from '@tutti/kube';
+import { ApiError, type EnvVar, type PodSpec } from '@tutti/kube';
+import { z } from 'zod';
 import { literal, PASSWORD_VARIABLE, URL_VARIABLE } from './environment.ts';
 
 export type Redact = (text: string) => string;
@@ -24,6 +25,40 @@ export function passwordsIn(env: readonly EnvVar[]): string[] {
     if (name !== URL_VARIABLE) return [];
     return [...value.matchAll(PASSWORD_IN_URL)].map((match) => match[1] ?? match[2] ?? '');
   });
+}
+
+// A stored spec may have any shape. What is not of the right type is passed over, and the rest is still found.
+const textOrEmpty = z.string().catch('');
+const variables = z
+  .array(z.object({ name: textOrEmpty, value: textOrEmpty }).catch({ name: '', value: '' }))
+  .catch([]);
+const policy = z
+  .object({
+    envs: variables,
+    initContainers: z.array(z.object({ env: variables }).catch({ env: [] })).catch([]),
+  })
+  .catch({ envs: [], initContainers: [] });
+const storedSpec = z.object({
+  datasource: z.object({ url: textOrEmpty, password: textOrEmpty }).catch({ url: '', password: '' }),
+  pod: policy,
+  deployment: policy,
+});
+
+/** The passwords in an object's spec, valid or not, and in what runs for it. */
+export function passwordsOf(spec: unknown, running: readonly PodSpec[]): string[] {
+  const { datasource, pod, deployment } = storedSpec.safeParse(spec).data ?? storedSpec.parse({});
+  const containers = [
+    ...pod.initContainers,
+    ...deployment.initContainers,
+    ...running.flatMap(({ containers, initContainers = [] }) => [...containers, ...initContainers]),
+  ];
+  return passwordsIn([
+    { name: URL_VARIABLE, value: datasource.url },
+    { name: PASSWORD_VARIABLE, value: datasource.password },
+    ...pod.envs,
+    ...deployment.envs,
+    ...containers.flatMap(({ env = [] }) => env),
+  ]);
 }
 
 /** Masks the secrets in each spelling that the API server or an admission webhook may echo. */

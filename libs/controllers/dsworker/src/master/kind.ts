@@ -1,9 +1,17 @@
 import { defineKind, int32, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
-import { memberStatus, podPolicy, repository, SERVER_KIND, serverSpec, serverStatus } from '../common/api.ts';
+import {
+  MAX_REPLICAS,
+  memberStatus,
+  podPolicy,
+  repository,
+  SERVER_KIND,
+  serverSpec,
+  serverStatus,
+} from '../common/api.ts';
 
 const IN_ORDER = 'min_replicas must not exceed max_replicas, which is 5 by default';
-const workers = int32.min(1).max(10_000);
+const workers = int32.min(1).max(MAX_REPLICAS);
 
 const hpa = withRules(
   z

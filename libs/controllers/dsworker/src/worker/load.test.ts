@@ -37,6 +37,22 @@ test('any page gives a count or nothing, and other series never change the count
   );
 });
 
+test("a gauge's series add up, whatever their labels hold", () => {
+  const label = fc.string({ unit: fc.constantFrom(...'a7 {}",=\\\n#') });
+  const series = fc.array(fc.tuple(label, fc.nat(), fc.constantFrom('', ' 1700000000000', '\r')), {
+    minLength: 1,
+  });
+  fc.assert(
+    fc.property(series, (all) => {
+      const lines = all.map(
+        ([text, value, end]) => `ds_task_running{a=${JSON.stringify(text)},} ${value}.0${end}`,
+      );
+      expect(parseLoad(lines.join('\n'))).toBe(all.reduce((sum, [, value]) => sum + value, 0));
+    }),
+    { seed: 1 },
+  );
+});
+
 test.each([
   ['2.0.5', false],
   ['3.0.0-alpha', false],

@@ -30,6 +30,8 @@ export interface Gatekeeper {
   act(context: ReconcileContext, plan: AdmissionPlan): Promise<Problem | undefined>;
   /** For pods whose group does not exist. Returns when to look again. */
   strays(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined;
+  /** Takes a group whose spec cannot be used out of the queue. */
+  forget(context: ReconcileContext, api: PodGroupApi): void;
 }
 
 /** With admission off: it only says why gated members stay where they are. */
@@ -61,6 +63,10 @@ export class NoGatekeeper implements Gatekeeper {
   }
 
   strays(): undefined {
+    return undefined;
+  }
+
+  forget(): undefined {
     return undefined;
   }
 }
@@ -95,13 +101,17 @@ export class QuorumGatekeeper implements Gatekeeper {
     );
   }
 
-  strays({ key, wake }: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined {
+  forget({ key, wake }: ReconcileContext, api: PodGroupApi): void {
     this.queue.consult(gangId(api, key), undefined, wake);
+  }
+
+  strays(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined {
+    this.forget(context, api);
     let wait: number | undefined;
     for (const pod of pods.filter((each) => isPodLive(each) && isGated(each))) {
       const note = this.strayNotes.open(pod);
       if (note.dueAt <= Date.now()) {
-        const message = `The pod is held for PodGroup ${key.name} (${api.kind.group}), which does not exist`;
+        const message = `The pod is held for PodGroup ${context.key.name} (${api.kind.group}), which does not exist`;
         this.events.warning(pod, 'PodGroupNotFound', message);
         // An Event is kept for an hour.
         note.dueAt = Date.now() + REMIND_MS;

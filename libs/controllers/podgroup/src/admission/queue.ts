@@ -11,7 +11,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { CURRENT, LEGACY, type PodGroupApi } from '../apis.ts';
-import type { PodGroup } from '../kinds.ts';
+import { type PodGroup, specFaultOf } from '../kinds.ts';
 import { groupKeyOf, membersIn } from '../members.ts';
 import { Room, shapeOf } from '../room/fit.ts';
 import { type NodeLedger, OFFERS, USAGE, type UsageLedger } from '../room/ledgers.ts';
@@ -175,7 +175,8 @@ export class RoomQueue implements Queue {
       );
       return [...keys.values()].flatMap((key) => {
         const group = (api === CURRENT ? this.current : this.legacy).get(key);
-        return group ? gangOf(api, group, membersIn(this.pods, api, key)) : [];
+        // One that is never admitted must not be given the turn.
+        return group && !specFaultOf(group) ? gangOf(api, group, membersIn(this.pods, api, key)) : [];
       });
     });
   }

@@ -1,5 +1,5 @@
 import type { CommandName } from '@tutti/agent';
-import { int32, withRules } from '@tutti/runtime';
+import { int32, MAX_NODES, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import { exactlyOneOf } from './common.ts';
 
@@ -43,7 +43,11 @@ export const nodeName = z
   .max(253)
   .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/);
 
-const nodes = z.array(nodeName).optional().describe("Node names. None means the task's own node.");
+const nodes = z
+  .array(nodeName)
+  .max(MAX_NODES)
+  .optional()
+  .describe("Node names. None means the task's own node.");
 
 const dryRun = z.boolean().optional().describe('Pass --dry-run to kubeadm.');
 

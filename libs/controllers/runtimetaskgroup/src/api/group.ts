@@ -1,4 +1,4 @@
-import { defineKind, int32, labelSelector, type ObjectOf, withRules } from '@tutti/runtime';
+import { defineKind, int32, labelSelector, MAX_NODES, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import { commands, nodeName } from './commands.ts';
 import { executionMode, immutable, keepsItsMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
@@ -6,7 +6,12 @@ import { maintenanceWindow } from './window.ts';
 
 export const groupFields = {
   nodeSelector: labelSelector.optional().describe('The nodes to work on. Empty means all.'),
-  nodeNames: z.array(nodeName).min(1).optional().describe('Of the selected nodes, only these.'),
+  nodeNames: z
+    .array(nodeName)
+    .min(1)
+    .max(MAX_NODES)
+    .optional()
+    .describe('Of the selected nodes, only these.'),
   nodeFilter: z
     .enum(['All', 'Head', 'Tail'])
     .default('All')

@@ -22,7 +22,8 @@ export function titleOf({ metadata, spec }: Task): string {
 function commandOf({ spec, status }: Task): string {
   const number = status?.currentCommand;
   if (!number) return '';
-  const [name] = Object.keys(spec?.commands[number - 1] ?? {});
+  const stored: Partial<Task['spec']> = spec;
+  const [name] = Object.keys(stored?.commands?.[number - 1] ?? {});
   return ` at command ${number}${name ? ` (${name})` : ''}`;
 }
 

@@ -44,7 +44,8 @@ interface Member {
 const FURTHEST_FIRST = ['Succeeded', 'Failed', 'Running', 'Pending'];
 
 export function nodeOf(task: Task): string {
-  return task.spec?.nodeName ?? '';
+  const name: unknown = task.spec?.nodeName;
+  return typeof name === 'string' ? name : '';
 }
 
 export function isRecovering(task: Task): boolean {

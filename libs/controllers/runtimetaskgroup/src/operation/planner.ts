@@ -1,6 +1,6 @@
 import type { Node } from '@tutti/kube';
-import { claimOf, Problem } from '@tutti/runtime';
-import type { Group } from '../api/group.ts';
+import { claimOf, Problem, readSpec } from '@tutti/runtime';
+import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, OperationSpec, Step } from '../api/operation.ts';
 import { forbiddenAmong } from '../family/commands.ts';
 import { isControlPlane } from '../group/blueprint.ts';
@@ -65,7 +65,8 @@ function stepsOf(
     (group) =>
       group.metadata.labels?.[UID_LABEL] === operation.metadata.labels?.[UID_LABEL] &&
       claimOf(operation, group, true) !== 'ignore' &&
-      group.spec?.executionMode === executionMode,
+      group.spec?.executionMode === executionMode &&
+      !(readSpec(RuntimeTaskGroups, group) instanceof Problem),
   );
   return upgradeSteps({
     operation,

@@ -3,7 +3,6 @@ import { isForAgent } from '@tutti/agent';
 import { isDeleting, type Node, Nodes } from '@tutti/kube';
 import {
   attempt,
-  blockedBy,
   type Cache,
   cacheOf,
   EventRecorder,
@@ -70,10 +69,7 @@ export class Dispatcher {
       const refusal = await attempt('add the finalizer', async () => {
         seen.task = await this.finalizers.add(context, RuntimeTasks, seen.task, TASK_FINALIZER);
       });
-      if (refusal) {
-        await this.status.write(context, RuntimeTasks, task, task.status ?? {}, [blockedBy(refusal)]);
-        throw refusal;
-      }
+      if (refusal) return this.status.giveUp(context, RuntimeTasks, task, refusal);
       plan = planTask({ ...seen, ...(await this.liveLineage(context, seen.task)) });
       if (plan.issues) this.locks.claim(task.metadata.name, plan.status.locks ?? []);
     }

@@ -46,6 +46,10 @@ spec:
         openAPIV3Schema:
           description: A Dask scheduler and its workers.
           type: object
+          x-kubernetes-validations:
+            - rule: oldSelf.hasValue() || size(self.metadata.name) <= 53 && !self.metadata.name.contains('.')
+              message: metadata.name must have no dot and at most 53 characters, because a Service is named after it
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -77,11 +81,13 @@ spec:
                               type: object
                               additionalProperties:
                                 type: string
+                              maxProperties: 1000
                             annotations:
                               description: Annotations for each pod.
                               type: object
                               additionalProperties:
                                 type: string
+                              maxProperties: 1000
                           x-kubernetes-preserve-unknown-fields: true
                         spec:
                           description: A PodSpec, with any of its fields.
@@ -112,13 +118,16 @@ spec:
                                           type: string
                                           description: Its name.
                                       x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 1000
                                   ports:
                                     description: As in a Container.
                                     type: array
                                     items:
                                       type: object
                                       x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 1000
                                 x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1000
                           x-kubernetes-preserve-unknown-fields: true
                     service:
                       description: A ServiceSpec for the scheduler's Service, with any of its fields.
@@ -129,12 +138,14 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         ports:
                           description: As in a Service. tcp-comm (8786) and http-dashboard (8787) are added unless listed.
                           type: array
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                       x-kubernetes-preserve-unknown-fields: true
                     httpApi:
                       description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
@@ -164,11 +175,13 @@ spec:
                               type: object
                               additionalProperties:
                                 type: string
+                              maxProperties: 1000
                             annotations:
                               description: Annotations for each pod.
                               type: object
                               additionalProperties:
                                 type: string
+                              maxProperties: 1000
                           x-kubernetes-preserve-unknown-fields: true
                         spec:
                           description: A PodSpec, with any of its fields.
@@ -199,13 +212,16 @@ spec:
                                           type: string
                                           description: Its name.
                                       x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 1000
                                   ports:
                                     description: As in a Container.
                                     type: array
                                     items:
                                       type: object
                                       x-kubernetes-preserve-unknown-fields: true
+                                    maxItems: 1000
                                 x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1000
                           x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
                       description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.

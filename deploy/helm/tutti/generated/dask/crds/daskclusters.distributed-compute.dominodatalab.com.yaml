@@ -55,8 +55,13 @@ spec:
         openAPIV3Schema:
           description: A Dask scheduler and its workers, in StatefulSets.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
+            - rule: oldSelf.hasValue() || size(self.metadata.name) <= 37 && !self.metadata.name.contains('.')
+              message: metadata.name must have no dot and at most 37 characters, because Services and pod labels are made from it
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -153,16 +158,19 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     annotations:
                       description: Annotations for the pods.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     nodeSelector:
                       description: As in a PodSpec.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     affinity:
                       description: As in a PodSpec.
                       type: object
@@ -173,6 +181,7 @@ spec:
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     initContainers:
                       description: As in a PodSpec.
                       type: array
@@ -185,6 +194,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumes:
                       description: As in a PodSpec.
                       type: array
@@ -197,6 +207,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumeMounts:
                       description: As in a Container.
                       type: array
@@ -209,6 +220,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     resources:
                       description: As in a Container.
                       type: object
@@ -233,6 +245,7 @@ spec:
                             type: object
                             description: A PersistentVolumeClaimSpec.
                             x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     httpApi:
                       description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
                       type: boolean
@@ -249,16 +262,19 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     annotations:
                       description: Annotations for the pods.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     nodeSelector:
                       description: As in a PodSpec.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     affinity:
                       description: As in a PodSpec.
                       type: object
@@ -269,6 +285,7 @@ spec:
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     initContainers:
                       description: As in a PodSpec.
                       type: array
@@ -281,6 +298,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumes:
                       description: As in a PodSpec.
                       type: array
@@ -293,6 +311,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     volumeMounts:
                       description: As in a Container.
                       type: array
@@ -305,6 +324,7 @@ spec:
                             type: string
                             description: Its name.
                         x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     resources:
                       description: As in a Container. It must request cpu and memory.
                       type: object
@@ -319,14 +339,14 @@ spec:
                                 - type: integer
                                 - type: string
                               x-kubernetes-int-or-string: true
-                              pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
+                              pattern: ^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                             memory:
                               description: The memory of one worker.
                               anyOf:
                                 - type: integer
                                 - type: string
                               x-kubernetes-int-or-string: true
-                              pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
+                              pattern: ^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                           x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                     securityContext:
@@ -349,6 +369,7 @@ spec:
                             type: object
                             description: A PersistentVolumeClaimSpec.
                             x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 1000
                     replicas:
                       default: 1
                       description: How many worker pods to run.
@@ -404,10 +425,12 @@ spec:
                       description: The fewest workers; 1 when absent.
                       type: integer
                       minimum: 1
+                      maximum: 10000
                       format: int32
                     maxReplicas:
                       type: integer
                       minimum: 1
+                      maximum: 10000
                       format: int32
                       description: The most workers.
                     averageCPUUtilization:
@@ -444,6 +467,7 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     dashboardLabels:
                       default:
                         dask-client: "true"
@@ -451,11 +475,13 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     dashboardNamespaceLabels:
                       description: The namespaces of those pods; all when empty.
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                 serviceAccount:
                   description: The account that the pods run as.
                   type: object
@@ -519,6 +545,7 @@ spec:
                   type: object
                   additionalProperties:
                     type: string
+                  maxProperties: 1000
                 envVars:
                   description: As a Container's env, for the scheduler and the workers.
                   type: array
@@ -531,12 +558,14 @@ spec:
                         type: string
                         description: Its name.
                     x-kubernetes-preserve-unknown-fields: true
+                  maxItems: 1000
                 imagePullSecrets:
                   description: As in a PodSpec.
                   type: array
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  maxItems: 1000
                 podSecurityPolicy:
                   description: "Has no effect: Kubernetes has dropped these policies."
                   type: string
@@ -553,6 +582,7 @@ spec:
                         format: int32
                         description: The proxy Service's port.
                     x-kubernetes-preserve-unknown-fields: true
+                  maxItems: 1000
             status:
               type: object
               description: The cluster as observed.

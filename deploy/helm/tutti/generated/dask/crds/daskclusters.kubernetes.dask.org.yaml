@@ -45,8 +45,13 @@ spec:
         openAPIV3Schema:
           description: A Dask scheduler and its default group of workers.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
+            - rule: oldSelf.hasValue() || size(self.metadata.name) <= 53 && !self.metadata.name.contains('.')
+              message: metadata.name must have no dot and at most 53 characters, because a Service is named after it
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -85,11 +90,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations, over those of the object's own.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -113,11 +120,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -130,6 +139,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -145,7 +155,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                         initContainers:
                           description: As in a PodSpec.
                           type: array
@@ -162,11 +174,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -179,6 +193,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -194,7 +209,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                       x-kubernetes-preserve-unknown-fields: true
                     service:
                       type: object
@@ -205,6 +222,7 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         ports:
                           description: As in a Service; tcp-comm (8786) and http-dashboard (8787) when absent.
                           type: array
@@ -216,6 +234,7 @@ spec:
                                 description: TCP, UDP or SCTP.
                                 type: string
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                       x-kubernetes-preserve-unknown-fields: true
                     httpApi:
                       description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
@@ -242,11 +261,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations, over those of the object's own.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -270,11 +291,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -287,6 +310,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -302,7 +326,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                         initContainers:
                           description: As in a PodSpec.
                           type: array
@@ -319,11 +345,13 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               args:
                                 description: As in a Container.
                                 type: array
                                 items:
                                   type: string
+                                maxItems: 1000
                               env:
                                 description: As in a Container.
                                 type: array
@@ -336,6 +364,7 @@ spec:
                                       type: string
                                       description: Its name.
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                               resources:
                                 description: As in a Container.
                                 type: object
@@ -351,7 +380,9 @@ spec:
                                       description: TCP, UDP or SCTP.
                                       type: string
                                   x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 1000
                             x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
                       x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
                       description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.

@@ -68,6 +68,7 @@ spec:
                   description: "The quorum: how many members must run together. 1 when absent."
                   type: integer
                   minimum: 1
+                  maximum: 150000
                   format: int32
                 minResources:
                   description: What the whole gang needs in total, also for members that do not exist yet.
@@ -77,7 +78,8 @@ spec:
                       - type: integer
                       - type: string
                     x-kubernetes-int-or-string: true
-                    pattern: ^([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
+                    pattern: ^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
+                  maxProperties: 1000
                 scheduleTimeoutSeconds:
                   description: How long after its release a gang may take to be placed; 0 means for ever. For the coscheduling plug-in, the wait in one attempt.
                   type: integer

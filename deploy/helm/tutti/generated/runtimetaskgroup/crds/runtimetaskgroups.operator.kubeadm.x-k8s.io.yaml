@@ -45,9 +45,10 @@ spec:
         openAPIV3Schema:
           description: Makes one RuntimeTask for each selected node, once, and tracks them.
           type: object
-          required:
-            - spec
           x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
             - rule: "!has(oldSelf.status) || !has(oldSelf.status.executionMode) || has(self.status) && has(self.status.executionMode) && self.status.executionMode == oldSelf.status.executionMode"
               message: status.executionMode cannot be changed or removed once it is set
           properties:
@@ -77,6 +78,7 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     matchExpressions:
                       description: Tests that must all hold.
                       type: array
@@ -99,12 +101,15 @@ spec:
                             description: How to test it.
                           values:
                             description: For In and NotIn only.
+                            maxItems: 10000
                             type: array
                             items:
                               type: string
+                      maxItems: 1000
                 nodeNames:
                   description: Of the selected nodes, only these.
                   minItems: 1
+                  maxItems: 10000
                   type: array
                   items:
                     type: string
@@ -127,6 +132,7 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                      maxProperties: 1000
                     matchExpressions:
                       description: Tests that must all hold.
                       type: array
@@ -149,9 +155,11 @@ spec:
                             description: How to test it.
                           values:
                             description: For In and NotIn only.
+                            maxItems: 10000
                             type: array
                             items:
                               type: string
+                      maxItems: 1000
                 template:
                   type: object
                   required:
@@ -170,11 +178,13 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                         annotations:
                           description: Annotations for each task.
                           type: object
                           additionalProperties:
                             type: string
+                          maxProperties: 1000
                     spec:
                       type: object
                       required:
@@ -224,6 +234,7 @@ spec:
                                         - etcd-peer
                                         - etcd-server
                                         - front-proxy-client
+                                    maxItems: 1000
                                   timeoutSeconds:
                                     description: The command's deadline, in place of its default.
                                     type: integer
@@ -271,6 +282,7 @@ spec:
                                 properties:
                                   nodes:
                                     description: Node names. None means the task's own node.
+                                    maxItems: 10000
                                     type: array
                                     items:
                                       type: string
@@ -291,6 +303,7 @@ spec:
                                 properties:
                                   nodes:
                                     description: Node names. None means the task's own node.
+                                    maxItems: 10000
                                     type: array
                                     items:
                                       type: string

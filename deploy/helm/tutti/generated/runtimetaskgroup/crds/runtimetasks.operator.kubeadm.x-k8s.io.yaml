@@ -48,8 +48,10 @@ spec:
         openAPIV3Schema:
           description: A list of commands for one node. Each runs at most once, unless you ask for it again.
           type: object
-          required:
-            - spec
+          x-kubernetes-validations:
+            - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
+              message: spec is required
+              optionalOldSelf: true
           properties:
             apiVersion:
               type: string
@@ -115,6 +117,7 @@ spec:
                                 - etcd-peer
                                 - etcd-server
                                 - front-proxy-client
+                            maxItems: 1000
                           timeoutSeconds:
                             description: The command's deadline, in place of its default.
                             type: integer
@@ -162,6 +165,7 @@ spec:
                         properties:
                           nodes:
                             description: Node names. None means the task's own node.
+                            maxItems: 10000
                             type: array
                             items:
                               type: string
@@ -182,6 +186,7 @@ spec:
                         properties:
                           nodes:
                             description: Node names. None means the task's own node.
+                            maxItems: 10000
                             type: array
                             items:
                               type: string

@@ -19,6 +19,7 @@ import {
   retiringField,
   workerPolicyFields,
 } from '../fields.ts';
+import { CLUSTER_NAME } from '../names.ts';
 
 const scheduler = z.object({
   template: podTemplate
@@ -86,6 +87,7 @@ export const CharmClusters = defineKind({
         .describe('The workers as observed.'),
     })
     .describe('The cluster as observed.'),
+  rules: [CLUSTER_NAME.rule],
   scale: {
     specReplicasPath: '.spec.workers.replicas',
     statusReplicasPath: '.status.workers.count',

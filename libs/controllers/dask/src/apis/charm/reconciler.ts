@@ -6,7 +6,6 @@ import {
   type ObjectKey,
 } from '@tutti/kube';
 import {
-  blockedBy,
   type Cache,
   cacheOf,
   Problem,
@@ -45,19 +44,14 @@ class CharmClusterReconciler implements Reconciler {
 
     const spec = readSpec(CharmClusters, cluster);
     const model = spec instanceof Problem ? spec : translate(cluster, spec);
-    if (model instanceof Problem) return this.giveUp(context, cluster, model);
+    if (model instanceof Problem) return this.status.giveUp(context, CharmClusters, cluster, model);
     const report = await this.engine.sync(context, model, {
       scheduler: this.scheduler,
       workers: this.workers,
     });
-    if (report instanceof Problem) return this.giveUp(context, cluster, report);
+    if (report instanceof Problem) return this.status.giveUp(context, CharmClusters, cluster, report);
     await this.status.write(context, CharmClusters, cluster, statusOf(model, report), conditionsOf(report));
     return this.engine.finish(context, report);
-  }
-
-  private async giveUp(context: ReconcileContext, cluster: CharmCluster, problem: Problem): Promise<never> {
-    await this.status.write(context, CharmClusters, cluster, cluster.status ?? {}, [blockedBy(problem)]);
-    throw problem;
   }
 }
 

@@ -10,7 +10,7 @@ import {
 import { Problem } from '@tutti/runtime';
 import { COMM_PORT, DASHBOARD_PORT, type DaskCluster, type Template } from '../../engine/model.ts';
 import { digestOf } from '../../engine/revision.ts';
-import { checkName } from '../names.ts';
+import { CLUSTER_NAME } from '../names.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
 export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
@@ -24,7 +24,7 @@ const PORTS = { scheduler: { comm: 8786, dashboard: 8787 }, worker: { comm: 9000
 export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster | Problem {
   const { name, namespace = '' } = cluster.metadata;
   const schedulerName = `${name}-scheduler`;
-  const misnamed = checkName(cluster);
+  const misnamed = CLUSTER_NAME.check(cluster);
   if (misnamed) return misnamed;
   const host = `${schedulerName}.${namespace}.svc`;
   const owned = { ownerKind: CharmClusters, owner: cluster };

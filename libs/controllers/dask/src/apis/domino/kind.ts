@@ -31,6 +31,7 @@ import {
   retiringField,
   workerPolicyFields,
 } from '../fields.ts';
+import { DOMINO_NAME } from '../names.ts';
 import {
   AUTOSCALING_RANGE,
   DEFAULT_PORTS,
@@ -104,8 +105,8 @@ const image = z.object({
 });
 
 const autoscaling = z.object({
-  minReplicas: int32.min(1).optional().describe('The fewest workers; 1 when absent.'),
-  maxReplicas: int32.min(1).describe('The most workers.'),
+  minReplicas: replicaCount.min(1).optional().describe('The fewest workers; 1 when absent.'),
+  maxReplicas: replicaCount.min(1).describe('The most workers.'),
   averageCPUUtilization: int32.min(1).optional().describe('The target, in percent of the CPU request.'),
   averageMemoryUtilization: int32.min(1).optional().describe('The target, in percent of the memory request.'),
   scaleDownStabilizationWindowSeconds: int32
@@ -216,6 +217,7 @@ export const DominoClusters = defineKind({
       retiring: retiringField,
     })
     .describe('The cluster as observed.'),
+  rules: [DOMINO_NAME.rule],
   scale: {
     specReplicasPath: '.spec.worker.replicas',
     statusReplicasPath: '.status.workerReplicas',

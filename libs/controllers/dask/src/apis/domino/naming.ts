@@ -46,7 +46,7 @@ export const CHILD_LABELS: ChildLabels = { selector, wakes };
 /** The reference as a container runtime completes it. */
 export function imageOf({ image: { registry, repository, tag } }: DominoSpec): string {
   const name = registry ? `${registry}/${repository}` : repository;
-  const hasHost = /^(localhost|[^/]*[.:][^/]*)\//.test(name);
+  const hasHost = /^(localhost|[^/.:]*[.:][^/]*)\//.test(name);
   const full = hasHost ? name : `docker.io/${name}`;
   return `${full.replace(/^docker\.io\/(?=[^/]+$)/, 'docker.io/library/')}:${tag}`;
 }

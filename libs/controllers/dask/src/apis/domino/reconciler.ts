@@ -99,10 +99,9 @@ class DominoClusterReconciler implements Reconciler {
     if (stopping) await this.holds.release(context, stopping);
   }
 
-  private async giveUp(context: ReconcileContext, cluster: DominoCluster, problem: Problem): Promise<never> {
-    const fields = { clusterStatus: 'Pending', ...cluster.status, reason: problem.reason };
-    await this.status.write(context, DominoClusters, cluster, fields, [blockedBy(problem)]);
-    throw problem;
+  private giveUp(context: ReconcileContext, cluster: DominoCluster, problem: Problem): Promise<never> {
+    const changes = { clusterStatus: cluster.status?.clusterStatus ?? 'Pending', reason: problem.reason };
+    return this.status.giveUp(context, DominoClusters, cluster, problem, changes);
   }
 }
 

@@ -1,5 +1,6 @@
-import { isDnsLabel, type Labels } from '@tutti/kube';
+import type { Labels } from '@tutti/kube';
 import { Problem, readSpec } from '@tutti/runtime';
+import { DOMINO_NAME } from '../names.ts';
 import { DEFAULT_CLIENT_LABELS, type DominoCluster, DominoClusters, type DominoSpec } from './kind.ts';
 import {
   AUTOSCALING_RANGE,
@@ -12,19 +13,11 @@ import {
   WORKER_REQUESTS,
 } from './rules.ts';
 
-/** Each pod has a label whose value is `<name>-dask-scheduler-` and ten more characters. */
-const MAX_NAME_LENGTH = 37;
-
 const PORT_FIELDS = Object.keys(DEFAULT_PORTS) as (keyof typeof DEFAULT_PORTS)[];
 
 /** The spec with every default filled in. It checks the CEL rules again, as upstream's CRD had none. */
 export function specOf(cluster: DominoCluster): DominoSpec | Problem {
-  const { name } = cluster.metadata;
-  if (!isDnsLabel(name) || name.length > MAX_NAME_LENGTH) {
-    const message = `The name must have no dot and at most ${MAX_NAME_LENGTH} characters, because Services and pod labels are made from it`;
-    return new Problem('InvalidName', message, { terminal: true });
-  }
-  const spec = readSpec(DominoClusters, cluster);
+  const spec = DOMINO_NAME.check(cluster) ?? readSpec(DominoClusters, cluster);
   if (spec instanceof Problem) return spec;
   for (const field of PORT_FIELDS) spec[field] ||= DEFAULT_PORTS[field];
   const faults = faultsOf(spec);

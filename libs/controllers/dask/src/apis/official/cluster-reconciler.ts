@@ -62,7 +62,8 @@ class ClusterReconciler implements Reconciler {
     // The garbage collector removes the children.
     if (!cluster || isDeleting(cluster)) return undefined;
     const spec = readCluster(cluster);
-    if (spec instanceof Problem) return this.giveUp(context, cluster, 'Error', spec);
+    if (spec instanceof Problem)
+      return this.status.giveUp(context, OfficialClusters, cluster, spec, { phase: 'Error' });
 
     const members = await this.membership.gather(context, cluster, spec);
     const { model, assignments } = modelOf(cluster, spec, members);
@@ -71,7 +72,9 @@ class ClusterReconciler implements Reconciler {
       workers: this.workers,
     });
     if (synced instanceof Problem)
-      return this.giveUp(context, cluster, cluster.status?.phase ?? 'Pending', synced);
+      return this.status.giveUp(context, OfficialClusters, cluster, synced, {
+        phase: cluster.status?.phase ?? 'Pending',
+      });
     if (synced.idle && (await this.deleteIdle(context, cluster, spec))) return undefined;
 
     const report = this.diagnosed(model, synced, members);
@@ -86,18 +89,6 @@ class ClusterReconciler implements Reconciler {
     const failure = members.defaultFailure ?? refusal;
     if (failure && !result) throw failure;
     return result;
-  }
-
-  private async giveUp(
-    context: ReconcileContext,
-    cluster: OfficialCluster,
-    phase: NonNullable<OfficialCluster['status']>['phase'],
-    problem: Problem,
-  ): Promise<never> {
-    await this.status.write(context, OfficialClusters, cluster, { ...cluster.status, phase }, [
-      blockedBy(problem),
-    ]);
-    throw problem;
   }
 
   /** Leaves a cluster that has changed since it was read: its timeout may have been raised. */
@@ -171,7 +162,9 @@ class ClusterReconciler implements Reconciler {
       refusal ??= failure;
     }
     for (const { object, failure } of members.autoscalers) {
-      const assignment = failure ?? assignments.get(object);
+      const assigned = assignments.get(object);
+      // A fault in its spec may be just why it could not be adopted.
+      const assignment = assigned instanceof Problem ? assigned : (failure ?? assigned);
       const unwritten = await attempt(
         `write the status of DaskAutoscaler ${object.metadata.name}`,
         async () => {

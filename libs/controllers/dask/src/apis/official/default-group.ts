@@ -17,7 +17,8 @@ export function defaultGroupChange(
   const asked = String(worker.replicas);
   // The client's scale() and the autoscalers write to the group. One with no record is the upstream operator's.
   const isChanged = (stored?.metadata.annotations?.[COPIED_KEY] ?? asked) !== asked;
-  const replicas = (isChanged ? undefined : stored?.spec?.worker.replicas) ?? worker.replicas;
+  const present: Partial<Group['spec']> = stored?.spec;
+  const replicas = (isChanged ? undefined : present?.worker?.replicas) ?? worker.replicas;
 
   const { labels, annotations } = inherit(cluster, worker.metadata);
   const marks = {

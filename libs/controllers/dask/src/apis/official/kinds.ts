@@ -22,6 +22,7 @@ import {
   retiringField,
   workerPolicyFields,
 } from '../fields.ts';
+import { CLUSTER_NAME, GROUP_NAME } from '../names.ts';
 
 const API = { group: 'kubernetes.dask.org', version: 'v1', namespaced: true, statusSubresource: true };
 
@@ -135,6 +136,7 @@ export const OfficialClusters = defineKind({
       ...workerCounts,
     })
     .describe('The cluster and its default group as observed.'),
+  rules: [CLUSTER_NAME.rule],
   scale,
   columns: [WORKERS, { name: 'Status', type: 'string', jsonPath: '.status.phase' }, AGE, ...READINESS],
 });
@@ -151,6 +153,7 @@ export const WorkerGroups = defineKind({
   status: z
     .object({ ...commonStatus, ...workerCounts, retiring: retiringField })
     .describe('The group as observed.'),
+  rules: [GROUP_NAME.rule],
   scale,
   columns: [WORKERS, AGE, ...READINESS],
 });
@@ -245,6 +248,7 @@ export const DaskJobs = defineKind({
       lastFailureTime: timestamp.optional().describe('When the last of those was seen to have failed.'),
     })
     .describe('The job as observed.'),
+  rules: [CLUSTER_NAME.rule],
   columns: [
     { name: 'Status', type: 'string', jsonPath: '.status.jobStatus' },
     { name: 'Number Of Workers', type: 'integer', jsonPath: '.spec.cluster.spec.worker.replicas' },

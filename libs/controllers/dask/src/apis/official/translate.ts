@@ -2,7 +2,6 @@ import {
   type Container,
   type EnvVar,
   isDeleting,
-  isLabelValue,
   type KubeObject,
   type PodSpec,
   type ServicePort,
@@ -17,7 +16,7 @@ import {
   type WorkerGroup,
 } from '../../engine/model.ts';
 import { digestOf } from '../../engine/revision.ts';
-import { checkName } from '../names.ts';
+import { CLUSTER_NAME, GROUP_NAME } from '../names.ts';
 import {
   type ClusterSpec,
   type Group,
@@ -35,15 +34,11 @@ const DEFAULT_PORTS: ServicePort[] = [
 ];
 
 export function readCluster(cluster: OfficialCluster): ClusterSpec | Problem {
-  return checkName(cluster) ?? readSpec(OfficialClusters, cluster);
+  return CLUSTER_NAME.check(cluster) ?? readSpec(OfficialClusters, cluster);
 }
 
 export function readGroup(group: Group): WorkerSpec | Problem {
-  if (!isLabelValue(group.metadata.name)) {
-    const message = 'The name must have at most 63 characters, because its pods are labelled with it';
-    return new Problem('InvalidName', message, { terminal: true });
-  }
-  const spec = readSpec(WorkerGroups, group);
+  const spec = GROUP_NAME.check(group) ?? readSpec(WorkerGroups, group);
   return spec instanceof Problem ? spec : spec.worker;
 }
 

@@ -34,7 +34,8 @@ export function rosterOf(workers: readonly DaskWorker[], pods: readonly Pod[]): 
       podNamedBy(name, names) ??
       podNamedBy(host.split('.')[0] ?? '', names);
     if (pod === undefined) strangers++;
-    else addresses.set(pod, [...(addresses.get(pod) ?? []), address]);
+    else if (addresses.has(pod)) addresses.get(pod)?.push(address);
+    else addresses.set(pod, [address]);
   }
   return { addresses, strangers };
 }

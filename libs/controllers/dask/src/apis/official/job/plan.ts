@@ -9,7 +9,7 @@ import {
   type StatusFields,
 } from '@tutti/runtime';
 import { pending } from '../../../engine/conditions.ts';
-import { checkName } from '../../names.ts';
+import { CLUSTER_NAME } from '../../names.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
 import { runnerNameOf, UNRECORDED } from './children.ts';
 import { deleted, endOf, pastRestartLimit } from './runner.ts';
@@ -90,7 +90,7 @@ export function planJob(state: JobState): JobPlan {
   const ending = runner ? endOf(runner, spec.job.spec) : isRecorded ? deleted(name) : undefined;
   if (ending === 'succeeded') return end('Successful', completed());
   const fatal =
-    checkName(job) ?? (runner && !ending ? pastRestartLimit(runner, spec.backoffLimit) : undefined);
+    CLUSTER_NAME.check(job) ?? (runner && !ending ? pastRestartLimit(runner, spec.backoffLimit) : undefined);
   if (fatal) return end('Failed', failed(fatal));
   if (ending) {
     const { retries = 0 } = status;

@@ -1,7 +1,6 @@
 import { isDeleting, keyOf, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
   attempt,
-  blockedBy,
   type Cache,
   cacheOf,
   Children,
@@ -50,10 +49,8 @@ class JobReconciler implements Reconciler {
     if (hasEnded(job)) return this.conclude(context, job, planEnded(job));
     const spec = readSpec(DaskJobs, job);
     if (spec instanceof Problem) {
-      await this.status.write(context, DaskJobs, job, { jobStatus: 'JobCreated', ...job.status }, [
-        blockedBy(spec),
-      ]);
-      throw spec;
+      const jobStatus = job.status?.jobStatus ?? 'JobCreated';
+      return this.status.giveUp(context, DaskJobs, job, spec, { jobStatus });
     }
 
     const state = await this.observe(context, job, spec);
@@ -123,9 +120,10 @@ class JobReconciler implements Reconciler {
 
   /** A runner that has ended stays, for its log. The cluster outlasts the others, or they would fail for its loss. */
   private async cleanUp(context: ReconcileContext, job: DaskJob): Promise<void> {
+    const spec = readSpec(DaskJobs, job);
     const running = this.pods
       .ownedBy(job)
-      .filter((pod) => isPodLive(pod) && !endOf(pod, job.spec?.job.spec ?? pod.spec));
+      .filter((pod) => isPodLive(pod) && !endOf(pod, spec instanceof Problem ? pod.spec : spec.job.spec));
     let stopped = 0;
     await this.podSet.deleteUnchanged(context, running, () => stopped++);
     if (stopped < running.length) return;
