@@ -7,3 +7,9 @@ export function backoffMs(failures: number, firstMs: number, maxMs: number): num
 export function jittered(ms: number, share = 1): number {
   return ms * (1 + share * Math.random());
 }
+
+/** The shortest of several waits, of which any may be absent. */
+export function soonest(waits: readonly (number | undefined)[]): number | undefined {
+  const least = waits.reduce<number>((min, wait) => Math.min(min, wait ?? Infinity), Infinity);
+  return least === Infinity ? undefined : least;
+}

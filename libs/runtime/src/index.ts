@@ -1,4 +1,5 @@
 // For controllers.
+export { backoffMs, soonest } from './backoff.ts';
 export { cacheOf } from './cache/informers.ts';
 export { byNamespace, type Cache, type Index } from './cache/store.ts';
 export * from './cache/tally.ts';
@@ -35,6 +36,7 @@ export * from './pods/pod-set.ts';
 export * from './pods/pod-set-plan.ts';
 export * from './pods/pod-state.ts';
 export * from './pods/stopped-pods.ts';
+export * from './wording.ts';
 
 // For the composition root and the generator.
 export { Informers } from './cache/informers.ts';

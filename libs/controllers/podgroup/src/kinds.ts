@@ -2,6 +2,7 @@ import { parseQuantity, QUANTITY_PATTERN } from '@tutti/kube';
 import {
   commonStatus,
   condition,
+  conditionColumn,
   type CustomKind,
   type CustomObject,
   defineKind,
@@ -89,13 +90,8 @@ const shared = {
     { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeeded' },
     { name: 'Failed', type: 'integer', jsonPath: '.status.failed' },
     { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
-    { name: 'Admission', type: 'string', jsonPath: '.status.conditions[?(@.type=="Admitted")].message' },
-    {
-      name: 'Message',
-      type: 'string',
-      jsonPath: '.status.conditions[?(@.type=="Ready")].message',
-      priority: 1,
-    },
+    conditionColumn('Admission', 'message', 'Admitted'),
+    { ...conditionColumn('Message', 'message'), priority: 1 },
   ],
 } satisfies Partial<CustomKind>;
 

@@ -10,6 +10,7 @@ import {
   type Reconciler,
   type ReconcilerDescriptor,
   type Result,
+  soonest,
   StatusWriter,
   type Watch,
   watches,
@@ -76,8 +77,7 @@ export function reconcilerFor(
         if (refusal) stored = await write(stored, blockedBy(refusal, ADMITTED));
       }
       if (refusal && stored) throw refusal;
-      const wait = Math.min(assessment.requeueAfterMs ?? Infinity, plan.requeueAfterMs ?? Infinity);
-      return wait === Infinity ? undefined : { requeueAfterMs: wait };
+      return { requeueAfterMs: soonest([assessment.requeueAfterMs, plan.requeueAfterMs]) };
     }
 
     private announce(

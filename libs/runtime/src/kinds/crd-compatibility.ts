@@ -1,8 +1,7 @@
 import type { CustomResourceDefinition } from '@tutti/kube';
+import { listOf } from '../wording.ts';
 import { PRESERVE_UNKNOWN, type Schema, schemaOf } from './crd.ts';
 import type { CustomKind } from './custom-kind.ts';
-
-const FIELDS_NAMED = 5;
 
 /** Why the controller cannot work with an installed CRD, completing "it ..."; undefined when it can. */
 export function incompatibilityOf(kind: CustomKind, crd: CustomResourceDefinition): string | undefined {
@@ -16,8 +15,7 @@ export function incompatibilityOf(kind: CustomKind, crd: CustomResourceDefinitio
   const installed = (version.schema?.openAPIV3Schema ?? { [PRESERVE_UNKNOWN]: true }) as Schema;
   const pruned = prunedFields({ properties: { status: schemaOf(kind.status) } }, installed, []);
   if (pruned.length === 0) return undefined;
-  const more = pruned.length > FIELDS_NAMED ? ` and ${pruned.length - FIELDS_NAMED} more` : '';
-  return `would drop ${pruned.slice(0, FIELDS_NAMED).join(', ')}${more}`;
+  return `would drop ${listOf(pruned)}`;
 }
 
 function prunedFields(ours: Schema, installed: Schema, path: string[]): string[] {

@@ -15,6 +15,15 @@ export interface PrinterColumn {
   priority?: number;
 }
 
+/** A column that shows one field of a condition. */
+export function conditionColumn(
+  name: string,
+  field: 'status' | 'reason' | 'message',
+  type = 'Ready',
+): PrinterColumn {
+  return { name, type: 'string', jsonPath: `.status.conditions[?(@.type=="${type}")].${field}` };
+}
+
 /** As stored, perhaps under an older and looser schema: take the spec through `readSpec`. */
 export interface CustomObject<Spec = unknown, Status = unknown> extends KubeObject {
   spec?: Spec;

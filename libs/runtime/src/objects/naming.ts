@@ -1,4 +1,5 @@
 import { createHash, randomInt } from 'node:crypto';
+import type { KubeObject } from '@tutti/kube';
 
 const HASH_LENGTH = 10;
 /** Kubernetes' alphabet for generated names, which spells no words. */
@@ -26,4 +27,9 @@ export function shorten(name: string, maxLength: number): string {
 /** Pods are named here and not by `generateName`, so that one whose creation went unanswered can be found. */
 export function randomSuffix(length: number): string {
   return Array.from({ length }, () => SUFFIX_ALPHABET.charAt(randomInt(SUFFIX_ALPHABET.length))).join('');
+}
+
+/** A sort order that does not depend on the cache's, nor on the locale. */
+export function byName(a: KubeObject, b: KubeObject): number {
+  return a.metadata.name < b.metadata.name ? -1 : 1;
 }

@@ -1,4 +1,4 @@
-import { attempt, EventRecorder, Problem, type ReconcileContext, type Result } from '@tutti/runtime';
+import { attempt, EventRecorder, Problem, type ReconcileContext, type Result, soonest } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './demand.ts';
 import { asGang, GangKeeper, reportGang } from './gang.ts';
@@ -11,7 +11,7 @@ import { SchedulerService } from './scheduler/service.ts';
 import { type RetireCalls, SchedulerSessions } from './scheduler/session.ts';
 import { reportScheduler } from './scheduler/state.ts';
 import { DrainGuard } from './workers/drain-guard.ts';
-import { type GroupState, needsScheduler, planGroup, soonest } from './workers/plan.ts';
+import { type GroupState, needsScheduler, planGroup } from './workers/plan.ts';
 import { POLL_MS } from './workers/removal.ts';
 import { Remover } from './workers/remover.ts';
 

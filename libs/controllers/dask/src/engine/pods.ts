@@ -25,7 +25,3 @@ export function hasLabels(labels: Labels): (object: KubeObject) => boolean {
   const selector = compileSelector({ matchLabels: labels });
   return ({ metadata }) => selector.matches(metadata.labels);
 }
-
-export function byName(a: KubeObject, b: KubeObject): number {
-  return a.metadata.name < b.metadata.name ? -1 : 1;
-}

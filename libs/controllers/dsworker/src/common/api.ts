@@ -12,6 +12,7 @@ import type {
 import {
   commonStatus,
   condition,
+  conditionColumn,
   type CustomKind,
   type CustomObject,
   embedded,
@@ -210,7 +211,7 @@ const COLUMNS: PrinterColumn[] = [
   { name: 'version', type: 'string', jsonPath: '.spec.version' },
   { name: 'controlPaused', type: 'boolean', jsonPath: '.status.controlPaused' },
   { name: 'ready', type: 'integer', jsonPath: '.status.readyReplicas' },
-  { name: 'state', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+  conditionColumn('state', 'reason'),
   { name: 'age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
 ];
 

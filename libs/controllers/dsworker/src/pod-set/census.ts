@@ -1,10 +1,9 @@
 import { formatTime, type Pod } from '@tutti/kube';
-import { isPodLive, isPodReady } from '@tutti/runtime';
+import { isPodLive, isPodReady, listOf } from '@tutti/runtime';
 import type { Owner } from '../common/api.ts';
 import type { Role } from '../common/life-cycle.ts';
 import type { Template } from '../common/revision.ts';
 import type { Census } from '../common/status.ts';
-import { listOf } from '../common/wording.ts';
 import { type Drain, MAX_RECORDED_WAITS, waitOf } from './drain.ts';
 import { selectorOf } from './membership.ts';
 import type { PodPlan } from './plan.ts';

@@ -7,6 +7,7 @@ import {
   EventRecorder,
   isControlledBy,
   isPodLive,
+  listOf,
   Ownership,
   patchMetadata,
   podProblem,
@@ -18,7 +19,6 @@ import type { Owner, ServerSpec } from '../common/api.ts';
 import type { Pass, Progress, Role, Runner } from '../common/life-cycle.ts';
 import { newPodName } from '../common/names.ts';
 import { type Template, templateOf } from '../common/revision.ts';
-import { listOf } from '../common/wording.ts';
 import { censusOf, namesOf, withWaits } from './census.ts';
 import { type Drain, type Loads, stoppingMs } from './drain.ts';
 import { mayAdopt, memberLabels, orphansByNamespace } from './membership.ts';

@@ -1,5 +1,5 @@
 import { keyOf, type Pod } from '@tutti/kube';
-import { isPodLive } from '@tutti/runtime';
+import { byName, isPodLive } from '@tutti/runtime';
 import type { PodGroupApi } from '../apis.ts';
 import type { AdmissionRecord, PodGroup } from '../kinds.ts';
 import { quorumOf } from '../phase.ts';
@@ -24,7 +24,7 @@ export function gangId({ name }: PodGroupApi, key: Parameters<typeof keyOf>[0]):
 }
 
 export function gangOf(api: PodGroupApi, group: PodGroup, pods: readonly Pod[]): Gang {
-  const live = pods.filter(isPodLive).sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+  const live = pods.filter(isPodLive).sort(byName);
   const gated = live.filter(isGated);
   const record = group.status?.admission;
   // Before the first gate has gone, the witness shows that these are still the pods that were admitted.

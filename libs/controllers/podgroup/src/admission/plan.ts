@@ -1,5 +1,12 @@
 import { formatTime, type Pod } from '@tutti/kube';
-import { blockedBy, type ConditionUpdate, controllerOf, findCondition, podProblem } from '@tutti/runtime';
+import {
+  backoffMs,
+  blockedBy,
+  type ConditionUpdate,
+  controllerOf,
+  findCondition,
+  podProblem,
+} from '@tutti/runtime';
 import type { AdmissionRecord } from '../kinds.ts';
 import { backoffLeft, type Gang } from './gang.ts';
 import { isGated } from './gate.ts';
@@ -47,14 +54,14 @@ export function planAdmission(state: AdmissionState): AdmissionPlan {
   const { requeues, timeoutTime, notBefore } = group.status?.admission ?? {};
   const record = requeues ? { requeues, timeoutTime, notBefore } : undefined;
   const stored = findCondition(group.status?.conditions, ADMITTED);
-  const backoffMs = backoffLeft(gang, now);
+  const backoffLeftMs = backoffLeft(gang, now);
   const evict = evictable(gang, timeoutTime);
   // It was placed after all, before anything was deleted.
   if (timeoutTime && live.filter(({ spec }) => spec.nodeName).length >= quorum)
     return afterAdmission(state, { time: timeoutTime, placed: true });
-  if (backoffMs > 0 || evict.length > 0) {
+  if (backoffLeftMs > 0 || evict.length > 0) {
     const condition = held('BackingOff', `not placed in time; queues again at ${notBefore ?? ''}`);
-    return { ...NOTHING, record, condition, evict, requeueAfterMs: backoffMs || undefined };
+    return { ...NOTHING, record, condition, evict, requeueAfterMs: backoffLeftMs || undefined };
   }
   if (gated.length === 0)
     return { ...NOTHING, record, condition: stored && held('NoGatedMembers', 'no member is held') };
@@ -125,10 +132,10 @@ function afterAdmission(
   if (!isAsked || gated.length > 0 || !live.some(isReplaceable)) return { ...plan, condition: late };
 
   const requeues = (admission.requeues ?? 0) + 1;
-  const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** (requeues - 1), MAX_BACKOFF_MS);
+  const pauseMs = backoffMs(requeues, FIRST_BACKOFF_MS, MAX_BACKOFF_MS);
   return {
     ...NOTHING,
-    record: { requeues, timeoutTime, notBefore: formatTime(new Date(now + backoffMs)) },
+    record: { requeues, timeoutTime, notBefore: formatTime(new Date(now + pauseMs)) },
     condition: late,
   };
 }

@@ -1,4 +1,12 @@
-import { defineKind, int32, labelSelector, MAX_NODES, type ObjectOf, withRules } from '@tutti/runtime';
+import {
+  conditionColumn,
+  defineKind,
+  int32,
+  labelSelector,
+  MAX_NODES,
+  type ObjectOf,
+  withRules,
+} from '@tutti/runtime';
 import { z } from 'zod';
 import { commands, nodeName } from './commands.ts';
 import { executionMode, immutable, keepsItsMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
@@ -103,12 +111,7 @@ export const RuntimeTaskGroups = defineKind({
     { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeededNodes' },
     { name: 'Failed', type: 'integer', jsonPath: '.status.failedNodes' },
     { name: 'Mode', type: 'string', jsonPath: '.status.executionMode', priority: 1 },
-    {
-      name: 'Reason',
-      type: 'string',
-      jsonPath: '.status.conditions[?(@.type=="Ready")].reason',
-      priority: 1,
-    },
+    { ...conditionColumn('Reason', 'reason'), priority: 1 },
   ],
 });
 

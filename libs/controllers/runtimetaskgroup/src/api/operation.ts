@@ -1,4 +1,4 @@
-import { defineKind, embedded, int32, type ObjectOf, withRules } from '@tutti/runtime';
+import { conditionColumn, defineKind, embedded, int32, type ObjectOf, withRules } from '@tutti/runtime';
 import { z } from 'zod';
 import {
   certificateNames,
@@ -118,7 +118,7 @@ export const Operations = defineKind({
     { name: 'Groups', type: 'integer', jsonPath: '.status.groups' },
     { name: 'Succeeded', type: 'integer', jsonPath: '.status.succeededGroups' },
     { name: 'Failed', type: 'integer', jsonPath: '.status.failedGroups' },
-    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    conditionColumn('Reason', 'reason'),
     { name: 'Mode', type: 'string', jsonPath: '.status.executionMode', priority: 1 },
   ],
 });

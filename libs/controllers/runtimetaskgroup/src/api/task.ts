@@ -1,5 +1,13 @@
 import { RESULTS } from '@tutti/agent';
-import { defineKind, embedded, int32, type ObjectOf, timestamp, withRules } from '@tutti/runtime';
+import {
+  conditionColumn,
+  defineKind,
+  embedded,
+  int32,
+  type ObjectOf,
+  timestamp,
+  withRules,
+} from '@tutti/runtime';
 import { z } from 'zod';
 import { commands } from './commands.ts';
 import { executionMode, immutable, kubeadmKind, runStatus } from './common.ts';
@@ -87,7 +95,7 @@ export const RuntimeTasks = defineKind({
     { name: 'StartTime', type: 'date', jsonPath: '.status.startTime' },
     { name: 'Command', type: 'string', jsonPath: '.status.commandProgress' },
     { name: 'CompletionTime', type: 'date', jsonPath: '.status.completionTime' },
-    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    conditionColumn('Reason', 'reason'),
     { name: 'Node', type: 'string', jsonPath: '.spec.nodeName', priority: 1 },
     { name: 'Mode', type: 'string', jsonPath: '.spec.executionMode', priority: 1 },
   ],

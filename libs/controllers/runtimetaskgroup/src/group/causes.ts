@@ -1,18 +1,13 @@
+import { listOf } from '@tutti/runtime';
 import type { NodeRecord } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 
-const MAX_NAMED = 5;
 const MAX_QUOTED_ERROR = 300;
 
 /** Why a group does not go on, as a condition says it. */
 export interface Cause {
   reason: string;
   message: string;
-}
-
-export function listOf(names: readonly string[]): string {
-  const more = names.length - MAX_NAMED;
-  return names.slice(0, MAX_NAMED).join(', ') + (more > 0 ? ` and ${more} more` : '');
 }
 
 export function titleOf({ metadata, spec }: Task): string {

@@ -4,13 +4,14 @@ import {
   clipMessage,
   type ConditionUpdate,
   findCondition,
+  listOf,
   type StatusFields,
 } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 import { isExecuting } from '../family/lifecycle.ts';
-import { type Cause, causes, listOf, titleOf } from './causes.ts';
+import { type Cause, causes, titleOf } from './causes.ts';
 import type { Slot } from './slots.ts';
 
 export interface Standing {

@@ -1,5 +1,5 @@
 import { isDeleting } from '@tutti/kube';
-import { claimOf, isControlledBy } from '@tutti/runtime';
+import { byName, claimOf, isControlledBy } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group, NodeRecord } from '../api/group.ts';
 import { RECOVERY_MODES, type Task } from '../api/task.ts';
@@ -76,7 +76,7 @@ function membersOf({ group, blueprint, mayAdopt, records, tasks }: Roster): Memb
     return owned || recorded.has(task.metadata.uid) ? [{ task, tie: 'released' }] : [];
   });
   const rank = ({ task }: Member): number => FURTHEST_FIRST.indexOf(stateOf(task));
-  return members.sort((a, b) => rank(a) - rank(b) || (a.task.metadata.name < b.task.metadata.name ? -1 : 1));
+  return members.sort((a, b) => rank(a) - rank(b) || byName(a.task, b.task));
 }
 
 function slotOf(roster: Roster, { key: node, wanted, children }: Pair<NodeRecord, Member>): Slot | undefined {

@@ -15,6 +15,7 @@ import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { Operations } from '../api/operation.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
 import { FINALIZER } from '../family/finalizer.ts';
+import { keysOf } from '../family/keys.ts';
 import { GROUP_ANNOTATION } from '../family/mode.ts';
 import { blueprintOf } from './blueprint.ts';
 import { nodeOf } from './slots.ts';
@@ -43,8 +44,6 @@ const groupsByOpenNode: Index<Group> = ({ status }) =>
 
 const groupsByTaskName: Index<Group> = ({ status }) =>
   (status?.progress ?? []).flatMap(({ task }) => task ?? []);
-
-const keysOf = (objects: KubeObject[]): ObjectKey[] => objects.map(({ metadata }) => metadata);
 
 function selecting(groups: Group[], by: 'selector' | 'nodeSelector', { metadata }: KubeObject): Group[] {
   return groups.filter((group) => {

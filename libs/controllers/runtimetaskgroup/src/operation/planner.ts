@@ -1,10 +1,10 @@
 import type { Node } from '@tutti/kube';
-import { claimOf, Problem, readSpec } from '@tutti/runtime';
+import { byName, claimOf, listOf, Problem, readSpec } from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, OperationSpec, Step } from '../api/operation.ts';
 import { forbiddenAmong } from '../family/commands.ts';
 import { isControlPlane } from '../group/blueprint.ts';
-import { type Cause, listOf } from '../group/causes.ts';
+import type { Cause } from '../group/causes.ts';
 import { type Charter, charterOf } from './blueprint.ts';
 import { causes } from './causes.ts';
 import { customSteps } from './custom.ts';
@@ -90,7 +90,7 @@ export function rivalOf(
   operations: readonly Operation[],
 ): Cause | undefined {
   const wanted = new Set(nodesHeldBy(charter));
-  for (const other of [...operations].sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1))) {
+  for (const other of [...operations].sort(byName)) {
     if (other.metadata.uid === operation.metadata.uid || other.status?.completionTime) continue;
     const shared = [...new Set(nodesHeldBy(charterOf(other)))].filter((node) => wanted.has(node));
     if (shared.length === 0) continue;

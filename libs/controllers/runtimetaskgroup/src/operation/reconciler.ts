@@ -9,6 +9,7 @@ import {
   EventRecorder,
   Finalizers,
   hasFinalizer,
+  listOf,
   patchMetadata,
   Problem,
   readSpec,
@@ -21,7 +22,6 @@ import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { type Operation, Operations } from '../api/operation.ts';
 import { FINALIZER, isOrphaning, whileDeleting } from '../family/finalizer.ts';
 import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
-import { listOf } from '../group/causes.ts';
 import { GroupObserver } from '../group/observer.ts';
 import { type Charter, charterOf, groupFor } from './blueprint.ts';
 import { GroupKeeper } from './group-keeper.ts';

@@ -3,10 +3,11 @@ import {
   clipMessage,
   type ConditionUpdate,
   findCondition,
+  listOf,
   type StatusFields,
 } from '@tutti/runtime';
 import type { Operation } from '../api/operation.ts';
-import { type Cause, listOf } from '../group/causes.ts';
+import type { Cause } from '../group/causes.ts';
 import type { Slot } from './slots.ts';
 import { isOver } from './steps.ts';
 

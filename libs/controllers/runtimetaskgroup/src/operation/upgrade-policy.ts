@@ -1,7 +1,6 @@
 import type { Node } from '@tutti/kube';
-import { Problem } from '@tutti/runtime';
+import { byName, listOf, Problem } from '@tutti/runtime';
 import { isControlPlane } from '../group/blueprint.ts';
-import { listOf } from '../group/causes.ts';
 import { isOlder, parseVersion, type Version } from './versions.ts';
 
 export interface Kubelet {
@@ -18,7 +17,7 @@ const describe = (kubelets: readonly Kubelet[]): string =>
 /** In name order. */
 export function kubeletsOf(nodes: readonly Node[]): Kubelet[] | Problem {
   const kubelets: Kubelet[] = [];
-  for (const node of [...nodes].sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1))) {
+  for (const node of [...nodes].sort(byName)) {
     const { name, labels } = node.metadata;
     const text = node.status?.nodeInfo?.kubeletVersion;
     const version = parseVersion(text);

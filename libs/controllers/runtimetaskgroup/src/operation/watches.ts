@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isDeleting, type KubeObject, type Node, Nodes, type ObjectKey } from '@tutti/kube';
+import { isDeleting, type Node, Nodes, type ObjectKey } from '@tutti/kube';
 import {
   controllerOf,
   hasFinalizer,
@@ -12,6 +12,7 @@ import {
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { type Operation, Operations } from '../api/operation.ts';
 import { RuntimeTasks } from '../api/task.ts';
+import { keysOf } from '../family/keys.ts';
 import { isExecuting } from '../family/lifecycle.ts';
 import { operationReference } from '../group/parent.ts';
 import { STEP_FINALIZER } from './blueprint.ts';
@@ -32,8 +33,6 @@ const byStage: Index<Operation> = (operation) => {
 function inStage(lookups: Lookups, ...stages: string[]): Operation[] {
   return stages.flatMap((stage) => lookups.cache(Operations).lookup(byStage, stage));
 }
-
-const keysOf = (objects: readonly KubeObject[]): ObjectKey[] => objects.map(({ metadata }) => metadata);
 
 function concernedWithGroup(group: Group, lookups: Lookups): ObjectKey[] {
   const { name, labels } = group.metadata;

@@ -1,18 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import { AGENT_LABEL } from '@tutti/agent';
-import { type KubeObject, type Node, Nodes, type ObjectKey, Pods } from '@tutti/kube';
+import { type Node, Nodes, Pods } from '@tutti/kube';
 import { findCondition, type Index, type Lookups, type Watch, watches } from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { Operations } from '../api/operation.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
+import { keysOf } from '../family/keys.ts';
 import { nodeOf } from '../group/slots.ts';
 import { turnOf } from '../operation/steps.ts';
 import { taskNameOf } from './agent-pods.ts';
 
 const unfinishedByNode: Index<Task> = (task) => (task.status?.completionTime ? [] : [nodeOf(task)]);
 const byReason: Index<Task> = ({ status }) => [findCondition(status?.conditions, 'Ready')?.reason ?? ''];
-
-const keysOf = (objects: readonly KubeObject[]): ObjectKey[] => objects.map(({ metadata }) => metadata);
 
 const tasksOn = (node: string, lookups: Lookups): Task[] =>
   lookups.cache(RuntimeTasks).lookup(unfinishedByNode, node);

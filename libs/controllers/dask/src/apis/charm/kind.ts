@@ -1,6 +1,7 @@
 import type { ServiceSpec } from '@tutti/kube';
 import {
   commonStatus,
+  conditionColumn,
   defineKind,
   embedded,
   int32,
@@ -96,8 +97,8 @@ export const CharmClusters = defineKind({
   columns: [
     { name: 'Desired', type: 'integer', jsonPath: '.spec.workers.replicas' },
     { name: 'Workers', type: 'integer', jsonPath: '.status.workers.count' },
-    { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
-    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    conditionColumn('Ready', 'status'),
+    conditionColumn('Reason', 'reason'),
     { name: 'Scheduler', type: 'string', jsonPath: '.status.scheduler.address', priority: 1 },
     { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
   ],

@@ -12,6 +12,7 @@ import type {
 } from '@tutti/kube';
 import {
   commonStatus,
+  conditionColumn,
   defineKind,
   embedded,
   int32,
@@ -228,8 +229,8 @@ export const DominoClusters = defineKind({
     { name: 'Status', type: 'string', jsonPath: '.status.clusterStatus' },
     { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
     { name: 'Image', type: 'string', jsonPath: '.status.image' },
-    { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
-    { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
+    conditionColumn('Ready', 'status'),
+    conditionColumn('Reason', 'reason'),
     { name: 'Network Policy', type: 'boolean', jsonPath: '.spec.networkPolicy.enabled', priority: 10 },
     { name: 'Pods', type: 'string', jsonPath: '.status.nodes', priority: 10 },
   ],

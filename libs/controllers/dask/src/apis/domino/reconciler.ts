@@ -18,6 +18,7 @@ import {
   type Reconciler,
   type ReconcilerDescriptor,
   type Result,
+  soonest,
   StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
@@ -25,7 +26,6 @@ import { conditionsOf } from '../../engine/conditions.ts';
 import { Engine } from '../../engine/engine.ts';
 import { SchedulerStatefulSet } from '../../engine/scheduler/stateful-set.ts';
 import { statefulSetWatches } from '../../engine/watches.ts';
-import { soonest } from '../../engine/workers/plan.ts';
 import { WorkerStatefulSet } from '../../engine/workers/stateful-set.ts';
 import { Holds, isPaused } from './holds.ts';
 import { MutualTls } from './istio.ts';

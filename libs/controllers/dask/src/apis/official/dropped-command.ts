@@ -1,6 +1,5 @@
 import type { Pod } from '@tutti/kube';
-import { Problem } from '@tutti/runtime';
-import { byName } from '../../engine/pods.ts';
+import { byName, Problem } from '@tutti/runtime';
 import { commandLineOf } from './translate.ts';
 
 /** What a shell, or an entry point such as tini, exits with when it cannot find a command. */

@@ -1,6 +1,7 @@
 import type { PodSpec, ServiceSpec } from '@tutti/kube';
 import {
   commonStatus,
+  conditionColumn,
   defineKind,
   embedded,
   int32,
@@ -112,10 +113,7 @@ const scale = {
 };
 
 /** They follow upstream's columns, which keep their places. */
-const READINESS: PrinterColumn[] = [
-  { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
-  { name: 'Reason', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].reason' },
-];
+const READINESS: PrinterColumn[] = [conditionColumn('Ready', 'status'), conditionColumn('Reason', 'reason')];
 const WORKERS: PrinterColumn = { name: 'Workers', type: 'integer', jsonPath: '.spec.worker.replicas' };
 const AGE: PrinterColumn = { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' };
 

@@ -1,7 +1,6 @@
 import { isDeleting, keyOf, type KubeObject, type ObjectKey } from '@tutti/kube';
-import { controllerOf, type Index, Problem, readSpec, refersTo } from '@tutti/runtime';
+import { byName, controllerOf, type Index, Problem, readSpec, refersTo } from '@tutti/runtime';
 import type { Adaptive } from '../../engine/model.ts';
-import { byName } from '../../engine/pods.ts';
 import { MAX_REPLICAS, MINIMUM_WITHIN_MAXIMUM } from '../fields.ts';
 import { type Autoscaler, Autoscalers, type Group, type OfficialCluster, OfficialClusters } from './kinds.ts';
 import { defaultGroupOf } from './translate.ts';

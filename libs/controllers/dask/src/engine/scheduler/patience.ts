@@ -1,4 +1,4 @@
-import { isPodReady, Problem } from '@tutti/runtime';
+import { backoffMs, isPodReady, Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 
 /**
@@ -14,7 +14,7 @@ export interface Silence {
 }
 
 export function pauseAfter(failures: number): number {
-  return Math.min(FIRST_PAUSE_MS * 2 ** (failures - 1), MAX_PAUSE_MS);
+  return backoffMs(failures, FIRST_PAUSE_MS, MAX_PAUSE_MS);
 }
 
 /** Repeats a failure from memory for a while, so that a hung scheduler does not keep a reconcile busy. */

@@ -1,8 +1,8 @@
 import { type Container, isDeleting, type Pod } from '@tutti/kube';
-import { type EventRecorder, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
+import { byName, type EventRecorder, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { DaskCluster, Scheduler, SchedulerReport } from '../model.ts';
-import { byName, isRunning, untilLost } from '../pods.ts';
+import { isRunning, untilLost } from '../pods.ts';
 import type { SchedulerPods } from '../runners.ts';
 import type { KeptService } from './service.ts';
 

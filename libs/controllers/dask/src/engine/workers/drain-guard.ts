@@ -1,6 +1,7 @@
 import { type Node, Nodes, type Pod, type PodDisruptionBudget, PodDisruptionBudgets } from '@tutti/kube';
 import {
   attempt,
+  byName,
   type Cache,
   cacheOf,
   Children,
@@ -11,7 +12,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
-import { byName, hasLabels } from '../pods.ts';
+import { hasLabels } from '../pods.ts';
 
 /** Not `maxUnavailable: 0`, which lets the old pod be evicted as soon as its replacement is Ready. */
 const MORE_THAN_ANY_GROUP = 1_000_000;

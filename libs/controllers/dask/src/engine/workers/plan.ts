@@ -1,5 +1,6 @@
 import { formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
+  byName,
   deadPods,
   findCondition,
   graceLeft,
@@ -8,10 +9,11 @@ import {
   isPodReady,
   podProblem,
   Problem,
+  soonest,
 } from '@tutti/runtime';
 import type { Outcome } from '../metrics.ts';
 import type { GroupReport, Retirement, WorkerGroup } from '../model.ts';
-import { byName, hasWorkerExited, isRunning, untilLost } from '../pods.ts';
+import { hasWorkerExited, isRunning, untilLost } from '../pods.ts';
 import { podNamedBy } from '../scheduler/roster.ts';
 import { type Candidate, chooseAny, chooseByOrdinal, nextSize, ordinalOf, type Ordinals } from './choice.ts';
 import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
@@ -204,11 +206,6 @@ function planRemovals(state: GroupState, victims: readonly Candidate[], recorded
 function notJoined({ metadata }: Pod): Problem {
   const message = `Pod ${metadata.name} is Ready but has not joined the scheduler, so no old worker can go. Its log may say why`;
   return new Problem('WorkerNotJoined', message);
-}
-
-export function soonest(waits: readonly (number | undefined)[]): number | undefined {
-  const least = waits.reduce<number>((min, wait) => Math.min(min, wait ?? Infinity), Infinity);
-  return least === Infinity ? undefined : least;
 }
 
 /** A retired worker exits with 0, or lingers off the scheduler. Otherwise it or its scheduler died first. */

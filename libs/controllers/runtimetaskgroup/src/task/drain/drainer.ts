@@ -15,6 +15,7 @@ import {
 import {
   type Cache,
   cacheOf,
+  listOf,
   OPTIONS,
   problemOf,
   type ReconcileContext,
@@ -22,7 +23,6 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Task, TaskAttempt } from '../../api/task.ts';
-import { listOf } from '../../group/causes.ts';
 import { nodeOf } from '../../group/slots.ts';
 import { msLeft, type Standing } from '../progress.ts';
 import { cordon, CORDON_ANNOTATION, cordonerOf, uncordon } from './cordons.ts';

@@ -1,5 +1,6 @@
 import { formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
+  backoffMs,
   blockedBy,
   type ConditionUpdate,
   findCondition,
@@ -155,7 +156,7 @@ function whileRunning({ spec, cluster }: JobState, runner: Pod): Step {
 function beforeRunning({ job, cluster, runner, now }: JobState): Step {
   const action = 'keep-cluster';
   const { retries = 0, lastFailureTime } = job.status ?? {};
-  const pause = Math.min(FIRST_RETRY_MS * 2 ** (retries - 1), MAX_RETRY_MS);
+  const pause = backoffMs(retries, FIRST_RETRY_MS, MAX_RETRY_MS);
   const wait = lastFailureTime ? Date.parse(lastFailureTime) + pause - now : 0;
   if (wait > 0) {
     const message = `Retry ${retries} starts ${pause / 1000} s after the last failure`;
