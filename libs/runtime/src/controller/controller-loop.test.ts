@@ -1,7 +1,6 @@
 import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
 import { ApiError, sleep } from '@tutti/kube';
 import { pino } from 'pino';
-import { TerminalError } from '../errors.ts';
 import { Problem } from '../objects/problem.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { ControllerLoop } from './controller-loop.ts';
@@ -59,15 +58,14 @@ test('failures back off, and a requested delay clears the backoff', async () => 
   expect(await count(metrics.panics)).toBe(0);
 });
 
-test.each([new TerminalError('bad'), new Problem('InvalidSpec', 'bad', { terminal: true })])(
-  'a terminal error is counted and not retried',
-  async (error) => {
-    const { loop, runs, metrics, count } = start(failing(error));
-    loop.queue.add('a');
-    await jest.runAllTimersAsync();
-    expect([runs.length, await count(metrics.terminalErrors)]).toEqual([1, 1]);
-  },
-);
+test('a terminal problem is counted and not retried', async () => {
+  const { loop, runs, metrics, count } = start(
+    failing(new Problem('InvalidSpec', 'bad', { terminal: true })),
+  );
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect([runs.length, await count(metrics.terminalErrors)]).toEqual([1, 1]);
+});
 
 test('a blocked object is looked at again every half minute', async () => {
   const { loop, gaps } = start(failing(new Problem('QuotaExceeded', 'full')));
@@ -121,7 +119,7 @@ test.each([
 
 test.each([
   [new Problem('QuotaExceeded', 'full'), 0],
-  [new TerminalError('bad'), 0],
+  [new Problem('InvalidSpec', 'bad', { terminal: true }), 0],
   [new ApiError(409), 0],
   [new ApiError(500), 1],
   [new TypeError('a bug'), 1],

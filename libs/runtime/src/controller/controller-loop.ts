@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { Deadline, isConflict, type KubeClient, KubeError, messageOf, parseKey } from '@tutti/kube';
 import type { Informers } from '../cache/informers.ts';
-import { FatalError, TerminalError } from '../errors.ts';
+import { FatalError } from '../errors.ts';
 import { Notifier } from '../notifier.ts';
 import { Problem } from '../objects/problem.ts';
 import type { Logger } from '../observability/logging.ts';
@@ -140,7 +140,7 @@ export class ControllerLoop {
       return 'requeue';
     }
     metrics.reconcileErrors.inc(this.labels);
-    if (error instanceof TerminalError || (error instanceof Problem && error.terminal)) {
+    if (error instanceof Problem && error.terminal) {
       metrics.terminalErrors.inc(this.labels);
       log.warn(fields, 'The object cannot make progress until it is changed');
       this.queue.forget(item.key);

@@ -22,7 +22,7 @@ export interface Result {
 
 /**
  * Brings one object closer to its spec. A thrown error is retried with backoff, unless it is a
- * `TerminalError` or a terminal `Problem`. A conflict is retried quietly.
+ * terminal `Problem`. A conflict is retried quietly.
  */
 export interface Reconciler {
   reconcile(context: ReconcileContext): Promise<Result | undefined>;

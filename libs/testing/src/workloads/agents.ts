@@ -28,11 +28,6 @@ export class SimulatedAgents implements Workload {
     return this.executor.journal;
   }
 
-  /** The nodes that have a live agent now. */
-  get liveNodes(): string[] {
-    return [...this.running].map(({ node }) => node);
-  }
-
   /** Keeps matching commands running once they start, until the returned function is called. */
   hold(matches: EntryMatcher): () => void {
     return this.executor.hold(matches);
