@@ -1,5 +1,5 @@
-# Ready once three members run. Tutti reports the status; placing the pods all or nothing takes a
-# scheduler with the coscheduling plug-in, named in the template's schedulerName.
+# Ready once three members run. To start the pods all at once or not at all, give the template the
+# scheduling gate tutti.operator/gang.
 apiVersion: scheduling.x-k8s.io/v1alpha1
 kind: PodGroup
 metadata:
