@@ -306,6 +306,20 @@ test.each([0, 1])(
   },
 );
 
+test('a gang whose reconcile is stuck at the head of the queue holds up no other', async () => {
+  const arena = await Arena.withGpus(cluster, 4);
+  await manager.kill();
+  const proxy = await cluster.startProxy();
+  const hung = proxy.hang({ path: '/podgroups/a-stuck' });
+  manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
+  await arena.gang('a-stuck', 2);
+  await arena.gang('b-behind', 2);
+  await arena.isPlaced('b-behind', 2);
+  expect((await arena.census('a-stuck')).gated).toBe(2);
+  hung.remove();
+  await arena.isPlaced('a-stuck', 2);
+});
+
 describe('with other settings', () => {
   async function restart(arena: Arena, ...args: string[]): Promise<string[]> {
     await manager.kill();

@@ -23,6 +23,8 @@ import { decide, type Verdict } from './order.ts';
 const MIN_PAUSE_MS = 20;
 /** How long the next gang waits for the scheduler to place the last. After that, the places are guessed. */
 const SETTLE_MS = 5_000;
+/** How long a gang's turn waits for its reconcile, which may be stuck on a request. */
+const OFFER_MS = 5_000;
 const FREE_TRIES = 3;
 const REFUSED_MS = 30_000;
 
@@ -53,6 +55,8 @@ export class RoomQueue implements Queue {
   private readonly settling = new Map<string, number>();
   /** Gangs whose admission could not be written, which must not take every turn. */
   private readonly refused = new Map<string, { times: number; until: number }>();
+  /** By gang: until when its turn is kept for it. After that it is passed over until its next reconcile. */
+  private readonly offers = new Map<string, number>();
   private timer?: NodeJS.Timeout;
   private dueAt = Infinity;
   private pauseMs = MIN_PAUSE_MS;
@@ -73,6 +77,7 @@ export class RoomQueue implements Queue {
     const hadClaim = this.claim === id;
     if (hadClaim) this.claim = undefined;
     const entry = this.waiting.get(id);
+    this.offers.delete(id);
     if (!gang || !isQueued(gang, Date.now())) {
       this.waiting.delete(id);
       this.refused.delete(id);
@@ -136,11 +141,18 @@ export class RoomQueue implements Queue {
     const penaltyMs = ({ id }: Gang): number => (this.refused.get(id)?.until ?? 0) - now;
     for (const ms of queued.map(penaltyMs)) if (ms > 0) this.schedule(ms);
     const verdicts = decide(
-      queued.filter((gang) => penaltyMs(gang) <= 0),
+      queued.filter((gang) => penaltyMs(gang) <= 0 && now < (this.offers.get(gang.id) ?? Infinity)),
       { now: room, withoutGangs: this.room(false, allowed) },
     );
     const bases = new Map(queued.map((gang) => [gang.id, basisOf(gang)]));
-    const isCutShort = [...verdicts.values()].some(({ admit }) => admit);
+    for (const id of this.offers.keys()) if (!bases.has(id)) this.offers.delete(id);
+    const [next] = [...verdicts].find(([, { admit }]) => admit) ?? [];
+    const isCutShort = next !== undefined;
+    if (isCutShort) {
+      const until = this.offers.get(next) ?? now + OFFER_MS;
+      this.offers.set(next, until);
+      this.schedule(until - now);
+    }
     for (const [id, entry] of this.waiting) {
       const isCurrent = bases.get(id) === entry.basis;
       // Those behind the admitted gang were not looked at, and keep what they were last told.
