@@ -11,6 +11,7 @@ import {
 } from '@tutti/kube';
 import type { Logger } from '../observability/logging.ts';
 import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
+import { shareParts } from './share-parts.ts';
 import { byNamespace, type Cache, Store } from './store.ts';
 import type { Tally, TallyOf } from './tally.ts';
 
@@ -137,12 +138,19 @@ export class Informer<T extends KubeObject> {
     const { signal } = this.running;
     let initial = true;
     const seen = new Set<string>();
+    let last: T | undefined;
+    const compacted = (object: T): T | undefined => {
+      if (!this.keeps(object)) return undefined;
+      // A list is sorted by name, so the last object is mostly a sibling too.
+      last = shareParts(object, this.store.get(object.metadata), this.store.siblingOf(object) ?? last);
+      return last;
+    };
     return {
       begin: () => seen.clear(),
-      keeps: (object) => {
+      keep: (object) => {
         delete object.metadata.managedFields;
         if (this.tallies.size > 0 && !signal.aborted) seen.add(this.count(object.metadata, object));
-        return this.keeps(object);
+        return compacted(object);
       },
       replace: (objects) => {
         if (signal.aborted) return;
@@ -157,7 +165,7 @@ export class Informer<T extends KubeObject> {
       update: (object) => {
         delete object.metadata.managedFields;
         this.count(object.metadata, object);
-        this.put(object.metadata, this.keeps(object) ? object : undefined);
+        this.put(object.metadata, compacted(object));
       },
       remove: ({ metadata }) => {
         this.count(metadata, undefined);

@@ -31,8 +31,8 @@ export interface ReflectorOptions extends ListOptions {
 export interface Sink<T> {
   /** A list begins. An earlier one may have broken off. */
   begin(): void;
-  /** Asked about each listed object. */
-  keeps(object: T): boolean;
+  /** Asked about each listed object. Returns what to keep of it, if anything. */
+  keep(object: T): T | undefined;
   /** Everything in the reflector's scope that is kept. Whatever is missing has been deleted. */
   replace(objects: T[]): void;
   update(object: T): void;
@@ -140,7 +140,8 @@ export class Reflector<T extends KubeObject> {
     for await (const page of client.pages(this.resource, this.options)) {
       version = page.resourceVersion;
       for (const object of page.items) {
-        if (this.sink.keeps(object)) kept.push(object);
+        const own = this.sink.keep(object);
+        if (own) kept.push(own);
         if (!versionReached(newest, object.metadata.resourceVersion))
           newest = object.metadata.resourceVersion;
       }

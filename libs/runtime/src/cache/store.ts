@@ -40,13 +40,13 @@ export class Store<T extends KubeObject> implements Cache<T> {
   }
 
   lookup(index: Index<T>, value: string): T[] {
-    let entries = this.indexes.get(index);
-    if (!entries) {
-      entries = new Map();
-      for (const [key, object] of this.objects) addEntries(entries, index(object), key, object);
-      this.indexes.set(index, entries);
-    }
-    return [...(entries.get(value)?.values() ?? [])];
+    return [...(this.entriesOf(index).get(value)?.values() ?? [])];
+  }
+
+  /** Any stored object that has the same controller. */
+  siblingOf(object: T): T | undefined {
+    const uid = controllerOf(object)?.uid;
+    return uid ? this.entriesOf(byControllerUid).get(uid)?.values().next().value : undefined;
   }
 
   ownedBy({ metadata }: KubeObject): T[] {
@@ -70,6 +70,16 @@ export class Store<T extends KubeObject> implements Cache<T> {
   clear(): void {
     this.objects.clear();
     this.indexes.clear();
+  }
+
+  private entriesOf(index: Index<T>): Entries<T> {
+    let entries = this.indexes.get(index);
+    if (!entries) {
+      entries = new Map();
+      for (const [key, object] of this.objects) addEntries(entries, index(object), key, object);
+      this.indexes.set(index, entries);
+    }
+    return entries;
   }
 }
 
