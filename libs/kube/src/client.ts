@@ -157,6 +157,20 @@ export class KubeClient {
     return this.write(resource, draft.metadata, { method: 'POST', path, ...wholeObject(resource, draft) });
   }
 
+  /**
+   * A cheaper `create` for one more like an object that was just accepted: the fields are not checked for unknown
+   * ones again, and only the metadata comes back.
+   */
+  async createAnother<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<void> {
+    await this.write(resource, draft.metadata, {
+      method: 'POST',
+      path: resourcePath(resource, { namespace: draft.metadata.namespace }),
+      body: wholeObject(resource, draft).body,
+      query: { fieldManager: FIELD_MANAGER, fieldValidation: 'Ignore' },
+      accept: metadataOnly('PartialObjectMetadata'),
+    });
+  }
+
   /** Replaces the object, or with `subresource` that part of it, if its `resourceVersion` is current. */
   async update<T extends KubeObject>(
     resource: Resource<T>,

@@ -3,22 +3,34 @@ import { request as httpsRequest, type RequestOptions } from 'node:https';
 import { ConnectionError } from './errors.ts';
 
 /** Sends one request and resolves when the headers arrive. Follows no redirect. */
-export function send(url: URL, options: RequestOptions, body?: string): Promise<IncomingMessage> {
+export function send(
+  url: URL,
+  { signal, ...options }: RequestOptions,
+  body?: string,
+): Promise<IncomingMessage> {
   return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
     const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, resolve);
     request.on('error', reject);
+    // Node's own `signal` option adds a dozen listeners to each request.
+    const abort = (): void => void request.destroy(new Error('aborted', { cause: signal?.reason }));
+    signal?.addEventListener('abort', abort);
+    request.on('close', () => signal?.removeEventListener('abort', abort));
     request.end(body);
   });
 }
 
 /** Reads a whole body as text, and gives up once it passes `maxBytes`. */
-export async function readBody(response: IncomingMessage, maxBytes: number): Promise<string> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of response as AsyncIterable<Buffer>) {
-    size += chunk.length;
-    if (size > maxBytes) throw new ConnectionError(`the answer is larger than ${maxBytes} bytes`);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks, size).toString('utf8');
+export function readBody(response: IncomingMessage, maxBytes: number): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    response.on('data', (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= maxBytes) chunks.push(chunk);
+      else response.destroy(new ConnectionError(`the answer is larger than ${maxBytes} bytes`));
+    });
+    response.on('error', reject);
+    response.on('end', () => resolve(Buffer.concat(chunks).toString('utf8')));
+  });
 }

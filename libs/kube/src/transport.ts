@@ -11,10 +11,13 @@ import {
 import { readBody, send } from './http.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import { RateLimiter } from './rate-limiter.ts';
+import { RequestSlots } from './request-slots.ts';
 import { abortable, Deadline, sleep } from './waiting.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 const MAX_ATTEMPTS = 10;
+const SLOTS = 32;
+const SLOW_REQUEST_MS = 1000;
 const MAX_BODY_BYTES = 256 * 1024 * 1024;
 const MAX_FAILURE_BYTES = 1024 * 1024;
 
@@ -48,6 +51,7 @@ export class Transport {
   readonly server: string;
   private readonly credentials: Credentials;
   private readonly limiter?: RateLimiter;
+  private readonly slots = new RequestSlots(SLOTS, SLOW_REQUEST_MS);
 
   constructor(
     access: ClusterAccess,
@@ -60,6 +64,7 @@ export class Transport {
 
   async json<T>(request: ApiRequest): Promise<T> {
     await this.limiter?.take(request.signal);
+    const releaseSlot = await this.slots.take(request.signal);
     const deadline = this.deadline(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
     try {
       const response = await this.open(request, deadline.signal);
@@ -68,6 +73,7 @@ export class Transport {
       throw this.explain(error, deadline.signal);
     } finally {
       deadline.release();
+      releaseSlot();
     }
   }
 

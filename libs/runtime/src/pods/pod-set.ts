@@ -47,7 +47,7 @@ export class PodSet {
     count: number,
     build: () => Draft<Pod>,
   ): Promise<void> {
-    const createOne = async (): Promise<void> => {
+    const createOne = async (isFirst: boolean): Promise<void> => {
       const pod = build();
       const metadata = {
         ...pod.metadata,
@@ -55,14 +55,14 @@ export class PodSet {
         ownerReferences: [controllerReference(owner)],
       };
       try {
-        await client.create(Pods, { ...pod, metadata });
+        await client[isFirst ? 'create' : 'createAnother'](Pods, { ...pod, metadata });
       } catch (error) {
         throw problemOf(withoutName(error, metadata.name), 'create a pod') ?? error;
       }
     };
     let left = Math.min(count, MAX_PER_PASS);
     for (let batch = 1; left > 0; left -= batch, batch *= 2) {
-      await inParallel(Array.from({ length: Math.min(batch, left) }), createOne);
+      await inParallel(Array.from({ length: Math.min(batch, left) }), () => createOne(batch === 1));
     }
   }
 
