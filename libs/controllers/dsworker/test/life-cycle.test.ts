@@ -315,14 +315,19 @@ describe('the shared objects', () => {
     await site.start('first', { replicas: 0 });
     const since = await cluster.audit.mark();
     const names = Array.from({ length: 20 }, (_, index) => `w${index}`);
-    await Promise.all(names.map((name) => site.start(name, { replicas: 0 })));
+    await manager.stop();
+    await Promise.all(names.map((name) => site.create(name, { replicas: 0 })));
+    await manager.restart();
+    await Promise.all(names.map((name) => site.reaches(name)));
     expect((await site.shared()).map(({ metadata }) => metadata.ownerReferences?.length)).toEqual([
       21, 21, 21, 21,
     ]);
     const writes = (await cluster.audit.writes({ since })).filter(({ uri }) =>
       /\/ds-(role|service)/.test(uri),
     );
-    expect(writes.map(({ code }) => code)).toEqual(Array(80).fill(200));
+    expect(new Set(writes.map(({ code }) => code))).toEqual(new Set([200]));
+    // One of those that wait together writes for the others.
+    expect(writes.length).toBeLessThanOrEqual(20);
   });
 
   test('are used untouched when somebody else made them', async () => {

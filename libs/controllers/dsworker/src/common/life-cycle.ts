@@ -14,7 +14,8 @@ import { FINALIZER, type Owner, type OwnerKind, UPSTREAM_FINALIZER } from './api
 import { passwordsOf, type Redact, redactError, redactor } from './redaction.ts';
 import type { Template } from './revision.ts';
 import type { Server } from './servers.ts';
-import { type Shared, SharedObjects } from './shared-objects.ts';
+import { SharedKeeper } from './shared-keeper.ts';
+import type { Shared } from './shared-objects.ts';
 import { type Census, reportOf } from './status.ts';
 
 /** The API server adds it for `--cascade=orphan`, and the garbage collector removes it. */
@@ -66,7 +67,7 @@ interface Step extends Pass {
 @injectable()
 export class LifeCycle {
   constructor(
-    @inject(SharedObjects) private readonly shared: SharedObjects,
+    @inject(SharedKeeper) private readonly shared: SharedKeeper,
     @inject(Finalizers) private readonly finalizers: Finalizers,
     @inject(StatusWriter) private readonly status: StatusWriter,
     @inject(EventRecorder) private readonly events: EventRecorder,
