@@ -40,7 +40,7 @@ export {
 
 /** `logs`, `output`, `metric`, `url`, `idle`, `waitUntil`, `signal`, `stop`, `kill`, `restart`, `exited`. */
 export { bundlePath, type LogLine, type Manager, type ManagerOptions } from './harness/manager.ts';
-export type { Series } from './harness/metrics.ts';
+export { parseMetrics, type Series, sumOf } from './harness/metrics.ts';
 /** Restart an idle manager so that it reconciles everything again; throw on, or return, what it wrote. */
 export { expectNoWritesAtRest, writesAtRest } from './harness/at-rest.ts';
 
@@ -54,7 +54,8 @@ export type { AuditedRequest } from './harness/audit-log.ts';
  * A deleted pod is Failed for a moment before it goes, as on a real node.
  */
 export type { PodMatcher, PodRef, SimulatedNodes } from './nodes/simulated-nodes.ts';
-export type { NodeOptions } from './nodes/node-objects.ts';
+export { nodeObject, type NodeOptions } from './nodes/node-objects.ts';
+export { podStatus } from './nodes/pod-status.ts';
 /** Code that stands in for a pod's containers, at the pod's own loopback address. */
 export type { PodHandle, StopWorkload, Workload } from './nodes/workload.ts';
 /** A list and watch that never gives up, for stand-ins that act on objects other than pods. */
@@ -121,4 +122,5 @@ export { readFinalStage } from './images/dockerfile.ts';
 export { chartArguments, imageValues } from './harness/chart.ts';
 export { MUTATING_POLICY_FLAGS } from './control-plane/flags.ts';
 export { type Access } from './control-plane/kubeconfig.ts';
+export { getText } from './control-plane/http.ts';
 export { isolatedEnvironment } from './control-plane/state.ts';

@@ -101,6 +101,12 @@ export class ControlPlane {
     });
   }
 
+  /** Deletes what etcd holds under a prefix such as `/registry/pods/`, at once and past every finalizer. */
+  async erase(prefix: `/registry/${string}/`): Promise<void> {
+    // "0" is the character after "/".
+    await this.callEtcd('deleterange', { key: btoa(prefix), range_end: btoa(prefix.replace(/\/$/, '0')) });
+  }
+
   /** What became of each component that is no longer running. */
   failures(): string[] {
     return [...this.components.values()]

@@ -34,8 +34,8 @@ export interface TestClusterOptions {
   workloads?: readonly Workload[];
   /** Keeps `stop` from throwing when RBAC refused a manager's request. */
   allowForbidden?: boolean;
-  /** More of kube-controller-manager's, such as `horizontal-pod-autoscaler`. */
-  kubernetesControllers?: readonly string[];
+  /** More of kube-controller-manager's, such as `horizontal-pod-autoscaler`. False starts neither it nor the scheduler. */
+  kubernetesControllers?: readonly string[] | false;
   apiServerFlags?: readonly string[];
   /** Receives a line for each step of the boot. */
   progress?: (line: string) => void;
@@ -77,8 +77,10 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     await installCrds(cluster.client, options.crds ?? [], signal);
     for (const workload of options.workloads ?? []) cluster.nodes.addWorkload(workload);
     for (const node of options.nodes ?? ['node-1']) await cluster.nodes.add(node);
-    progress?.('Starting kube-controller-manager and kube-scheduler');
-    await plane.startControllers(options.kubernetesControllers);
+    if (options.kubernetesControllers !== false) {
+      progress?.('Starting kube-controller-manager and kube-scheduler');
+      await plane.startControllers(options.kubernetesControllers);
+    }
     signal?.throwIfAborted();
     return cluster;
   } catch (error) {

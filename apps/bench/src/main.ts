@@ -1,0 +1,74 @@
+import { writeFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { parseArgs } from 'node:util';
+import { messageOf } from '@tutti/kube';
+import { repositoryPath } from '@tutti/testing';
+import { chartOf } from './chart.ts';
+import { holds, resultsTable, type Row } from './report.ts';
+import { Rig } from './rig.ts';
+import type { Scenario } from './scenario.ts';
+import { dask } from './scenarios/dask.ts';
+import { fanOut, slowFanOut } from './scenarios/fan-out.ts';
+import { foreignPods, managedPods } from './scenarios/many-pods.ts';
+import { nodesAndGangs, tasks } from './scenarios/nodes-and-gangs.ts';
+import { restart } from './scenarios/restart.ts';
+
+const SCENARIOS = new Map<string, Scenario>([
+  ['fan-out', fanOut],
+  ['slow-fan-out', slowFanOut],
+  ['dask', dask],
+  ['restart', restart],
+  ['gangs', nodesAndGangs],
+  ['tasks', tasks],
+  ['foreign-pods', foreignPods],
+  ['managed-pods', managedPods],
+]);
+const CHART = 'docs/performance.svg';
+/** One and a half times the lease's retry period, and the kubelet's default timeout for a probe. */
+const [RENEWAL_GAP_MS, PROBE_MS] = [3000, 1000];
+
+async function main(): Promise<void> {
+  const { values, positionals } = parseArgs({
+    options: { rounds: { type: 'string', default: '3' } },
+    allowPositionals: true,
+  });
+  const rounds = Number(values.rounds);
+  if (!Number.isInteger(rounds) || rounds < 1 || rounds > 50) throw new Error('--rounds takes 1 to 50');
+  const unknown = positionals.find((name) => !SCENARIOS.has(name));
+  if (unknown)
+    throw new Error(`No scenario is named "${unknown}". Choose from ${[...SCENARIOS.keys()].join(', ')}`);
+  if (process.platform !== 'linux') throw new Error('The benchmark reads /proc, so it needs Linux');
+
+  const rig = await Rig.start();
+  const rows: Row[] = [];
+  try {
+    for (const [name, scenario] of SCENARIOS) {
+      if (positionals.length > 0 && !positionals.includes(name)) continue;
+      console.error(name);
+      rows.push(...(await scenario(rig, rounds)));
+      await rig.reset();
+    }
+    const common = { unit: 'ms', against: 'target', limit: 1 };
+    rows.push(
+      {
+        ...common,
+        work: 'Longest time between lease renewals',
+        tutti: rig.vigil.longestRenewalGapMs,
+        reference: RENEWAL_GAP_MS,
+      },
+      { ...common, work: 'Slowest answer of /healthz', tutti: rig.vigil.slowestProbeMs, reference: PROBE_MS },
+    );
+  } finally {
+    console.log(
+      `${resultsTable(rows)}\n\nNode ${process.version}, ${availableParallelism()} cores, ${rounds} rounds`,
+    );
+    await rig.stop();
+  }
+  if (positionals.length === 0) writeFileSync(repositoryPath(CHART), chartOf(rows));
+  if (!rows.every(holds)) process.exitCode = 1;
+}
+
+await main().catch((error: unknown) => {
+  console.error(messageOf(error));
+  process.exitCode = 2;
+});

@@ -1,0 +1,139 @@
+import { type KubeClient, loadClusterAccess, Namespaces, ServiceAccounts } from '@tutti/kube';
+import {
+  type Child,
+  ensureDaskKubernetes,
+  isolatedEnvironment,
+  type Manager,
+  RELEASE_NAMESPACE,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { Vigil } from './vigil.ts';
+
+const STORED_UNDER = [
+  'pods',
+  'events',
+  'replicasets',
+  'deployments',
+  'services/specs',
+  'minions',
+  'poddisruptionbudgets',
+  'networkpolicies',
+  'secrets',
+  'ds.apache.dolphinscheduler.dev',
+  'kubernetes.dask.org',
+  'scheduling.x-k8s.io',
+  'operator.kubeadm.x-k8s.io',
+];
+
+/** A program under measurement. */
+export interface Running {
+  pid: number | undefined;
+  stop(): Promise<unknown>;
+}
+
+export interface Tutti extends Running {
+  manager: Manager;
+  /** From the start of the process until /readyz answered. */
+  readyMs: number;
+}
+
+/** One control plane, on which nothing runs but what a scenario starts. */
+export class Rig {
+  readonly client: KubeClient;
+  readonly vigil: Vigil;
+  private readonly running = new Set<Running>();
+  private namespaces = 0;
+
+  private constructor(readonly cluster: TestCluster) {
+    this.client = cluster.client;
+    this.vigil = new Vigil(cluster.client);
+  }
+
+  static async start(): Promise<Rig> {
+    const cluster = await startTestCluster({
+      nodes: [],
+      kubernetesControllers: false,
+      // An audit log would slow the API server, and only for some users.
+      apiServerFlags: ['--audit-log-path='],
+      allowForbidden: true,
+    });
+    return new Rig(cluster);
+  }
+
+  async createNamespace(): Promise<string> {
+    const namespace = `bench-${++this.namespaces}`;
+    await this.client.create(Namespaces, { metadata: { name: namespace } });
+    await this.client.create(ServiceAccounts, { metadata: { namespace, name: 'default' } });
+    return namespace;
+  }
+
+  /** Stops what was started, and deletes what was made. */
+  async reset(): Promise<void> {
+    await Promise.all([...this.running].map((program) => program.stop()));
+    for (const prefix of STORED_UNDER) await this.cluster.plane.erase(`/registry/${prefix}/`);
+  }
+
+  /** The bundle with all four controllers, its default flags, and the chart's leader election and permissions. */
+  async startTutti(server = this.cluster.plane.server): Promise<Tutti> {
+    const { token } = loadClusterAccess(await this.cluster.serviceAccountKubeconfig()).user;
+    const kubeconfig = this.cluster.plane.writeKubeconfig({ server, token });
+    const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
+    const start = performance.now();
+    const manager = await this.cluster.startManager({ kubeconfig, args });
+    const readyMs = performance.now() - start;
+    const stopProbing = await this.vigil.probe(manager);
+    const running = this.track(manager.pid, async () => {
+      stopProbing();
+      const code = await manager.stop();
+      if (code !== 0) throw new Error(`The manager ended with ${String(code)}:\n${manager.output}`);
+    });
+    return { ...running, manager, readyMs };
+  }
+
+  /** kube-controller-manager with only these controllers, unthrottled, and with as many workers as Tutti. */
+  async startKubernetes(controllers: string[], server = this.cluster.plane.server): Promise<Running> {
+    const { plane } = this.cluster;
+    const child = this.spawn(plane.binaries['kube-controller-manager'], server, (kubeconfig) => [
+      `--kubeconfig=${kubeconfig}`,
+      `--controllers=${controllers.map((name) => `${name}-controller`).join(',')}`,
+      ...['--leader-elect=false', '--secure-port=0', '--kube-api-qps=100000', '--kube-api-burst=100000'],
+      ...['--concurrent-replicaset-syncs=16', '--concurrent-deployment-syncs=16'],
+    ]);
+    return this.onceLogged(child, /Caches are synced.*ReplicaSet/);
+  }
+
+  async startDaskOperator(): Promise<Running> {
+    const { python } = await ensureDaskKubernetes();
+    const child = this.spawn(python, this.cluster.plane.server, () => [
+      ...['-m', 'kopf', 'run', '--module=dask_kubernetes.operator.controller', '--all-namespaces'],
+    ]);
+    return this.onceLogged(child, /Initial authentication has finished/);
+  }
+
+  async stop(): Promise<void> {
+    this.vigil.stop();
+    await this.cluster.stop();
+  }
+
+  private spawn(program: string, server: string, args: (kubeconfig: string) => string[]): Child {
+    const { plane } = this.cluster;
+    const kubeconfig = plane.writeKubeconfig({ server });
+    // Peers run with Go's default garbage collection.
+    const { GOGC, ...env } = isolatedEnvironment(plane.state, kubeconfig);
+    return plane.sandbox.spawn(program, args(kubeconfig), { env });
+  }
+
+  private async onceLogged(child: Child, line: RegExp): Promise<Running> {
+    await child.waitUntil(() => {
+      if (!line.test(child.output)) throw new Error(`it has not logged "${line.source}"`);
+    });
+    return this.track(child.process.pid, () => child.kill());
+  }
+
+  private track(pid: number | undefined, stop: () => Promise<unknown>): Running {
+    const program: Running = { pid, stop: async () => this.running.delete(program) && stop() };
+    this.running.add(program);
+    return program;
+  }
+}

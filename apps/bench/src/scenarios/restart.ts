@@ -1,0 +1,96 @@
+import { Pods, sleep } from '@tutti/kube';
+import { eventually, findCondition, getText, parseMetrics } from '@tutti/testing';
+import { PodWatch } from '../pod-watch.ts';
+import type { Rig } from '../rig.ts';
+import { progress, type Scenario, timed } from '../scenario.ts';
+import { median } from '../statistics.ts';
+import { DSWorkers, range } from '../workloads.ts';
+import { addWorkers } from './many-pods.ts';
+
+const OBJECTS = 1000;
+const HALF_RETRY_PERIOD_MS = 1000;
+const WRITES = ['POST', 'PUT', 'PATCH', 'APPLY', 'DELETE'];
+/** These store nothing, are the election itself, or are the benchmark's and the API server's own. */
+const isUncounted = ({ resource, subresource }: Record<string, string | undefined>): boolean =>
+  ['selfsubjectaccessreviews', 'selfsubjectrulesreviews', 'leases'].includes(resource ?? '') ||
+  subresource === 'token';
+
+export const restart: Scenario = async (rig, rounds) => {
+  const { client, cluster } = rig;
+  let tutti = await rig.startTutti();
+  const pods = await addWorkers(rig, OBJECTS, 1);
+  await eventually(async () => {
+    const ready = (await client.list(DSWorkers)).filter(
+      (each) => findCondition(each, 'Ready')?.status === 'True',
+    );
+    if (ready.length !== OBJECTS) throw new Error(`${ready.length} DSWorkers are Ready`);
+  });
+
+  const [readyMs, kubectlMs, handOverMs]: [number[], number[], number[]] = [[], [], []];
+  let writes = 0;
+  while (readyMs.length < rounds) {
+    await tutti.stop();
+    kubectlMs.push(await timed(() => cluster.kubectl(['get', 'dsworkers,pods', '-A', '-o', 'json'])));
+    const before = await writesSoFar(rig);
+    tutti = await rig.startTutti();
+    readyMs.push(tutti.readyMs);
+    const { manager } = tutti;
+    await manager.waitUntil(async () => {
+      if ((await manager.metric('controller_runtime_reconcile_total')) < OBJECTS)
+        throw new Error('it is busy');
+    });
+    await manager.idle();
+    writes += (await writesSoFar(rig)) - before;
+  }
+
+  for (const { metadata } of range(rounds).flatMap((round) => pods[round] ?? [])) {
+    const standby = await rig.startTutti();
+    const watch = await PodWatch.open(client, metadata.namespace);
+    await sleep(1000);
+    const replaced = watch.reaches(watch.added.length + 1);
+    const leader = tutti;
+    handOverMs.push(
+      await timed(async () => {
+        // Work that arrives only once the leader takes no more, so that the write is the standby's.
+        await leader.stop();
+        await Promise.all([client.delete(Pods, metadata), replaced]);
+      }),
+    );
+    watch.close();
+    tutti = standby;
+  }
+  progress('restart', { readyMs: median(readyMs), kubectlMs: median(kubectlMs), writes });
+  return [
+    {
+      work: 'Ready after a restart on 1,000 DSWorkers',
+      unit: 's',
+      tutti: median(readyMs) / 1000,
+      against: 'kubectl',
+      reference: median(kubectlMs) / 1000,
+      limit: 1,
+    },
+    {
+      work: 'Writes after those restarts',
+      unit: '',
+      tutti: writes,
+      against: 'target',
+      reference: 0,
+      limit: 1,
+    },
+    {
+      work: "From the leader's SIGTERM to the standby's first write",
+      unit: 'ms',
+      tutti: median(handOverMs),
+      against: 'target',
+      reference: HALF_RETRY_PERIOD_MS,
+      limit: 1,
+    },
+  ];
+};
+
+/** By the API server's own count. */
+async function writesSoFar({ cluster }: Rig): Promise<number> {
+  return parseMetrics(await getText(cluster.plane.access(), '/metrics'))
+    .filter(({ name, labels }) => name === 'apiserver_request_total' && WRITES.includes(labels.verb ?? ''))
+    .reduce((sum, { labels, value }) => sum + (isUncounted(labels) ? 0 : value), 0);
+}
