@@ -6,15 +6,30 @@ import { build } from 'esbuild';
 const bundle = join(import.meta.dirname, '../../dist/tutti.mjs');
 const unfinished = `${bundle}.${process.pid}`;
 
+/** client-node's generated API and its HTTP library would cost a fifth of the idle memory. */
+const leaveOutRequests = {
+  name: 'leave-out-requests',
+  setup: (plugin) =>
+    plugin.onResolve({ filter: /^(undici|\.\/gen\/index\.js)$/ }, ({ importer }) =>
+      importer.includes('client-node') ? { path: join(import.meta.dirname, 'left-out.js') } : undefined,
+    ),
+};
+
 await build({
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
   outfile: unfinished,
   bundle: true,
   platform: 'node',
-  format: 'esm',
+  // With `require`, Node loads only the parts of its own modules that are used. `import` loads them all.
+  format: 'iife',
   target: 'node20',
   logLevel: 'warning',
-  // Bundled CommonJS packages still call `require` for Node's own modules.
+  // V8 keeps the source in memory. Names stay, so that stack traces can be read.
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 160,
+  alias: { '@kubernetes/client-node': '@kubernetes/client-node/dist/config.js' },
+  plugins: [leaveOutRequests],
   banner: {
     js: [
       '#!/usr/bin/env node',

@@ -1,5 +1,6 @@
+import './small-heap.ts';
 import 'reflect-metadata';
 import { runCommand } from './cli.ts';
 import { CONTROLLERS } from './controllers.ts';
 
-await runCommand(CONTROLLERS);
+void runCommand(CONTROLLERS);

@@ -1,6 +1,6 @@
 import { mkdir, open, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Outcome, RESULTS } from './protocol.ts';
 
 const KEEP_MS = 90 * 24 * 3_600_000;

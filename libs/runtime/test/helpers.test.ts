@@ -10,7 +10,7 @@ import {
 } from '@tutti/kube';
 import { buildPod, eventsOf, eventually, startTestCluster } from '@tutti/testing';
 import { pino } from 'pino';
-import { z } from 'zod';
+import * as z from 'zod';
 import * as runtime from '../src/index.ts';
 
 const { attempt, blockedBy, controllerReference, Problem } = runtime;

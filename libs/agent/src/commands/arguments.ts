@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Attempt, CommandName } from '../protocol.ts';
 import { CERTIFICATES } from './certificates.ts';
 

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { probeUrl } from './health.ts';
 import { parseNodeFile } from './node-files.ts';
 import type { HostRoot } from './root.ts';

@@ -1,5 +1,5 @@
 import { messageOf, parseYaml } from '@tutti/kube';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** The error names the file and the field. */
 export function parseNodeFile<T>(path: string, text: string, schema: z.ZodType<T>): T {

@@ -1,6 +1,6 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ContainerName } from './cri.ts';
 import { probeUrl } from './health.ts';
 import { parseNodeFile } from './node-files.ts';

@@ -1,5 +1,5 @@
 import { commonStatus, defineKind, int32, type ObjectOf } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export const Notices = defineKind({
   group: 'example.com',

@@ -13,7 +13,7 @@ import {
   readSpec,
   timestamp,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** As many pods as Kubernetes supports in a cluster. */
 const MAX_MEMBERS = 150_000;

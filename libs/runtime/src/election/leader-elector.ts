@@ -9,7 +9,7 @@ import {
   messageOf,
   sleep,
 } from '@tutti/kube';
-import { z } from 'zod';
+import * as z from 'zod';
 import { jittered } from '../backoff.ts';
 import type { Positions } from '../cache/informers.ts';
 import { FatalError } from '../errors.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { z } from 'zod';
+import * as z from 'zod';
 import { incompatibilityOf } from './crd-compatibility.ts';
 import { crdOf } from './crd.ts';
 import { defineKind, readSpec } from './custom-kind.ts';

@@ -1,5 +1,5 @@
 import { resourceName } from '@tutti/kube';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { CustomKind } from './custom-kind.ts';
 import type { Rule } from './schemas.ts';
 import { withSizeLimits } from './sizes.ts';

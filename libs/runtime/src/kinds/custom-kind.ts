@@ -1,5 +1,5 @@
 import type { KubeObject, Resource } from '@tutti/kube';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { Problem } from '../objects/problem.ts';
 import { specSchemaOf } from './crd.ts';
 import type { Rule } from './schemas.ts';

@@ -1,5 +1,5 @@
 import { type LabelSelector, type PodTemplateSpec, QUANTITY_PATTERN } from '@tutti/kube';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** A CEL rule. The API server checks it; `readSpec` does not. */
 export interface Rule {

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { pino } from 'pino';
-import { z } from 'zod';
+import * as z from 'zod';
 import { measures } from './kind-metrics.ts';
 import { Metrics } from './metrics.ts';
 import { reportObjects } from './object-metrics.ts';

@@ -1,5 +1,5 @@
 import { int32, listMap, timestamp, withRules } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** Far above what one scheduler can serve. */
 export const MAX_REPLICAS = 10_000;

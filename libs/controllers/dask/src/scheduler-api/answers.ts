@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** One worker process, as the scheduler knows it. */
 export interface DaskWorker {

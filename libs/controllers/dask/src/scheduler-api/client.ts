@@ -1,7 +1,7 @@
 import type { Pod } from '@tutti/kube';
 import { type PodAnswer, PodCaller, PodCallError, type PodRequest, Problem } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import {
   adaptiveTarget,
   counts,

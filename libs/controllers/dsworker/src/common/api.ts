@@ -23,7 +23,7 @@ import {
   stringMap,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export const GROUP = 'ds.apache.dolphinscheduler.dev';
 export const VERSION = 'v1alpha1';

@@ -1,5 +1,5 @@
 import { ApiError, type EnvVar, type PodSpec } from '@tutti/kube';
-import { z } from 'zod';
+import * as z from 'zod';
 import { literal, PASSWORD_VARIABLE, URL_VARIABLE } from './environment.ts';
 
 export type Redact = (text: string) => string;

@@ -1,5 +1,5 @@
 import { defineKind, int32, type ObjectOf, withRules } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   MAX_REPLICAS,
   memberStatus,

@@ -1,5 +1,5 @@
 import { defineKind, int32, type ObjectOf, timestamp } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import { memberStatus, podPolicy, repository, SERVER_KIND, serverSpec, serverStatus } from '../common/api.ts';
 
 const spec = z

@@ -1,6 +1,6 @@
 import type { CommandName } from '@tutti/agent';
 import { int32, MAX_NODES, withRules } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import { exactlyOneOf } from './common.ts';
 
 const MAX_COMMANDS = 100;

@@ -1,5 +1,5 @@
 import { commonStatus, type Rule, stringMap, timestamp } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export const API_GROUP = 'operator.kubeadm.x-k8s.io';
 

@@ -7,7 +7,7 @@ import {
   type ObjectOf,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import { commands, nodeName } from './commands.ts';
 import { executionMode, immutable, keepsItsMode, kubeadmKind, nestedMetadata, runStatus } from './common.ts';
 import { maintenanceWindow } from './window.ts';

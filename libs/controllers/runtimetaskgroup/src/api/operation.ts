@@ -1,5 +1,5 @@
 import { conditionColumn, defineKind, embedded, int32, type ObjectOf, withRules } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   certificateNames,
   type Commands,

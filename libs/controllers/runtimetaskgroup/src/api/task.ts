@@ -8,7 +8,7 @@ import {
   timestamp,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import { commands } from './commands.ts';
 import { executionMode, immutable, kubeadmKind, runStatus } from './common.ts';
 

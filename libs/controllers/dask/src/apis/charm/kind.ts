@@ -10,7 +10,7 @@ import {
   stringMap,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   adaptiveField,
   GANG_IS_FIXED,

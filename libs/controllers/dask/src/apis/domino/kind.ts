@@ -22,7 +22,7 @@ import {
   timestamp,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   adaptiveField,
   GANG_IS_FIXED,

@@ -12,7 +12,7 @@ import {
   timestamp,
   withRules,
 } from '@tutti/runtime';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   adaptiveFields,
   GANG_IS_FIXED,

@@ -1,0 +1,11 @@
+// Takes the place of client-node's request code in the bundle. Tutti uses only its kubeconfig and credentials.
+function refuse() {
+  throw new Error("client-node's own requests are left out of the bundle");
+}
+
+export {
+  refuse as Agent,
+  refuse as createConfiguration,
+  refuse as ProxyAgent,
+  refuse as ServerConfiguration,
+};
