@@ -6,6 +6,7 @@ import {
   eventsOf,
   eventually,
   findCondition,
+  kubernetesAtLeast,
   SimulatedDask,
   SimulatedWorkers,
   startTestCluster,
@@ -169,6 +170,17 @@ function blocked(object, reason, text = '') {
   );
 }
 
+/** Before 1.33, the API server takes no status for an object that breaks any of its CRD's rules. */
+async function explained(object, reason, text) {
+  if (kubernetesAtLeast(33)) return blocked(object, reason, text);
+  await eventually(async () => {
+    const stored = await object.read();
+    expect([findCondition(stored, 'Ready'), ...(await eventsOf(cluster.client, stored))]).toContainEqual(
+      expect.objectContaining({ reason, message: expect.stringContaining(text) }),
+    );
+  });
+}
+
 const gatedMember = (namespace, group) =>
   cluster.client.create(
     Pods,
@@ -251,7 +263,7 @@ describe('limits and looser schemas', () => {
     await restore();
 
     manager = await cluster.startManager();
-    for (const fault of faults) await blocked(...fault);
+    for (const fault of faults) await explained(...fault);
     const misnamed = await cluster.client.get(kindOf('daskclusters.kubernetes'), { namespace, name: 'a.b' });
     expect(misnamed.status.phase).toBe('Error');
     await expectNeighboursToConverge();

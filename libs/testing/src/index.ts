@@ -81,7 +81,7 @@ export { allowsTraffic, type Endpoint, policiesFor } from './network-policies.ts
 export { repositoryPath, samplesFolder } from './paths.ts';
 
 /** The cached binaries, and a Python that has real Dask. */
-export { type Binaries, ensureBinaries } from './tools/binaries.ts';
+export { type Binaries, ensureBinaries, kubernetesAtLeast } from './tools/binaries.ts';
 export { canInstallOldDask, ensureDask, ensureOldDask, OLD_DASK_VERSION } from './tools/dask.ts';
 export { type DaskKubernetes, ensureDaskKubernetes } from './tools/dask-kubernetes.ts';
 export { ensureHelm3 } from './tools/helm3.ts';

@@ -5,6 +5,7 @@ import {
   expectNoWritesAtRest,
   findCondition,
   type Manager,
+  kubernetesAtLeast,
   MUTATING_POLICY_FLAGS,
   startTestCluster,
   type TestCluster,
@@ -17,13 +18,18 @@ import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
 let cluster: TestCluster;
 let manager: Manager;
 
+const HAS_POLICIES = kubernetesAtLeast(34);
+if (!HAS_POLICIES)
+  console.warn("Skipping the chart's gate policy: MutatingAdmissionPolicy needs Kubernetes 1.34.");
+
 beforeAll(async () => {
-  const values = { 'gangPolicy.namespaces': ['policed'] };
   cluster = await startTestCluster({
     controllers: ['podgroup'],
     nodes: [],
-    values,
-    apiServerFlags: MUTATING_POLICY_FLAGS,
+    ...(HAS_POLICIES && {
+      values: { 'gangPolicy.namespaces': ['policed'] },
+      apiServerFlags: MUTATING_POLICY_FLAGS,
+    }),
   });
   await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10']);
   manager = await cluster.startManager();
@@ -241,7 +247,7 @@ describe('with one manager', () => {
     await arena.isPlaced('app-pg', 4);
   });
 
-  test.concurrent(
+  (HAS_POLICIES ? test.concurrent : test.skip)(
     "the chart's policy gates labelled pods in the chosen namespaces, and no others",
     async () => {
       await cluster.createNamespace('policed');

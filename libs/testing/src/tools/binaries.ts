@@ -48,6 +48,11 @@ export async function ensureBinaries(options: InstallOptions = {}): Promise<Bina
   return binariesIn(join(entry, PREFIX, 'bin'), `Delete ${entry} to install again.`);
 }
 
+/** Whether the test clusters have at least Kubernetes 1.`minor`. */
+export function kubernetesAtLeast(minor: number): boolean {
+  return Number(kubernetesVersion(process.env).split('.')[1]) >= minor;
+}
+
 export function kubernetesVersion(env: NodeJS.ProcessEnv): string {
   const version = (setting(env, 'TUTTI_KUBERNETES_VERSION') ?? KUBERNETES_VERSION).replace(/^v/, '');
   if (!/^\d+\.\d+\.\d+$/.test(version)) {
