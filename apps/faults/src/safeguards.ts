@@ -63,11 +63,14 @@ export const SAFEGUARDS: readonly Safeguard[] = [
     breaks: 'foreign object touched',
   },
   {
-    name: 'no-gate-retry',
-    title: 'A release that broke off is finished',
+    name: 'no-whole-release',
+    title: 'An admitted gang loses every gate',
     module: 'libs/controllers/podgroup/src/admission/plan.ts',
     patch: `const whole = planAdmission;
-      planAdmission = (state) => ({ ...whole(state), ...(state.gang.admission && { release: [] }) });`,
+      planAdmission = (state) => {
+        const plan = whole(state);
+        return { ...plan, release: plan.release.filter((pod) => pod !== state.gang.live[0]) };
+      };`,
     scenario: 'podgroup',
     fault: lostAnswers,
     breaks: 'gang half released',
