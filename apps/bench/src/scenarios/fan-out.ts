@@ -64,7 +64,11 @@ async function race(
     await client.create(ServiceAccounts, { metadata: { namespace, name: spec.serviceAccountName ?? '' } });
     return namespace;
   };
-  const ofController = (program: Running, namespace: string, create: (name: string) => Promise<unknown>) =>
+  const ofController = (
+    program: Running,
+    namespace: string,
+    create: (name: string) => Promise<unknown>,
+  ): Promise<Figures> =>
     measure(rig, program, namespace, deletions, () => inParallel(range(PARENTS), (n) => create(`etl-${n}`)));
 
   return takeTurns(rig, rounds, {

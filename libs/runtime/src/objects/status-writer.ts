@@ -12,7 +12,7 @@ import type { ReconcileContext } from '../controller/reconciler.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
 import { blockedBy, type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
 import { EventRecorder } from './event-recorder.ts';
-import type { Problem } from './problem.ts';
+import { Problem } from './problem.ts';
 
 type WithStatus = KubeObject & { status?: CommonStatus };
 
@@ -58,8 +58,11 @@ export class StatusWriter {
       if (isNotFound(error)) return undefined;
       // A stored field of the wrong type breaks the CRD's rules on every write. Then only an Event can tell.
       const warning = isInvalid(error) && updates.find(({ warn }) => warn);
-      if (warning) this.events.warning(object, warning.reason, warning.message);
-      throw error;
+      if (!warning) throw error;
+      this.events.warning(object, warning.reason, warning.message);
+      // Retrying cannot help before the spec is mended.
+      if (warning.reason !== 'InvalidSpec') throw error;
+      throw new Problem(warning.reason, warning.message, { terminal: true });
     }
     const told = new Set(previous.map(({ reason, message }) => `${reason ?? ''}\n${message ?? ''}`));
     for (const { type, reason, warn } of updates) {

@@ -1,0 +1,34 @@
+import { expect, test } from '@jest/globals';
+import { chartOf } from './chart.ts';
+import { holds, resultsTable } from './report.ts';
+import { median } from './statistics.ts';
+
+const row = (tutti, reference, limit = 1) => ({
+  work: 'a < b',
+  unit: 's',
+  against: 'peer',
+  tutti,
+  reference,
+  limit,
+});
+
+test.each([
+  [row(2, 2), true],
+  [row(2.4, 2, 1.15), false],
+  [row(0, 0), true],
+  [row(1, 0), false],
+  [row(NaN, 2), false],
+  [row(Infinity, 2), false],
+])('%j holds: %s', (measured, verdict) => {
+  expect(holds(measured)).toBe(verdict);
+});
+
+test('a miss stands out in the table and in the chart', () => {
+  expect(resultsTable([row(3, 2)])).toContain('| a < b | 3 s | peer: 2 s | 1.50 | 1.00 | **no** |');
+  expect(chartOf([row(3, 2)])).toMatch(/a &#60; b.*width="240" height="17" fill="#d9730d"/);
+});
+
+test('a median is numeric, and there is none of nothing', () => {
+  expect([median([10, 9, 100]), median([1, 2, 10, 20])]).toEqual([10, 6]);
+  expect(() => median([])).toThrow('Nothing was measured');
+});
