@@ -20,6 +20,8 @@ const SILENCE_MS = 90_000;
 /** A kind that never changes may get no bookmark, so the server is asked to end each watch before it seems dead. */
 const WATCH_SHARE_OF_SILENCE = 2 / 3;
 const CLOCK_DRIFT_MS = 100;
+/** A page is in memory as bytes, as text and as objects at once, which sets the peak at the start. */
+const PAGE_SIZE = 100;
 /** A healthy watch is milliseconds behind. One that needs longer to catch up is listed again instead. */
 const CATCH_UP_MS = 500;
 
@@ -132,12 +134,13 @@ export class Reflector<T extends KubeObject> {
   }
 
   private async list(client: KubeClient): Promise<void> {
+    const { pageSize = PAGE_SIZE } = this.options;
     const wanted = this.listsWanted;
     const kept: T[] = [];
     let version = '';
     let newest = '0';
     this.sink.begin();
-    for await (const page of client.pages(this.resource, this.options)) {
+    for await (const page of client.pages(this.resource, { ...this.options, pageSize })) {
       version = page.resourceVersion;
       for (const object of page.items) {
         const own = this.sink.keep(object);

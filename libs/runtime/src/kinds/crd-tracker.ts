@@ -51,7 +51,6 @@ export class CrdTracker {
     // A cluster's CRDs can fill many megabytes, so watch their metadata and fetch only ours.
     this.informer = new Informer(client, CustomResourceDefinitions, log, {
       metadataOnly: true,
-      pageSize: 100,
     });
     this.informer.addInterest({ keep: ({ metadata }) => this.tracked.has(metadata.name) });
   }
