@@ -175,6 +175,8 @@ test('a node added later runs the pods that waited for it, renews its lease, and
   await cluster.nodes.remove('c');
   expect(await cluster.client.find(Nodes, { name: 'c' })).toBeUndefined();
   await isGone('early');
+  await create('late', { nodeName: 'c' });
+  await isGone('late');
 });
 
 test('the nodes carry on after the API server restarts', async () => {

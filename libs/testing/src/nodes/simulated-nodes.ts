@@ -35,6 +35,7 @@ export class SimulatedNodes {
   /** What went wrong in the simulation or in a workload. Stopping the cluster throws if there is anything. */
   readonly problems: string[] = [];
   private readonly nodes = new Map<string, Node>();
+  private readonly removed = new Set<string>();
   private readonly boundPods = new Map<string, Pod>();
   private readonly simulated = new Map<string, SimulatedPod>();
   private readonly leaving = new Set<Promise<void>>();
@@ -75,6 +76,7 @@ export class SimulatedNodes {
   /** Registers a Ready node. */
   async add(node: string | NodeOptions): Promise<Node> {
     const options = typeof node === 'string' ? { name: node } : node;
+    this.removed.delete(options.name);
     const version = options.kubeletVersion ?? (await this.serverVersion());
     const created = await this.client.create(Nodes, nodeObject(options, version));
     this.nodes.set(created.metadata.name, created);
@@ -87,6 +89,7 @@ export class SimulatedNodes {
   async remove(name: string): Promise<void> {
     if (!this.nodes.delete(name)) throw new Error(`There is no simulated node named ${name}`);
     await this.client.delete(Nodes, { name });
+    this.removed.add(name);
     for (const pod of await this.client.list(Pods, { fieldSelector: `spec.nodeName=${name}` })) {
       this.drop(pod);
       await this.client.delete(Pods, pod.metadata, { gracePeriodSeconds: 0 });
@@ -160,7 +163,14 @@ export class SimulatedNodes {
   private observe(pod: Pod): void {
     const { uid } = pod.metadata;
     this.boundPods.set(uid, pod);
-    if (!this.nodes.has(pod.spec.nodeName ?? '')) return;
+    const node = pod.spec.nodeName ?? '';
+    // Somebody who has not yet heard of the removal may still bind a pod there.
+    if (this.removed.has(node)) {
+      const collect = (): Promise<boolean> =>
+        this.client.delete(Pods, pod.metadata, { gracePeriodSeconds: 0 });
+      eventually(collect, { signal: this.stopping.signal }).catch(() => undefined);
+    }
+    if (!this.nodes.has(node)) return;
     const simulated =
       this.simulated.get(uid) ?? new SimulatedPod(pod, this.addresses.next().value, this.host);
     this.simulated.set(uid, simulated);
