@@ -18,6 +18,8 @@ const leaveOutRequests = {
 await build({
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
   outfile: unfinished,
+  // Modules are named by their path from here, so the bundle is the same wherever this is run.
+  absWorkingDir: join(import.meta.dirname, '../..'),
   bundle: true,
   platform: 'node',
   // With `require`, Node loads only the parts of its own modules that are used. `import` loads them all.
