@@ -78,24 +78,26 @@ export class SharedKeeper {
       this.caches.get(kind)?.get({ namespace, name });
     let listed: Promise<KubeObject[]> | undefined;
     const users = (): Promise<KubeObject[]> => (listed ??= liveUsers(context, userKind, user));
-    const write = async (): Promise<Problem | undefined> => {
+    const write = async (owners: () => Promise<KubeObject[]>): Promise<Problem | undefined> => {
       let first: Problem | undefined;
-      for (const shared of needs.filter((each) => mayCreate || cached(each))) {
+      // Read at once: one that left the cache midway must not be made again without its owners.
+      for (const [shared, stored] of needs.map((each) => [each, cached(each)] as const)) {
+        if (!stored && !mayCreate) continue;
         const problem = await attempt(`write ${shared.kind.kind} ${shared.name}`, () =>
-          ensureOne(context, shared, cached(shared), user, users),
+          ensureOne(context, shared, stored, namespace ?? '', owners),
         );
         first ??= problem;
       }
       return first;
     };
     if (needs.map(cached).every((stored) => (stored ? !lacksOwner(stored, user) : !mayCreate)))
-      return write();
+      return write(() => Promise.resolve([]));
 
     // Users that start together would crowd the same objects, so one writes for all.
     const id = [userKind.kind, namespace, mayCreate].join('/');
     for (let round = this.rounds.get(id); round; round = this.rounds.get(id))
       if ((await round).some(({ metadata }) => metadata.uid === uid)) return undefined;
-    const written = write();
+    const written = write(users);
     const served = written.then(async (problem) => (problem ? [] : ((await listed) ?? []))).catch(() => []);
     this.rounds.set(
       id,
@@ -124,11 +126,10 @@ async function ensureOne<T extends KubeObject>(
   { client }: ReconcileContext,
   shared: Shared<T>,
   cached: T | undefined,
-  user: KubeObject,
+  namespace: string,
   users: () => Promise<KubeObject[]>,
 ): Promise<void> {
   const { kind, name } = shared;
-  const { namespace = '' } = user.metadata;
   let stored = cached;
   if (!stored) {
     const labels = { ...shared.labels, [SHARED_LABEL]: SHARED_VALUE };
@@ -144,10 +145,12 @@ async function ensureOne<T extends KubeObject>(
   }
   if (!isOurs(stored)) return;
 
-  if (lacksOwner(stored, user)) {
+  const found = stored;
+  const joining = (await users()).filter((user) => lacksOwner(found, user));
+  if (joining.length > 0) {
     // Merged by the server, so that it does not conflict with the other kinds' users.
     const labels = { [SHARED_LABEL]: SHARED_VALUE };
-    const metadata = { uid: stored.metadata.uid, labels, ownerReferences: (await users()).map(referenceTo) };
+    const metadata = { uid: stored.metadata.uid, labels, ownerReferences: joining.map(referenceTo) };
     stored = await client.strategicMerge(kind, stored.metadata, { metadata });
   }
   const wanted = { ...stored, ...shared.body(namespace, stored) };
