@@ -48,15 +48,17 @@ async function main(): Promise<void> {
       rows.push(...(await scenario(rig, rounds)));
       await rig.reset();
     }
+    // A scenario may end before the first renewal, and then shows nothing about the lease.
+    const { longestRenewalGapMs: gapMs, slowestProbeMs } = rig.vigil;
     const common = { unit: 'ms', against: 'target', limit: 1 };
     rows.push(
       {
         ...common,
         work: 'Longest time between lease renewals',
-        tutti: rig.vigil.longestRenewalGapMs,
+        tutti: gapMs > 0 ? gapMs : NaN,
         reference: RENEWAL_GAP_MS,
       },
-      { ...common, work: 'Slowest answer of /healthz', tutti: rig.vigil.slowestProbeMs, reference: PROBE_MS },
+      { ...common, work: 'Slowest answer of /healthz', tutti: slowestProbeMs, reference: PROBE_MS },
     );
   } finally {
     console.log(
