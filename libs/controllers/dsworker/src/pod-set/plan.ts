@@ -7,6 +7,7 @@ import {
   type Member,
   planPodSet,
   type Problem,
+  soonest,
 } from '@tutti/runtime';
 import type { Template } from '../common/revision.ts';
 import { rolloutLimits } from '../common/rollout.ts';
@@ -52,7 +53,7 @@ export function planPods(
 ): PodPlan {
   const { replicas } = template.spec;
   const limits = rolloutLimits(template.spec);
-  const { expired, held, requeueAfterMs: deadWait = Infinity } = deadPods(pods, nowMs);
+  const { expired, held, requeueAfterMs: deadWait } = deadPods(pods, nowMs);
   const starts = startsOf(drain, nowMs);
   const isAwaited = ({ metadata }: Pod): boolean =>
     (starts.get(metadata.name) ?? -Infinity) + drain.timeoutMs > nowMs;
@@ -92,14 +93,14 @@ export function planPods(
   const room =
     replicas + limits.maxSurge - staying.length - waiting.filter(({ available }) => available).length;
   const ask = worthAsking(members, going, drain);
-  const wait = Math.min(
+  const requeueAfterMs = soonest([
     deadWait,
     slow.dueInMs,
     // No watch tells when a pod that holds back a rollout has outstayed its grace period.
-    members.some(({ current }) => !current) ? least(graces) : Infinity,
-    waiting.length > 0 ? Math.max(POLL_MS, ask.length * POLL_MS_PER_WORKER) : Infinity,
-    least(waiting.map(timeLeft)),
-  );
+    members.some(({ current }) => !current) ? soonest(graces) : undefined,
+    waiting.length > 0 ? Math.max(POLL_MS, ask.length * POLL_MS_PER_WORKER) : undefined,
+    soonest(waiting.map(timeLeft)),
+  ]);
   return {
     create: Math.min(step.create, Math.max(room, 0)),
     remove: step.remove.filter((removal) => timeLeft(removal) <= 0),
@@ -108,7 +109,7 @@ export function planPods(
     dead: expired,
     ask,
     stall: stallOf(unready) ?? slow.problem,
-    requeueAfterMs: wait < Infinity ? wait : undefined,
+    requeueAfterMs,
   };
 }
 
@@ -148,8 +149,4 @@ function inRemovalOrder(
 
 function nameOf({ pod }: Removal): string {
   return pod.metadata.name;
-}
-
-function least(values: readonly number[]): number {
-  return values.reduce((a, b) => Math.min(a, b), Infinity);
 }
