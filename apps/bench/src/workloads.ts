@@ -1,31 +1,15 @@
-import {
-  type Draft,
-  formatTime,
-  type KubeClient,
-  type KubeObject,
-  type Pod,
-  Pods,
-  type PodSpec,
-  type Resource,
-} from '@tutti/kube';
-import { buildPod, podStatus } from '@tutti/testing';
+import { type Draft, formatTime, type KubeClient, type Pod, Pods, type PodSpec } from '@tutti/kube';
+import { type AnyObject, buildPod, namedKind, podStatus } from '@tutti/testing';
 import pLimit from 'p-limit';
 
 const CONNECTIONS = 16;
 
-type WithSpec = KubeObject & { spec?: object; status?: object };
-
-function kindOf(apiVersion: string, kind: string, namespaced = true): Resource<WithSpec> {
-  const [group = '', version = ''] = apiVersion.split('/');
-  return { group, version, kind, plural: `${kind.toLowerCase()}s`, namespaced };
-}
-
-export const ReplicaSets = kindOf('apps/v1', 'ReplicaSet');
-export const DSWorkers = kindOf('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
-export const DaskClusters = kindOf('kubernetes.dask.org/v1', 'DaskCluster');
-export const PodGroups = kindOf('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
-export const TaskGroups = kindOf('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
-export const Tasks = kindOf('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
+export const ReplicaSets = namedKind('apps/v1', 'ReplicaSet');
+export const DSWorkers = namedKind('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
+export const DaskClusters = namedKind('kubernetes.dask.org/v1', 'DaskCluster');
+export const PodGroups = namedKind('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
+export const TaskGroups = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
+export const Tasks = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
 
 export const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
 
@@ -33,7 +17,7 @@ export async function inParallel<T>(items: readonly T[], work: (item: T) => Prom
   await pLimit(CONNECTIONS).map(items, work);
 }
 
-export function dsworker(namespace: string, name: string, replicas: number): Draft<WithSpec> {
+export function dsworker(namespace: string, name: string, replicas: number): Draft<AnyObject> {
   const datasource = {
     drive_name: 'org.postgresql.Driver',
     url: 'jdbc:postgresql://postgres:5432/dolphinscheduler',
@@ -47,7 +31,7 @@ export function dsworker(namespace: string, name: string, replicas: number): Dra
   };
 }
 
-export function daskCluster(namespace: string, name: string, replicas: number): Draft<WithSpec> {
+export function daskCluster(namespace: string, name: string, replicas: number): Draft<AnyObject> {
   const image = 'ghcr.io/dask/dask:2025.9.1';
   const ports = Object.entries({ 'tcp-comm': 8786, 'http-dashboard': 8787 });
   const scheduler = {
@@ -86,7 +70,7 @@ export async function createGang(
   }
 }
 
-export function taskGroup(name: string, maxParallel: number): Draft<WithSpec> {
+export function taskGroup(name: string, maxParallel: number): Draft<AnyObject> {
   const labels = { app: name };
   return {
     metadata: { name },

@@ -12,26 +12,22 @@ import {
   Services,
   StatefulSets,
 } from '@tutti/kube';
+import { type AnyObject, namedKind } from '@tutti/testing';
 
-export type AnyObject = KubeObject & { spec?: object; status?: object };
+export type { AnyObject };
 export type Kind = Resource<AnyObject>;
 
-function custom(apiVersion: string, kind: string, namespaced = true): Kind {
-  const [group = '', version = ''] = apiVersion.split('/');
-  return { group, version, kind, plural: `${kind.toLowerCase()}s`, namespaced };
-}
-
-export const OfficialClusters = custom('kubernetes.dask.org/v1', 'DaskCluster');
-export const CharmClusters = custom('dask.charmtx.com/v1alpha1', 'Cluster');
-export const DominoClusters = custom('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
-export const PodGroups = custom('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
-export const DSWorkers = custom('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
-export const TaskGroups = custom('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
-export const Tasks = custom('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
+export const OfficialClusters = namedKind('kubernetes.dask.org/v1', 'DaskCluster');
+export const CharmClusters = namedKind('dask.charmtx.com/v1alpha1', 'Cluster');
+export const DominoClusters = namedKind('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
+export const PodGroups = namedKind('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
+export const DSWorkers = namedKind('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
+export const TaskGroups = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
+export const Tasks = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
 
 export const CUSTOM_KINDS: readonly Kind[] = [
   OfficialClusters,
-  custom('kubernetes.dask.org/v1', 'DaskWorkerGroup'),
+  namedKind('kubernetes.dask.org/v1', 'DaskWorkerGroup'),
   CharmClusters,
   DominoClusters,
   PodGroups,
