@@ -6,12 +6,18 @@ import { build } from 'esbuild';
 const bundle = join(import.meta.dirname, '../../dist/tutti.mjs');
 const unfinished = `${bundle}.${process.pid}`;
 
-/** client-node's generated API and its HTTP library would cost a fifth of the idle memory. */
-const leaveOutRequests = {
-  name: 'leave-out-requests',
+const own = (file) => ({ path: join(import.meta.dirname, file) });
+
+/** The unused parts of client-node and undici would cost a fifth of the idle memory. */
+const leaveOutUnused = {
+  name: 'leave-out-unused',
   setup: (plugin) =>
-    plugin.onResolve({ filter: /^(undici|\.\/gen\/index\.js)$/ }, ({ importer }) =>
-      importer.includes('client-node') ? { path: join(import.meta.dirname, 'left-out.js') } : undefined,
+    plugin.onResolve(
+      { filter: /^(undici|hpagent|socks|socks-proxy-agent|\.\/gen\/index\.js)$/ },
+      ({ path, importer }) => {
+        if (importer.includes('client-node')) return own('left-out.js');
+        return path === 'undici' ? own('slim-undici.js') : undefined;
+      },
     ),
 };
 
@@ -31,7 +37,7 @@ await build({
   minifySyntax: true,
   lineLimit: 160,
   alias: { '@kubernetes/client-node': '@kubernetes/client-node/dist/config.js' },
-  plugins: [leaveOutRequests],
+  plugins: [leaveOutUnused],
   banner: {
     js: [
       '#!/usr/bin/env node',

@@ -6,6 +6,10 @@ function refuse() {
 export {
   refuse as Agent,
   refuse as createConfiguration,
+  refuse as HttpProxyAgent,
+  refuse as HttpsProxyAgent,
   refuse as ProxyAgent,
   refuse as ServerConfiguration,
+  refuse as SocksClient,
+  refuse as SocksProxyAgent,
 };

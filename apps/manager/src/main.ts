@@ -1,4 +1,4 @@
-import './small-heap.ts';
+import './v8-flags.ts';
 import 'reflect-metadata';
 import { runCommand } from './cli.ts';
 import { CONTROLLERS } from './controllers.ts';

@@ -161,8 +161,11 @@ export class KubeClient {
    * A cheaper `create` for one more like an object that was just accepted: the fields are not checked for unknown
    * ones again, and only the metadata comes back.
    */
-  async createAnother<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<void> {
-    await this.write(resource, draft.metadata, {
+  async createAnother<T extends KubeObject>(
+    resource: Resource<T>,
+    draft: NoInfer<Draft<T>>,
+  ): Promise<KubeObject> {
+    return this.write(resource, draft.metadata, {
       method: 'POST',
       path: resourcePath(resource, { namespace: draft.metadata.namespace }),
       body: wholeObject(resource, draft).body,
@@ -171,13 +174,9 @@ export class KubeClient {
     });
   }
 
-  /** Replaces the object, or with `subresource` that part of it, if its `resourceVersion` is current. */
-  async update<T extends KubeObject>(
-    resource: Resource<T>,
-    object: NoInfer<Draft<T>>,
-    subresource?: 'status',
-  ): Promise<T> {
-    const path = resourcePath(resource, object.metadata, subresource);
+  /** Replaces the object, if its `resourceVersion` is current. */
+  async update<T extends KubeObject>(resource: Resource<T>, object: NoInfer<Draft<T>>): Promise<T> {
+    const path = resourcePath(resource, object.metadata);
     return this.write(resource, object.metadata, { method: 'PUT', path, ...wholeObject(resource, object) });
   }
 
@@ -207,15 +206,11 @@ export class KubeClient {
   }
 
   /** Server-side apply. It takes over fields that another manager holds, as a controller should. */
-  async apply<T extends KubeObject>(
-    resource: Resource<T>,
-    draft: NoInfer<Draft<T>>,
-    subresource?: 'status',
-  ): Promise<T> {
+  async apply<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
     const { body, query } = wholeObject(resource, draft);
     return this.write(resource, draft.metadata, {
       method: 'PATCH',
-      path: resourcePath(resource, draft.metadata, subresource),
+      path: resourcePath(resource, draft.metadata),
       contentType: 'application/apply-patch+yaml',
       query: { ...query, force: true },
       body,

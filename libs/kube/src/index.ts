@@ -9,6 +9,7 @@ export * from './quantity.ts';
 export * from './rate-limiter.ts';
 export * from './resource.ts';
 export * from './selectors.ts';
+export * from './tolerations.ts';
 export type { ApiRequest, TransportOptions } from './transport.ts';
 export * from './waiting.ts';
 export type { WatchEvent } from './watch-stream.ts';

@@ -1,5 +1,6 @@
-import type { IncomingMessage } from 'node:http';
-import { Credentials } from './credentials.ts';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Connections } from './connections.ts';
+import { type Authentication, Credentials } from './credentials.ts';
 import {
   ApiError,
   ConnectionError,
@@ -8,18 +9,18 @@ import {
   messageOf,
   TimeoutError,
 } from './errors.ts';
-import { readBody, send } from './http.ts';
+import { Exchange, type Head } from './exchange.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import { RateLimiter } from './rate-limiter.ts';
 import { RequestSlots } from './request-slots.ts';
-import { abortable, Deadline, sleep } from './waiting.ts';
+import { TimeLimit } from './time-limit.ts';
+import { sleep } from './waiting.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 const MAX_ATTEMPTS = 10;
 const SLOTS = 32;
 const SLOW_REQUEST_MS = 1000;
 const MAX_BODY_BYTES = 256 * 1024 * 1024;
-const MAX_FAILURE_BYTES = 1024 * 1024;
 
 export interface TransportOptions {
   userAgent?: string;
@@ -49,6 +50,8 @@ export interface ApiRequest {
 /** JSON over pooled connections to one API server, with deadlines and the retries that are always safe. */
 export class Transport {
   readonly server: string;
+  private readonly url: Pick<URL, 'origin' | 'host'> & { prefix: string };
+  private readonly connections: Connections;
   private readonly credentials: Credentials;
   private readonly limiter?: RateLimiter;
   private readonly slots = new RequestSlots(SLOTS, SLOW_REQUEST_MS);
@@ -58,109 +61,125 @@ export class Transport {
     private readonly options: TransportOptions = {},
   ) {
     this.server = access.cluster.server.replace(/\/+$/, '');
-    this.credentials = new Credentials(access);
+    const { origin, host, pathname } = new URL(this.server);
+    this.url = { origin, host, prefix: pathname === '/' ? '' : pathname };
+    this.connections = new Connections(access.cluster);
+    this.credentials = new Credentials(access, (tls) => this.connections.use(tls));
     if (options.qps) this.limiter = new RateLimiter(options.qps, options.burst ?? 1);
   }
 
   async json<T>(request: ApiRequest): Promise<T> {
-    await this.limiter?.take(request.signal);
+    if (this.limiter) await this.limiter.take(request.signal);
     const releaseSlot = await this.slots.take(request.signal);
-    const deadline = this.deadline(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+    const limit = this.limit(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
     try {
-      const response = await this.open(request, deadline.signal);
-      return this.parse(await readBody(response, MAX_BODY_BYTES)) as T;
+      const exchange = await this.open(request, limit);
+      return this.parse(await exchange.text()) as T;
     } catch (error) {
-      throw this.explain(error, deadline.signal);
+      throw this.explain(error, limit);
     } finally {
-      deadline.release();
+      limit.release();
+      // undici frees the connection only then, and a request that came sooner would open another.
+      await nextTurn();
       releaseSlot();
     }
   }
 
   /** Yields a long answer as it comes, and fails with a `TimeoutError` when it is silent for too long. */
   async *stream(request: ApiRequest, silenceMs: number, onOpen?: () => void): AsyncGenerator<Buffer> {
-    const deadline = this.deadline(request, silenceMs);
+    const limit = this.limit(request, silenceMs);
+    let exchange: Exchange | undefined;
     try {
-      const response = await this.open(request, deadline.signal);
+      exchange = await this.open(request, limit);
       onOpen?.();
-      for await (const chunk of response as AsyncIterable<Buffer>) {
-        deadline.extend();
+      for (let chunk = await exchange.read(); chunk; chunk = await exchange.read()) {
+        if (limit.reason) throw limit.reason;
+        limit.extend();
         yield chunk;
       }
     } catch (error) {
-      throw this.explain(error, deadline.signal);
+      throw this.explain(error, limit);
     } finally {
-      deadline.release();
+      limit.release();
+      exchange?.abort(new ConnectionError('the reader has left'));
     }
   }
 
   close(): void {
-    this.credentials.close();
+    this.connections.close();
   }
 
-  private deadline({ signal }: ApiRequest, ms: number): Deadline {
+  private limit({ signal }: ApiRequest, ms: number): TimeLimit {
     const timeout = (): Error => {
-      this.credentials.dropIdleConnections();
+      // One connection proved dead, so its idle neighbours are not to be trusted either.
+      this.connections.renew();
       return new TimeoutError(`no answer from the API server at ${this.server} for ${ms / 1000} s`);
     };
-    return new Deadline(ms, timeout, signal);
+    return new TimeLimit(ms, timeout, signal);
   }
 
-  private async open(request: ApiRequest, signal: AbortSignal): Promise<IncomingMessage> {
+  /** Returns once the head of a successful answer has come. */
+  private async open(request: ApiRequest, limit: TimeLimit): Promise<Exchange> {
     const { method } = request;
-    const url = this.urlOf(request);
+    const { origin, host } = this.url;
+    const path = this.pathOf(request);
     const body = request.body === undefined ? undefined : JSON.stringify(request.body);
     let renewedCredentials = false;
     for (let attempt = 1; ; attempt++) {
       const authentication = this.credentials.current();
-      const { agent, headers } = await abortable(authentication, signal);
+      const headers = this.headersOf(request, await limit.wait(authentication));
+      // Also before connecting, so that a guard's refusal is not hidden by a server that is away.
       request.beforeSend?.();
-      let response: IncomingMessage;
+      const exchange = new Exchange(MAX_BODY_BYTES, request.beforeSend);
+      this.connections.dispatcher.dispatch({ origin, path, method, headers, body }, exchange);
+      limit.onEnd((reason) => exchange.abort(reason));
+      let head: Head;
       try {
-        const allHeaders = { ...headers, ...this.headersOf(request, body) };
-        response = await send(url, { method, agent, signal, headers: allHeaders }, body);
+        head = await exchange.head();
       } catch (error) {
-        this.options.onResponse?.({ method, host: url.host });
+        this.options.onResponse?.({ method, host });
         // The server may close a pooled connection just as it is reused. Only a read is safe to repeat.
         if (method !== 'GET' || attempt > 1 || !isReset(error)) throw error;
-        this.credentials.dropIdleConnections();
+        this.connections.renew();
         continue;
       }
-      const code = response.statusCode ?? 0;
-      this.options.onResponse?.({ method, host: url.host, code });
-      if (code >= 200 && code < 300) return response;
+      const { code } = head;
+      this.options.onResponse?.({ method, host, code });
+      if (code < 300) return exchange;
 
-      const failure = new ApiError(code, failureOf(await readBody(response, MAX_FAILURE_BYTES)));
+      const failure = new ApiError(code, failureOf(await exchange.text()));
       if (code === 401 && !renewedCredentials) {
         renewedCredentials = true;
         this.credentials.reject(authentication);
         continue;
       }
-      const waitMs = retryDelayMs(response, failure);
+      const waitMs = retryDelayMs(head, failure);
       if (waitMs === undefined || request.retry === false || attempt >= MAX_ATTEMPTS) throw failure;
-      await sleep(waitMs, signal).catch(() => {
-        // The server's refusal says more than our own deadline would.
-        throw failure;
-      });
+      const ended = new AbortController();
+      // The server's refusal says more than our own deadline would.
+      limit.onEnd(() => ended.abort(failure));
+      await sleep(waitMs, ended.signal);
     }
   }
 
-  private urlOf({ path, query = {} }: ApiRequest): URL {
-    const url = new URL(this.server + path);
+  private pathOf({ path, query = {} }: ApiRequest): string {
+    let search = '';
     for (const [name, value] of Object.entries(query)) {
-      if (value !== undefined && value !== '') url.searchParams.set(name, String(value));
+      if (value !== undefined && value !== '')
+        search += `${search ? '&' : '?'}${name}=${encodeURIComponent(value)}`;
     }
-    return url;
+    return this.url.prefix + path + search;
   }
 
-  private headersOf({ accept, contentType }: ApiRequest, body?: string): Record<string, string | number> {
+  private headersOf(
+    { accept, contentType, body }: ApiRequest,
+    authentication: Authentication,
+  ): Record<string, string> {
     return {
-      'User-Agent': this.options.userAgent ?? 'tutti',
-      Accept: accept ?? 'application/json',
-      ...(body !== undefined && {
-        'Content-Type': contentType ?? 'application/json',
-        'Content-Length': Buffer.byteLength(body),
-      }),
+      ...authentication,
+      'user-agent': this.options.userAgent ?? 'tutti',
+      accept: accept ?? 'application/json',
+      ...(body !== undefined && { 'content-type': contentType ?? 'application/json' }),
     };
   }
 
@@ -172,21 +191,21 @@ export class Transport {
     }
   }
 
-  private explain(error: unknown, signal: AbortSignal): unknown {
+  private explain(error: unknown, { reason }: TimeLimit): unknown {
     if (error instanceof KubeError) return error;
-    if (signal.aborted) return signal.reason;
-    // Node gives every network and TLS failure a code. Anything else is a guard's refusal, or a bug.
-    if ((error as NodeJS.ErrnoException).code === undefined) return error;
+    if (reason) return reason;
+    // Every network, TLS and protocol failure has a `code`. Anything else is a guard's refusal, or a bug.
+    if (!(typeof error === 'object' && error !== null && 'code' in error)) return error;
     const cause = messageOf(error).trim();
     return new ConnectionError(`cannot reach the API server at ${this.server}: ${cause}`, { cause: error });
   }
 }
 
 function isReset(error: unknown): boolean {
-  return ['ECONNRESET', 'EPIPE'].includes((error as NodeJS.ErrnoException).code ?? '');
+  return ['ECONNRESET', 'EPIPE', 'UND_ERR_SOCKET'].includes((error as NodeJS.ErrnoException).code ?? '');
 }
 
-function retryDelayMs({ headers }: IncomingMessage, failure: ApiError): number | undefined {
+function retryDelayMs({ headers }: Head, failure: ApiError): number | undefined {
   const header = headers['retry-after'];
   const retryable = failure.code === 429 || failure.code >= 500;
   // Waiting does not help with a version that the server never had.

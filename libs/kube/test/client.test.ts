@@ -1,7 +1,10 @@
 import { generateKeyPairSync } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { connect as connectTcp, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { buildPod, eventually, startTestCluster } from '@tutti/testing';
 import fc from 'fast-check';
@@ -175,6 +178,49 @@ describe('connections', () => {
     expect([proxy.requests.length, proxy.connections]).toEqual([50, 1]);
   });
 
+  test('a server whose certificate is not trusted gets no request, unless the check is switched off', async () => {
+    const proxy = await cluster.startProxy();
+    const access = loadClusterAccess(proxy.kubeconfig);
+    const withCluster = (settings) => connect({ ...access, cluster: { ...access.cluster, ...settings } });
+    const untrusted = { caFile: undefined, caData: undefined };
+    await expect(withCluster(untrusted).request(version)).rejects.toThrow(/cannot reach.*certificate/);
+    await expect(withCluster({ tlsServerName: 'other.test' }).request(version)).rejects.toThrow('other.test');
+    expect(proxy.requests).toEqual([]);
+    await withCluster({ ...untrusted, skipTLSVerify: true }).request(version);
+    expect(proxy.requests).toHaveLength(1);
+  });
+
+  test("a path in the server's URL goes in front of each request's", async () => {
+    const proxy = await cluster.startProxy();
+    const access = loadClusterAccess(proxy.kubeconfig);
+    proxy.respond({}, { code: 200, body: {} });
+    await connect({ ...access, cluster: { ...access.cluster, server: `${proxy.url}/clusters/a/` } }).request(
+      version,
+    );
+    expect(proxy.requests.map(({ path }) => path)).toEqual(['/clusters/a/version']);
+  });
+
+  test('closing ends the watches too', async () => {
+    const { proxy, client } = await proxied();
+    const ended = failure(client.watch(Pods, { namespace, labelSelector: 'none' }).next());
+    await eventually(() => expect(proxy.openWatches()).toHaveLength(1));
+    client.close();
+    expect(await ended).toBeInstanceOf(ConnectionError);
+    await eventually(() => expect(proxy.openConnections).toBe(0));
+  });
+
+  test('a guard is asked again once there is a connection', async () => {
+    const { proxy, client } = await proxied();
+    const guarded = client.scoped({
+      beforeWrite: () => {
+        if (proxy.connections > 0) throw new RangeError('deposed');
+      },
+    });
+    expect(await failure(guarded.create(ConfigMaps, configMap('late')))).toBeInstanceOf(RangeError);
+    await guarded.request(version);
+    expect(proxy.requests.map(({ method }) => method)).toEqual(['GET']);
+  });
+
   test('a request that is never answered ends at its deadline', async () => {
     const { proxy, client } = await proxied({ timeoutMs: 200 });
     proxy.hang({});
@@ -230,6 +276,46 @@ describe('connections', () => {
     expect(await failure(guarded.create(ConfigMaps, configMap('guarded')))).toBeInstanceOf(RangeError);
     await guarded.request(version);
     expect(proxy.requests.map(({ method }) => method)).toEqual(['POST', 'GET']);
+  });
+});
+
+describe('a forward proxy', () => {
+  /** Tunnels to the API server alone, whatever it is asked for. `greet` answers the caller's opening. */
+  async function throughProxy(scheme, greet) {
+    const access = loadClusterAccess(cluster.kubeconfig);
+    const { hostname, port } = new URL(access.cluster.server);
+    const asked = [];
+    const server = createServer(async (socket) => {
+      asked.push(await greet(socket));
+      pipeline(socket, connectTcp(Number(port), hostname), socket, () => undefined);
+    });
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    cluster.onStop(() => void server.close());
+    const proxyUrl = `${scheme}://127.0.0.1:${server.address().port}`;
+    const client = connect({ ...access, cluster: { ...access.cluster, proxyUrl } });
+    expect(await client.request(version)).toMatchObject({ major: '1' });
+    return { asked, port: Number(port) };
+  }
+  const read = async (socket) => (await once(socket, 'data'))[0];
+
+  test('is asked for a tunnel by CONNECT', async () => {
+    const { asked, port } = await throughProxy('http', async (socket) => {
+      const [line] = String(await read(socket)).split('\r\n');
+      socket.write('HTTP/1.1 200 OK\r\n\r\n');
+      return line;
+    });
+    expect(asked).toEqual([`CONNECT 127.0.0.1:${port} HTTP/1.1`]);
+  });
+
+  test('or by SOCKS5', async () => {
+    const { asked, port } = await throughProxy('socks5', async (socket) => {
+      await read(socket);
+      socket.write(Buffer.from([5, 0]));
+      const request = await read(socket);
+      socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
+      return request.readUInt16BE(request.length - 2);
+    });
+    expect(asked).toEqual([port]);
   });
 });
 
