@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
-import { ensureKubeadm, eventually, processesMentioning } from '@tutti/testing';
+import { ensureKubeadm, eventually, kubernetesAtLeast, processesMentioning } from '@tutti/testing';
 import { CERTIFICATE_FILES, CERTIFICATES } from '../src/commands/certificates.ts';
 import { NEW, OLD, TestNode } from './test-node.ts';
 
@@ -52,7 +52,10 @@ describe("what is passed to kubeadm is in the real one's help", () => {
   ])('%s %j, dry run: %s', async (command, args, dryRun, expected) => {
     await node.run(command, args, { dryRun });
     expect(node.calls).toEqual([`${expected} --rootfs=${node.root}`]);
-    await checkAgainstHelp(node.calls[0]!);
+    // The agent refuses these for a kubeadm before 1.32, which must indeed lack them.
+    const isLacking = expected.includes('phase') && !kubernetesAtLeast(32);
+    const checked = checkAgainstHelp(node.calls[0]!);
+    await (isLacking ? expect(checked).rejects.toThrow() : checked);
   });
 
   test('each certificate', async () => {

@@ -74,7 +74,7 @@ export type { ProxiedRequest, RequestMatch } from './proxy/matching.ts';
 /** Retries a function until it stops throwing, for up to a minute. */
 export { eventually, type EventuallyOptions } from './eventually.ts';
 /** A pod to create; the Events about an object; a condition in any object's status. */
-export { buildPod, eventsOf, findCondition, type FoundCondition } from './objects.ts';
+export { backdateUnreadiness, buildPod, eventsOf, findCondition, type FoundCondition } from './objects.ts';
 export { type AnyObject, namedKind } from './kinds.ts';
 /** Evaluates NetworkPolicies, which no test cluster enforces. */
 export { allowsTraffic, type Endpoint, policiesFor } from './network-policies.ts';

@@ -4,9 +4,11 @@ import {
   type DraftMeta,
   type Event,
   Events,
+  formatTime,
   type KubeClient,
   type KubeObject,
   type Pod,
+  Pods,
   type PodSpec,
 } from '@tutti/kube';
 
@@ -38,4 +40,18 @@ export function buildPod(
   container: Partial<Container> = {},
 ): Draft<Pod> {
   return { metadata, spec: { containers: [{ name: 'main', image: 'simulated:1', ...container }], ...spec } };
+}
+
+/** Makes a pod that is not Ready seem to have been so for this long. Throws until its node has reported on it. */
+export async function backdateUnreadiness(
+  client: KubeClient,
+  { metadata }: Pod,
+  seconds: number,
+): Promise<void> {
+  const { status } = await client.get(Pods, metadata);
+  const index = status?.conditions?.findIndex(({ type }) => type === 'Ready') ?? -1;
+  if (index < 0) throw new Error(`Pod ${metadata.name} has no Ready condition yet`);
+  const value = formatTime(new Date(Date.now() - seconds * 1000));
+  const path = `/status/conditions/${index}/lastTransitionTime`;
+  await client.patch(Pods, metadata, [{ op: 'replace', path, value }], 'status');
 }

@@ -21,7 +21,7 @@ export interface DownloadLimits {
   retryMs: readonly number[];
 }
 
-export const DOWNLOAD_LIMITS: DownloadLimits = {
+const DOWNLOAD_LIMITS: DownloadLimits = {
   maxBytes: 512 * 2 ** 20,
   silenceMs: 30_000,
   retryMs: [1_000, 4_000, 10_000],

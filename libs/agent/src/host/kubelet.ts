@@ -4,7 +4,7 @@ import { parseNodeFile } from './node-files.ts';
 import type { HostRoot } from './root.ts';
 
 export const KUBELET_UNIT = 'kubelet.service';
-export const KUBELET_CONFIG = '/var/lib/kubelet/config.yaml';
+const KUBELET_CONFIG = '/var/lib/kubelet/config.yaml';
 
 const LOOPBACK_FOR: Partial<Record<string, string>> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
 

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { kubernetesAtLeast } from '../tools/binaries.ts';
 import type { State } from './state.ts';
 
 // The endpoints controllers are left out because they may not publish loopback addresses, and the node
@@ -56,6 +57,8 @@ export function apiServerFlags(state: State, etcdUrl: string, port: number): str
     '--audit-log-maxsize=100000',
     // Streaming lists need a newer etcd than conda-forge has, and break watches that give no resourceVersion.
     '--feature-gates=WatchList=false',
+    // With this gate, which only 1.30 turns on, the audit log has a watch end as soon as it begins.
+    ...(kubernetesAtLeast(31) ? [] : ['--feature-gates=APIServingWithRoutine=false']),
     '--enable-priority-and-fairness=false',
     '--profiling=false',
   ];
