@@ -5,6 +5,7 @@ import {
   CrdTracker,
   type EffectiveController,
   EVENT_SOURCE,
+  EventRecorder,
   EventSink,
   FEATURES,
   Finalizers,
@@ -15,8 +16,8 @@ import {
   LEADERSHIP,
   type Leadership,
   leaseLock,
-  LOGGER,
   type Logger,
+  LOGGER,
   Manager,
   Metrics,
   OPTIONS,
@@ -115,7 +116,11 @@ function host(
     reconcilers: descriptor.reconcilers.map((reconciler) => {
       const own = scope.createChildContainer();
       if (reconciler.eventSource) own.registerInstance(EVENT_SOURCE, reconciler.eventSource);
-      return { descriptor: reconciler, instance: own.resolve(reconciler.reconciler) };
+      return {
+        descriptor: reconciler,
+        instance: own.resolve(reconciler.reconciler),
+        events: own.resolve(EventRecorder),
+      };
     }),
   };
 }

@@ -1,12 +1,12 @@
 import { isAbsolute } from 'node:path';
 import { Agent, FileJournal, hostExecutor } from '@tutti/agent';
 import { KubeClient, loadClusterAccess, messageOf } from '@tutti/kube';
-import { createLogger, FatalError } from '@tutti/runtime';
+import { FatalError } from '@tutti/runtime';
 import { ALLOWED_COMMANDS, MIRROR } from '@tutti/runtimetaskgroup';
 import { InvalidArgumentError, type Option } from 'commander';
 import { parseObjectName } from './flag-values.ts';
 import { flag, type Flags, settingOption } from './flags.ts';
-import { fail, stopSignal } from './run-manager.ts';
+import { fail, startLogging, stopSignal } from './process.ts';
 import { VERSION } from './version.ts';
 
 export interface AgentFlags extends Pick<Flags, 'kubeconfig' | 'logLevel' | 'logFormat'> {
@@ -52,11 +52,7 @@ export function agentFlags(): Option[] {
 /** Runs until a signal, and then ends the process. */
 export async function runAgent(flags: AgentFlags): Promise<never> {
   const { node, task, allowedCommands, mirror, hostRoot, criSocket } = flags;
-  const log = createLogger({
-    level: flags.logLevel,
-    format: flags.logFormat ?? (process.stderr.isTTY ? 'text' : 'json'),
-  });
-  process.on('uncaughtException', (error) => fail(log, error));
+  const log = startLogging(flags);
   const stop = stopSignal(log);
   try {
     const client = KubeClient.connect(loadClusterAccess(flags.kubeconfig), {

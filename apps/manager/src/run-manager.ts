@@ -1,24 +1,15 @@
-import { KubeError, loadClusterAccess } from '@tutti/kube';
-import {
-  type ControllerDescriptor,
-  createLogger,
-  FatalError,
-  type Logger,
-  type Setting,
-} from '@tutti/runtime';
+import { loadClusterAccess } from '@tutti/kube';
+import type { ControllerDescriptor, Setting } from '@tutti/runtime';
 import { compose } from './compose.ts';
 import { type Flags, settingValue } from './flags.ts';
+import { fail, startLogging, stopSignal } from './process.ts';
 import { runtimeOptions, selectControllers, UsageError } from './settings.ts';
 import { VERSION } from './version.ts';
 
 /** Runs until a signal or a fatal error, and then ends the process. */
 export async function runManager(known: readonly ControllerDescriptor[], flags: Flags): Promise<never> {
   const controllers = selectControllers(known, flags);
-  const log = createLogger({
-    level: flags.logLevel,
-    format: flags.logFormat ?? (process.stderr.isTTY ? 'text' : 'json'),
-  });
-  process.on('uncaughtException', (error) => fail(log, error));
+  const log = startLogging(flags);
   try {
     const access = loadClusterAccess(flags.kubeconfig);
     const options = runtimeOptions(flags, access.namespace);
@@ -43,22 +34,4 @@ export async function runManager(known: readonly ControllerDescriptor[], flags: 
   }
   log.info('Stopped');
   process.exit(0);
-}
-
-export function stopSignal(log: Logger): AbortSignal {
-  const stop = new AbortController();
-  for (const name of ['SIGTERM', 'SIGINT']) {
-    process.on(name, () => {
-      if (stop.signal.aborted)
-        fail(log, new FatalError(`a second ${name} ended the process before it had drained`));
-      stop.abort(new FatalError(`received ${name}`));
-    });
-  }
-  return stop.signal;
-}
-
-export function fail(log: Logger, error: unknown): never {
-  if (error instanceof FatalError || error instanceof KubeError) log.error(error.message);
-  else log.error({ err: error }, 'Tutti failed on a bug; please report it');
-  process.exit(1);
 }

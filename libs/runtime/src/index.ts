@@ -9,6 +9,7 @@ export type * from './controller/reconciler.ts';
 export * from './controller/settings.ts';
 export { type Lookups, owns, tallies, type Watch, watches, type WatchOptions } from './controller/watches.ts';
 export * from './errors.ts';
+export * from './in-parallel.ts';
 export * from './kinds/custom-kind.ts';
 export * from './kinds/schemas.ts';
 export * from './objects/children.ts';
@@ -31,10 +32,13 @@ export {
 } from './observability/kind-metrics.ts';
 export * from './observability/logging.ts';
 export * from './observability/metrics.ts';
+export * from './pods/autoscaling.ts';
+export * from './pods/dead-pods.ts';
 export * from './pods/pod-caller.ts';
 export * from './pods/pod-set.ts';
 export * from './pods/pod-set-plan.ts';
 export * from './pods/pod-state.ts';
+export * from './pods/stall.ts';
 export * from './pods/stopped-pods.ts';
 export * from './wording.ts';
 

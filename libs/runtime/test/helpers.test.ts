@@ -174,6 +174,16 @@ describe('status and Events', () => {
     new runtime.StatusWriter(recorder()).write(context, Widgets, object, { phase: 'Stuck' }, conditions);
   const problem = new Problem('QuotaExceeded', 'full');
 
+  test("an object's repeats are counted until it is forgotten, and another's stay", async () => {
+    const other = await createWidget('other');
+    const tell = () => [widget, other].forEach((object) => recorder().normal(object, 'Seen', 'again'));
+    tell();
+    recorder().forget(widget);
+    tell();
+    expect(await events()).toEqual(['Normal Seen again x1', 'Normal Seen again x1']);
+    expect(await eventsOf(cluster.client, other)).toMatchObject([{ count: 2 }]);
+  });
+
   test('a status is written, and its problem announced, once', async () => {
     const stored = await write(widget, blockedBy(problem), blockedBy(problem, 'Scaling'));
     await write(stored, blockedBy(problem), blockedBy(problem, 'Scaling'));

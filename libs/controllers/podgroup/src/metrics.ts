@@ -21,7 +21,7 @@ export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics
  * How long the quorum waited, if this change of status ends a wait. It goes by `Ready` and not by the phase,
  * which an old scheduler may overwrite, and which skips Running when the members are quick to finish.
  */
-export function endedWaitSeconds(
+function endedWaitSeconds(
   before: PodGroupStatus = {},
   after: PodGroupStatus = {},
   now: Date,

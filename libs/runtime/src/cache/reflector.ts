@@ -51,6 +51,8 @@ export class Reflector<T extends KubeObject> {
   lastContact = performance.now();
   /** Why the last attempt failed, until one works. */
   failure?: string;
+  /** The most objects that one list has brought, finished or not. */
+  longestList = 0;
   readonly progress = new Notifier();
 
   private listsWanted = 1;
@@ -139,9 +141,12 @@ export class Reflector<T extends KubeObject> {
     const kept: T[] = [];
     let version = '';
     let newest = '0';
+    let listed = 0;
     this.sink.begin();
     for await (const page of client.pages(this.resource, { ...this.options, pageSize })) {
       version = page.resourceVersion;
+      listed += page.items.length;
+      this.longestList = Math.max(this.longestList, listed);
       for (const object of page.items) {
         const own = this.sink.keep(object);
         if (own) kept.push(own);

@@ -12,23 +12,29 @@ afterEach(() => void jest.useRealTimers());
 function start(reconcile) {
   const metrics = new Metrics();
   const runs = [];
+  const refusals = [];
   const reconciler = {
     reconcile: async (context) => {
       runs.push([context.key.name, performance.now()]);
       return reconcile(context, runs.length);
     },
   };
-  const loop = new ControllerLoop('test', reconciler, {
-    client: { scoped: () => ({}) },
-    informers: { find: () => undefined },
-    metrics,
-    log: pino({ enabled: false }),
-    options: { maxConcurrentReconciles: 2, reconcileTimeoutMs: 60_000, drainTimeoutMs: 10_000 },
-  });
+  const loop = new ControllerLoop(
+    'test',
+    reconciler,
+    {
+      client: { scoped: () => ({}) },
+      informers: { find: () => undefined },
+      metrics,
+      log: pino({ enabled: false }),
+      options: { maxConcurrentReconciles: 2, reconcileTimeoutMs: 60_000, drainTimeoutMs: 10_000 },
+    },
+    ({ name }, { reason, message }) => refusals.push([name, reason, message]),
+  );
   const count = async (metric, result?) =>
     (await metric.get()).values.find(({ labels }) => labels.result === result).value;
   const gaps = () => runs.slice(1).map(([, at], index) => at - runs[index][1]);
-  return { loop, runs, gaps, metrics, count };
+  return { loop, runs, refusals, gaps, metrics, count };
 }
 
 const failing = (error) => () => Promise.reject(error);
@@ -128,4 +134,25 @@ test.each([
   loop.queue.add('a');
   await jest.runAllTimersAsync();
   expect(await count(metrics.unexpectedErrors)).toBe(expected);
+});
+
+test('a refusal that a reconciler lets escape is told, and is retried as often as a problem', async () => {
+  const { loop, gaps, refusals } = start((_, run) => {
+    if (run === 1) throw new ApiError(500);
+    if (run < 20) throw new ApiError(403, { message: 'a policy forbids it' });
+  });
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect(refusals).toEqual(Array(18).fill(['a', 'Forbidden', 'Cannot go on: a policy forbids it']));
+  expect([Math.max(...gaps())]).toEqual(about(30_000));
+});
+
+test('a wake-up for later comes even after a problem that is not retried', async () => {
+  const { loop, gaps } = start(({ wake }, run) => {
+    if (run === 1) wake(4000);
+    throw new Problem('InvalidSpec', 'no', { terminal: true });
+  });
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect(gaps()).toEqual(about(4000));
 });

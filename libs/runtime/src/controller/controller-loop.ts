@@ -1,10 +1,18 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { Deadline, isConflict, type KubeClient, KubeError, messageOf, parseKey } from '@tutti/kube';
+import {
+  Deadline,
+  isConflict,
+  type KubeClient,
+  KubeError,
+  messageOf,
+  type ObjectKey,
+  parseKey,
+} from '@tutti/kube';
 import type { Informers } from '../cache/informers.ts';
 import { FatalError } from '../errors.ts';
 import { Notifier } from '../notifier.ts';
-import { Problem } from '../objects/problem.ts';
+import { Problem, problemOf } from '../objects/problem.ts';
 import type { Logger } from '../observability/logging.ts';
 import type { Metrics } from '../observability/metrics.ts';
 import type { RuntimeOptions } from '../options.ts';
@@ -41,6 +49,8 @@ export class ControllerLoop {
     name: string,
     private readonly reconciler: Reconciler,
     private readonly services: LoopServices,
+    /** Tells the object's user of a refused write that the reconciler has put in no condition. */
+    private readonly onRefusal: (key: ObjectKey, problem: Problem) => void,
   ) {
     const { metrics, options } = services;
     this.labels = { controller: name };
@@ -115,7 +125,7 @@ export class ControllerLoop {
     setMaxListeners(0, signal);
     const client = this.services.client.scoped({ signal, afterWrite: writes.record });
     try {
-      const wake = (): void => this.queue.add(item.key, LIVE);
+      const wake = (afterMs?: number): void => this.queue.add(item.key, LIVE, afterMs);
       return await this.reconciler.reconcile({ key: parseKey(item.key), client, signal, log, wake });
     } catch (error) {
       throw signal.aborted ? signal.reason : error;
@@ -153,7 +163,9 @@ export class ControllerLoop {
       if (error instanceof ReconcileTimeout) metrics.timeouts.inc(this.labels);
       if (!expected) metrics.panics.inc(this.labels);
       log.error(expected ? fields : { err: error }, 'The reconcile failed; retrying');
-      this.queue.retry(item);
+      const refusal = problemOf(error, 'go on');
+      if (refusal) this.onRefusal(parseKey(item.key), refusal);
+      this.queue.retry(item, refusal && MAX_PROBLEM_BACKOFF_MS);
     }
     return 'error';
   }

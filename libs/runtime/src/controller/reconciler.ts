@@ -12,8 +12,11 @@ export interface ReconcileContext {
   /** For any other call that can block. */
   signal: AbortSignal;
   log: Logger;
-  /** Asks for another reconcile of this key. It also works later, when something outside the cluster ends. */
-  wake(this: void): void;
+  /**
+   * Asks for another reconcile of this key, however this one ends. It also works later, when something outside the
+   * cluster ends.
+   */
+  wake(this: void, afterMs?: number): void;
 }
 
 export interface Result {

@@ -1,5 +1,5 @@
 import { type KubeObject, Pods, Services } from '@tutti/kube';
-import { keysToWake, type Lookups, owns } from './watches.ts';
+import { keysToWake, type Lookups, owns, watches } from './watches.ts';
 
 const watch = owns(Pods, { selector: { matchLabels: { app: 'ours' } }, wakes: () => [{ name: 'by-label' }] });
 const ownerReferences = [{ apiVersion: 'v1', kind: 'Service', name: 'owner', controller: true }];
@@ -12,4 +12,15 @@ test.each([
   const current = { metadata: { labels: { app }, ownerReferences } } as unknown as KubeObject;
   const keys = keysToWake(watch, { current, initial: false }, { primary: Services } as unknown as Lookups);
   expect(keys.map(({ name }) => name)).toEqual(expected);
+});
+
+test('an object that only another watch keeps wakes nothing, unless it has just stopped being kept', () => {
+  const named = watches(Pods, {
+    keep: ({ metadata }) => metadata.name === 'ours',
+    wakes: () => [{ name: 'woken' }],
+  });
+  const [ours, theirs] = ['ours', 'theirs'].map((name) => ({ metadata: { name } }) as KubeObject);
+  const woken = (change) => keysToWake(named, change, {} as Lookups);
+  expect(woken({ current: theirs })).toEqual([]);
+  expect(woken({ previous: ours, current: theirs })).toEqual([{ name: 'woken' }]);
 });

@@ -12,7 +12,7 @@ export interface Lookups {
 }
 
 export interface WatchOptions<T> extends Interest<T> {
-  /** The keys to reconcile for an object that the selector matches. On an update it is asked about both the old and the new one. */
+  /** The keys to reconcile for an object that `selector` and `keep` let through. On an update it is asked about both the old and the new one. */
   wakes?(this: void, object: T, lookups: Lookups): readonly ObjectKey[];
   /** Whether an update matters. Additions and deletions always do. */
   changed?(this: void, previous: T, current: T): boolean;
@@ -30,7 +30,9 @@ export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T
 /** Caches a kind and wakes the keys that `wakes` names. */
 export function watches<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
   const selector = compileSelector(options.selector);
-  return { ...options, resource, owned: false, selects: ({ metadata }) => selector.matches(metadata.labels) };
+  const selects = (object: KubeObject): boolean =>
+    selector.matches(object.metadata.labels) && (options.keep?.(object as T) ?? true);
+  return { ...options, resource, owned: false, selects };
 }
 
 /** Like `watches`, and each object also wakes the one that its controller reference names. */

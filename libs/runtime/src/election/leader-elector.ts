@@ -20,7 +20,7 @@ import type { ElectionOptions } from '../options.ts';
 import type { Leadership } from './leadership.ts';
 import type { LeaseLock } from './lease-lock.ts';
 
-export const HANDOVER_ANNOTATION = 'tutti.operator/handover';
+const HANDOVER_ANNOTATION = 'tutti.operator/handover';
 /** Well under the 256 KiB that an object's annotations may fill. */
 const MAX_HANDOVER_LENGTH = 100_000;
 

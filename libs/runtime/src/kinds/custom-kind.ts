@@ -62,17 +62,26 @@ export function isCustomKind(resource: Resource): resource is CustomKind {
   return 'statusSubresource' in resource;
 }
 
-/** The spec with its defaults. One that the schema refuses gives a terminal `Problem` naming the fields. */
+/** A spec that has not changed is one object in every cached version, so it is parsed once. */
+const parsed = new WeakMap<object, { schema: z.ZodType; spec: unknown }>();
+
+/** The spec with its defaults, which is shared: never change it. One that the schema refuses gives a terminal `Problem` naming the fields. */
 export function readSpec<Spec extends z.ZodType>(
   kind: { spec: Spec },
   object: CustomObject,
 ): z.output<Spec> | Problem {
+  const stored = object.spec ?? {};
+  const known = parsed.get(stored);
+  if (known?.schema === kind.spec) return known.spec as z.output<Spec>;
   const invalid = (message: string): Problem => new Problem('InvalidSpec', message, { terminal: true });
   // First, since the parser would describe every bad entry of a list, however long.
   const oversized = findOversized(specSchemaOf(kind.spec), object.spec, 'spec');
   if (oversized) return invalid(oversized);
-  const result = kind.spec.safeParse(object.spec ?? {});
-  if (result.success) return result.data;
+  const result = kind.spec.safeParse(stored);
+  if (result.success) {
+    parsed.set(stored, { schema: kind.spec, spec: result.data });
+    return result.data;
+  }
   const { issues } = result.error;
   const faults = issues
     .slice(0, FAULTS_NAMED)

@@ -1,7 +1,7 @@
 import type { Schema } from './crd.ts';
 
 /** For each list and map in a spec whose schema sets no limit of its own. */
-export const MAX_ENTRIES = 1_000;
+const MAX_ENTRIES = 1_000;
 
 /** The schema, with a limit on every list and map that it declares. */
 export function withSizeLimits(schema: Schema): Schema {

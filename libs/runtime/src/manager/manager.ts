@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
-import { abortable, isUnauthorized, type KubeClient, resourceName } from '@tutti/kube';
+import { abortable, isUnauthorized, type KubeClient } from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
+import { waitForCaches } from '../cache/first-sync.ts';
 import { Informers } from '../cache/informers.ts';
 import type { ReconcilerDescriptor } from '../controller/descriptor.ts';
 import type { EffectiveController } from '../controller/features.ts';
@@ -10,6 +11,7 @@ import { LEADERSHIP, type Leadership } from '../election/leadership.ts';
 import { FatalError } from '../errors.ts';
 import { CrdTracker } from '../kinds/crd-tracker.ts';
 import { Notifier } from '../notifier.ts';
+import type { EventRecorder } from '../objects/event-recorder.ts';
 import { EventSink } from '../objects/event-sink.ts';
 import { probe } from '../observability/health.ts';
 import { type BindAddress, type Routes, type RunningServer, serve } from '../observability/http-server.ts';
@@ -20,13 +22,12 @@ import { reportObjects } from '../observability/object-metrics.ts';
 import { KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
 import { ReconcilerHost } from './reconciler-host.ts';
 
-const CACHE_SYNC_MS = 120_000;
 const EVENT_FLUSH_MS = 500;
 
 /** A controller whose reconcilers have been built. */
 export interface HostedController {
   descriptor: EffectiveController;
-  reconcilers: { descriptor: ReconcilerDescriptor; instance: Reconciler }[];
+  reconcilers: { descriptor: ReconcilerDescriptor; instance: Reconciler; events: EventRecorder }[];
 }
 
 /** Starts the parts of the process in order, and stops them in the reverse. */
@@ -55,8 +56,16 @@ export class Manager {
     this.hosts = controllers
       .flatMap(({ reconcilers }) => reconcilers)
       .map(
-        ({ descriptor, instance }) =>
-          new ReconcilerHost(descriptor, instance, { client, informers, crds, metrics, options, log }),
+        ({ descriptor, instance, events }) =>
+          new ReconcilerHost(descriptor, instance, {
+            client,
+            informers,
+            crds,
+            events,
+            metrics,
+            options,
+            log,
+          }),
       );
     try {
       await this.start(
@@ -150,18 +159,9 @@ export class Manager {
           if (!signal.aborted) throw error;
         });
     }
-    if (await progress.within(CACHE_SYNC_MS, () => this.hosts.every(({ synced }) => synced), signal)) {
-      this.log.info('The caches have synced');
-      return;
-    }
-    const causes = this.informers
-      .running()
-      .filter(({ synced }) => !synced)
-      .map(({ resource, reflectors }) => {
-        const failure = [...reflectors.values()].find((reflector) => reflector.failure)?.failure;
-        return `${resourceName(resource)} (${failure ?? 'still listing'})`;
-      });
-    throw new FatalError(`the caches did not sync within ${CACHE_SYNC_MS / 1000} s: ${causes.join('; ')}`);
+    const isSynced = (): boolean => this.hosts.every(({ synced }) => synced);
+    await waitForCaches(this.informers, (ms) => progress.within(ms, isSynced, signal));
+    this.log.info('The caches have synced');
   }
 
   private async handOver(): Promise<void> {

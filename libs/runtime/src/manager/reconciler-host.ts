@@ -1,4 +1,4 @@
-import { keyOf, type KubeObject } from '@tutti/kube';
+import { keyOf, type KubeObject, type ObjectKey } from '@tutti/kube';
 import { jittered } from '../backoff.ts';
 import type { Informer } from '../cache/informer.ts';
 import type { Informers } from '../cache/informers.ts';
@@ -9,6 +9,8 @@ import { keysToWake, type Lookups, type Watch } from '../controller/watches.ts';
 import { INITIAL, LIVE } from '../controller/work-queue.ts';
 import type { CrdTracker } from '../kinds/crd-tracker.ts';
 import { isCustomKind } from '../kinds/custom-kind.ts';
+import type { EventRecorder } from '../objects/event-recorder.ts';
+import type { Problem } from '../objects/problem.ts';
 
 /** A last safety net against a missed wake-up. */
 const RESYNC_MS = 10 * 3_600_000;
@@ -16,6 +18,7 @@ const RESYNC_MS = 10 * 3_600_000;
 export interface HostServices extends LoopServices {
   informers: Informers;
   crds: CrdTracker;
+  events: EventRecorder;
 }
 
 interface Source {
@@ -122,7 +125,11 @@ export class ReconcilerHost {
   private startIfReady(): void {
     const { session, descriptor, services } = this;
     if (!session || session.loop || !this.leading || !this.synced) return;
-    const loop = (session.loop = new ControllerLoop(descriptor.name, this.reconciler, services));
+    const onRefusal = (key: ObjectKey, { reason, message }: Problem): void => {
+      const object = this.lookups.cache(descriptor.for).get(key);
+      if (object) services.events.warning(object, reason, message);
+    };
+    const loop = (session.loop = new ControllerLoop(descriptor.name, this.reconciler, services, onRefusal));
     for (const { watch, informer } of session.sources) {
       const unsubscribe = informer.subscribe((change) => {
         for (const key of keysToWake(watch, change, this.lookups))
@@ -130,6 +137,11 @@ export class ReconcilerHost {
       });
       session.undo.push(unsubscribe);
     }
+    session.undo.push(
+      services.informers.for(descriptor.for).subscribe(({ previous, current }) => {
+        if (previous && !current) services.events.forget(previous);
+      }),
+    );
     const resync = setInterval(
       () => {
         for (const { metadata } of this.lookups.cache(descriptor.for).list())

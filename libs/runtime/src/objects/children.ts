@@ -17,7 +17,7 @@ import { Ownership } from './ownership.ts';
 import { Problem } from './problem.ts';
 
 /** Shows that a field was dropped from the wanted object, which no comparison with the stored one can. */
-export const APPLIED_HASH_ANNOTATION = 'tutti.operator/applied-hash';
+const APPLIED_HASH_ANNOTATION = 'tutti.operator/applied-hash';
 
 /** Names the labels and annotations that `replace` set, so that it can remove those and leave others'. */
 const OWN_KEYS_ANNOTATION = 'tutti.operator/own-keys';

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeObject } from '@tutti/kube';
 import type { CommonStatus, Condition } from '../kinds/schemas.ts';
-import type { Problem } from './problem.ts';
+import type { Cause } from './problem.ts';
 
 const MAX_MESSAGE_LENGTH = 1024;
 
@@ -17,11 +17,13 @@ export interface ConditionUpdate {
 }
 
 /** The condition, `Ready` unless named, that is false because of a problem. */
-export function blockedBy(
-  { reason, message }: Pick<Problem, 'reason' | 'message'>,
-  type = 'Ready',
-): ConditionUpdate {
+export function blockedBy({ reason, message }: Cause, type = 'Ready'): ConditionUpdate {
   return { type, status: false, reason, message, warn: true };
+}
+
+/** False for a reason that time will mend. */
+export function pending(reason: string, message: string, type = 'Ready'): ConditionUpdate {
+  return { type, status: false, reason, message };
 }
 
 export function findCondition<C extends { type: string }>(
@@ -57,19 +59,21 @@ export function mergeConditions(
 
 type WithConditions = KubeObject & { status?: CommonStatus };
 
+/** Whether two versions of an object are the same, but for the text of their conditions. */
+export function isSameInSubstance(a: WithConditions, b: WithConditions): boolean {
+  const substance = ({ metadata, status, ...body }: WithConditions): unknown => ({
+    body,
+    // Without a status subresource, the generation rises with each status write.
+    metadata: { ...metadata, resourceVersion: undefined, generation: undefined, managedFields: undefined },
+    status: { ...status, conditions: status?.conditions?.map(({ message, ...others }) => others) },
+  });
+  return isDeepStrictEqual(substance(a), substance(b));
+}
+
 /** Whether an update changed the text of a condition and nothing else. */
 export function isMerelyReworded(previous: WithConditions, current: WithConditions): boolean {
   const messages = ({ status }: WithConditions): unknown => status?.conditions?.map(({ message }) => message);
-  const rest = ({ metadata, status, ...body }: WithConditions): unknown => ({
-    body,
-    // Without a status subresource, the generation rises with each status write.
-    metadata: { ...metadata, resourceVersion: undefined, generation: undefined },
-    status: { ...status, conditions: status?.conditions?.map(({ message, ...others }) => others) },
-  });
-  return (
-    !isDeepStrictEqual(messages(previous), messages(current)) &&
-    isDeepStrictEqual(rest(previous), rest(current))
-  );
+  return !isDeepStrictEqual(messages(previous), messages(current)) && isSameInSubstance(previous, current);
 }
 
 /** Cuts a message to what an Event holds, never inside a character, which the server would store changed. */

@@ -19,4 +19,9 @@ export class EventRecorder {
   warning(object: KubeObject, reason: string, message: string): void {
     this.sink.record({ object, source: this.source, type: 'Warning', reason, message });
   }
+
+  /** For an object that has gone. Its Events that are still queued are written. */
+  forget(object: KubeObject): void {
+    this.sink.forget(object);
+  }
 }

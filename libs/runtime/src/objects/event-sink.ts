@@ -65,7 +65,7 @@ export class EventSink {
   ) {}
 
   /** Events recorded and not yet written. */
-  get backlog(): number {
+  private get backlog(): number {
     return this.queued.size + Number(this.sending);
   }
 
@@ -83,6 +83,11 @@ export class EventSink {
       return;
     }
     this.enqueue(series);
+  }
+
+  forget({ metadata: { uid } }: KubeObject): void {
+    for (const memory of [this.series, this.allowances])
+      for (const id of [...memory.keys()]) if (id.startsWith(uid)) memory.delete(id);
   }
 
   async flush(timeoutMs: number): Promise<void> {

@@ -7,6 +7,11 @@ export function hasFinalizer(object: KubeObject, finalizer: string): boolean {
   return object.metadata.finalizers?.includes(finalizer) ?? false;
 }
 
+/** Being deleted with `--cascade=orphan`, and the garbage collector has yet to let the children go. */
+export function isOrphaning(object: KubeObject): boolean {
+  return isDeleting(object) && hasFinalizer(object, 'orphan');
+}
+
 /**
  * Changes finalizers without touching anybody else's: a stale copy gives a conflict, and the reconcile
  * runs again. Writes only when there is something to change. Needs `patch` on the kind.

@@ -57,3 +57,6 @@ export async function attempt(action: string, step: () => Promise<unknown>): Pro
     return problem;
   }
 }
+
+/** What a condition or an Event says. */
+export type Cause = Pick<Problem, 'reason' | 'message'>;

@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import {
   formatTime,
   isInvalid,
@@ -13,6 +12,7 @@ import type { CommonStatus } from '../kinds/schemas.ts';
 import { blockedBy, type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
 import { EventRecorder } from './event-recorder.ts';
 import { Problem } from './problem.ts';
+import { isSameJson } from './same-json.ts';
 
 type WithStatus = KubeObject & { status?: CommonStatus };
 
@@ -39,8 +39,8 @@ export class StatusWriter {
     const observedGeneration = kind.statusSubresource ? object.metadata.generation : undefined;
     const previous = object.status?.conditions ?? [];
     const conditions = mergeConditions(previous, updates, observedGeneration, formatTime(new Date()));
-    const status: unknown = JSON.parse(JSON.stringify({ ...fields, observedGeneration, conditions }));
-    if (isDeepStrictEqual(status, object.status)) return object;
+    const status = { ...fields, observedGeneration, conditions };
+    if (isSameJson(status, object.status)) return object;
 
     const patch: JsonPatch = [
       { op: 'replace', path: '/metadata/resourceVersion', value: object.metadata.resourceVersion },

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { deadPods } from './pod-set.ts';
+import { deadPods } from './dead-pods.ts';
 import { podProblem } from './pod-state.ts';
 
 const waiting = (reason, message?, lastState?) => ({

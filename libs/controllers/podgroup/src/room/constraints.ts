@@ -1,6 +1,13 @@
-import type { Labels, Node, PodSpec, Toleration } from '@tutti/kube';
+import {
+  CORDON,
+  type Labels,
+  type Node,
+  type PodSpec,
+  type Taint,
+  tolerates,
+  type Toleration,
+} from '@tutti/kube';
 
-type Taint = NonNullable<NonNullable<Node['spec']>['taints']>[number];
 type Required = NonNullable<
   NonNullable<
     NonNullable<PodSpec['affinity']>['nodeAffinity']
@@ -22,8 +29,6 @@ export interface Constraints {
   terms?: Term[];
   tolerations?: Toleration[];
 }
-
-const CORDON: Taint = { key: 'node.kubernetes.io/unschedulable', effect: 'NoSchedule' };
 
 export function siteOf({ metadata: { name, labels = {} }, spec }: Node): Site {
   const taints = (spec?.taints ?? [])
@@ -74,12 +79,4 @@ function holds({ operator, values = [] }: Requirement, value: string | undefined
     default:
       return false;
   }
-}
-
-function tolerates({ key, operator = 'Equal', value = '', effect }: Toleration, taint: Taint): boolean {
-  return (
-    (!effect || effect === taint.effect) &&
-    (!key || key === taint.key) &&
-    (operator === 'Exists' || (operator === 'Equal' && value === (taint.value ?? '')))
-  );
 }
