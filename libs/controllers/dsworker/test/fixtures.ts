@@ -2,7 +2,7 @@ import type { Deployment, Draft, Pod } from '@tutti/kube';
 import { type Template, templateOf } from '../src/common/revision.ts';
 import { WORKER } from '../src/common/servers.ts';
 import { memberLabels } from '../src/pod-set/membership.ts';
-import { memberPod } from '../src/pod-set/pod.ts';
+import { memberPods } from '../src/pod-set/pod.ts';
 import { DSWorkers, type WorkerSpec } from '../src/worker/kind.ts';
 import { WORKERS } from '../src/worker/reconciler.ts';
 
@@ -23,7 +23,7 @@ export function workerTemplate(fields: object = {}, name = 'w'): Template {
 }
 
 export function workerPod(template: Template, name: string, ownerName = 'w'): Draft<Pod> {
-  return memberPod(template, memberLabels(WORKERS, ownerName), name);
+  return memberPods(template, memberLabels(WORKERS, ownerName))(name);
 }
 
 /** A pod laid out as the upstream operator makes it for this spec. */

@@ -3,7 +3,7 @@ import {
   attempt,
   EventRecorder,
   Finalizers,
-  hasFinalizer,
+  isOrphaning,
   Problem,
   type ReconcileContext,
   type Result,
@@ -17,9 +17,6 @@ import type { Server } from './servers.ts';
 import { SharedKeeper } from './shared-keeper.ts';
 import type { Shared } from './shared-objects.ts';
 import { type Census, reportOf } from './status.ts';
-
-/** The API server adds it for `--cascade=orphan`, and the garbage collector removes it. */
-const ORPHAN_FINALIZER = 'orphan';
 
 /** What the shared code knows of one of the four kinds. */
 export interface Role {
@@ -128,7 +125,7 @@ export class LifeCycle {
 
   private async finalize(step: Step): Promise<Result | undefined> {
     const { role, owner, runner } = step;
-    if (runner.stop && !hasFinalizer(owner, ORPHAN_FINALIZER)) {
+    if (runner.stop && !isOrphaning(owner)) {
       const stopping = { ms: Infinity };
       const problem = await attempt(
         'delete a pod',

@@ -11,7 +11,7 @@ const POD_NAME_VARIABLE = 'TUTTI_POD_NAME';
  * The images run the JVM under a shell that drops SIGTERM. Without this, a deleted server stays registered, and
  * takes new work, until it is killed.
  */
-export const STOP_SCRIPT =
+const STOP_SCRIPT =
   'for stat in /proc/[0-9]*/stat; do read -r pid name state parent rest 2>/dev/null <"$stat" && ' +
   '[ "$name $parent" = "(java) 1" ] && kill "$pid"; done; exit 0';
 

@@ -16,14 +16,28 @@ import {
   ServiceAccounts,
   Services,
 } from '@tutti/kube';
-import { attempt, type Cache, cacheOf, type Problem, type ReconcileContext } from '@tutti/runtime';
+import {
+  attempt,
+  type Cache,
+  cacheOf,
+  inParallel,
+  type Problem,
+  type ReconcileContext,
+} from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { GROUP } from './api.ts';
+import { Rounds } from './rounds.ts';
 import type { Shared } from './shared-objects.ts';
 
 /** Marks what Tutti made. Owner references cannot, since deleting with orphaning removes them. */
-export const SHARED_LABEL = 'tutti.operator/shared';
+const SHARED_LABEL = 'tutti.operator/shared';
 const SHARED_VALUE = 'dolphinscheduler';
+
+interface Need {
+  shared: Shared;
+  /** As the cache has it. */
+  stored: KubeObject | undefined;
+}
 
 /**
  * Keeps a namespace's service account, Role, RoleBinding and headless Services. Each user is one of their
@@ -32,8 +46,7 @@ const SHARED_VALUE = 'dolphinscheduler';
 @injectable()
 export class SharedKeeper {
   private readonly caches: Map<Resource, Pick<Cache<KubeObject>, 'get'>>;
-  /** The writes under way. Each resolves with the users that it has served. */
-  private readonly rounds = new Map<string, Promise<KubeObject[]>>();
+  private readonly rounds = new Rounds();
 
   constructor(
     @inject(cacheOf(ServiceAccounts)) accounts: Cache<ServiceAccount>,
@@ -49,6 +62,16 @@ export class SharedKeeper {
     ]);
   }
 
+  /** Tries them all, and returns the first problem. */
+  ensure(
+    context: ReconcileContext,
+    userKind: Resource,
+    user: KubeObject,
+    needs: readonly Shared[],
+  ): Promise<Problem | undefined> {
+    return this.keep(context, userKind, user, 'ensure', () => this.lookUp(user, needs));
+  }
+
   /** Keeps those that exist from going with their other owners, and neither makes nor mends any. */
   hold(
     context: ReconcileContext,
@@ -56,55 +79,58 @@ export class SharedKeeper {
     user: KubeObject,
     needs: readonly Shared[],
   ): Promise<Problem | undefined> {
-    return this.ensure(
-      context,
-      userKind,
-      user,
-      needs.map((shared) => ({ ...shared, body: () => ({}) })),
-      false,
+    const asTheyAre = needs.map((shared) => ({ ...shared, body: () => ({}) }));
+    return this.keep(context, userKind, user, 'hold', () =>
+      this.lookUp(user, asTheyAre).filter(({ stored }) => stored),
     );
   }
 
-  /** Tries them all, and returns the first problem. */
-  async ensure(
+  private lookUp({ metadata: { namespace } }: KubeObject, needs: readonly Shared[]): Need[] {
+    return needs.map((shared) => ({
+      shared,
+      stored: this.caches.get(shared.kind)?.get({ namespace, name: shared.name }),
+    }));
+  }
+
+  private keep(
     context: ReconcileContext,
     userKind: Resource,
     user: KubeObject,
-    needs: readonly Shared[],
-    mayCreate = true,
+    purpose: string,
+    needs: () => Need[],
   ): Promise<Problem | undefined> {
-    const { namespace, uid } = user.metadata;
-    const cached = ({ kind, name }: Shared): KubeObject | undefined =>
-      this.caches.get(kind)?.get({ namespace, name });
-    let listed: Promise<KubeObject[]> | undefined;
-    const users = (): Promise<KubeObject[]> => (listed ??= liveUsers(context, userKind, user));
-    const write = async (owners: () => Promise<KubeObject[]>): Promise<Problem | undefined> => {
-      let first: Problem | undefined;
-      // Read at once: one that left the cache midway must not be made again without its owners.
-      for (const [shared, stored] of needs.map((each) => [each, cached(each)] as const)) {
-        if (!stored && !mayCreate) continue;
-        const problem = await attempt(`write ${shared.kind.kind} ${shared.name}`, () =>
-          ensureOne(context, shared, stored, namespace ?? '', owners),
-        );
-        first ??= problem;
-      }
-      return first;
-    };
-    if (needs.map(cached).every((stored) => (stored ? !lacksOwner(stored, user) : !mayCreate)))
-      return write(() => Promise.resolve([]));
-
-    // Users that start together would crowd the same objects, so one writes for all.
-    const id = [userKind.kind, namespace, mayCreate].join('/');
-    for (let round = this.rounds.get(id); round; round = this.rounds.get(id))
-      if ((await round).some(({ metadata }) => metadata.uid === uid)) return undefined;
-    const written = write(users);
-    const served = written.then(async (problem) => (problem ? [] : ((await listed) ?? []))).catch(() => []);
-    this.rounds.set(
-      id,
-      served.finally(() => this.rounds.delete(id)),
-    );
-    return written;
+    const { namespace = '', uid } = user.metadata;
+    const found = needs();
+    if (found.every(({ stored }) => stored && !lacksOwner(stored, user)))
+      return ensureAll(context, found, namespace, []);
+    return this.rounds.join([userKind.kind, namespace, purpose].join('/'), uid, async () => {
+      const users = await liveUsers(context, userKind, user);
+      const result = await ensureAll(context, needs(), namespace, users);
+      return { result, served: result ? [] : users.map(({ metadata }) => metadata.uid) };
+    });
   }
+}
+
+async function ensureAll(
+  context: ReconcileContext,
+  needs: readonly Need[],
+  namespace: string,
+  users: readonly KubeObject[],
+): Promise<Problem | undefined> {
+  const ensure = ({ shared, stored }: Need): Promise<Problem | undefined> =>
+    attempt(`write ${shared.kind.kind} ${shared.name}`, () =>
+      ensureOne(context, shared, stored, namespace, users),
+    );
+  // The API server accepts a binding only to a Role that exists.
+  const isBinding = ({ shared }: Need): boolean => shared.kind === RoleBindings;
+  const problems = [
+    ...(await inParallel(
+      needs.filter((need) => !isBinding(need)),
+      ensure,
+    )),
+    ...(await inParallel(needs.filter(isBinding), ensure)),
+  ];
+  return problems.find(Boolean);
 }
 
 /** Read past the cache: naming an owner that has just been deleted with orphaning would have the objects collected. */
@@ -127,13 +153,13 @@ async function ensureOne<T extends KubeObject>(
   shared: Shared<T>,
   cached: T | undefined,
   namespace: string,
-  users: () => Promise<KubeObject[]>,
+  users: readonly KubeObject[],
 ): Promise<void> {
   const { kind, name } = shared;
   let stored = cached;
   if (!stored) {
     const labels = { ...shared.labels, [SHARED_LABEL]: SHARED_VALUE };
-    const metadata = { namespace, name, labels, ownerReferences: (await users()).map(referenceTo) };
+    const metadata = { namespace, name, labels, ownerReferences: users.map(referenceTo) };
     const draft: Draft<T> = { ...shared.body(namespace, undefined), metadata };
     try {
       await client.create(kind, draft);
@@ -146,7 +172,7 @@ async function ensureOne<T extends KubeObject>(
   if (!isOurs(stored)) return;
 
   const found = stored;
-  const joining = (await users()).filter((user) => lacksOwner(found, user));
+  const joining = users.filter((user) => lacksOwner(found, user));
   if (joining.length > 0) {
     // Merged by the server, so that it does not conflict with the other kinds' users.
     const labels = { [SHARED_LABEL]: SHARED_VALUE };

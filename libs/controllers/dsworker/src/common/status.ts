@@ -1,11 +1,9 @@
 import { isDeleting } from '@tutti/kube';
-import { blockedBy, type ConditionUpdate, type Problem, type StatusFields } from '@tutti/runtime';
+import { blockedBy, type Cause, type ConditionUpdate, pending, type StatusFields } from '@tutti/runtime';
 import type { Owner, Phase } from './api.ts';
 import type { Template } from './revision.ts';
 import { rolloutLimits } from './rollout.ts';
 import type { Server } from './servers.ts';
-
-type Cause = Pick<Problem, 'reason' | 'message'>;
 
 /** An object's pods, as counted by whatever runs them. */
 export interface Census {
@@ -77,23 +75,17 @@ function readinessOf(
   { owner, server, census, problem }: Observed,
   counts: Counts | undefined,
 ): ConditionUpdate {
-  const unready = (reason: string, message: string): ConditionUpdate => ({
-    type: 'Ready',
-    status: false,
-    reason,
-    message,
-  });
   if (problem) return blockedBy(problem);
   if (isDeleting(owner) || !counts)
-    return unready('Deleting', `Waiting for the ${server.noun.toLowerCase()} to stop`);
-  if (census.waiting) return unready(census.waiting.reason, census.waiting.message);
+    return pending('Deleting', `Waiting for the ${server.noun.toLowerCase()} to stop`);
+  if (census.waiting) return pending(census.waiting.reason, census.waiting.message);
   const { noun, wanted, live, ready, outdated } = counts;
   const message = `${noun}: ${ready} ready, ${wanted} wanted${outdated > 0 ? `, ${outdated} outdated` : ''}`;
   if (outdated === 0 && live === wanted && ready === wanted)
     return { type: 'Ready', status: true, reason: `${noun}Ready`, message };
-  if (owner.spec?.paused) return unready('Paused', message);
-  if (outdated > 0) return unready('Upgrading', message);
-  return unready(live === wanted ? `${noun}NotReady` : 'Scaling', message);
+  if (owner.spec?.paused) return pending('Paused', message);
+  if (outdated > 0) return pending('Upgrading', message);
+  return pending(live === wanted ? `${noun}NotReady` : 'Scaling', message);
 }
 
 function progressOf({ noun, wanted, live, ready, outdated, surge, unavailable }: Counts): ConditionUpdate[] {

@@ -1,7 +1,6 @@
 import type { Deployment, Pod } from '@tutti/kube';
-import { findCondition, isPodLive, isPodReady, Problem } from '@tutti/runtime';
+import { creationProblem, findCondition, isPodLive, isPodReady, Problem, stallOf } from '@tutti/runtime';
 import type { Template } from '../common/revision.ts';
-import { stallOf } from '../common/stall.ts';
 import type { Census } from '../common/status.ts';
 import { isDeployed } from './children.ts';
 
@@ -18,13 +17,12 @@ export function censusOf(template: Template | undefined, deployment: Deployment 
 }
 
 /** Why a Deployment is not getting ready, by its pods or else by its own conditions. */
-export function troubleOf({ metadata, status }: Deployment, pods: readonly Pod[]): Problem | undefined {
+export function troubleOf(deployment: Deployment, pods: readonly Pod[]): Problem | undefined {
+  const { metadata, status } = deployment;
   if (status?.observedGeneration !== metadata.generation) return undefined;
-  const stall = stallOf(pods.filter((pod) => isPodLive(pod) && !isPodReady(pod)));
+  const stall =
+    stallOf(pods.filter((pod) => isPodLive(pod) && !isPodReady(pod))) ?? creationProblem(deployment, 'A pod');
   if (stall) return stall;
-  const refusal = findCondition(status?.conditions, 'ReplicaFailure');
-  if (refusal?.status === 'True')
-    return new Problem('FailedCreate', `A pod cannot be created: ${refusal.message ?? 'refused'}`);
   const { reason, message = '' } = findCondition(status?.conditions, 'Progressing') ?? {};
   return reason === 'ProgressDeadlineExceeded' ? new Problem(reason, message) : undefined;
 }

@@ -10,6 +10,7 @@ import {
   blockedBy,
   type Cache,
   cacheOf,
+  changedBesidesStatus,
   Children,
   type ConditionUpdate,
   hashOf,
@@ -17,6 +18,7 @@ import {
   type Permission,
   type Problem,
   type ReconcileContext,
+  utilizationMetrics,
   type Watch,
   watches,
 } from '@tutti/runtime';
@@ -30,7 +32,11 @@ const NAME = 'ds-worker-hpa';
 const CONDITION = 'Autoscaling';
 
 export const AUTOSCALER_WATCHES: Watch[] = [
-  owns(HorizontalPodAutoscalers, { keep: ({ metadata }) => metadata.name === NAME, wakes: allInNamespace }),
+  owns(HorizontalPodAutoscalers, {
+    keep: ({ metadata }) => metadata.name === NAME,
+    changed: changedBesidesStatus,
+    wakes: allInNamespace,
+  }),
   watches(DSWorkers, {
     changed: (previous, current) => isDeleting(previous) !== isDeleting(current),
     wakes: allInNamespace,
@@ -100,16 +106,14 @@ export class Autoscaler {
 }
 
 function specOf(hpa: Autoscaling): NonNullable<HorizontalPodAutoscaler['spec']> {
-  const targets = { cpu: hpa.cpu_average_utilization, memory: hpa.mem_average_utilization };
+  const targets = {
+    cpu: hpa.cpu_average_utilization || undefined,
+    memory: hpa.mem_average_utilization || undefined,
+  };
   return {
     scaleTargetRef: { apiVersion: apiVersionOf(DSWorkers), kind: DSWorkers.kind, name: hpa.worker_name },
     minReplicas: hpa.min_replicas,
     maxReplicas: hpa.max_replicas,
-    metrics: Object.entries(targets)
-      .filter(([, averageUtilization]) => averageUtilization)
-      .map(([name, averageUtilization]) => ({
-        type: 'Resource',
-        resource: { name, target: { type: 'Utilization', averageUtilization } },
-      })),
+    metrics: utilizationMetrics(targets),
   };
 }

@@ -1,5 +1,6 @@
 import type { Pod } from '@tutti/kube';
 import {
+  byNewest,
   deadPods,
   graceLeft,
   isPodLive,
@@ -7,11 +8,12 @@ import {
   type Member,
   planPodSet,
   type Problem,
+  slowStartOf,
   soonest,
+  stallOf,
 } from '@tutti/runtime';
 import type { Template } from '../common/revision.ts';
 import { rolloutLimits } from '../common/rollout.ts';
-import { byNewest, slowStartOf, stallOf } from '../common/stall.ts';
 import { clocksOf, type Drain, type Loads, startsOf } from './drain.ts';
 import { isCurrent, stageOf } from './pod.ts';
 

@@ -5,22 +5,20 @@ import { LIB_VOLUME, LOG_VOLUME, REVISION_KEY, runsTemplate, type Template } fro
 
 export const VERSION_LABEL = 'ds-version';
 
-/** A worker or a master. Its host name is not set to the full one, which could pass the kernel's 64 bytes. */
-export function memberPod(template: Template, memberLabels: Labels, name: string): Draft<Pod> {
+/** Makes workers or masters by name. The host name is not set to the full one, which could pass the kernel's 64 bytes. */
+export function memberPods(template: Template, memberLabels: Labels): (name: string) => Draft<Pod> {
   const { spec, revision } = template;
-  return {
-    metadata: {
-      name,
-      labels: {
-        ...spec.pod?.labels,
-        ...memberLabels,
-        [VERSION_LABEL]: labelValueOf(spec.version),
-        [REVISION_KEY]: revision,
-      },
-      annotations: spec.pod?.annotations,
-    },
-    spec: { ...podSpecOf(template), hostname: name, subdomain: SUBDOMAIN },
+  const labels = {
+    ...spec.pod?.labels,
+    ...memberLabels,
+    [VERSION_LABEL]: labelValueOf(spec.version),
+    [REVISION_KEY]: revision,
   };
+  const podSpec = podSpecOf(template);
+  return (name) => ({
+    metadata: { name, labels, annotations: spec.pod?.annotations },
+    spec: { ...podSpec, hostname: name, subdomain: SUBDOMAIN },
+  });
 }
 
 export function isCurrent(template: Template, pod: Pod): boolean {

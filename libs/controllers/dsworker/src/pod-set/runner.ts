@@ -23,7 +23,7 @@ import { censusOf, namesOf, withWaits } from './census.ts';
 import { type Drain, type Loads, stoppingMs } from './drain.ts';
 import { mayAdopt, memberLabels, orphansByNamespace } from './membership.ts';
 import { planPods, type PodPlan, type Removal } from './plan.ts';
-import { memberPod, missingLabels } from './pod.ts';
+import { memberPods, missingLabels } from './pod.ts';
 
 /** For pods whose tasks are to be spared. */
 export interface Metering extends Drain {
@@ -66,9 +66,8 @@ export class PodSetRunners {
     const { role, owner, template } = pass;
     let pods = this.cache.ownedBy(owner);
     const unadopted = await attempt('adopt a pod', async () => (pods = await this.claim(pass)));
-    const census = censusOf(role, owner, template, pods);
     // Going on would make new pods in place of those that wait to be adopted.
-    if (unadopted) return { census, refusal: unadopted };
+    if (unadopted) return { census: censusOf(role, owner, template, pods), refusal: unadopted };
     const unlabelled = await attempt('label a pod', () => this.label(pass, pods));
 
     let plan = planPods(template, pods, Date.now(), metering);
@@ -79,7 +78,13 @@ export class PodSetRunners {
     // The plan removes no pod that is still needed, and what it does remove may free quota.
     const deleted = new Set<Pod>();
     const undeleted = await attempt('delete a pod', () => this.delete(pass, plan, deleted));
-    const uncreated = await attempt('create a pod', () => this.create(pass, plan.create));
+    let created: Pod[] = [];
+    const uncreated = await attempt(
+      'create a pod',
+      async () => (created = await this.create(pass, plan.create)),
+    );
+    // Counted as they now are, so that the pass which hears of these writes has no status left to write.
+    const census = censusOf(role, owner, template, [...pods.filter((pod) => !deleted.has(pod)), ...created]);
     const reported = metering ? withWaits(census, plan, deleted, metering) : census;
     if (reported.waiting && metering?.waits.length === 0)
       this.events.normal(owner, reported.waiting.reason, reported.waiting.message);
@@ -154,15 +159,15 @@ export class PodSetRunners {
     }
   }
 
-  private async create(pass: SetPass, count: number): Promise<void> {
+  private async create(pass: SetPass, count: number): Promise<Pod[]> {
+    if (count === 0) return [];
     const { role, owner, template } = pass;
-    const names: string[] = [];
-    await this.podSet.create(pass, owner, count, () => {
-      const name = newPodName(owner.metadata.name);
-      names.push(name);
-      return memberPod(template, memberLabels(role, owner.metadata.name), name);
-    });
-    if (names.length > 0) this.events.normal(owner, 'PodsCreated', `Created ${listOf(names)}`);
+    const named = memberPods(template, memberLabels(role, owner.metadata.name));
+    const created = await this.podSet.create(pass, owner, count, () =>
+      named(newPodName(owner.metadata.name)),
+    );
+    this.events.normal(owner, 'PodsCreated', `Created ${listOf(namesOf(created))}`);
+    return created;
   }
 }
 
