@@ -21,7 +21,7 @@ beforeAll(async () => {
     labels: { pool },
     taints: [{ key: 'apart', effect: 'NoSchedule' }],
   });
-  const nodes = ['node-1', apart('a-1', 'a'), apart('a-2', 'a'), apart('b-1', 'b')];
+  const nodes = ['node-1', apart('a-1', 'a'), apart('a-2', 'a'), apart('b-1', 'b'), apart('c-1', 'c')];
   cluster = await startTestCluster({ controllers: ['dask'], workloads: [dask], nodes });
   manager = await cluster.startManager();
 });
@@ -211,6 +211,21 @@ describe('retireOnDrain', () => {
     await cluster.kubectl(['uncordon', 'b-1']);
     await subject.settles(2);
   });
+
+  test.concurrent(
+    'so do workers that have that toleration from admission, and not from the template',
+    async () => {
+      const { subject, pods } = await running(inPool('c', { key: 'apart', operator: 'Exists' }));
+      for (const { metadata } of pods)
+        await cluster.client.patch(Pods, metadata, [
+          { op: 'add', path: '/spec/tolerations/-', value: { operator: 'Exists' } },
+        ]);
+      await cluster.kubectl(['cordon', 'c-1']);
+      await subject.reaches('CannotLeaveNode');
+      await cluster.kubectl(['uncordon', 'c-1']);
+      await subject.settles(2);
+    },
+  );
 });
 
 test('none of these clusters is written to at rest', async () => {

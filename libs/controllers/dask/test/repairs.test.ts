@@ -1,6 +1,12 @@
 import { Pods } from '@tutti/kube';
 import { controllerOf } from '@tutti/runtime';
-import { eventually, expectNoWritesAtRest, SimulatedDask, startTestCluster } from '@tutti/testing';
+import {
+  backdateUnreadiness,
+  eventually,
+  expectNoWritesAtRest,
+  SimulatedDask,
+  startTestCluster,
+} from '@tutti/testing';
 import { namesOf, specOf, Subject } from './support/fixture.ts';
 
 const dask = new SimulatedDask();
@@ -45,4 +51,32 @@ test('the blanks that Go clients leave in a Service cause no writes at rest', as
   await subject.create({ ...spec, scheduler: { ...spec.scheduler, service } });
   await subject.settles(0);
   await expectNoWritesAtRest(cluster, manager);
+});
+
+test.each(['scheduler', 'worker'])('a %s that never starts is named after five minutes', async (role) => {
+  const start = cluster.nodes.keepPending(
+    role === 'worker' ? subject.isWorker : subject.isScheduler,
+    'ContainerCreating',
+  );
+  await subject.create(specOf(1));
+  await subject.reaches(role === 'worker' ? 'WorkersStarting' : 'SchedulerStarting');
+  const stuck = await eventually(async () => {
+    const [pod] = await (role === 'worker' ? subject.workers() : subject.schedulers());
+    // Not yet overdue, so that only the manager's own timer can bring the news.
+    await backdateUnreadiness(cluster.client, pod, 297);
+    return pod;
+  });
+  expect((await subject.reaches('PodNotReady')).message).toContain(stuck.metadata.name);
+  start();
+  await subject.settles(1);
+});
+
+test('a refusal that no condition tells of is a Warning', async () => {
+  await subject.create(specOf(0, { adaptive: { minimum: 0, maximum: 2 } }));
+  await subject.settles(0);
+  const fault = proxy.respond({ method: 'PATCH', path: '/scale' }, { code: 403 });
+  dask.schedulerOf(subject.key).target = 1;
+  await subject.hasEvent('Warning Forbidden');
+  fault.remove();
+  await subject.settles(1);
 });

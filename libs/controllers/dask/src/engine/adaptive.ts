@@ -8,7 +8,7 @@ export interface Claimant {
   workersPerPod: number;
 }
 
-export function clamp(replicas: number, { minimum, maximum }: Adaptive): number {
+function clamp(replicas: number, { minimum, maximum }: Adaptive): number {
   return Math.max(Math.min(replicas, maximum), minimum);
 }
 

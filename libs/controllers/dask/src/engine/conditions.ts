@@ -1,4 +1,4 @@
-import { blockedBy, type ConditionUpdate } from '@tutti/runtime';
+import { blockedBy, type ConditionUpdate, pending } from '@tutti/runtime';
 import type { ClusterReport, GroupReport, SchedulerReport } from './model.ts';
 
 /** `Ready`, and the two parts that it is made of. */
@@ -15,11 +15,6 @@ export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
 /** What needs a person comes before what needs time. */
 function worstOf(conditions: readonly ConditionUpdate[]): ConditionUpdate | undefined {
   return conditions.find(({ warn }) => warn) ?? conditions.find(({ status }) => !status);
-}
-
-/** False for a reason that time will mend. */
-export function pending(reason: string, message: string, type = 'Ready'): ConditionUpdate {
-  return { type, status: false, reason, message };
 }
 
 function met(type: string, message: string): ConditionUpdate {

@@ -1,4 +1,12 @@
-import { attempt, EventRecorder, Problem, type ReconcileContext, type Result, soonest } from '@tutti/runtime';
+import {
+  attempt,
+  EventRecorder,
+  Problem,
+  type ReconcileContext,
+  type Result,
+  slowStart,
+  soonest,
+} from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './demand.ts';
 import { asGang, GangKeeper, reportGang } from './gang.ts';
@@ -96,14 +104,18 @@ export class Engine {
     return {
       scheduler: {
         ...scheduler,
-        trouble: gang?.trouble ?? scheduler.trouble ?? demand.problem,
+        trouble:
+          gang?.trouble ??
+          scheduler.trouble ??
+          slowStart(context, scheduler.ready ? [] : run.pods) ??
+          demand.problem,
         waiting: gang?.waiting,
       },
       groups: planned.map(({ group, set, plan: { report }, failure, trouble }): GroupReport => ({
         ...report,
         adaptiveReplicas: demand.replicas.get(group),
         failure,
-        trouble: report.trouble ?? trouble,
+        trouble: report.trouble ?? trouble ?? slowStart(context, set.pods),
         requeueAfterMs: soonest([report.requeueAfterMs, set.requeueAfterMs]),
       })),
       idle: demand.idle,
@@ -151,7 +163,7 @@ export class Engine {
     const invalid = made instanceof Problem && group.replicas > 0 ? made : undefined;
     const set = await runner.observe(context, group, template);
     const { pods, isCurrent, ordinals } = set;
-    const guarded = await this.drains.ensure(context, group, pods, template);
+    const guarded = await this.drains.ensure(context, group, set, template);
     return {
       ...{ group, set, pods, isCurrent, ordinals, isDisplaced: guarded.isDisplaced },
       failure: invalid ?? set.failure ?? guarded.failure,

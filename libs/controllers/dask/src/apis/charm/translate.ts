@@ -14,7 +14,7 @@ import { CLUSTER_NAME } from '../names.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
 export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
-export const ROLE_LABEL = 'dask.charmtx.com/role';
+const ROLE_LABEL = 'dask.charmtx.com/role';
 
 type Role = 'scheduler' | 'worker';
 

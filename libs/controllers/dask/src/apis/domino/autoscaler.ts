@@ -1,4 +1,5 @@
 import { apiVersionOf, type HorizontalPodAutoscaler } from '@tutti/kube';
+import { utilizationMetrics } from '@tutti/runtime';
 import { DominoClusters, type DominoSpec } from './kind.ts';
 
 /** It scales the DaskCluster and not the StatefulSet, so that workers are retired first. */
@@ -12,12 +13,7 @@ export function autoscalerOf(
     scaleTargetRef: { apiVersion: apiVersionOf(DominoClusters), kind: DominoClusters.kind, name },
     minReplicas,
     maxReplicas,
-    metrics: Object.entries(targets)
-      .filter(([, averageUtilization]) => averageUtilization !== undefined)
-      .map(([resource, averageUtilization]) => ({
-        type: 'Resource',
-        resource: { name: resource, target: { type: 'Utilization', averageUtilization } },
-      })),
+    metrics: utilizationMetrics(targets),
     behavior: window === undefined ? undefined : { scaleDown: { stabilizationWindowSeconds: window } },
   };
 }

@@ -5,7 +5,6 @@ import {
   Children,
   contains,
   hashOf,
-  isControlledBy,
   type Problem,
   type ReconcileContext,
 } from '@tutti/runtime';
@@ -38,13 +37,10 @@ export class ChildKeeper {
   ): Promise<Problem | undefined> {
     const { client } = context;
     const name = childName(owner.metadata.name, component);
-    if (!body) {
-      const stored = cache.get({ name, namespace: owner.metadata.namespace });
-      return attempt(`delete ${kind.kind} ${name}`, async () => {
-        if (stored && isControlledBy(stored, owner) && !isDeleting(stored))
-          await client.delete(kind, stored.metadata);
-      });
-    }
+    if (!body)
+      return attempt(`delete ${kind.kind} ${name}`, () =>
+        this.children.remove(context, { owner, kind, cache, name }),
+      );
     return attempt(`write ${kind.kind} ${name}`, async () => {
       const labels = selectorOf(owner.metadata.name, component);
       const plan = { owner, ownerKind: DominoClusters, kind, cache, name, adoptable: hasLabels(labels) };

@@ -12,12 +12,12 @@ import { inject, injectable } from 'tsyringe';
 import { isObserved, RETENTION } from '../../engine/stateful-sets.ts';
 import { type DominoCluster, DominoClusters } from './kind.ts';
 
-export const SKIP_ANNOTATION = 'controller.dominodatalab.com/skip-reconcile';
+const SKIP_ANNOTATION = 'controller.dominodatalab.com/skip-reconcile';
 
 /** A cluster has no other finalizer of ours, and a pause has to hold its deletion too. */
 const PAUSE_FINALIZER = 'tutti.operator/paused';
 
-export const UPSTREAM_FINALIZERS = ['statefulset-scheduler', 'statefulset-worker', 'statusupdate'].map(
+const UPSTREAM_FINALIZERS = ['statefulset-scheduler', 'statefulset-worker', 'statusupdate'].map(
   (name) => `daskcluster.distributed-compute.dominodatalab.com/${name}`,
 );
 

@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import {
   ConfigMaps,
   type HorizontalPodAutoscaler,
@@ -11,6 +10,7 @@ import {
   blockedBy,
   type Cache,
   cacheOf,
+  changedBesidesStatus,
   findCondition,
   owns,
   Problem,
@@ -105,11 +105,6 @@ class DominoClusterReconciler implements Reconciler {
   }
 }
 
-/** An autoscaler's status changes with every reading. */
-function withoutStatus({ metadata, spec }: HorizontalPodAutoscaler): unknown {
-  return { spec, metadata: { ...metadata, resourceVersion: undefined } };
-}
-
 export const dominoClusterReconciler: ReconcilerDescriptor = {
   name: 'dask_domino_cluster',
   for: DominoClusters,
@@ -120,7 +115,7 @@ export const dominoClusterReconciler: ReconcilerDescriptor = {
     owns(NetworkPolicies, CHILD_LABELS),
     owns<HorizontalPodAutoscaler>(HorizontalPodAutoscalers, {
       ...CHILD_LABELS,
-      changed: (previous, current) => !isDeepStrictEqual(withoutStatus(previous), withoutStatus(current)),
+      changed: changedBesidesStatus,
     }),
   ],
   reconciler: DominoClusterReconciler,

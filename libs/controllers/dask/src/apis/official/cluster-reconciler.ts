@@ -1,7 +1,6 @@
 import { isDeleting, type ObjectKey, type Pod, Pods } from '@tutti/kube';
 import {
   attempt,
-  blockedBy,
   type Cache,
   cacheOf,
   EventRecorder,
@@ -18,7 +17,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { Engine } from '../../engine/engine.ts';
-import type { ClusterReport, DaskCluster, GroupReport } from '../../engine/model.ts';
+import type { ClusterReport, DaskCluster } from '../../engine/model.ts';
 import { SchedulerDeployment } from '../../engine/scheduler/deployment.ts';
 import { deploymentWatches } from '../../engine/watches.ts';
 import { PlainPods } from '../../engine/workers/plain-pods.ts';
@@ -32,13 +31,12 @@ import {
   OfficialClusters,
   WorkerGroups,
 } from './kinds.ts';
-import { assign, type Assignment, clusterKeysOf, type Member } from './members.ts';
+import { MemberStatuses } from './member-statuses.ts';
+import { assign, type Assignments, clusterKeysOf, type Member, scalerOf } from './members.ts';
 import { type Members, Membership } from './membership.ts';
-import { CHILDREN, KOPF_FINALIZER, RETIRE_FINALIZER } from './metadata.ts';
-import { autoscalerCondition, clusterStatus, groupStatus } from './status.ts';
+import { CHILDREN, KOPF_FINALIZER } from './metadata.ts';
+import { clusterStatus } from './status.ts';
 import { defaultGroupOf, readCluster, translate, translateGroup } from './translate.ts';
-
-type Assignments = ReadonlyMap<Autoscaler, Assignment | Problem>;
 
 /** One pass covers a cluster with all its groups, so that it has one retirement under way at a time. */
 @injectable()
@@ -47,6 +45,7 @@ class ClusterReconciler implements Reconciler {
     @inject(cacheOf(OfficialClusters)) private readonly clusters: Cache<OfficialCluster>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Membership) private readonly membership: Membership,
+    @inject(MemberStatuses) private readonly memberStatuses: MemberStatuses,
     @inject(Engine) private readonly engine: Engine,
     @inject(SchedulerDeployment) private readonly scheduler: SchedulerDeployment,
     @inject(PlainPods) private readonly workers: PlainPods,
@@ -75,10 +74,15 @@ class ClusterReconciler implements Reconciler {
       return this.status.giveUp(context, OfficialClusters, cluster, synced, {
         phase: cluster.status?.phase ?? 'Pending',
       });
-    if (synced.idle && (await this.deleteIdle(context, cluster, spec))) return undefined;
+    let deleted = false as boolean;
+    const undeleted = await attempt('delete the idle cluster', async () => {
+      deleted = synced.idle && (await this.deleteIdle(context, cluster, spec));
+    });
+    if (deleted) return undefined;
+    if (undeleted) this.events.warning(cluster, undeleted.reason, undeleted.message);
 
     const report = this.diagnosed(model, synced, members);
-    const { groups, refusal } = await this.writeMembers(context, members, assignments, report);
+    const { groups, refusal } = await this.memberStatuses.write(context, members, assignments, report);
     const defaultGroup = report.groups.find(
       ({ group }) => group.owner.metadata.name === defaultGroupOf(cluster),
     );
@@ -86,7 +90,7 @@ class ClusterReconciler implements Reconciler {
     await this.status.write(context, OfficialClusters, cluster, fields, conditions);
 
     const result = await this.engine.finish(context, { ...report, groups });
-    const failure = members.defaultFailure ?? refusal;
+    const failure = members.defaultFailure ?? refusal ?? undeleted;
     if (failure && !result) throw failure;
     return result;
   }
@@ -137,85 +141,6 @@ class ClusterReconciler implements Reconciler {
       }),
     };
   }
-
-  /** Returns the groups' reports as the engine may act on them, and a refusal that calls for another try. */
-  private async writeMembers(
-    context: ReconcileContext,
-    members: Members,
-    assignments: Assignments,
-    report: ClusterReport,
-  ): Promise<{ groups: GroupReport[]; refusal?: Problem }> {
-    const groups: GroupReport[] = [];
-    let refusal: Problem | undefined;
-    for (const { object, worker } of members.groups) {
-      const own = report.groups.find(({ group }) => group.owner === object);
-      const failure = await attempt(
-        `write the status of DaskWorkerGroup ${object.metadata.name}`,
-        async () => {
-          if (own) groups.push(await this.writeGroup(context, object, own, report, assignments));
-          else if (isDeleting(object))
-            await this.finalizers.remove(context, WorkerGroups, object, RETIRE_FINALIZER);
-          else if (worker instanceof Problem)
-            await this.status.write(context, WorkerGroups, object, object.status ?? {}, [blockedBy(worker)]);
-        },
-      );
-      refusal ??= failure;
-    }
-    for (const { object, failure } of members.autoscalers) {
-      const assigned = assignments.get(object);
-      // A fault in its spec may be just why it could not be adopted.
-      const assignment = assigned instanceof Problem ? assigned : (failure ?? assigned);
-      const unwritten = await attempt(
-        `write the status of DaskAutoscaler ${object.metadata.name}`,
-        async () => {
-          if (assignment)
-            await this.status.write(context, Autoscalers, object, {}, [
-              autoscalerCondition(assignment, report),
-            ]);
-        },
-      );
-      refusal ??= failure ?? unwritten;
-    }
-    return { groups, refusal };
-  }
-
-  private async writeGroup(
-    context: ReconcileContext,
-    group: Group,
-    own: GroupReport,
-    report: ClusterReport,
-    assignments: Assignments,
-  ): Promise<GroupReport> {
-    if (isDeleting(group) && own.count === 0) {
-      await this.finalizers.remove(context, WorkerGroups, group, RETIRE_FINALIZER);
-      return own;
-    }
-    const { fields, conditions } = groupStatus(own, report);
-    const stored = await this.status.write(context, WorkerGroups, group, fields, conditions);
-    const { adaptiveReplicas = own.group.replicas } = own;
-    if (adaptiveReplicas === own.group.replicas) return own;
-
-    // The client's scale() deletes the autoscaler and then patches the group. Either the read past the cache
-    // shows the first, or the version that was taken before it refuses to overwrite the second.
-    const autoscaler = scalerOf(group, assignments)?.autoscaler;
-    const live = autoscaler && (await context.client.find(Autoscalers, autoscaler.metadata));
-    const { uid, generation } = autoscaler?.metadata ?? {};
-    const stands =
-      live && !isDeleting(live) && live.metadata.uid === uid && live.metadata.generation === generation;
-    return stored && stands
-      ? { ...own, adaptiveVersion: stored.metadata.resourceVersion }
-      : { ...own, adaptiveReplicas: undefined };
-  }
-}
-
-function scalerOf(
-  group: Group,
-  assignments: Assignments,
-): (Assignment & { autoscaler: Autoscaler }) | undefined {
-  for (const [autoscaler, assignment] of assignments)
-    if (!(assignment instanceof Problem) && assignment.group === group.metadata.name)
-      return { ...assignment, autoscaler };
-  return undefined;
 }
 
 function modelOf(

@@ -4,7 +4,7 @@ import {
   type Cache,
   cacheOf,
   Finalizers,
-  hasFinalizer,
+  isOrphaning,
   Problem,
   type ReconcileContext,
   type Reconciler,
@@ -42,8 +42,7 @@ class Strays {
     const [cluster] = clusterKeysOf(cached).map((key) => this.clusters.get(key));
     const isDoomed = isLeftBehind(cached, cluster);
     const problem = whyUnserved(cached, cluster);
-    const retiresNobody =
-      isDoomed || problem !== undefined || (isDeleting(cached) && hasFinalizer(cached, 'orphan'));
+    const retiresNobody = isDoomed || problem !== undefined || isOrphaning(cached);
     const released = retiresNobody ? [KOPF_FINALIZER, RETIRE_FINALIZER] : [KOPF_FINALIZER];
     const member = await this.finalizers.remove(context, kind, cached, ...released);
     if (member && problem && !isDoomed && !isDeleting(member))

@@ -58,3 +58,15 @@ export function assign(
   };
   return new Map([...autoscalers].sort(oldestFirst).map((each) => [each, assignmentOf(each)]));
 }
+
+export type Assignments = ReadonlyMap<Autoscaler, Assignment | Problem>;
+
+export function scalerOf(
+  group: Group,
+  assignments: Assignments,
+): (Assignment & { autoscaler: Autoscaler }) | undefined {
+  for (const [autoscaler, assignment] of assignments)
+    if (!(assignment instanceof Problem) && assignment.group === group.metadata.name)
+      return { ...assignment, autoscaler };
+  return undefined;
+}

@@ -5,7 +5,7 @@ import {
   cacheOf,
   controllerOf,
   Finalizers,
-  hasFinalizer,
+  isOrphaning,
   Ownership,
   Problem,
   type ReconcileContext,
@@ -68,7 +68,7 @@ export class Membership {
     const members: Members = { groups: [], autoscalers: [], defaultFailure };
     for (const group of first ? [first, ...others] : others) {
       // Its pods are being left to themselves.
-      if (isDeleting(group) && hasFinalizer(group, 'orphan')) continue;
+      if (isOrphaning(group)) continue;
       const worker = readGroup(group);
       if (group === first && worker instanceof Problem)
         members.defaultFailure ??= new Problem(

@@ -1,6 +1,6 @@
 import { compileSelector, isDeleting } from '@tutti/kube';
-import { blockedBy, type ConditionUpdate, Problem, type StatusFields } from '@tutti/runtime';
-import { conditionsOf, groupCondition, pending } from '../../engine/conditions.ts';
+import { blockedBy, type ConditionUpdate, pending, Problem, type StatusFields } from '@tutti/runtime';
+import { conditionsOf, groupCondition } from '../../engine/conditions.ts';
 import type { ClusterReport, GroupReport } from '../../engine/model.ts';
 import type { Group, OfficialCluster } from './kinds.ts';
 import type { Assignment } from './members.ts';

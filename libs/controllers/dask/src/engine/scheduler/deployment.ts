@@ -14,8 +14,8 @@ import {
   cacheOf,
   Children,
   contains,
+  creationProblem,
   EventRecorder,
-  findCondition,
   isControlledBy,
   Problem,
   type ReconcileContext,
@@ -54,20 +54,13 @@ export class SchedulerDeployment implements SchedulerRunner {
     if (!deployment || !isControlledBy(deployment, owner))
       return { owned: false, pods: [], settled: false, failure };
 
-    const { observedGeneration, updatedReplicas = 0, conditions } = deployment.status ?? {};
-    const refusal = findCondition(conditions, 'ReplicaFailure');
+    const { observedGeneration, updatedReplicas = 0 } = deployment.status ?? {};
     return {
       owned: true,
       pods: this.podsOf(deployment),
       settled: observedGeneration === deployment.metadata.generation && updatedReplicas > 0,
       failure,
-      trouble:
-        refusal?.status === 'True'
-          ? new Problem(
-              'FailedCreate',
-              `The scheduler's pod cannot be created: ${refusal.message ?? 'refused'}`,
-            )
-          : undefined,
+      trouble: creationProblem(deployment, "The scheduler's pod"),
     };
   }
 

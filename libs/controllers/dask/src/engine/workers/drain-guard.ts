@@ -1,11 +1,17 @@
-import { type Node, Nodes, type Pod, type PodDisruptionBudget, PodDisruptionBudgets } from '@tutti/kube';
+import {
+  type Node,
+  Nodes,
+  type Pod,
+  type PodDisruptionBudget,
+  PodDisruptionBudgets,
+  toleratesCordon,
+} from '@tutti/kube';
 import {
   attempt,
   byName,
   type Cache,
   cacheOf,
   Children,
-  isControlledBy,
   isPodLive,
   Problem,
   type ReconcileContext,
@@ -13,11 +19,10 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
 import { hasLabels } from '../pods.ts';
+import type { WorkerSet } from '../runners.ts';
 
 /** Not `maxUnavailable: 0`, which lets the old pod be evicted as soon as its replacement is Ready. */
 const MORE_THAN_ANY_GROUP = 1_000_000;
-
-const CORDON_TAINT = 'node.kubernetes.io/unschedulable';
 
 export interface Guarded {
   isDisplaced(this: void, pod: Pod): boolean;
@@ -37,7 +42,7 @@ export class DrainGuard {
   async ensure(
     context: ReconcileContext,
     group: WorkerGroup,
-    pods: readonly Pod[],
+    { pods, isCurrent }: Pick<WorkerSet, 'pods' | 'isCurrent'>,
     template: Template | undefined,
   ): Promise<Guarded> {
     const failure = await attempt(`write PodDisruptionBudget ${group.name}`, () =>
@@ -49,11 +54,16 @@ export class DrainGuard {
         (pod) => isPodLive(pod) && this.nodes.get({ name: pod.spec.nodeName ?? '' })?.spec?.unschedulable,
       )
       .sort(byName);
-    const [first] = cordoned;
-    if (first && ignoresCordons(template)) {
+    const { spec } = template.pod;
+    // Admission may give each pod a toleration that its template lacks. An outdated pod's says nothing of the next.
+    const first =
+      spec.nodeName || toleratesCordon(spec)
+        ? cordoned[0]
+        : cordoned.find((pod) => isCurrent(pod) && toleratesCordon(pod.spec));
+    if (first) {
       const message =
-        `Pod ${first.metadata.name} holds up a drain of node ${first.spec.nodeName ?? ''}: the template names a ` +
-        'node or tolerates a cordon, so a replacement could land there again';
+        `Pod ${first.metadata.name} holds up a drain of node ${first.spec.nodeName ?? ''}: it names a node ` +
+        'or tolerates a cordon, so a replacement could land there again';
       return { isDisplaced: () => false, failure, trouble: new Problem('CannotLeaveNode', message) };
     }
     const displaced = new Set(cordoned);
@@ -62,18 +72,10 @@ export class DrainGuard {
 
   private async write(context: ReconcileContext, group: WorkerGroup): Promise<void> {
     const { owner, ownerKind, name, labels } = group;
-    if (!group.retireOnDrain) {
-      const stored = this.budgets.get({ name, namespace: owner.metadata.namespace });
-      if (stored && isControlledBy(stored, owner))
-        await context.client.delete(PodDisruptionBudgets, stored.metadata);
-      return;
-    }
+    const child = { owner, ownerKind, name, kind: PodDisruptionBudgets, cache: this.budgets };
+    if (!group.retireOnDrain) return this.children.remove(context, child);
     await this.children.ensure(context, {
-      owner,
-      ownerKind,
-      name,
-      kind: PodDisruptionBudgets,
-      cache: this.budgets,
+      ...child,
       adoptable: (orphan) => hasLabels(labels)(orphan) && orphan.spec?.minAvailable === MORE_THAN_ANY_GROUP,
       wanted: () => ({
         metadata: { labels: { ...group.marks?.labels, ...labels } },
@@ -81,14 +83,4 @@ export class DrainGuard {
       }),
     });
   }
-}
-
-function ignoresCordons({ pod: { spec } }: Template): boolean {
-  return (
-    Boolean(spec.nodeName) ||
-    (spec.tolerations ?? []).some(
-      ({ key, operator, effect }) =>
-        (key ? key === CORDON_TAINT : operator === 'Exists') && (!effect || effect === 'NoSchedule'),
-    )
-  );
 }

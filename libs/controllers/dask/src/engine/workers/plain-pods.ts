@@ -75,14 +75,14 @@ export class PlainPods implements WorkerRunner {
     return children;
   }
 
-  private create(
+  private async create(
     context: ReconcileContext,
     { owner, name }: WorkerGroup,
     { pod, revision }: Template,
     count: number,
   ): Promise<void> {
     const labels = { ...pod.metadata.labels, [REVISION_KEY]: revision };
-    return this.podSet.create(context, owner, count, () => ({
+    await this.podSet.create(context, owner, count, () => ({
       metadata: { ...pod.metadata, name: `${name}-${randomSuffix(5)}`, labels },
       // A retired worker exits with 0, and must stay down.
       spec: { ...pod.spec, restartPolicy: 'OnFailure' },

@@ -10,7 +10,7 @@ export const POLL_MS = 1_000;
  * How long a chosen pod that runs and is not on the scheduler gets: to finish joining, so that it is retired
  * and not killed just as it takes its first data, or to exit after its retirement.
  */
-export const LINGER_MS = 10_000;
+const LINGER_MS = 10_000;
 
 /** A call that has only just begun, as after a restart, gets this long before a deadline cuts it short. */
 const FAIR_TRY_MS = 5_000;

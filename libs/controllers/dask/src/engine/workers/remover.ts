@@ -1,11 +1,9 @@
 import type { Pod } from '@tutti/kube';
-import { attempt, EventRecorder, type Problem } from '@tutti/runtime';
+import { attempt, EventRecorder, listOf, type Problem } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { RetirementMetrics } from '../metrics.ts';
 import type { WorkerSet } from '../runners.ts';
 import type { GroupPlan } from './plan.ts';
-
-const NAMES_IN_EVENT = 5;
 
 /** Carries out a plan's removals, and tells of them in Events and metrics. */
 @injectable()
@@ -42,6 +40,5 @@ export class Remover {
 }
 
 function listed(pods: readonly string[]): string {
-  const more = pods.length > NAMES_IN_EVENT ? ` and ${pods.length - NAMES_IN_EVENT} more` : '';
-  return `${pods.length === 1 ? 'pod' : 'pods'} ${pods.slice(0, NAMES_IN_EVENT).join(', ')}${more}`;
+  return `${pods.length === 1 ? 'pod' : 'pods'} ${listOf(pods)}`;
 }

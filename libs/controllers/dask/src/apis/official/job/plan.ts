@@ -2,14 +2,15 @@ import { formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
   backoffMs,
   blockedBy,
+  type Cause,
   type ConditionUpdate,
   findCondition,
   hasFinalizer,
+  pending,
   podProblem,
   Problem,
   type StatusFields,
 } from '@tutti/runtime';
-import { pending } from '../../../engine/conditions.ts';
 import { CLUSTER_NAME } from '../../names.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
 import { runnerNameOf, UNRECORDED } from './children.ts';
@@ -20,7 +21,6 @@ const FIRST_RETRY_MS = 10_000;
 const MAX_RETRY_MS = 360_000;
 
 type Fields = StatusFields<DaskJob>;
-type Cause = Pick<Problem, 'reason' | 'message'>;
 
 export interface JobState {
   job: DaskJob;
