@@ -2,7 +2,14 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { CustomResourceDefinitions, type KubeObject, type Resource, resourceName } from '@tutti/kube';
 import { controllerReference, crdOf } from '@tutti/runtime';
-import { eventually, expectNoWritesAtRest, type Manager, samplesFolder } from '@tutti/testing';
+import {
+  eventsOf,
+  eventually,
+  expectNoWritesAtRest,
+  kubernetesAtLeast,
+  type Manager,
+  samplesFolder,
+} from '@tutti/testing';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
@@ -149,19 +156,40 @@ describe('taking over', () => {
     ['left', 'Orphaned', /starts nothing/],
     ['manual-stray', 'InvalidTask', /mode \(unknown\)/],
     ['no-commands', 'InvalidSpec', /spec.template.spec.commands/],
-    ['no-selector', 'InvalidSpec', /spec.selector/],
   ])('the group %s reports %s and makes no task', async (name, reason, message) => {
     expect((await world.reaches(name, reason)).ready.message).toMatch(message);
     await manager.idle();
     expect(await world.creations(name)).toEqual([]);
   });
 
-  test('nothing is written at rest afterwards', () => expectNoWritesAtRest(world.cluster, manager));
+  // Before 1.33, the API server takes no status for an object that breaks one of its CRD's rules.
+  const takesStatus = kubernetesAtLeast(33);
 
-  test('a group that the schema would now refuse can still be deleted', async () => {
-    await world.cluster.client.delete(RuntimeTaskGroups, { name: 'no-selector' });
-    await world.isGone(RuntimeTaskGroups, 'no-selector');
+  test('the group no-selector reports InvalidSpec and makes no task', async () => {
+    const { client } = world.cluster;
+    const told = { reason: 'InvalidSpec', message: expect.stringContaining('spec.selector') };
+    const group = await client.get(RuntimeTaskGroups, { name: 'no-selector' });
+    await eventually(async () =>
+      expect(await eventsOf(client, group)).toContainEqual(expect.objectContaining(told)),
+    );
+    if (takesStatus) expect((await world.reaches('no-selector', 'InvalidSpec')).ready).toMatchObject(told);
+    await manager.idle();
+    expect(await world.creations('no-selector')).toEqual([]);
   });
+
+  const atRest = () => expectNoWritesAtRest(world.cluster, manager);
+  if (takesStatus) test('nothing is written at rest afterwards', atRest);
+
+  test.each([
+    [RuntimeTaskGroups, 'no-selector'],
+    [Operations, 'aimless'],
+  ])('an object that the schema would now refuse can still be deleted (%#)', async (kind, name) => {
+    await world.cluster.client.delete(kind, { name });
+    await world.isGone(kind, name);
+  });
+
+  // Each new manager tries once to write their status.
+  if (!takesStatus) test('nothing is written at rest once those are gone', atRest);
 });
 
 describe('the schemas', () => {

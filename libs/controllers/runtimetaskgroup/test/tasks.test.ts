@@ -3,6 +3,7 @@ import { type Labels, Nodes, PodDisruptionBudgets, Pods } from '@tutti/kube';
 import { controllerReference } from '@tutti/runtime';
 import {
   AGENT_NAMESPACE,
+  backdateUnreadiness,
   buildPod,
   eventsOf,
   eventually,
@@ -189,6 +190,16 @@ describe('a task', () => {
     expect(await reaches('unpulled', 'AgentNotReady', { phase: 'Pending' })).toContain('cannot pull image');
     undo();
     await reaches('unpulled', 'Succeeded');
+  });
+
+  test.concurrent('whose agent never leaves ContainerCreating says so after five minutes', async () => {
+    const node = await newNode();
+    const undo = cluster.nodes.keepPending(({ spec }) => spec.nodeName === node, 'ContainerCreating');
+    await submit('unmounted', node, [PASS]);
+    await eventually(async () => backdateUnreadiness(cluster.client, await agentOn(node), 297));
+    expect(await reaches('unmounted', 'AgentNotReady')).toContain('containers have not started');
+    undo();
+    await reaches('unmounted', 'Succeeded');
   });
 
   test.concurrent('that is deleted stays until its command has ended, and starts no other', async () => {

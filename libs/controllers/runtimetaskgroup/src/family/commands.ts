@@ -1,6 +1,6 @@
+import { type Cause } from '@tutti/runtime';
 import type { CommandName } from '@tutti/agent';
 import type { Commands } from '../api/commands.ts';
-import type { Cause } from '../group/causes.ts';
 
 export type Command = Commands[number];
 

@@ -1,7 +1,7 @@
 import { isDeleting, type KubeObject } from '@tutti/kube';
-import { blockedBy, type ConditionUpdate, controllerOf } from '@tutti/runtime';
+import { blockedBy, type Cause, type ConditionUpdate, controllerOf } from '@tutti/runtime';
 import type { Task } from '../api/task.ts';
-import { type Cause, causes } from '../group/causes.ts';
+import { causes } from '../group/causes.ts';
 import { type Run, stateOf } from './lifecycle.ts';
 
 /**
@@ -9,11 +9,6 @@ import { type Run, stateOf } from './lifecycle.ts';
  * has recorded it, and it is all that waits in a foreground deletion, which deletes children first.
  */
 export const FINALIZER = 'tutti.operator/unfinished-work';
-
-/** Whether the object is being deleted with its children left behind. */
-export function isOrphaning({ metadata }: KubeObject): boolean {
-  return metadata.finalizers?.includes('orphan') ?? false;
-}
 
 /**
  * Whether a child needs the finalizer, given that its parent's record of it is up to date.

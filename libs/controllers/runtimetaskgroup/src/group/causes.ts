@@ -1,14 +1,8 @@
-import { listOf } from '@tutti/runtime';
+import { type Cause, listOf } from '@tutti/runtime';
 import type { NodeRecord } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 
 const MAX_QUOTED_ERROR = 300;
-
-/** Why a group does not go on, as a condition says it. */
-export interface Cause {
-  reason: string;
-  message: string;
-}
 
 export function titleOf({ metadata, spec }: Task): string {
   return `Task ${metadata.name} on node ${spec?.nodeName ?? '(none)'}`;

@@ -1,5 +1,12 @@
-import { type KubeObject, type Node, Nodes, type Resource } from '@tutti/kube';
-import { type Cache, cacheOf, isControlledBy, Problem, type ReconcileContext } from '@tutti/runtime';
+import { type Node, Nodes } from '@tutti/kube';
+import {
+  type Cache,
+  cacheOf,
+  isControlledBy,
+  isSameInSubstance,
+  Problem,
+  type ReconcileContext,
+} from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { type Operation, Operations } from '../api/operation.ts';
@@ -39,7 +46,8 @@ export class GroupObserver {
     const recorded: Task[] = [];
     for (const { node, state, task: name, taskUid, nodeLost } of progress) {
       if (state === 'Succeeded') continue;
-      if (nodeLost ? !this.nodes.get({ name: node }) : await this.isGone(context, node)) lostNodes.add(node);
+      if (!this.nodes.get({ name: node }) && (nodeLost || (await this.isGone(context, node))))
+        lostNodes.add(node);
       if (name === undefined || taskUid === undefined) continue;
       let task = this.tasks.get({ name });
       if (task?.metadata.uid !== taskUid && state !== 'Lost')
@@ -51,11 +59,12 @@ export class GroupObserver {
 
   /** Whether the group and its Operation are still as observed. If not, their watches bring another pass. */
   async isCurrent({ client }: ReconcileContext, { group, operation }: Observation): Promise<boolean> {
-    const isUnchanged = async (kind: Resource, { metadata }: KubeObject): Promise<boolean> =>
-      (await client.find(kind, metadata))?.metadata.resourceVersion === metadata.resourceVersion;
-    return (
-      (await isUnchanged(RuntimeTaskGroups, group)) && (!operation || isUnchanged(Operations, operation))
-    );
+    const live = await client.find(RuntimeTaskGroups, group.metadata);
+    if (live?.metadata.resourceVersion !== group.metadata.resourceVersion) return false;
+    if (!operation) return true;
+    // A new message alone brings no pass, so it must not stop this one.
+    const parent = await client.find(Operations, operation.metadata);
+    return parent !== undefined && isSameInSubstance(operation, parent);
   }
 
   /** Whether a command of this task may be running. None is on a node that has left. */

@@ -70,10 +70,12 @@ export function planGroup(observation: Observation): Plan {
   const mayLaunch = mayAdopt && !paused && !refusal && stored.progress !== undefined;
   const launching = new Set(blueprint && mayLaunch ? nextInTurn(blueprint, slots) : []);
   const intended = new Set(records.filter(({ state }) => state === 'Creating').map(({ node }) => node));
-  const progress = slots.flatMap(({ node, record }): NodeRecord[] => {
-    if (!record) return [];
-    return [launching.has(node) ? { ...record, state: 'Creating', task: taskName(group, node) } : record];
-  });
+  const progress: NodeRecord[] = [];
+  for (const { node, record } of slots)
+    if (record)
+      progress.push(
+        launching.has(node) ? { ...record, state: 'Creating', task: taskName(group, node) } : record,
+      );
 
   const status = {
     ...countersOf(slots),
@@ -85,12 +87,13 @@ export function planGroup(observation: Observation): Plan {
     operation: parent.operation,
     ...(isFixed && { progress, signature: stored.signature ?? blueprint?.signature }),
   };
+  const withTasks = slots.filter(({ task, adopt }) => task ?? adopt);
   return {
     blueprint,
     mode,
-    adopt: slots.flatMap(({ adopt }) => adopt ?? []),
+    adopt: withTasks.flatMap(({ adopt }) => adopt ?? []),
     create: [...launching].filter((node) => intended.has(node)),
-    withdraw: slots.flatMap(({ state, record, task }) =>
+    withdraw: withTasks.flatMap(({ state, record, task }) =>
       state === 'lost' &&
       record?.state === 'Pending' &&
       task &&

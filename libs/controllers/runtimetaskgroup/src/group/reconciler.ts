@@ -6,6 +6,7 @@ import {
   EventRecorder,
   Finalizers,
   isControlledBy,
+  isOrphaning,
   type Problem,
   type ReconcileContext,
   type Reconciler,
@@ -13,12 +14,12 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
-import { FINALIZER, isOrphaning, whileDeleting } from '../family/finalizer.ts';
+import { FINALIZER, whileDeleting } from '../family/finalizer.ts';
 import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
 import { TaskMetrics } from '../metrics.ts';
 import { blueprintOf, taskFor } from './blueprint.ts';
 import { GroupObserver, mergeTasks } from './observer.ts';
-import { type Observation, planGroup } from './plan.ts';
+import { type Observation, type Plan, planGroup } from './plan.ts';
 import { succeeded } from './report.ts';
 import { TaskKeeper } from './task-keeper.ts';
 
@@ -46,12 +47,14 @@ export class GroupReconciler implements Reconciler {
 
   private async advance(context: ReconcileContext, group: Group): Promise<Problem | undefined> {
     const seen = await this.observer.observe(context, group);
-    const refusal =
-      (await attempt('add the finalizer', async () => {
-        seen.group = await this.finalizers.add(context, RuntimeTaskGroups, group, FINALIZER);
-      })) ?? (await this.act(context, seen));
+    const unheld = await attempt('add the finalizer', async () => {
+      seen.group = await this.finalizers.add(context, RuntimeTaskGroups, group, FINALIZER);
+    });
+    const { tasks } = seen;
+    const plan = planGroup(seen);
+    const refusal = unheld ?? (await this.act(context, seen, plan));
 
-    const { status, conditions } = planGroup({ ...seen, refusal });
+    const { status, conditions } = refusal || seen.tasks !== tasks ? planGroup({ ...seen, refusal }) : plan;
     const stored = await this.status.write(context, RuntimeTaskGroups, seen.group, status, conditions);
     if (stored) this.metrics.observe(seen.group, stored);
     const pause = pauseEvent(group, Boolean(status.paused));
@@ -62,13 +65,12 @@ export class GroupReconciler implements Reconciler {
   }
 
   /** Makes the planned writes, up to the first that is refused, and adds their results to `seen`. */
-  private async act(context: ReconcileContext, seen: Observation): Promise<Problem | undefined> {
+  private async act(context: ReconcileContext, seen: Observation, plan: Plan): Promise<Problem | undefined> {
     const { group, tasks } = seen;
-    const plan = planGroup(seen);
     const { blueprint, mode } = plan;
     const refusal = await attempt('update a task', async () => {
       await this.keeper.tend(context, group, tasks, plan);
-      if (blueprint)
+      if (blueprint && plan.adopt.length > 0)
         seen.tasks = mergeTasks(tasks, await this.keeper.claim(context, group, blueprint, plan.adopt));
       await this.keeper.freeUntracked(
         context,

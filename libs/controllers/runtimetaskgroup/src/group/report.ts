@@ -1,6 +1,7 @@
 import { isDeleting } from '@tutti/kube';
 import {
   blockedBy,
+  type Cause,
   clipMessage,
   type ConditionUpdate,
   findCondition,
@@ -11,7 +12,7 @@ import type { ExecutionMode } from '../api/common.ts';
 import type { Group } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 import { isExecuting } from '../family/lifecycle.ts';
-import { type Cause, causes, titleOf } from './causes.ts';
+import { causes, titleOf } from './causes.ts';
 import type { Slot } from './slots.ts';
 
 export interface Standing {
@@ -35,21 +36,22 @@ const NO_NODES: Cause = {
 /** A task's reasons that tell its group nothing, or that the group itself is about to end. */
 const PASSING = ['Running', 'WaitingForGroup', 'CommandFailed', 'Paused', 'Orphaned'];
 
-const inState = (slots: readonly Slot[], ...states: Slot['state'][]): Slot[] =>
-  slots.filter(({ state }) => states.includes(state));
+const inState = (slots: readonly Slot[], one: Slot['state'], another = one): Slot[] =>
+  slots.filter(({ state }) => state === one || state === another);
 
 const namesOf = (slots: readonly Slot[]): string => listOf(slots.map(({ node }) => node));
 
 /** Zero is left out, as upstream does. */
 export function countersOf(slots: readonly Slot[]): Fields {
-  const count = (state: Slot['state']): number | undefined => inState(slots, state).length || undefined;
+  const counts: Partial<Record<Slot['state'], number>> = {};
+  for (const { state } of slots) counts[state] = (counts[state] ?? 0) + 1;
   return {
     nodes: slots.length || undefined,
-    runningNodes: count('running'),
-    succeededNodes: count('succeeded'),
-    failedNodes: count('failed'),
-    invalidNodes: count('invalid'),
-    lostNodes: count('lost'),
+    runningNodes: counts.running,
+    succeededNodes: counts.succeeded,
+    failedNodes: counts.failed,
+    invalidNodes: counts.invalid,
+    lostNodes: counts.lost,
   };
 }
 

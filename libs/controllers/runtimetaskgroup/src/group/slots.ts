@@ -1,5 +1,5 @@
 import { isDeleting } from '@tutti/kube';
-import { byName, claimOf, isControlledBy } from '@tutti/runtime';
+import { byName, type Cause, claimOf, isControlledBy } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group, NodeRecord } from '../api/group.ts';
 import { RECOVERY_MODES, type Task } from '../api/task.ts';
@@ -8,7 +8,7 @@ import { declaredMode, modeOfOrphan } from '../family/mode.ts';
 import { type Pair, pair } from '../family/pairing.ts';
 import { sameWork } from '../family/signature.ts';
 import type { Blueprint } from './blueprint.ts';
-import { type Cause, causes } from './causes.ts';
+import { causes } from './causes.ts';
 
 /** One node's place in a group. */
 export interface Slot {
@@ -54,32 +54,49 @@ export function isRecovering(task: Task): boolean {
 
 /** Pairs nodes with tasks, and says how each node stands. */
 export function slotsOf(roster: Roster): Slot[] {
+  const { records, lostNodes } = roster;
+  const members = membersOf(roster);
+  // In a large group nearly every node is just waiting or done, and each pass must get by those quickly.
+  const eventful = new Set([...members.map(({ task }) => nodeOf(task)), ...lostNodes]);
+  const isQuiet = ({ node, taskUid, nodeLost }: NodeRecord): boolean =>
+    taskUid === undefined && nodeLost === undefined && !eventful.has(node);
+  const others = new Map<NodeRecord | string, Slot>();
   const pairs = pair(
-    roster.records,
+    records.filter((record) => !isQuiet(record)),
     ({ node }) => node,
-    membersOf(roster),
+    members,
     ({ task }) => nodeOf(task),
   );
-  return pairs.flatMap((entry) => {
+  for (const entry of pairs) {
     const slot = slotOf(roster, entry);
-    return slot ? [withNodePresence(slot, roster.lostNodes.has(entry.key))] : [];
-  });
+    if (slot) others.set(entry.wanted ?? entry.key, withNodePresence(slot, lostNodes.has(entry.key)));
+  }
+  const unselected = [...others.values()].filter(({ record }) => !record);
+  return records.map((record) => others.get(record) ?? quietSlot(record)).concat(unselected);
+}
+
+function quietSlot(record: NodeRecord): Slot {
+  return { node: record.node, state: record.state === 'Succeeded' ? 'succeeded' : 'missing', record };
 }
 
 function membersOf({ group, blueprint, mayAdopt, records, tasks }: Roster): Member[] {
-  const recorded = new Set(records.map(({ taskUid }) => taskUid));
-  const members = tasks.flatMap((task): Member[] => {
+  const recorded = new Set(records.filter(({ taskUid }) => taskUid).map(({ taskUid }) => taskUid));
+  return tasks.flatMap((task): Member[] => {
     const owned = isControlledBy(task, group);
     const claim = claimOf(group, task, blueprint?.selector.matches(task.metadata.labels) ?? owned);
     if (claim === 'keep') return [{ task, tie: 'own' }];
     if (claim === 'adopt' && mayAdopt) return [{ task, tie: 'orphan' }];
     return owned || recorded.has(task.metadata.uid) ? [{ task, tie: 'released' }] : [];
   });
+}
+
+function furthestFirst(a: Member, b: Member): number {
   const rank = ({ task }: Member): number => FURTHEST_FIRST.indexOf(stateOf(task));
-  return members.sort((a, b) => rank(a) - rank(b) || byName(a.task, b.task));
+  return rank(a) - rank(b) || byName(a.task, b.task);
 }
 
 function slotOf(roster: Roster, { key: node, wanted, children }: Pair<NodeRecord, Member>): Slot | undefined {
+  children.sort(furthestFirst);
   const claimable = children.filter(({ tie }) => tie !== 'released');
   if (!wanted) {
     const task = claimable[0]?.task;

@@ -75,10 +75,11 @@ export class TaskKeeper {
    * already says all that there is to say about it; until then, the status write brings another pass.
    */
   async tend(context: ReconcileContext, group: Group, tasks: readonly Task[], plan: Plan): Promise<void> {
-    const stored = new Map(group.status?.progress?.map((record) => [record.node, record]));
+    // A plan keeps the order of the stored records.
+    const stored = group.status?.progress ?? [];
     const unsaved = new Set(
       plan.status.progress
-        ?.filter((record) => !isDeepStrictEqual(record, stored.get(record.node)))
+        ?.filter((record, index) => record !== stored[index] && !isDeepStrictEqual(record, stored[index]))
         .map(({ node }) => node),
     );
     for (const task of tasks) {

@@ -4,6 +4,7 @@ import {
   controllerOf,
   hasFinalizer,
   type Index,
+  isMerelyReworded,
   type Lookups,
   owns,
   Problem,
@@ -37,13 +38,15 @@ export const orphanedTasks: Index<Task> = (task) => (controllerOf(task) ? [] : [
 const groupsByStage: Index<Group> = ({ status }) =>
   status?.completionTime ? [] : [status?.progress ? 'started' : 'choosing'];
 
-const groupsByOpenNode: Index<Group> = ({ status }) =>
-  status?.completionTime
-    ? []
-    : (status?.progress ?? []).filter(({ state }) => state !== 'Succeeded').map(({ node }) => node);
-
 const groupsByTaskName: Index<Group> = ({ status }) =>
-  (status?.progress ?? []).flatMap(({ task }) => task ?? []);
+  (status?.progress ?? []).map(({ task }) => task).filter((task) => task !== undefined);
+
+/** Not an index: that would be rebuilt with each of a group's status writes, and nodes seldom come or go. */
+function withWorkLeftOn(name: string, groups: Group[]): Group[] {
+  return groups.filter(({ status }) =>
+    status?.progress?.some(({ node, state }) => node === name && state !== 'Succeeded'),
+  );
+}
 
 function selecting(groups: Group[], by: 'selector' | 'nodeSelector', { metadata }: KubeObject): Group[] {
   return groups.filter((group) => {
@@ -67,6 +70,8 @@ function concernedWithTask(task: Task, lookups: Lookups): ObjectKey[] {
 export const groupWatches: Watch[] = [
   owns(RuntimeTasks, { wakes: concernedWithTask }),
   watches(Operations, {
+    // An Operation repeats its group's message, so a refusal whose text varies would go round without a pause.
+    changed: (previous, current) => !isMerelyReworded(previous, current),
     wakes: (operation, lookups) => keysOf(lookups.cache(RuntimeTaskGroups).ownedBy(operation)),
   }),
   // A node's labels matter until a group has chosen its nodes...
@@ -81,7 +86,7 @@ export const groupWatches: Watch[] = [
   watches(Nodes, {
     changed: () => false,
     wakes: ({ metadata: { name } }, lookups) => [
-      ...keysOf(lookups.cache(RuntimeTaskGroups).lookup(groupsByOpenNode, name)),
+      ...keysOf(withWorkLeftOn(name, lookups.cache(RuntimeTaskGroups).lookup(groupsByStage, 'started'))),
       ...lookups
         .cache(RuntimeTasks)
         .lookup(heldTasksByNode, name)

@@ -1,9 +1,8 @@
-import { findCondition, listOf, Problem } from '@tutti/runtime';
+import { type Cause, findCondition, listOf, Problem } from '@tutti/runtime';
 import type { Group } from '../api/group.ts';
 import type { Step } from '../api/operation.ts';
 import type { MaintenanceWindow } from '../api/window.ts';
 import { isOpen } from '../family/window.ts';
-import type { Cause } from '../group/causes.ts';
 
 const invalidGroup = ({ metadata }: Group, fault: string): Cause => ({
   reason: 'InvalidGroup',

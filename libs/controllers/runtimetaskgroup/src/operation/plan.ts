@@ -1,9 +1,8 @@
 import { formatTime } from '@tutti/kube';
-import { type ConditionUpdate, Problem, readSpec, type StatusFields } from '@tutti/runtime';
+import { type Cause, type ConditionUpdate, Problem, readSpec, type StatusFields } from '@tutti/runtime';
 import type { Group } from '../api/group.ts';
 import { type Operation, Operations, type Step } from '../api/operation.ts';
 import { phaseOf } from '../family/lifecycle.ts';
-import type { Cause } from '../group/causes.ts';
 import { type Charter, charterOf } from './blueprint.ts';
 import { conditionsOf, countersOf, errorOf, type Standing } from './report.ts';
 import { specChangeOf } from './signature.ts';

@@ -1,10 +1,9 @@
 import type { Node } from '@tutti/kube';
-import { byName, claimOf, listOf, Problem, readSpec } from '@tutti/runtime';
+import { byName, type Cause, claimOf, listOf, Problem, readSpec } from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, OperationSpec, Step } from '../api/operation.ts';
 import { forbiddenAmong } from '../family/commands.ts';
 import { isControlPlane } from '../group/blueprint.ts';
-import type { Cause } from '../group/causes.ts';
 import { type Charter, charterOf } from './blueprint.ts';
 import { causes } from './causes.ts';
 import { customSteps } from './custom.ts';

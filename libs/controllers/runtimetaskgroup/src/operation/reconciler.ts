@@ -9,6 +9,7 @@ import {
   EventRecorder,
   Finalizers,
   hasFinalizer,
+  isOrphaning,
   listOf,
   patchMetadata,
   Problem,
@@ -20,7 +21,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { type Operation, Operations } from '../api/operation.ts';
-import { FINALIZER, isOrphaning, whileDeleting } from '../family/finalizer.ts';
+import { FINALIZER, whileDeleting } from '../family/finalizer.ts';
 import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
 import { GroupObserver } from '../group/observer.ts';
 import { type Charter, charterOf, groupFor } from './blueprint.ts';

@@ -1,5 +1,6 @@
 import {
   blockedBy,
+  type Cause,
   clipMessage,
   type ConditionUpdate,
   findCondition,
@@ -7,7 +8,6 @@ import {
   type StatusFields,
 } from '@tutti/runtime';
 import type { Operation } from '../api/operation.ts';
-import type { Cause } from '../group/causes.ts';
 import type { Slot } from './slots.ts';
 import { isOver } from './steps.ts';
 

@@ -1,11 +1,10 @@
 import { isDeleting } from '@tutti/kube';
-import { claimOf, Problem, readSpec } from '@tutti/runtime';
+import { type Cause, claimOf, Problem, readSpec } from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, Step } from '../api/operation.ts';
 import { stateOf } from '../family/lifecycle.ts';
 import { pair } from '../family/pairing.ts';
 import { sameWork } from '../family/signature.ts';
-import type { Cause } from '../group/causes.ts';
 import type { Charter } from './blueprint.ts';
 import { causes } from './causes.ts';
 import { UID_LABEL } from './naming.ts';

@@ -21,6 +21,7 @@ import {
   Problem,
   type ReconcileContext,
   shorten,
+  slowStart,
   valueOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
@@ -85,14 +86,14 @@ export class AgentPods implements Agents {
     const installedAt = template.metadata.creationTimestamp;
     const pod = node && this.podOn(node);
     if (pod && serves(pod, task) && isPodReady(pod)) return { installedAt };
-    return { installedAt, hold: waitFor(pod, task, node) };
+    return { installedAt, hold: waitFor(context, pod, task, node) };
   }
 
   async provide(context: ReconcileContext, task: Task, node: Node): Promise<Hold | undefined> {
     const pod = this.podOn(node);
     const wait = pod ? Date.parse(pod.metadata.creationTimestamp) + MIN_LIFETIME_MS - Date.now() : 0;
     const isDead = pod && serves(pod, task) && isPodFinished(pod) && !isDeleting(pod);
-    if (isDead && wait > 0) return { ...waitFor(pod, task, node), requeueAfterMs: wait };
+    if (isDead && wait > 0) return { ...waitFor(context, pod, task, node), requeueAfterMs: wait };
     const refusal = await attempt("create the agent's pod", async () => {
       if (isDead) await context.client.delete(Pods, pod.metadata);
       const template = pod ? undefined : await this.template(context);
@@ -182,7 +183,7 @@ function serves({ metadata }: Pod, task: Task): boolean {
   return metadata.annotations?.[TASK_UID_ANNOTATION] === task.metadata.uid;
 }
 
-function waitFor(pod: Pod | undefined, task: Task, node: Node | undefined): Hold {
+function waitFor(context: ReconcileContext, pod: Pod | undefined, task: Task, node: Node | undefined): Hold {
   const name = node?.metadata.name ?? '';
   if (findCondition(node?.status?.conditions, 'Ready')?.status !== 'True')
     return {
@@ -195,7 +196,7 @@ function waitFor(pod: Pod | undefined, task: Task, node: Node | undefined): Hold
       reason: 'WaitingForAgent',
       message: `Node ${name} still has the agent of task ${taskNameOf(pod) ?? ''}`,
     };
-  const problem = pod && !isDeleting(pod) ? podProblem(pod) : undefined;
+  const problem = pod && !isDeleting(pod) ? (podProblem(pod) ?? slowStart(context, [pod])) : undefined;
   if (problem)
     return { reason: 'AgentNotReady', message: `The agent does not start. ${problem.message}`, warn: true };
   return { reason: 'WaitingForAgent', message: `The agent is starting on node ${name}` };

@@ -1,5 +1,5 @@
 import { isDeleting, type KubeObject } from '@tutti/kube';
-import { controllerOf, Problem, refersTo } from '@tutti/runtime';
+import { type Cause, controllerOf, Problem, refersTo } from '@tutti/runtime';
 import { type ExecutionMode, executionMode } from '../api/common.ts';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation } from '../api/operation.ts';
@@ -8,13 +8,12 @@ import { declaredMode, GROUP_ANNOTATION, hasOperationLabels } from '../family/mo
 import { sameWork } from '../family/signature.ts';
 import { describeWindow, isOpen } from '../family/window.ts';
 import { blueprintOf } from '../group/blueprint.ts';
-import type { Cause } from '../group/causes.ts';
 import { inherit } from '../group/parent.ts';
 import { specChangeOf } from '../operation/signature.ts';
 import { turnOf } from '../operation/steps.ts';
 
 /** On the topmost object of a family that is older than the agent's installation, it lets the work go on. */
-export const APPROVED_ANNOTATION = 'tutti.operator/approved';
+const APPROVED_ANNOTATION = 'tutti.operator/approved';
 
 /** A task and what its owner references name, whatever their uids. */
 export interface Lineage {

@@ -1,15 +1,14 @@
 import { isForAgent, type Outcome } from '@tutti/agent';
 import { formatTime, type Node } from '@tutti/kube';
-import { clipMessage, findCondition } from '@tutti/runtime';
+import { type Cause, clipMessage, findCondition } from '@tutti/runtime';
 import type { TaskAttempt, TaskStatus } from '../api/task.ts';
-import type { Cause } from '../group/causes.ts';
 
 const MAX_HISTORY = 20;
 /** Past a command's deadline, its agent gets this long to stop it and to report. */
 const REPORT_MS = 60_000;
 
 /** The error of an attempt that is still open, so that a late report can settle it. */
-export const AGENT_LOST = 'AgentLost';
+const AGENT_LOST = 'AgentLost';
 
 export interface TaskEvent extends Cause {
   warn?: boolean;

@@ -1,7 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { AGENT_LABEL } from '@tutti/agent';
 import { type Node, Nodes, Pods } from '@tutti/kube';
-import { findCondition, type Index, type Lookups, type Watch, watches } from '@tutti/runtime';
+import {
+  findCondition,
+  type Index,
+  isMerelyReworded,
+  type Lookups,
+  type Watch,
+  watches,
+} from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import { Operations } from '../api/operation.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
@@ -36,7 +43,11 @@ export const taskWatches: Watch[] = [
       (previous.status?.attempt !== undefined && !current.status?.attempt),
     wakes: ({ status }, lookups) => (status?.locks ? keysOf(lockedOut(lookups)) : []),
   }),
-  watches(RuntimeTaskGroups, { wakes: (group, lookups) => keysOf(tasksOf(group, lookups)) }),
+  watches(RuntimeTaskGroups, {
+    // A group repeats its task's message, so a refusal whose text varies would go round without a pause.
+    changed: (previous, current) => !isMerelyReworded(previous, current),
+    wakes: (group, lookups) => keysOf(tasksOf(group, lookups)),
+  }),
   watches(Operations, {
     changed: (previous, current) =>
       turnOf(previous.status?.plan)?.groupUid !== turnOf(current.status?.plan)?.groupUid ||

@@ -1,4 +1,4 @@
-import { compileSelector, keyOf, type Labels, type Node, type Pod } from '@tutti/kube';
+import { compileSelector, keyOf, type Labels, type Node, type Pod, toleratesCordon } from '@tutti/kube';
 import { controllerOf, findCondition, isPodFinished } from '@tutti/runtime';
 
 export interface DrainScene {
@@ -32,7 +32,7 @@ export function selectPods({ pods, since, force, self, otherNodes }: DrainScene)
     ['DaemonSet', 'Node'].includes(controllerOf(pod)?.kind ?? '') ||
     pod.metadata.annotations?.['kubernetes.io/config.mirror'] !== undefined ||
     // It came in spite of the cordon, and would come again.
-    (Date.parse(pod.metadata.creationTimestamp) >= Date.parse(since) && toleratesCordon(pod)) ||
+    (Date.parse(pod.metadata.creationTimestamp) >= Date.parse(since) && toleratesCordon(pod.spec)) ||
     // Nothing would be left to undo the cordon.
     (isManager(pod) && !otherNodes.some((node) => surelyTakes(node, pod)));
 
@@ -60,13 +60,5 @@ function surelyTakes({ metadata: { labels }, spec, status }: Node, pod: Pod): bo
     !spec?.unschedulable &&
     !spec?.taints?.some(({ effect }) => effect !== 'PreferNoSchedule') &&
     findCondition(status?.conditions, 'Ready')?.status === 'True'
-  );
-}
-
-function toleratesCordon({ spec }: Pod): boolean {
-  return (spec.tolerations ?? []).some(
-    ({ key, operator, effect }) =>
-      (key ? key === 'node.kubernetes.io/unschedulable' : operator === 'Exists') &&
-      (!effect || effect === 'NoSchedule'),
   );
 }
