@@ -18,20 +18,24 @@ export type { AnyObject };
 export type Kind = Resource<AnyObject>;
 
 export const OfficialClusters = namedKind('kubernetes.dask.org/v1', 'DaskCluster');
+export const DaskJobs = namedKind('kubernetes.dask.org/v1', 'DaskJob');
 export const CharmClusters = namedKind('dask.charmtx.com/v1alpha1', 'Cluster');
 export const DominoClusters = namedKind('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
 export const PodGroups = namedKind('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
 export const DSWorkers = namedKind('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
+export const Operations = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'Operation', false);
 export const TaskGroups = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
 export const Tasks = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTask', false);
 
 export const CUSTOM_KINDS: readonly Kind[] = [
   OfficialClusters,
   namedKind('kubernetes.dask.org/v1', 'DaskWorkerGroup'),
+  DaskJobs,
   CharmClusters,
   DominoClusters,
   PodGroups,
   DSWorkers,
+  Operations,
   TaskGroups,
   Tasks,
 ];

@@ -25,6 +25,8 @@ export class Halted extends Error {}
 export class Plot {
   /** How many pods it has ever had. */
   podsMade = 0;
+  /** Whether the node that the scenario drains is. */
+  isCordoned = false;
   /** Counts the changes to its objects. */
   version = 0;
   /** Throws if waiting has lost its point. Returns true if the time spent so far is not the manager's fault. */
@@ -127,6 +129,16 @@ export class Plot {
     const metadata = { namespace, name: `${name}-${DECOY}`, labels, ownerReferences };
     const pod = buildPod(metadata, { ...spec, schedulerName: 'nobody' });
     this.decoys.push(await this.cluster.client.create(Pods, pod));
+  }
+
+  /** A pod that a drain of the node has to evict. Nothing makes it again. */
+  async addTenant(nodeSuffix: string): Promise<void> {
+    const metadata = {
+      namespace: this.id,
+      name: 'tenant',
+      ownerReferences: [await this.strangerReference()],
+    };
+    await this.cluster.client.create(Pods, buildPod(metadata, { nodeName: `${this.id}-${nodeSuffix}` }));
   }
 
   /** The namespace stays: deleting it would cost more than the run did. */

@@ -1,4 +1,4 @@
-import { ApiError, ConnectionError, isDeleting, messageOf, sleep } from '@tutti/kube';
+import { ApiError, ConnectionError, isDeleting, messageOf, type Node, sleep } from '@tutti/kube';
 import { eventually, type Exchange, type Verdict } from '@tutti/testing';
 import type { Dice } from './dice.ts';
 import { surplusPod, type Violation, whyHalted } from './invariants.ts';
@@ -117,6 +117,11 @@ export class Run {
 
   observe(object: AnyObject, gone: boolean): void {
     const { kind, metadata } = object;
+    if (kind === 'Node' && metadata.name === this.scenario.drains?.(this.plot)) {
+      const { spec }: Node = object;
+      this.plot.isCordoned = spec?.unschedulable === true;
+      return;
+    }
     if (kind !== 'Node' && !metadata.name.endsWith(DECOY) && metadata.name !== 'default') {
       this.plot.observe(object, gone);
       this.check();

@@ -5,7 +5,7 @@ import { type AnyObject, CUSTOM_KINDS, isGated, isPod, kindOf } from './kinds.ts
 /** One line for each object, sorted, and without what differs between two correct runs. */
 export type State = readonly string[];
 
-const INCIDENTAL_KEY = /clusterIP|revision|hash|signature|uid$|time$/i;
+const INCIDENTAL_KEY = /clusterIP|revision|hash|signature|uid(Label)?$|time$/i;
 
 export function stateOf(objects: readonly AnyObject[], runId: string): State {
   return objects

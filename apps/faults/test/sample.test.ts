@@ -7,7 +7,9 @@ import { SCENARIOS } from '../src/scenarios/index.ts';
 import { Stage } from '../src/stage.ts';
 
 // One scenario for each controller. `npm run test:faults` plays all, through every fault.
-const scenarios = SCENARIOS.filter(({ name }) => !['dask-charm', 'dask-domino'].includes(name));
+const scenarios = SCENARIOS.filter(({ name }) =>
+  ['dask-official', 'podgroup', 'dsworker', 'runtimetaskgroup'].includes(name),
+);
 
 let stage, setting;
 beforeAll(async () => {

@@ -1,5 +1,5 @@
 import { type Fault, playRound } from './fault.ts';
-import { EACH_KIND, lag } from './watches.ts';
+import { EACH_KIND, lagEach } from './watches.ts';
 
 function mischief(name: string, title: string, count: number, isStale: boolean): Fault {
   return {
@@ -11,10 +11,7 @@ function mischief(name: string, title: string, count: number, isStale: boolean):
         setting,
         count,
         (run, _, dice) => (run.mischiefDice = dice),
-        async (runs) => {
-          const matches = isStale ? EACH_KIND : [];
-          await Promise.all(matches.map((match, index) => lag(proxy, match, runs, setting.dice.fork(index))));
-        },
+        (runs) => lagEach(proxy, isStale ? EACH_KIND : [], runs, setting.dice),
       );
     },
   };

@@ -17,17 +17,21 @@ const ofKinds = (kinds: readonly { plural: string }[]): RequestMatch => ({
 });
 
 /** Until the runs have ended, the matching watches deliver in bursts, each up to a seeded time late. */
-export async function lag(
-  proxy: FaultProxy,
-  match: RequestMatch,
-  runs: readonly Run[],
-  dice: Dice,
-): Promise<void> {
+async function lag(proxy: FaultProxy, match: RequestMatch, runs: readonly Run[], dice: Dice): Promise<void> {
   while (runs.some(({ ended }) => !ended)) {
     const deliver = proxy.holdWatches(match);
     await sleep(LONGEST_LAG_MS / 4 + dice.below(LONGEST_LAG_MS * 0.75));
     deliver();
   }
+}
+
+export async function lagEach(
+  proxy: FaultProxy,
+  matches: readonly RequestMatch[],
+  runs: readonly Run[],
+  dice: Dice,
+): Promise<void> {
+  await Promise.all(matches.map((match, index) => lag(proxy, match, runs, dice.fork(index))));
 }
 
 function stale(name: string, title: string, matches: readonly RequestMatch[]): Fault {
@@ -40,9 +44,7 @@ function stale(name: string, title: string, matches: readonly RequestMatch[]): F
         setting,
         1,
         (run) => run.strikes++,
-        async (runs) => {
-          await Promise.all(matches.map((match, index) => lag(proxy, match, runs, setting.dice.fork(index))));
-        },
+        (runs) => lagEach(proxy, matches, runs, setting.dice),
       );
     },
   };

@@ -2,7 +2,7 @@ import type { Labels } from '@tutti/kube';
 import type { SimulatedDaskScheduler } from '@tutti/testing';
 import { CharmClusters, DominoClusters, OfficialClusters } from '../kinds.ts';
 import type { Plot } from '../plot.ts';
-import { NAME, type Replicated, replicated, resources } from './replicated.ts';
+import { NAME, type Replicated, replicated, resources, type Size } from './replicated.ts';
 import type { Scenario } from './scenario.ts';
 
 const schedulerOf = ({ dask, id }: Plot): SimulatedDaskScheduler =>
@@ -42,6 +42,14 @@ const worker = (version: number, broken: boolean): object => ({
   ],
 });
 
+export const officialSpec = ({ replicas, version }: Size, broken: boolean): object => ({
+  scheduler: {
+    spec: SCHEDULER,
+    service: { ports: PORTS.map(({ name, containerPort }) => ({ name, port: containerPort })) },
+  },
+  worker: { replicas, spec: worker(version, broken) },
+});
+
 export const official = dask(
   {
     name: 'dask-official',
@@ -51,13 +59,7 @@ export const official = dask(
       'scale down': { replicas: 2, version: 1 },
       roll: { replicas: 2, version: 2 },
     },
-    spec: ({ replicas, version }, broken) => ({
-      scheduler: {
-        spec: SCHEDULER,
-        service: { ports: PORTS.map(({ name, containerPort }) => ({ name, port: containerPort })) },
-      },
-      worker: { replicas, spec: worker(version, broken) },
-    }),
+    spec: officialSpec,
   },
   (cluster) => ({
     'dask.org/cluster-name': cluster,

@@ -2,6 +2,7 @@ import { isDeleting } from '@tutti/kube';
 import { AGENT_NAMESPACE, findCondition } from '@tutti/testing';
 import { type AnyObject, TaskGroups } from '../kinds.ts';
 import { type Plot, PLOT_KEY } from '../plot.ts';
+import { commandRunTwice, commandsRun } from './commands.ts';
 import { deleteChild, isReady, recreate, type Scenario } from './scenario.ts';
 
 const NODES = ['a', 'b', 'c'];
@@ -22,16 +23,6 @@ function ask(plot: Plot, change: object = {}): Promise<unknown> {
     ...change,
   };
   return plot.apply(TaskGroups, { metadata: { name: plot.id }, spec });
-}
-
-/** A group that is made anew runs its commands anew, so they count by the group's uid. */
-function executions(plot: Plot): { group: string | undefined; command: string }[] {
-  return plot.cluster.agents.journal
-    .filter(({ node }) => node.startsWith(plot.id))
-    .map(({ taskUid, node, number }) => ({
-      group: plot.firstOwnerOf(taskUid),
-      command: `command ${number} on ${node.replace(plot.id, 'node')}`,
-    }));
 }
 
 export const runtimetaskgroup: Scenario = {
@@ -80,14 +71,6 @@ export const runtimetaskgroup: Scenario = {
         await recreate(plot, groupOf(plot), () => ask(plot));
     },
   },
-  check: (plot) => {
-    const all = executions(plot).flatMap(({ group, command }) => (group ? `${command} for ${group}` : []));
-    const repeated = all.find((each, index) => all.indexOf(each) !== index);
-    return repeated ? { invariant: 'command run twice', detail: repeated } : undefined;
-  },
-  facts: (plot) =>
-    executions(plot)
-      .filter(({ group }) => group !== undefined && group === groupOf(plot)?.metadata.uid)
-      .map(({ command }) => `Ran ${command}`)
-      .sort(),
+  check: commandRunTwice,
+  facts: (plot) => commandsRun(plot, (group) => group === groupOf(plot)?.metadata.uid),
 };

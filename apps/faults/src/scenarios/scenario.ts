@@ -33,6 +33,8 @@ export interface Scenario {
   name: string;
   /** Adds nodes and decoys. */
   prepare(plot: Plot): Promise<unknown>;
+  /** The one node that the manager may change. */
+  drains?(plot: Plot): string;
   steps: readonly Step[];
   mischief: Mischief;
   /** Its own invariants. */
