@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { messageOf } from '@tutti/kube';
 import { repositoryPath } from '@tutti/testing';
 import { chartOf } from './chart.ts';
+import { countStolenTime } from './process-use.ts';
 import { holds, resultsTable, type Row } from './report.ts';
 import { Rig } from './rig.ts';
 import type { Scenario } from './scenario.ts';
@@ -40,6 +41,7 @@ async function main(): Promise<void> {
   if (process.platform !== 'linux') throw new Error('The benchmark reads /proc, so it needs Linux');
 
   const rig = await Rig.start();
+  const stolenShare = countStolenTime();
   const rows: Row[] = [];
   try {
     for (const [name, scenario] of SCENARIOS) {
@@ -62,7 +64,8 @@ async function main(): Promise<void> {
     );
   } finally {
     console.log(
-      `${resultsTable(rows)}\n\nNode ${process.version}, ${availableParallelism()} cores, ${rounds} rounds`,
+      `${resultsTable(rows)}\n\nNode ${process.version}, ${availableParallelism()} cores, ${rounds} rounds, ` +
+        `${(100 * stolenShare()).toFixed(1)}% of the CPU time stolen`,
     );
     await rig.stop();
   }

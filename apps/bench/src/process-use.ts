@@ -29,3 +29,17 @@ function statusMiB(target: Process, field: string): number {
 function read({ pid }: Process, file: string): string {
   return readFileSync(`/proc/${String(pid)}/${file}`, 'utf8');
 }
+
+/** Starts counting, and returns the share of the machine's CPU time that its hypervisor has withheld since. */
+export function countStolenTime(): () => number {
+  const ticks = (): { stolen: number; all: number } => {
+    // User, nice, system, idle, iowait, irq, softirq and steal.
+    const fields = readFileSync('/proc/stat', 'utf8').split(/\s+/).slice(1, 9).map(Number);
+    return { stolen: fields[7] ?? 0, all: fields.reduce((sum, each) => sum + each, 0) };
+  };
+  const start = ticks();
+  return () => {
+    const { stolen, all } = ticks();
+    return (stolen - start.stolen) / (all - start.all);
+  };
+}

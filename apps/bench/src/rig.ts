@@ -74,10 +74,14 @@ export class Rig {
     for (const prefix of STORED_UNDER) await this.cluster.plane.erase(`/registry/${prefix}/`);
   }
 
+  async kubeconfigOfTutti(server: string): Promise<string> {
+    const { token } = loadClusterAccess(await this.cluster.serviceAccountKubeconfig()).user;
+    return this.cluster.plane.writeKubeconfig({ server, token });
+  }
+
   /** The bundle with all four controllers, its default flags, and the chart's leader election and permissions. */
   async startTutti(server = this.cluster.plane.server): Promise<Tutti> {
-    const { token } = loadClusterAccess(await this.cluster.serviceAccountKubeconfig()).user;
-    const kubeconfig = this.cluster.plane.writeKubeconfig({ server, token });
+    const kubeconfig = await this.kubeconfigOfTutti(server);
     const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
     const start = performance.now();
     const manager = await this.cluster.startManager({ kubeconfig, args });
@@ -97,6 +101,8 @@ export class Rig {
     const child = this.spawn(plane.binaries['kube-controller-manager'], server, (kubeconfig) => [
       `--kubeconfig=${kubeconfig}`,
       `--controllers=${controllers.map((name) => `${name}-controller`).join(',')}`,
+      // As under kubeadm, so that the API server checks its requests as it does Tutti's.
+      '--use-service-account-credentials',
       ...['--leader-elect=false', '--secure-port=0', '--kube-api-qps=100000', '--kube-api-burst=100000'],
       ...['--concurrent-replicaset-syncs=16', '--concurrent-deployment-syncs=16'],
     ]);

@@ -91,7 +91,7 @@ async function race(
     },
     bare: async () => {
       const namespace = await namespaceWithAccount();
-      const bare = KubeClient.connect(loadClusterAccess(rig.cluster.plane.writeKubeconfig({ server })));
+      const bare = KubeClient.connect(loadClusterAccess(await rig.kubeconfigOfTutti(server)));
       const createAll = (): Promise<void> =>
         inParallel(range(PODS), (n) =>
           bare.create(Pods, { metadata: { namespace, name: `etl-${n}`, labels }, spec }),

@@ -7,7 +7,7 @@ import { type Scenario, takeTurns } from '../scenario.ts';
 import { createGang, inParallel, PodGroups, range, taskGroup, TaskGroups, Tasks } from '../workloads.ts';
 
 const POD_CHANGES = 80;
-const TASK_CHANGES = 15;
+const TASK_CHANGES = 45;
 
 export const nodesAndGangs: Scenario = async (rig) => {
   const { few, manyNodes, manyGangs } = await takeTurns(rig, 1, {
