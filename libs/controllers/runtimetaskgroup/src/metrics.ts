@@ -35,12 +35,12 @@ export const kindMetrics: KindMetrics[] = [
 
 /** The end states that this change of a group's progress puts on record. */
 export function newResults(before: readonly NodeRecord[] = [], after: readonly NodeRecord[] = []): string[] {
-  const earlier = new Map(before.map(({ node, state }) => [node, state]));
-  return after.flatMap(({ node, state }) => {
-    const was = earlier.get(node) ?? 'Waiting';
-    // A task that is adopted with its result was counted by the group that ran it.
-    return END_STATES.includes(state) && was !== state && was !== 'Waiting' ? [state] : [];
-  });
+  const earlier = new Map<string, NodeRecord['state']>();
+  for (const { node, state } of before) if (state !== 'Waiting') earlier.set(node, state);
+  // A task that is adopted with its result was counted by the group that ran it.
+  return after
+    .filter(({ node, state }) => (earlier.get(node) ?? state) !== state && END_STATES.includes(state))
+    .map(({ state }) => state);
 }
 
 @injectable()

@@ -6,35 +6,54 @@ type Branch = Record<string, unknown>;
  */
 export function shareParts<T>(fresh: T, first: unknown, second: unknown): T {
   // Equal strings are still two strings until one of them is dropped.
-  if (!isBranch(fresh)) return (fresh === first ? first : fresh === second ? second : fresh) as T;
-  const [a, b] = [likeOf(fresh, first), likeOf(fresh, second)];
+  if (typeof fresh !== 'object' || fresh === null)
+    return (fresh === first ? first : fresh === second ? second : fresh) as T;
+  if (Array.isArray(fresh)) return shareItems(fresh, asList(first), asList(second)) as T;
+  return shareFields(fresh as Branch, asBranch(first), asBranch(second)) as T;
+}
+
+function shareItems(fresh: unknown[], a: unknown[] | undefined, b: unknown[] | undefined): unknown {
   if (!a && !b) return fresh;
-  const branch: Branch = fresh;
-  const keys = Object.keys(branch);
-  let isA = hasKeys(a, keys);
-  let isB = hasKeys(b, keys);
+  let isA = a?.length === fresh.length;
+  let isB = b?.length === fresh.length;
+  for (let index = 0; index < fresh.length; index++) {
+    const item = shareParts(fresh[index], a?.[index], b?.[index]);
+    fresh[index] = item;
+    isA &&= item === a?.[index];
+    isB &&= item === b?.[index];
+  }
+  return isA ? a : isB ? b : fresh;
+}
+
+function shareFields(fresh: Branch, a: Branch | undefined, b: Branch | undefined): unknown {
+  if (!a && !b) return fresh;
+  const keys = Object.keys(fresh);
+  let isA = a !== undefined;
+  let isB = b !== undefined;
   for (const key of keys) {
-    const [ofA, ofB] = [ownPart(a, key), ownPart(b, key)];
-    const part = shareParts(branch[key], ofA, ofB);
-    branch[key] = part;
+    const ofA = ownPart(a, key);
+    const ofB = ownPart(b, key);
+    const part = shareParts(fresh[key], ofA, ofB);
+    fresh[key] = part;
     isA &&= part === ofA;
     isB &&= part === ofB;
   }
-  return (isA ? a : isB ? b : fresh) as T;
+  return isA && hasKeys(a, keys) ? a : isB && hasKeys(b, keys) ? b : fresh;
 }
 
-function isBranch(value: unknown): value is Branch {
-  return typeof value === 'object' && value !== null;
+function asList(model: unknown): unknown[] | undefined {
+  return Array.isArray(model) ? model : undefined;
 }
 
-function likeOf(fresh: Branch, model: unknown): Branch | undefined {
-  return isBranch(model) && Array.isArray(model) === Array.isArray(fresh) ? model : undefined;
+function asBranch(model: unknown): Branch | undefined {
+  return typeof model === 'object' && model !== null && !Array.isArray(model) ? (model as Branch) : undefined;
 }
 
 /** In the same order, since that shows in digests. */
 function hasKeys(model: Branch | undefined, keys: readonly string[]): boolean {
-  const own = model && Object.keys(model);
-  return own?.length === keys.length && own.every((key, index) => key === keys[index]);
+  let index = 0;
+  for (const key in model) if (key !== keys[index++]) return false;
+  return index === keys.length;
 }
 
 /** Users choose some keys, and `__proto__` is as good as any. */
