@@ -19,8 +19,8 @@ import { nodeOf } from './slots.ts';
 import { orphanedTasks, ORPHANS } from './watches.ts';
 
 /** The later copy of a task replaces the earlier one. */
-export function mergeTasks(...lists: (readonly Task[])[]): Task[] {
-  return [...new Map(lists.flat().map((task) => [task.metadata.uid, task])).values()];
+export function mergeTasks(earlier: readonly Task[], later: readonly Task[]): Task[] {
+  return [...new Map(earlier.concat(later).map((task) => [task.metadata.uid, task])).values()];
 }
 
 /**
@@ -52,9 +52,9 @@ export class GroupObserver {
       let task = this.tasks.get({ name });
       if (task?.metadata.uid !== taskUid && state !== 'Lost')
         task = await context.client.find(RuntimeTasks, { name });
-      if (task) recorded.push(task);
+      if (task && !cached.includes(task)) recorded.push(task);
     }
-    return { ...observation, tasks: mergeTasks(cached, recorded) };
+    return { ...observation, tasks: recorded.length > 0 ? mergeTasks(cached, recorded) : cached };
   }
 
   /** Whether the group and its Operation are still as observed. If not, their watches bring another pass. */

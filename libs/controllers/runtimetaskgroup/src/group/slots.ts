@@ -1,5 +1,5 @@
 import { isDeleting } from '@tutti/kube';
-import { byName, type Cause, claimOf, isControlledBy } from '@tutti/runtime';
+import { byName, type Cause, claimOf, controllerOf, isControlledBy } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group, NodeRecord } from '../api/group.ts';
 import { RECOVERY_MODES, type Task } from '../api/task.ts';
@@ -55,9 +55,9 @@ export function isRecovering(task: Task): boolean {
 /** Pairs nodes with tasks, and says how each node stands. */
 export function slotsOf(roster: Roster): Slot[] {
   const { records, lostNodes } = roster;
-  const members = membersOf(roster);
   // In a large group nearly every node is just waiting or done, and each pass must get by those quickly.
-  const eventful = new Set([...members.map(({ task }) => nodeOf(task)), ...lostNodes]);
+  const eventful = eventfulNodes(roster);
+  const members = membersOf({ ...roster, tasks: roster.tasks.filter((task) => eventful.has(nodeOf(task))) });
   const isQuiet = ({ node, taskUid, nodeLost }: NodeRecord): boolean =>
     taskUid === undefined && nodeLost === undefined && !eventful.has(node);
   const others = new Map<NodeRecord | string, Slot>();
@@ -73,6 +73,18 @@ export function slotsOf(roster: Roster): Slot[] {
   }
   const unselected = [...others.values()].filter(({ record }) => !record);
   return records.map((record) => others.get(record) ?? quietSlot(record)).concat(unselected);
+}
+
+/** Those that have left, or have any task but a claimed one whose success is on record. */
+function eventfulNodes({ records, tasks, lostNodes }: Roster): Set<string> {
+  const done = new Set<string>();
+  for (const { node, state } of records) if (state === 'Succeeded') done.add(node);
+  const eventful = new Set(lostNodes);
+  for (const task of tasks) {
+    const node = nodeOf(task);
+    if (!done.has(node) || stateOf(task) !== 'Succeeded' || !controllerOf(task)) eventful.add(node);
+  }
+  return eventful;
 }
 
 function quietSlot(record: NodeRecord): Slot {
