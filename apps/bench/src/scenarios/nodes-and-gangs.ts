@@ -7,7 +7,8 @@ import { type Scenario, takeTurns } from '../scenario.ts';
 import { createGang, inParallel, PodGroups, range, taskGroup, TaskGroups, Tasks } from '../workloads.ts';
 
 const POD_CHANGES = 80;
-const TASK_CHANGES = 45;
+/** Of a group's tasks, after as many to warm up: the later ones cost more. */
+const MEASURED_SHARE = 0.45;
 
 export const nodesAndGangs: Scenario = async (rig) => {
   const { few, manyNodes, manyGangs } = await takeTurns(rig, 1, {
@@ -84,7 +85,7 @@ async function whileTasksEnd(rig: Rig, nodes: number): Promise<Record<'cpuMs' | 
     .scoped({ signal: closed.signal })
     .watch(Tasks, { metadataOnly: true, resourceVersion: '0' });
   await client.create(TaskGroups, taskGroup('roll-call', 1));
-  const cpuMs = await cpuPerChange(tutti, TASK_CHANGES, async () => {
+  const cpuMs = await cpuPerChange(tutti, nodes * MEASURED_SHARE, async () => {
     for (;;) {
       const next = await events.next();
       if (next.done) throw new Error('The watch of the tasks ended');
