@@ -92,7 +92,7 @@ export class Run {
         const { state = [], podsMade = 0 } = checkpoints[index] ?? {};
         const dice = step.name === this.scenario.mischief.during ? this.mischiefDice : undefined;
         wanted = state;
-        this.maxPodsMade = dice || step.racesCollector ? Infinity : podsMade + podsOfMischief;
+        this.maxPodsMade = dice ? Infinity : podsMade + podsOfMischief;
         await this.begin(step);
         if (dice) await this.makeMischief(dice);
         await this.plot.until("the clean run's state", () => differences(state, this.state).length === 0);

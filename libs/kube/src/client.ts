@@ -1,7 +1,7 @@
 import type { Scale } from './builtin.ts';
 import { isConflict, isNotFound, messageOf } from './errors.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
-import type { Draft, KubeObject, ObjectKey } from './objects.ts';
+import type { Draft, DraftMeta, KubeObject, ObjectKey } from './objects.ts';
 import { apiVersionOf, isObjectName, type Resource, resourcePath } from './resource.ts';
 import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
 import { decodeWatch, type WatchEvent } from './watch-stream.ts';
@@ -55,6 +55,8 @@ export interface ClientScope {
   signal?: AbortSignal;
   /** Runs just before each write leaves, and stops it by throwing. */
   beforeWrite?: () => void;
+  /** Awaited before each write that may make a new object, and stops it by throwing. */
+  beforeCreate?: (metadata: DraftMeta) => Promise<void>;
   afterWrite?: (outcome: WriteOutcome) => void;
 }
 
@@ -153,6 +155,7 @@ export class KubeClient {
   }
 
   async create<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
+    await this.scope.beforeCreate?.(draft.metadata);
     const path = resourcePath(resource, { namespace: draft.metadata.namespace });
     return this.write(resource, draft.metadata, { method: 'POST', path, ...wholeObject(resource, draft) });
   }
@@ -165,6 +168,7 @@ export class KubeClient {
     resource: Resource<T>,
     draft: NoInfer<Draft<T>>,
   ): Promise<KubeObject> {
+    await this.scope.beforeCreate?.(draft.metadata);
     return this.write(resource, draft.metadata, {
       method: 'POST',
       path: resourcePath(resource, { namespace: draft.metadata.namespace }),
@@ -207,6 +211,7 @@ export class KubeClient {
 
   /** Server-side apply. It takes over fields that another manager holds, as a controller should. */
   async apply<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
+    if (!draft.metadata.resourceVersion) await this.scope.beforeCreate?.(draft.metadata);
     const { body, query } = wholeObject(resource, draft);
     return this.write(resource, draft.metadata, {
       method: 'PATCH',

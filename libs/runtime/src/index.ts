@@ -17,6 +17,7 @@ export * from './objects/conditions.ts';
 export * from './objects/contains.ts';
 export * from './objects/event-recorder.ts';
 export * from './objects/finalizers.ts';
+export * from './objects/live-owners.ts';
 export * from './objects/naming.ts';
 export * from './objects/object-memory.ts';
 export * from './objects/owner-references.ts';

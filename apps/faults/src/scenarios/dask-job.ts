@@ -39,7 +39,6 @@ export const daskJob: Scenario = {
     {
       name: 'succeed',
       maxPods: 1,
-      racesCollector: true,
       act: async (plot) => {
         const runner = runnerOf(plot);
         if (runner?.status?.phase === 'Running') await plot.cluster.nodes.succeed(runner.metadata);

@@ -5,7 +5,6 @@ export const dsworker = replicated({
   name: 'dsworker',
   kind: DSWorkers,
   otherPods: 0,
-  hasFinalizer: true,
   sizes: {
     create: { replicas: 1, version: 1 },
     'scale up': { replicas: 3, version: 1 },

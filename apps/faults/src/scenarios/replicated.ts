@@ -20,7 +20,6 @@ export interface Replicated extends Pick<Scenario, 'name' | 'prepare' | 'check'>
   sizes: Record<string, Size> & { create: Size };
   /** Pods beside the workers. */
   otherPods: number;
-  hasFinalizer?: boolean;
   beforeEdit?(plot: Plot): void;
   beforeDeletion?(plot: Plot): void;
 }
@@ -57,7 +56,6 @@ export function replicated(subject: Replicated): Scenario {
   });
   const deletion: Step = {
     name: 'delete',
-    racesCollector: !subject.hasFinalizer,
     maxPods: Object.values(sizes).at(-1)?.replicas ?? 0,
     act: (plot) => {
       subject.beforeDeletion?.(plot);

@@ -13,11 +13,6 @@ export interface Step {
   isDone(plot: Plot): boolean;
   /** The most live pods that one owner may have meanwhile. */
   maxPods: number;
-  /**
-   * Until a controller hears that an owner has gone, it replaces the pods that the garbage collector takes, as a
-   * ReplicaSet's does. So the step may make more pods than in the clean run, though never have more at once.
-   */
-  racesCollector?: boolean;
 }
 
 /** What a careless user does in the midst of a step. */

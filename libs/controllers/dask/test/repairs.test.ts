@@ -7,6 +7,7 @@ import {
   SimulatedDask,
   startTestCluster,
 } from '@tutti/testing';
+import { CharmClusters } from '../src/apis/charm/kind.ts';
 import { namesOf, specOf, Subject } from './support/fixture.ts';
 
 const dask = new SimulatedDask();
@@ -79,4 +80,24 @@ test('a refusal that no condition tells of is a Warning', async () => {
   await subject.hasEvent('Warning Forbidden');
   fault.remove();
   await subject.settles(1);
+});
+
+test('what the garbage collector takes is not replaced, though the cache still shows the cluster', async () => {
+  await subject.create(specOf(2));
+  await subject.settles(2);
+  const path = `/namespaces/${subject.key.namespace}/`;
+  const creations = () =>
+    proxy.requestsMatching({ method: 'POST', path }).filter((request) => !request.path.includes('/events'));
+  const looks = () => proxy.requestsMatching({ method: 'GET', path: `${path}${CharmClusters.plural}/` });
+  const before = creations();
+
+  const release = proxy.holdWatches({ path: CharmClusters.plural });
+  await cluster.client.delete(CharmClusters, subject.key);
+  await eventually(async () => expect(await subject.workers()).toEqual([]));
+  const { length } = looks();
+  // Its retries show that it has seen the loss, and has had every chance to mend it.
+  await eventually(() => expect(looks().length).toBeGreaterThan(length));
+  release();
+  await manager.idle();
+  expect(creations()).toEqual(before);
 });

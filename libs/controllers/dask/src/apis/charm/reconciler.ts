@@ -8,6 +8,7 @@ import {
 import {
   type Cache,
   cacheOf,
+  forLiveOwners,
   Problem,
   readSpec,
   type ReconcileContext,
@@ -37,7 +38,8 @@ class CharmClusterReconciler implements Reconciler {
     @inject(PlainPods) private readonly workers: PlainPods,
   ) {}
 
-  async reconcile(context: ReconcileContext): Promise<Result | undefined> {
+  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
+    const context = forLiveOwners(given, [CharmClusters]);
     const cluster = this.clusters.get(context.key);
     // The garbage collector removes the children.
     if (!cluster || isDeleting(cluster)) return undefined;

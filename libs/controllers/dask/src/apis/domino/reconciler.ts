@@ -12,6 +12,7 @@ import {
   cacheOf,
   changedBesidesStatus,
   findCondition,
+  forLiveOwners,
   owns,
   Problem,
   type ReconcileContext,
@@ -52,7 +53,8 @@ class DominoClusterReconciler implements Reconciler {
     @inject(WorkerStatefulSet) private readonly workers: WorkerStatefulSet,
   ) {}
 
-  async reconcile(context: ReconcileContext): Promise<Result | undefined> {
+  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
+    const context = forLiveOwners(given, [DominoClusters]);
     const stored = this.clusters.get(context.key);
     if (!stored) return undefined;
     if (isPaused(stored)) await this.holds.pause(context, stored);

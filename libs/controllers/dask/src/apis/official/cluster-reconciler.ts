@@ -5,6 +5,7 @@ import {
   cacheOf,
   EventRecorder,
   Finalizers,
+  forLiveOwners,
   isMerelyReworded,
   isPodLive,
   owns,
@@ -54,7 +55,8 @@ class ClusterReconciler implements Reconciler {
     @inject(EventRecorder) private readonly events: EventRecorder,
   ) {}
 
-  async reconcile(context: ReconcileContext): Promise<Result | undefined> {
+  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
+    const context = forLiveOwners(given, [OfficialClusters, WorkerGroups]);
     const cached = this.clusters.get(context.key);
     const cluster =
       cached && (await this.finalizers.remove(context, OfficialClusters, cached, KOPF_FINALIZER));

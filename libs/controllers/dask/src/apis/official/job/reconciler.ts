@@ -5,6 +5,7 @@ import {
   cacheOf,
   Children,
   Finalizers,
+  forLiveOwners,
   hasFinalizer,
   type Index,
   isControlledBy,
@@ -41,7 +42,8 @@ class JobReconciler implements Reconciler {
     @inject(StatusWriter) private readonly status: StatusWriter,
   ) {}
 
-  async reconcile(context: ReconcileContext): Promise<Result | undefined> {
+  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
+    const context = forLiveOwners(given, [DaskJobs]);
     const cached = this.jobs.get(context.key);
     const job = cached && (await this.finalizers.remove(context, DaskJobs, cached, KOPF_FINALIZER));
     await this.releaseRunner(context, (runner) => !job || isDeleting(job) || !isControlledBy(runner, job));
