@@ -37,3 +37,13 @@ test('a request that was given up while it waited for a connection is not sent',
   exchange.onRequestStart({ abort: (cause) => aborts.push(cause) });
   expect(aborts).toEqual([reason]);
 });
+
+test('every failure of the connection has a code, and keeps its own', async () => {
+  const failing = (error) => {
+    const { exchange } = started(4);
+    exchange.onResponseError(null, error);
+    return expect(exchange.head()).rejects;
+  };
+  await failing(new Error('SOCKS5 connection timeout')).toHaveProperty('code');
+  await failing(Object.assign(new Error('cut'), { code: 'EPIPE' })).toHaveProperty('code', 'EPIPE');
+});

@@ -77,7 +77,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   onResponseError(_: unknown, error: Error): void {
-    this.failure ??= error;
+    // undici's SOCKS5 timeouts lack the `code` by which a network failure is known.
+    this.failure ??= 'code' in error ? error : Object.assign(error, { code: 'UND_ERR' });
     this.wake?.();
   }
 
