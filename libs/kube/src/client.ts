@@ -209,9 +209,12 @@ export class KubeClient {
     });
   }
 
-  /** Server-side apply. It takes over fields that another manager holds, as a controller should. */
+  /**
+   * Server-side apply. It takes over fields that another manager holds, as a controller should. Only a `uid` keeps it
+   * from creating the object: a `resourceVersion` does not.
+   */
   async apply<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
-    if (!draft.metadata.resourceVersion) await this.scope.beforeCreate?.(draft.metadata);
+    if (!draft.metadata.uid) await this.scope.beforeCreate?.(draft.metadata);
     const { body, query } = wholeObject(resource, draft);
     return this.write(resource, draft.metadata, {
       method: 'PATCH',

@@ -263,6 +263,22 @@ describe('children', () => {
     expect((await ensure(ConfigMaps, { data: { a: '1' } })).data).toEqual({ a: '1' });
   });
 
+  test('a child that has gone is not made anew from a stale cache', async () => {
+    const stale = await ensure(ConfigMaps, { data: { a: '1' } });
+    await cluster.client.delete(ConfigMaps, stale.metadata);
+    const edit = ensure(ConfigMaps, { data: { a: '2' } }, { cache: { get: () => stale } });
+    expect(await conflicts(edit)).toBe(true);
+    expect(await cluster.client.find(ConfigMaps, stale.metadata)).toBeUndefined();
+  });
+
+  test('nor is its successor of the same name overwritten', async () => {
+    const stale = await ensure(ConfigMaps, { data: { a: '1' } });
+    await cluster.client.delete(ConfigMaps, stale.metadata);
+    await createChild('child');
+    const edit = ensure(ConfigMaps, { data: { a: '2' } }, { cache: { get: () => stale } });
+    expect(await conflicts(edit)).toBe(true);
+  });
+
   test("somebody else's object is reported and left alone, unless it is an orphan that may be adopted", async () => {
     const stored = await createChild('child', {
       ownerReferences: [controllerReference(await createWidget('other'))],

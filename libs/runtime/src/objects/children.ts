@@ -74,7 +74,7 @@ export class Children {
     ) {
       return stored;
     }
-    const precondition = { resourceVersion: stored?.metadata.resourceVersion };
+    const precondition = { uid: stored?.metadata.uid, resourceVersion: stored?.metadata.resourceVersion };
     const applied = await context.client.apply(kind, {
       ...draft,
       metadata: { ...metadata, ...precondition },

@@ -101,10 +101,10 @@ export class GangKeeper {
       )
         return;
       const { namespace } = owner.metadata;
-      const { resourceVersion } = group?.metadata ?? {};
+      const { uid, resourceVersion } = group?.metadata ?? {};
       try {
         group = await context.client.apply(PodGroups, {
-          metadata: { name, namespace, resourceVersion, labels, ownerReferences },
+          metadata: { name, namespace, uid, resourceVersion, labels, ownerReferences },
           spec,
         });
       } catch (error) {
