@@ -1,7 +1,7 @@
 import type { Scale } from './builtin.ts';
 import { isConflict, isNotFound, messageOf } from './errors.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
-import type { Draft, DraftMeta, KubeObject, ObjectKey } from './objects.ts';
+import type { Draft, DraftMeta, KubeObject, ObjectKey, ObjectMeta } from './objects.ts';
 import { apiVersionOf, isObjectName, type Resource, resourcePath } from './resource.ts';
 import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
 import { decodeWatch, type WatchEvent } from './watch-stream.ts';
@@ -91,11 +91,24 @@ export class KubeClient {
   }
 
   /** Like `get`, with undefined for an object that does not exist. */
-  async find<T extends KubeObject>(resource: Resource<T>, key: ObjectKey): Promise<T | undefined> {
+  find<T extends KubeObject>(resource: Resource<T>, key: ObjectKey): Promise<T | undefined> {
+    return this.findAs<T>(resource, key);
+  }
+
+  /** Like `find`, at a cost that does not grow with the object's spec and status. */
+  async findMetadata(resource: Resource, key: ObjectKey): Promise<ObjectMeta | undefined> {
+    return (await this.findAs(resource, key, metadataOnly('PartialObjectMetadata')))?.metadata;
+  }
+
+  private async findAs<T extends KubeObject>(
+    resource: Resource<T>,
+    key: ObjectKey,
+    accept?: string,
+  ): Promise<T | undefined> {
     // A user's field may hold a name that nothing can have.
     if (!isObjectName(key.name)) return undefined;
     try {
-      return await this.get(resource, key);
+      return await this.request<T>({ method: 'GET', path: resourcePath(resource, key), accept });
     } catch (error) {
       if (isNotFound(error)) return undefined;
       throw error;

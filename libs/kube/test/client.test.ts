@@ -76,6 +76,17 @@ describe('requests', () => {
     expect(errors[0].message).toBe('configmaps "absent" not found');
   });
 
+  test('metadata can be read alone, and what does not or cannot exist is undefined', async () => {
+    const { client } = cluster;
+    const stored = await client.create(ConfigMaps, configMap('found', { a: '1' }));
+    expect(await client.find(ConfigMaps, stored.metadata)).toEqual(stored);
+    expect(await client.findMetadata(ConfigMaps, stored.metadata)).toEqual(stored.metadata);
+    for (const name of ['absent', '..', 'found/status']) {
+      expect(await client.find(ConfigMaps, { namespace, name })).toBeUndefined();
+      expect(await client.findMetadata(ConfigMaps, { namespace, name })).toBeUndefined();
+    }
+  });
+
   test('a misspelt field is refused and not dropped', async () => {
     const pod = buildPod({ namespace, name: 'typo' }, {}, { imagePulPolicy: 'Never' });
     await expect(cluster.client.create(Pods, pod)).rejects.toThrow(

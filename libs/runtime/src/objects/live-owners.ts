@@ -25,7 +25,7 @@ async function confirm(
   { name, uid }: OwnerReference,
   namespace: string | undefined,
 ): Promise<void> {
-  const live = await client.find(kind, { name, namespace });
-  if (live?.metadata.uid === uid) return;
+  const live = await client.findMetadata(kind, { name, namespace });
+  if (live?.uid === uid) return;
   throw new ApiError(409, { reason: 'Conflict', message: `${kind.kind} ${name} has just been deleted` });
 }

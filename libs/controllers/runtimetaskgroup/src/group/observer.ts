@@ -59,8 +59,8 @@ export class GroupObserver {
 
   /** Whether the group and its Operation are still as observed. If not, their watches bring another pass. */
   async isCurrent({ client }: ReconcileContext, { group, operation }: Observation): Promise<boolean> {
-    const live = await client.find(RuntimeTaskGroups, group.metadata);
-    if (live?.metadata.resourceVersion !== group.metadata.resourceVersion) return false;
+    const live = await client.findMetadata(RuntimeTaskGroups, group.metadata);
+    if (live?.resourceVersion !== group.metadata.resourceVersion) return false;
     if (!operation) return true;
     // A new message alone brings no pass, so it must not stop this one.
     const parent = await client.find(Operations, operation.metadata);
@@ -90,7 +90,7 @@ export class GroupObserver {
   }
 
   async isGone({ client }: ReconcileContext, name: string): Promise<boolean> {
-    return name === '' || (!this.nodes.get({ name }) && !(await client.find(Nodes, { name })));
+    return name === '' || (!this.nodes.get({ name }) && !(await client.findMetadata(Nodes, { name })));
   }
 
   private async operationOf({ client }: ReconcileContext, group: Group): Promise<Operation | undefined> {
