@@ -1,4 +1,4 @@
-import { type KubeClient, loadClusterAccess, Namespaces, ServiceAccounts } from '@tutti/kube';
+import { type KubeClient, loadClusterAccess, Namespaces, ServiceAccounts, Services } from '@tutti/kube';
 import {
   type Child,
   ensureDaskKubernetes,
@@ -10,12 +10,13 @@ import {
 } from '@tutti/testing';
 import { Vigil } from './vigil.ts';
 
+const NAMESPACE_PREFIX = 'bench-';
+
 const STORED_UNDER = [
   'pods',
   'events',
   'replicasets',
   'deployments',
-  'services/specs',
   'minions',
   'poddisruptionbudgets',
   'networkpolicies',
@@ -62,7 +63,7 @@ export class Rig {
   }
 
   async createNamespace(): Promise<string> {
-    const namespace = `bench-${++this.namespaces}`;
+    const namespace = `${NAMESPACE_PREFIX}${++this.namespaces}`;
     await this.client.create(Namespaces, { metadata: { name: namespace } });
     await this.client.create(ServiceAccounts, { metadata: { namespace, name: 'default' } });
     return namespace;
@@ -71,6 +72,10 @@ export class Rig {
   /** Stops what was started, and deletes what was made. */
   async reset(): Promise<void> {
     await Promise.all([...this.running].map((program) => program.stop()));
+    // Erased, a Service would leave its address behind, and the API server's repairs would count as Tutti's writes.
+    for (const { metadata } of await this.client.list(Services)) {
+      if (metadata.namespace?.startsWith(NAMESPACE_PREFIX)) await this.client.delete(Services, metadata);
+    }
     for (const prefix of STORED_UNDER) await this.cluster.plane.erase(`/registry/${prefix}/`);
   }
 

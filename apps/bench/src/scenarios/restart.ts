@@ -40,7 +40,11 @@ export const restart: Scenario = async (rig, rounds) => {
         throw new Error('it is busy');
     });
     await manager.idle();
-    writes += (await writesSoFar(rig)) - before;
+    for (const [request, total] of await writesSoFar(rig)) {
+      const count = total - (before.get(request) ?? 0);
+      if (count > 0) progress(request, { count });
+      writes += count;
+    }
   }
 
   for (const { metadata } of range(rounds).flatMap((round) => pods[round] ?? [])) {
@@ -88,9 +92,11 @@ export const restart: Scenario = async (rig, rounds) => {
   ];
 };
 
-/** By the API server's own count. */
-async function writesSoFar({ cluster }: Rig): Promise<number> {
-  return parseMetrics(await getText(cluster.plane.access(), '/metrics'))
-    .filter(({ name, labels }) => name === 'apiserver_request_total' && WRITES.includes(labels.verb ?? ''))
-    .reduce((sum, { labels, value }) => sum + (isUncounted(labels) ? 0 : value), 0);
+/** By the API server's own count, for each kind of request. */
+async function writesSoFar({ cluster }: Rig): Promise<Map<string, number>> {
+  const series = parseMetrics(await getText(cluster.plane.access(), '/metrics')).filter(
+    ({ name, labels }) =>
+      name === 'apiserver_request_total' && WRITES.includes(labels.verb ?? '') && !isUncounted(labels),
+  );
+  return new Map(series.map(({ labels, value }) => [JSON.stringify(labels), value]));
 }
