@@ -37,7 +37,7 @@ export const slowFanOut: Scenario = async (rig, rounds) => {
   const link = await startSlowLink(rig.cluster.plane.server, 20);
   try {
     const { tutti, replicaSet, bare } = await race(rig, rounds, link.server, 0);
-    return fanOutRows('The same with 20 ms added to each request', tutti, replicaSet, bare);
+    return fanOutRows('1,000 pods with 20 ms added to each request', tutti, replicaSet, bare);
   } finally {
     link.close();
   }
