@@ -82,22 +82,30 @@ test('a refusal that no condition tells of is a Warning', async () => {
   await subject.settles(1);
 });
 
-test('what the garbage collector takes is not replaced, though the cache still shows the cluster', async () => {
-  await subject.create(specOf(2));
-  await subject.settles(2);
-  const path = `/namespaces/${subject.key.namespace}/`;
-  const creations = () =>
-    proxy.requestsMatching({ method: 'POST', path }).filter((request) => !request.path.includes('/events'));
-  const looks = () => proxy.requestsMatching({ method: 'GET', path: `${path}${CharmClusters.plural}/` });
-  const before = creations();
+test.each(['Background', 'Foreground'])(
+  'what the garbage collector takes in the %s is not replaced, though the cache still shows the cluster',
+  async (propagationPolicy) => {
+    await subject.create(specOf(2));
+    await subject.settles(2);
+    // Stands for a pod that is slow to end, which keeps the cluster there.
+    if (propagationPolicy === 'Foreground')
+      await cluster.client.patch(CharmClusters, subject.key, {
+        metadata: { finalizers: ['example.com/slow'] },
+      });
+    const path = `/namespaces/${subject.key.namespace}/`;
+    const creations = () =>
+      proxy.requestsMatching({ method: 'POST', path }).filter((request) => !request.path.includes('/events'));
+    const looks = () => proxy.requestsMatching({ method: 'GET', path: `${path}${CharmClusters.plural}/` });
+    const before = creations();
 
-  const release = proxy.holdWatches({ path: CharmClusters.plural });
-  await cluster.client.delete(CharmClusters, subject.key);
-  await eventually(async () => expect(await subject.workers()).toEqual([]));
-  const { length } = looks();
-  // Its retries show that it has seen the loss, and has had every chance to mend it.
-  await eventually(() => expect(looks().length).toBeGreaterThan(length));
-  release();
-  await manager.idle();
-  expect(creations()).toEqual(before);
-});
+    const release = proxy.holdWatches({ path: CharmClusters.plural });
+    await cluster.client.delete(CharmClusters, subject.key, { propagationPolicy });
+    await eventually(async () => expect(await subject.workers()).toEqual([]));
+    const { length } = looks();
+    // Its retries show that it has seen the loss, and has had every chance to mend it.
+    await eventually(() => expect(looks().length).toBeGreaterThan(length));
+    release();
+    await manager.idle();
+    expect(creations()).toEqual(before);
+  },
+);

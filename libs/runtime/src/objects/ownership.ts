@@ -1,5 +1,4 @@
 import {
-  ApiError,
   isDeleting,
   isInvalid,
   isNotFound,
@@ -9,6 +8,7 @@ import {
 } from '@tutti/kube';
 import { injectable } from 'tsyringe';
 import type { ReconcileContext } from '../controller/reconciler.ts';
+import { confirmLive } from './live-owners.ts';
 import { controllerOf, controllerReference } from './owner-references.ts';
 import { patchMetadata } from './patch-metadata.ts';
 
@@ -82,10 +82,7 @@ export class Ownership {
     kind: Resource,
     parent: KubeObject,
   ): Promise<void> {
-    const live = await client.find(kind, parent.metadata);
-    if (live?.metadata.uid === parent.metadata.uid && !isDeleting(live)) return;
-    const message = `${parent.kind} ${parent.metadata.name} has just been deleted, and adopts nothing`;
-    throw new ApiError(409, { reason: 'Conflict', message });
+    await confirmLive(client, kind, parent.metadata);
   }
 }
 
