@@ -211,6 +211,8 @@ test.concurrent(
       await (rejoined ??= eventually(() => {
         expect(scheduler.workers).toHaveLength(3);
         keys = scheduler.scatter();
+        // Or a slow manager would rightly retire it a third time.
+        dask.setBehaviour(site.key, { joinsWhen: () => new Promise(() => undefined) });
       }));
       return answer;
     };
