@@ -1,4 +1,5 @@
 import { PersistentVolumeClaims, type Pod, Pods, ServiceAccounts, Services, StatefulSets } from '@tutti/kube';
+import { isPodFinished } from '@tutti/runtime';
 import {
   type DaskWorkerBehaviour,
   eventually,
@@ -101,11 +102,20 @@ describe('with one manager', () => {
 
   test.concurrent('scaling to 0 leaves the results on the first worker until they are released', async () => {
     const { subject, scheduler, pods, expectNothingLost } = await holdingData(3);
+    const [first] = scheduler.workers.filter(({ pod }) => pod === pods[0]!.metadata.name);
+    // A retired worker restarts, so any pod that is left could inherit the results and take them along.
+    const seen = new Set<string>();
+    scheduler.intercept = async ({ path, body }, serve) => {
+      if (path === RETIRE && (body as { workers: string[] }).workers.includes(first!.address))
+        for (const pod of await subject.pods('worker')) if (!isPodFinished(pod)) seen.add(pod.metadata.name);
+      return serve();
+    };
     await subject.scale(0);
     await subject.reaches('RetirementRefused');
     await eventually(async () =>
       expect(uidsOf(await subject.pods('worker'))).toEqual([pods[0]!.metadata.uid]),
     );
+    expect([...seen]).toEqual([first!.pod]);
     expectNothingLost();
     scheduler.release();
     await subject.settles(0);

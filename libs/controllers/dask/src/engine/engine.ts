@@ -19,6 +19,7 @@ import { SchedulerService } from './scheduler/service.ts';
 import { type RetireCalls, SchedulerSessions } from './scheduler/session.ts';
 import { reportScheduler } from './scheduler/state.ts';
 import { DrainGuard } from './workers/drain-guard.ts';
+import { safeToRetire } from './workers/heirs.ts';
 import { type GroupState, needsScheduler, planGroup } from './workers/plan.ts';
 import { POLL_MS } from './workers/removal.ts';
 import { Remover } from './workers/remover.ts';
@@ -91,7 +92,7 @@ export class Engine {
     // A call that ended during the look has made the roster stale. A worker that is restarted when it exits
     // soon joins again, so the next look follows the call's end at once.
     if (endpoint && view.state === 'answering' && view.calls === session?.calls)
-      session.retire(endpoint, new Map(planned.flatMap(({ plan }) => [...plan.retire])), context.wake);
+      session.retire(endpoint, safeToRetire(planned.map(({ plan }) => plan)), context.wake);
 
     for (const group of planned) {
       const failure = await attempt('add a worker', () => group.set.grow(group.plan));

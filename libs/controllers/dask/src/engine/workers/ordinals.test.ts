@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import type { Retirement, WorkerGroup } from '../model.ts';
 import type { EndedCall } from '../scheduler/session.ts';
 import { ordinalOf } from './choice.ts';
+import { safeToRetire } from './heirs.ts';
 import { type GroupPlan, needsScheduler, planGroup } from './plan.ts';
 import type { SchedulerView } from './removal.ts';
 
@@ -76,7 +77,9 @@ class World {
   /** One pass of the manager. Returns the workers that it removed, as they were then. */
   reconcile(): Worker[] {
     this.now += 1000;
-    const { resize, drop, force, retire, report } = this.plan();
+    const plan = this.plan();
+    const { resize, drop, force, report } = plan;
+    const retire = safeToRetire([plan]);
     Object.assign(this, resize, { retiring: report.retiring });
     const named = new Set([...drop, ...force].map(ordinalOf));
     const removed: Worker[] = [];
@@ -99,7 +102,9 @@ class World {
   }
 
   private retire(pods: Set<string>): void {
-    const heir = this.joined.find(({ uid }) => !pods.has(uid));
+    // At worst, the worker of a pod that is being deleted has just joined again.
+    const doomed = [...this.workers.values()].filter(({ stage }) => stage === 'terminating');
+    const heir = [...doomed, ...this.joined].find(({ uid }) => !pods.has(uid));
     for (const worker of this.joined) {
       if (!pods.has(worker.uid) || (worker.results > 0 && !heir)) continue;
       if (heir) heir.results += worker.results;

@@ -48,6 +48,8 @@ export interface GroupPlan {
   force: Pod[];
   /** The addresses to retire, by pod uid. */
   retire: Map<string, readonly string[]>;
+  /** The uids of pods that go whatever they hold, and in which a worker may still run or start. */
+  doomed: Set<string>;
   /** For the pods in `drop` and `force` that have a stored retirement: how their deletion ends it. */
   outcomes: Map<Pod, Outcome>;
   report: GroupReport;
@@ -142,10 +144,15 @@ export function planGroup(state: GroupState): GroupPlan {
     .map(podProblem)
     .find(Boolean);
   const drop = [...removals.drop, ...retired, ...dead.expired];
+  const cutOff = ordinals ? live.filter((pod) => ordinalOf(pod) >= ordinals.size) : [];
+  const doomed = [...drop, ...removals.force, ...terminating, ...cutOff].filter(
+    (pod) => !isPodFinished(pod) && !hasWorkerExited(pod, group.container),
+  );
   const updated = live.filter(state.isCurrent).length;
   return {
     ...removals,
     drop,
+    doomed: new Set(doomed.map(({ metadata }) => metadata.uid)),
     outcomes: new Map([
       ...drop.filter((pod) => recorded.has(pod)).map((pod) => [pod, outcomeOfDrop(pod, scheduler)] as const),
       ...removals.force.map((pod) => [pod, 'forced'] as const),
