@@ -4,8 +4,6 @@ import { Leases, Pods } from '@tutti/kube';
 import { eventually, RELEASE, RELEASE_NAMESPACE } from '@tutti/testing';
 import { SLOW, type SuiteCluster } from './cluster.ts';
 
-const KILLED = 137;
-
 /**
  * Sends SIGKILL to the leading manager, on the built-in cluster. Even a forced deletion of its pod would send
  * SIGTERM first, and so let it hand over. Returns a function that waits until a successor leads.
@@ -13,7 +11,8 @@ const KILLED = 137;
 export async function killLeader(cluster: SuiteCluster): Promise<() => Promise<void>> {
   const { metadata, status } = await cluster.leader();
   const holder = await leaseHolder(cluster);
-  const id = /[0-9a-f]{64}$/.exec(status?.containerStatuses?.[0]?.containerID ?? '')?.[0];
+  const { containerID = '', restartCount = 0 } = status?.containerStatuses?.[0] ?? {};
+  const id = /[0-9a-f]{64}$/.exec(containerID)?.[0];
   const [pid, ...others] = id ? processesOfContainer(id) : [];
   if (!pid || others.length > 0) throw new Error(`${metadata.name} does not have exactly one process`);
   process.kill(pid, 'SIGKILL');
@@ -21,10 +20,8 @@ export async function killLeader(cluster: SuiteCluster): Promise<() => Promise<v
   return () =>
     eventually(async () => {
       const [container] = (await cluster.client.get(Pods, metadata)).status?.containerStatuses ?? [];
-      expect(container?.lastState?.terminated).toMatchObject({
-        exitCode: KILLED,
-        containerID: expect.stringContaining(id ?? ''),
-      });
+      // Not `lastState`, which is empty once the kubelet has cleared the dead container away.
+      expect(container?.restartCount).toBeGreaterThan(restartCount);
       expect([holder, '']).not.toContain(await leaseHolder(cluster));
     }, SLOW);
 }
