@@ -7,13 +7,13 @@ import {
   type Resource,
 } from '@tutti/kube';
 import { LRUCache } from 'lru-cache';
-import { inject, injectable } from 'tsyringe';
+import { injectable } from 'tsyringe';
 import type { Cache } from '../cache/store.ts';
 import type { ReconcileContext } from '../controller/reconciler.ts';
 import { contains } from './contains.ts';
+import { confirmLive } from './live-owners.ts';
 import { hashOf } from './naming.ts';
 import { controllerOf, controllerReference, isControlledBy } from './owner-references.ts';
-import { Ownership } from './ownership.ts';
 import { Problem } from './problem.ts';
 
 /** Shows that a field was dropped from the wanted object, which no comparison with the stored one can. */
@@ -41,8 +41,6 @@ export interface ChildPlan<T extends KubeObject> {
 export class Children {
   /** The version that each apply left. Admission may change what we send, and that must not be fought. */
   private readonly appliedVersions = new LRUCache<string, string>({ max: 10_000 });
-
-  constructor(@inject(Ownership) private readonly ownership: Ownership) {}
 
   /**
    * By server-side apply, which needs `create` and `patch` on the kind. Writes only on a difference. Throws a
@@ -129,7 +127,7 @@ export class Children {
   ): Promise<void> {
     const controller = controllerOf(stored);
     if (!controller && plan.adoptable?.(stored))
-      return this.ownership.confirmParent(context, plan.ownerKind, plan.owner);
+      return confirmLive(context.client, plan.ownerKind, plan.owner.metadata);
     const whose = controller
       ? `belongs to ${controller.kind} ${controller.name}`
       : `was not made for this ${plan.owner.kind}`;

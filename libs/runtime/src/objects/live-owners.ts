@@ -19,7 +19,10 @@ export function forLiveOwners(context: ReconcileContext, kinds: readonly Resourc
   return { ...context, client: context.client.scoped({ beforeCreate }) };
 }
 
-/** Reads an object past the cache, and throws a conflict if it is going or gone. */
+/**
+ * Reads an owner past the cache, and throws a conflict if it is going or gone: the garbage collector would
+ * delete whatever it made or adopted.
+ */
 export async function confirmLive(
   client: KubeClient,
   kind: Resource,

@@ -62,7 +62,7 @@ export class Ownership {
         if (claim === 'keep') claimed.children.push(child);
         if (claim === 'release') claimed.released.push(await release(context, family, child));
         if (claim === 'adopt' && (family.adoptable?.(child) ?? true)) {
-          await (parentConfirmed ??= this.confirmParent(context, family.parentKind, family.parent));
+          await (parentConfirmed ??= confirmLive(context.client, family.parentKind, family.parent.metadata));
           claimed.adopted.push(await adopt(context, family, child));
         }
       } catch (error) {
@@ -71,18 +71,6 @@ export class Ownership {
     }
     if (errors.length > 0) throw errors[0];
     return { ...claimed, children: [...claimed.children, ...claimed.adopted] };
-  }
-
-  /**
-   * Reads the parent past the cache, and throws a conflict if it is going or gone: the garbage collector
-   * would delete whatever it adopted.
-   */
-  async confirmParent(
-    { client }: Pick<ReconcileContext, 'client'>,
-    kind: Resource,
-    parent: KubeObject,
-  ): Promise<void> {
-    await confirmLive(client, kind, parent.metadata);
   }
 }
 

@@ -3,6 +3,7 @@ import { type Draft, isDeleting } from '@tutti/kube';
 import {
   type Cache,
   cacheOf,
+  confirmLive,
   EventRecorder,
   Finalizers,
   isControlledBy,
@@ -31,7 +32,7 @@ export class GroupKeeper {
   ) {}
 
   async create(context: ReconcileContext, operation: Operation, draft: Draft<Group>): Promise<Group> {
-    await this.ownership.confirmParent(context, Operations, operation);
+    await confirmLive(context.client, Operations, operation.metadata);
     const { name } = draft.metadata;
     const { child, isNew } = await createOnce(context, RuntimeTaskGroups, this.groups, draft);
     if (isNew) this.events.normal(operation, 'GroupCreated', `Created group ${name}`);

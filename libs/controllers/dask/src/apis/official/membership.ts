@@ -3,6 +3,7 @@ import {
   attempt,
   type Cache,
   cacheOf,
+  confirmLive,
   controllerOf,
   Finalizers,
   isOrphaning,
@@ -105,7 +106,7 @@ export class Membership {
       }
     }
     if (!stored || !controllerOf(stored))
-      await this.ownership.confirmParent(context, OfficialClusters, cluster);
+      await confirmLive(context.client, OfficialClusters, cluster.metadata);
     return stored ? context.client.update(WorkerGroups, wanted) : context.client.create(WorkerGroups, wanted);
   }
 
