@@ -282,6 +282,35 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   expect(outcomeOf(scene)).toEqual({ ...NOTHING, ...expected });
 });
 
+describe('no result may be handed to', () => {
+  const doomedIn = (state: GroupState): string[] => [...planGroup(state).doomed];
+
+  test.each<[string, Scene]>([
+    ['a pod that is dropped', { replicas: 1, pods: { a: { unjoined: true, chosen: 11 }, b: {} } }],
+    [
+      'a pod that goes by force',
+      { replicas: 1, force: 60, calls: refused, pods: { a: { chosen: 61 }, b: {} } },
+    ],
+    ['a pod in its grace period', { replicas: 1, pods: { a: { grace: 30 }, b: {} } }],
+  ])('%s', (_, scene) => expect(doomedIn(stateOf(scene))).toEqual(['a']));
+
+  test('a pod that its StatefulSet has yet to delete', () => {
+    const ordinals = { size: 1, surging: false, incomplete: false };
+    expect(doomedIn({ ...stateOf({ replicas: 1, pods: { 'w-0': {}, 'w-1': {} } }), ordinals })).toEqual([
+      'w-1',
+    ]);
+  });
+});
+
+test.each<[string, Worker]>([
+  ['that is only chosen', { chosen: 1 }],
+  ['that has ended', { phase: 'Failed', grace: 30 }],
+  ['whose worker has exited for good', { exited: true, unjoined: true, grace: 30 }],
+  ['that has outstayed its grace period', { grace: -1 }],
+])('a pod %s holds up no retirement', (_, a) => {
+  expect(planGroup(stateOf({ replicas: 1, pods: { a, b: {} } })).doomed).toEqual(new Set());
+});
+
 test('a stored retirement does not pass to another pod of the same name', () => {
   const state = stateOf({ replicas: 1, pods: { a: { unjoined: true } } });
   const group = { ...state.group, retiring: [{ id: 'a', uid: 'earlier', time: ago(99) }] };
