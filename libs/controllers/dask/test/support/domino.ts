@@ -7,7 +7,7 @@ import {
   type StatefulSet,
   StatefulSets,
 } from '@tutti/kube';
-import { isPodLive } from '@tutti/runtime';
+import { isPodReady } from '@tutti/runtime';
 import { eventsOf, eventually, findCondition, type FoundCondition, type TestCluster } from '@tutti/testing';
 import { type DominoCluster, DominoClusters } from '../../src/apis/domino/kind.ts';
 
@@ -112,7 +112,7 @@ export class DominoSubject {
       expect(object.status?.retiring).toBeUndefined();
       expect((await this.set('worker')).spec?.replicas).toBe(count);
       const pods = await this.pods('worker');
-      expect(pods.map(isPodLive)).toEqual(Array(count).fill(true));
+      expect(pods.map(isPodReady)).toEqual(Array(count).fill(true));
       return pods;
     });
   }

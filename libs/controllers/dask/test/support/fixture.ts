@@ -7,7 +7,7 @@ import {
   type PodTemplateSpec,
   Services,
 } from '@tutti/kube';
-import { isPodLive } from '@tutti/runtime';
+import { isPodLive, isPodReady } from '@tutti/runtime';
 import { eventsOf, eventually, findCondition, type FoundCondition, type TestCluster } from '@tutti/testing';
 import { type CharmCluster, CharmClusters, type CharmSpec } from '../../src/apis/charm/kind.ts';
 
@@ -107,7 +107,8 @@ export class Subject {
       expect(object.status?.workers).toMatchObject({ count, ready: count, updated: count });
       expect(object.status?.workers?.retiring).toBeUndefined();
       const pods = await this.workers();
-      expect(pods.map(isPodLive)).toEqual(Array(count).fill(true));
+      // The status may be older than the pods, so it does not vouch for a replacement among them.
+      expect(pods.map(isPodReady)).toEqual(Array(count).fill(true));
       return pods;
     });
   }

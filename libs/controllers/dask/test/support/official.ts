@@ -8,7 +8,7 @@ import {
   type Resource,
   Services,
 } from '@tutti/kube';
-import { type CustomObject, isPodLive } from '@tutti/runtime';
+import { type CustomObject, isPodReady } from '@tutti/runtime';
 import { eventsOf, eventually, findCondition, type FoundCondition, type TestCluster } from '@tutti/testing';
 import {
   type Autoscaler,
@@ -155,7 +155,7 @@ export class Site {
       expect(group.status).toMatchObject({ replicas: count, readyReplicas: count, updatedReplicas: count });
       expect(group.status?.retiring).toBeUndefined();
       const pods = await this.workers(suffix);
-      expect(pods.map((pod) => isPodLive(pod) && isWanted(pod))).toEqual(Array(count).fill(true));
+      expect(pods.map((pod) => isPodReady(pod) && isWanted(pod))).toEqual(Array(count).fill(true));
       return pods;
     });
   }
