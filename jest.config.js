@@ -3,6 +3,11 @@ export const shared = {
   roots: ['<rootDir>/apps', '<rootDir>/libs'],
   extensionsToTreatAsEsm: ['.ts'],
   setupFiles: ['reflect-metadata'],
+  // As in the bundle. Each test file would load client-node's thousand generated modules anew.
+  moduleNameMapper: {
+    '^@kubernetes/client-node$': '@kubernetes/client-node/dist/config.js',
+    '^(\\./gen/index\\.js|hpagent|socks|socks-proxy-agent)$': '<rootDir>/apps/manager/left-out.js',
+  },
   transform: {
     '\\.ts$': [
       '@swc/jest',
