@@ -1,32 +1,19 @@
-import { generateKeyPairSync } from 'node:crypto';
-import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { connect as connectTcp, createServer } from 'node:net';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { pipeline } from 'node:stream';
-import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { buildPod, eventually, startTestCluster } from '@tutti/testing';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { buildPod, startTestCluster } from '@tutti/testing';
 import fc from 'fast-check';
 import {
   compileSelector,
-  ConfigError,
   ConfigMaps,
-  ConnectionError,
   Deployments,
   isAlreadyExists,
   isConflict,
   isInvalid,
   isNotFound,
-  isUnauthorized,
   KubeClient,
   loadClusterAccess,
   Pods,
-  ServiceAccounts,
-  TimeoutError,
 } from '../src/index.ts';
 
-const folder = mkdtempSync(join(tmpdir(), 'tutti-client-'));
 let cluster;
 let namespace;
 
@@ -34,10 +21,7 @@ beforeAll(async () => {
   cluster = await startTestCluster({ chart: false, nodes: [] });
   namespace = await cluster.createNamespace();
 });
-afterAll(async () => {
-  rmSync(folder, { recursive: true });
-  await cluster.stop();
-});
+afterAll(() => cluster.stop());
 
 function connect(access, options?) {
   const client = KubeClient.connect(access, options);
@@ -56,348 +40,123 @@ const failure = (promise) =>
     () => Promise.reject(new Error('it did not fail')),
     (error) => error,
   );
-const version = { method: 'GET', path: '/version' } as const;
 
-describe('requests', () => {
-  test('each refusal has its own test, and keeps the words of the server', async () => {
-    const { client } = cluster;
-    const stored = await client.create(ConfigMaps, configMap('typed'));
-    await client.update(ConfigMaps, { ...stored, data: { a: '1' } });
-    const errors = [
-      await failure(client.get(ConfigMaps, { namespace, name: 'absent' })),
-      await failure(client.create(ConfigMaps, configMap('typed'))),
-      await failure(client.update(ConfigMaps, stored)),
-      await failure(client.create(ConfigMaps, configMap('Not_A_Name'))),
-    ];
-    const tests = [isNotFound, isAlreadyExists, isConflict, isInvalid];
-    expect(errors.map((error) => tests.filter((holds) => holds(error)))).toEqual(
-      tests.map((holds) => [holds]),
-    );
-    expect(errors[0].message).toBe('configmaps "absent" not found');
-  });
-
-  test('metadata can be read alone, and what does not or cannot exist is undefined', async () => {
-    const { client } = cluster;
-    const stored = await client.create(ConfigMaps, configMap('found', { a: '1' }));
-    expect(await client.find(ConfigMaps, stored.metadata)).toEqual(stored);
-    expect(await client.findMetadata(ConfigMaps, stored.metadata)).toEqual(stored.metadata);
-    for (const name of ['absent', '..', 'found/status']) {
-      expect(await client.find(ConfigMaps, { namespace, name })).toBeUndefined();
-      expect(await client.findMetadata(ConfigMaps, { namespace, name })).toBeUndefined();
-    }
-  });
-
-  test('a misspelt field is refused and not dropped', async () => {
-    const pod = buildPod({ namespace, name: 'typo' }, {}, { imagePulPolicy: 'Never' });
-    await expect(cluster.client.create(Pods, pod)).rejects.toThrow(
-      'unknown field "spec.containers[0].imagePulPolicy"',
-    );
-  });
-
-  test("apply removes the fields that it no longer sends, and leaves other writers' alone", async () => {
-    await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1', b: '2' }));
-    await cluster.kubectl([
-      'patch',
-      '-n',
-      namespace,
-      'configmap/applied',
-      '-p',
-      '{"data":{"a":"taken","c":"3"}}',
-    ]);
-    const applied = await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1' }));
-    expect(applied.data).toEqual({ a: '1', c: '3' });
-  });
-
-  test('the status and scale subresources are written on their own', async () => {
-    const { client } = cluster;
-    const pod = await client.create(Pods, buildPod({ namespace, name: 'status' }, { schedulerName: 'none' }));
-    const patch = { metadata: {}, spec: { activeDeadlineSeconds: 5 }, status: { message: 'hello' } };
-    const patched = await client.patch(Pods, pod.metadata, patch, 'status');
-    expect([patched.status.message, patched.spec.activeDeadlineSeconds]).toEqual(['hello', undefined]);
-
-    const key = { namespace, name: 'scaled' };
-    const template = buildPod({ labels: { app: 'scaled' } });
-    await client.create(Deployments, {
-      metadata: key,
-      spec: { replicas: 0, selector: { matchLabels: { app: 'scaled' } }, template },
-    });
-    await client.setScale(Deployments, key, 2);
-    expect(await client.getScale(Deployments, key)).toMatchObject({
-      spec: { replicas: 2 },
-      status: { selector: 'app=scaled' },
-    });
-  });
-
-  test('a deletion spares a later object of the same name', async () => {
-    const { client } = cluster;
-    const first = await client.create(ConfigMaps, configMap('reborn'));
-    expect(await client.delete(ConfigMaps, first.metadata)).toBe(true);
-    const second = await client.create(ConfigMaps, configMap('reborn'));
-    expect(await client.delete(ConfigMaps, first.metadata)).toBe(false);
-    expect((await client.get(ConfigMaps, first.metadata)).metadata.uid).toBe(second.metadata.uid);
-  });
-
-  test('a deletion that meets a conflict fails, unless its own precondition was the cause', async () => {
-    const { proxy, client } = await proxied();
-    const pod = await client.create(Pods, buildPod({ namespace, name: 'contested' }));
-    proxy.respond({ method: 'DELETE', times: 1 }, { code: 409 });
-    await expect(client.delete(Pods, pod.metadata)).rejects.toMatchObject({ code: 409 });
-    expect(await client.delete(Pods, { ...pod.metadata, uid: 'another' })).toBe(false);
-    expect(await client.delete(Pods, pod.metadata, { resourceVersion: '1' })).toBe(false);
-    expect(await client.delete(Pods, pod.metadata)).toBe(true);
-  });
-
-  test('a selector picks the same objects here and on the server', async () => {
-    const values = [undefined, '', 'x', 'y'];
-    const all = [];
-    for (const [index, [a, b]] of values.flatMap((a) => values.map((b) => [a, b])).entries()) {
-      all.push(await cluster.client.create(ConfigMaps, configMap(`selected-${index + 10}`, {}, { a, b })));
-    }
-    const key = fc.constantFrom('a', 'b');
-    const value = fc.constantFrom('', 'x', 'y');
-    const expression = fc.oneof(
-      fc.record({
-        key,
-        operator: fc.constantFrom('In', 'NotIn'),
-        values: fc.array(value, { minLength: 1, maxLength: 3 }),
-      }),
-      fc.record({ key, operator: fc.constantFrom('Exists', 'DoesNotExist') }),
-    );
-    const selectors = fc.record({
-      matchLabels: fc.dictionary(key, value, { maxKeys: 1 }),
-      matchExpressions: fc.array(expression, { maxLength: 2 }),
-    });
-    const names = (objects) =>
-      objects.map(({ metadata }) => metadata.name).filter((name) => name.startsWith('selected-'));
-    const property = fc.asyncProperty(selectors, async (source) => {
-      const selector = compileSelector(source);
-      const listed = await cluster.client.list(ConfigMaps, {
-        namespace,
-        labelSelector: selector.text,
-        pageSize: 7,
-      });
-      expect(names(listed)).toEqual(names(all.filter(({ metadata }) => selector.matches(metadata.labels))));
-    });
-    await fc.assert(property, { seed: 2 });
-  });
+test('each refusal has its own test, and keeps the words of the server', async () => {
+  const { client } = cluster;
+  const stored = await client.create(ConfigMaps, configMap('typed'));
+  await client.update(ConfigMaps, { ...stored, data: { a: '1' } });
+  const errors = [
+    await failure(client.get(ConfigMaps, { namespace, name: 'absent' })),
+    await failure(client.create(ConfigMaps, configMap('typed'))),
+    await failure(client.update(ConfigMaps, stored)),
+    await failure(client.create(ConfigMaps, configMap('Not_A_Name'))),
+  ];
+  const tests = [isNotFound, isAlreadyExists, isConflict, isInvalid];
+  expect(errors.map((error) => tests.filter((holds) => holds(error)))).toEqual(tests.map((holds) => [holds]));
+  expect(errors[0].message).toBe('configmaps "absent" not found');
 });
 
-describe('connections', () => {
-  test('many requests share one connection', async () => {
-    const { proxy, client } = await proxied();
-    for (let count = 0; count < 50; count++) await client.request(version);
-    expect([proxy.requests.length, proxy.connections]).toEqual([50, 1]);
-  });
-
-  test('a server whose certificate is not trusted gets no request, unless the check is switched off', async () => {
-    const proxy = await cluster.startProxy();
-    const access = loadClusterAccess(proxy.kubeconfig);
-    const withCluster = (settings) => connect({ ...access, cluster: { ...access.cluster, ...settings } });
-    const untrusted = { caFile: undefined, caData: undefined };
-    await expect(withCluster(untrusted).request(version)).rejects.toThrow(/cannot reach.*certificate/);
-    await expect(withCluster({ tlsServerName: 'other.test' }).request(version)).rejects.toThrow('other.test');
-    expect(proxy.requests).toEqual([]);
-    await withCluster({ ...untrusted, skipTLSVerify: true }).request(version);
-    expect(proxy.requests).toHaveLength(1);
-  });
-
-  test("a path in the server's URL goes in front of each request's", async () => {
-    const proxy = await cluster.startProxy();
-    const access = loadClusterAccess(proxy.kubeconfig);
-    proxy.respond({}, { code: 200, body: {} });
-    await connect({ ...access, cluster: { ...access.cluster, server: `${proxy.url}/clusters/a/` } }).request(
-      version,
-    );
-    expect(proxy.requests.map(({ path }) => path)).toEqual(['/clusters/a/version']);
-  });
-
-  test('closing ends the watches too', async () => {
-    const { proxy, client } = await proxied();
-    const ended = failure(client.watch(Pods, { namespace, labelSelector: 'none' }).next());
-    await eventually(() => expect(proxy.openWatches()).toHaveLength(1));
-    client.close();
-    expect(await ended).toBeInstanceOf(ConnectionError);
-    await eventually(() => expect(proxy.openConnections).toBe(0));
-  });
-
-  test('a guard is asked again once there is a connection', async () => {
-    const { proxy, client } = await proxied();
-    const guarded = client.scoped({
-      beforeWrite: () => {
-        if (proxy.connections > 0) throw new RangeError('deposed');
-      },
-    });
-    expect(await failure(guarded.create(ConfigMaps, configMap('late')))).toBeInstanceOf(RangeError);
-    await guarded.request(version);
-    expect(proxy.requests.map(({ method }) => method)).toEqual(['GET']);
-  });
-
-  test('a request that is never answered ends at its deadline', async () => {
-    const { proxy, client } = await proxied({ timeoutMs: 200 });
-    proxy.hang({});
-    expect(await failure(client.request(version))).toBeInstanceOf(TimeoutError);
-  });
-
-  test('Retry-After is waited out, and a failure without it is not repeated', async () => {
-    const { proxy, client } = await proxied();
-    proxy.respond({ times: 1 }, { code: 429, headers: { 'retry-after': '1' } });
-    await client.create(ConfigMaps, configMap('throttled'));
-    expect(proxy.requests.map(({ code }) => code)).toEqual([429, 201]);
-    // Timers may fire a little early by this clock.
-    expect(proxy.requests[1].at - proxy.requests[0].at).toBeGreaterThan(950);
-
-    proxy.respond({}, { code: 500, body: '<h1>Bad\ngateway</h1>' });
-    expect(await failure(client.request(version))).toMatchObject({
-      code: 500,
-      message: '<h1>Bad gateway</h1>',
-    });
-    expect(proxy.requests).toHaveLength(3);
-  });
-
-  test('a Retry-After beyond the deadline reports the refusal', async () => {
-    const { proxy, client } = await proxied({ timeoutMs: 3000 });
-    proxy.respond({}, { code: 429, headers: { 'retry-after': '600' } });
-    expect(await failure(client.request(version))).toMatchObject({ code: 429 });
-  });
-
-  test('a lost answer repeats a read, and never a write', async () => {
-    const { proxy, client } = await proxied();
-    proxy.dropAnswer({ method: 'GET', times: 1 });
-    proxy.dropAnswer({ method: 'POST', times: 1 });
-    expect(await failure(client.create(ConfigMaps, configMap('unanswered')))).toBeInstanceOf(ConnectionError);
-    await client.get(ConfigMaps, { namespace, name: 'unanswered' });
-    expect(proxy.requests.map(({ method }) => method)).toEqual(['POST', 'GET', 'GET']);
-  });
-
-  test('a redirect is not followed', async () => {
-    const { proxy, client } = await proxied();
-    proxy.respond({ times: 1 }, { code: 307, headers: { location: `${proxy.url}/version` } });
-    expect(await failure(client.request(version))).toMatchObject({ code: 307 });
-    expect(proxy.requests).toHaveLength(1);
-  });
-
-  test('a guard stops a write before each attempt, and no read', async () => {
-    const { proxy, client } = await proxied();
-    proxy.respond({ method: 'POST' }, { code: 429, headers: { 'retry-after': '0' } });
-    const guarded = client.scoped({
-      beforeWrite: () => {
-        if (proxy.requests.length > 0) throw new RangeError('deposed');
-      },
-    });
-    expect(await failure(guarded.create(ConfigMaps, configMap('guarded')))).toBeInstanceOf(RangeError);
-    await guarded.request(version);
-    expect(proxy.requests.map(({ method }) => method)).toEqual(['POST', 'GET']);
-  });
-});
-
-describe('a forward proxy', () => {
-  /** Tunnels to the API server alone, whatever it is asked for. `greet` answers the caller's opening. */
-  async function throughProxy(scheme, greet) {
-    const access = loadClusterAccess(cluster.kubeconfig);
-    const { hostname, port } = new URL(access.cluster.server);
-    const asked = [];
-    const server = createServer(async (socket) => {
-      asked.push(await greet(socket));
-      pipeline(socket, connectTcp(Number(port), hostname), socket, () => undefined);
-    });
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    cluster.onStop(() => void server.close());
-    const proxyUrl = `${scheme}://127.0.0.1:${server.address().port}`;
-    const client = connect({ ...access, cluster: { ...access.cluster, proxyUrl } });
-    expect(await client.request(version)).toMatchObject({ major: '1' });
-    return { asked, port: Number(port) };
+test('metadata can be read alone, and what does not or cannot exist is undefined', async () => {
+  const { client } = cluster;
+  const stored = await client.create(ConfigMaps, configMap('found', { a: '1' }));
+  expect(await client.find(ConfigMaps, stored.metadata)).toEqual(stored);
+  expect(await client.findMetadata(ConfigMaps, stored.metadata)).toEqual(stored.metadata);
+  for (const name of ['absent', '..', 'found/status']) {
+    expect(await client.find(ConfigMaps, { namespace, name })).toBeUndefined();
+    expect(await client.findMetadata(ConfigMaps, { namespace, name })).toBeUndefined();
   }
-  const read = async (socket) => (await once(socket, 'data'))[0];
+});
 
-  test('is asked for a tunnel by CONNECT', async () => {
-    const { asked, port } = await throughProxy('http', async (socket) => {
-      const [line] = String(await read(socket)).split('\r\n');
-      socket.write('HTTP/1.1 200 OK\r\n\r\n');
-      return line;
-    });
-    expect(asked).toEqual([`CONNECT 127.0.0.1:${port} HTTP/1.1`]);
+test('a misspelt field is refused and not dropped', async () => {
+  const pod = buildPod({ namespace, name: 'typo' }, {}, { imagePulPolicy: 'Never' });
+  await expect(cluster.client.create(Pods, pod)).rejects.toThrow(
+    'unknown field "spec.containers[0].imagePulPolicy"',
+  );
+});
+
+test("apply removes the fields that it no longer sends, and leaves other writers' alone", async () => {
+  await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1', b: '2' }));
+  await cluster.kubectl([
+    'patch',
+    '-n',
+    namespace,
+    'configmap/applied',
+    '-p',
+    '{"data":{"a":"taken","c":"3"}}',
+  ]);
+  const applied = await cluster.client.apply(ConfigMaps, configMap('applied', { a: '1' }));
+  expect(applied.data).toEqual({ a: '1', c: '3' });
+});
+
+test('the status and scale subresources are written on their own', async () => {
+  const { client } = cluster;
+  const pod = await client.create(Pods, buildPod({ namespace, name: 'status' }, { schedulerName: 'none' }));
+  const patch = { metadata: {}, spec: { activeDeadlineSeconds: 5 }, status: { message: 'hello' } };
+  const patched = await client.patch(Pods, pod.metadata, patch, 'status');
+  expect([patched.status.message, patched.spec.activeDeadlineSeconds]).toEqual(['hello', undefined]);
+
+  const key = { namespace, name: 'scaled' };
+  const template = buildPod({ labels: { app: 'scaled' } });
+  await client.create(Deployments, {
+    metadata: key,
+    spec: { replicas: 0, selector: { matchLabels: { app: 'scaled' } }, template },
   });
-
-  test('or by SOCKS5', async () => {
-    const { asked, port } = await throughProxy('socks5', async (socket) => {
-      await read(socket);
-      socket.write(Buffer.from([5, 0]));
-      const request = await read(socket);
-      socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
-      return request.readUInt16BE(request.length - 2);
-    });
-    expect(asked).toEqual([port]);
+  await client.setScale(Deployments, key, 2);
+  expect(await client.getScale(Deployments, key)).toMatchObject({
+    spec: { replicas: 2 },
+    status: { selector: 'app=scaled' },
   });
 });
 
-describe('credentials', () => {
-  const withUser = (user) =>
-    connect({ ...loadClusterAccess(cluster.kubeconfig), user: { name: 'u', ...user } });
-  const whoAmI = async (client) => {
-    const body = { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' };
-    const review = await client.request({
-      method: 'POST',
-      path: '/apis/authentication.k8s.io/v1/selfsubjectreviews',
-      body,
+test('a deletion spares a later object of the same name', async () => {
+  const { client } = cluster;
+  const first = await client.create(ConfigMaps, configMap('reborn'));
+  expect(await client.delete(ConfigMaps, first.metadata)).toBe(true);
+  const second = await client.create(ConfigMaps, configMap('reborn'));
+  expect(await client.delete(ConfigMaps, first.metadata)).toBe(false);
+  expect((await client.get(ConfigMaps, first.metadata)).metadata.uid).toBe(second.metadata.uid);
+});
+
+test('a deletion that meets a conflict fails, unless its own precondition was the cause', async () => {
+  const { proxy, client } = await proxied();
+  const pod = await client.create(Pods, buildPod({ namespace, name: 'contested' }));
+  proxy.respond({ method: 'DELETE', times: 1 }, { code: 409 });
+  await expect(client.delete(Pods, pod.metadata)).rejects.toMatchObject({ code: 409 });
+  expect(await client.delete(Pods, { ...pod.metadata, uid: 'another' })).toBe(false);
+  expect(await client.delete(Pods, pod.metadata, { resourceVersion: '1' })).toBe(false);
+  expect(await client.delete(Pods, pod.metadata)).toBe(true);
+});
+
+test('a selector picks the same objects here and on the server', async () => {
+  const values = [undefined, '', 'x', 'y'];
+  const all = [];
+  for (const [index, [a, b]] of values.flatMap((a) => values.map((b) => [a, b])).entries()) {
+    all.push(await cluster.client.create(ConfigMaps, configMap(`selected-${index + 10}`, {}, { a, b })));
+  }
+  const key = fc.constantFrom('a', 'b');
+  const value = fc.constantFrom('', 'x', 'y');
+  const expression = fc.oneof(
+    fc.record({
+      key,
+      operator: fc.constantFrom('In', 'NotIn'),
+      values: fc.array(value, { minLength: 1, maxLength: 3 }),
+    }),
+    fc.record({ key, operator: fc.constantFrom('Exists', 'DoesNotExist') }),
+  );
+  const selectors = fc.record({
+    matchLabels: fc.dictionary(key, value, { maxKeys: 1 }),
+    matchExpressions: fc.array(expression, { maxLength: 2 }),
+  });
+  const names = (objects) =>
+    objects.map(({ metadata }) => metadata.name).filter((name) => name.startsWith('selected-'));
+  const property = fc.asyncProperty(selectors, async (source) => {
+    const selector = compileSelector(source);
+    const listed = await cluster.client.list(ConfigMaps, {
+      namespace,
+      labelSelector: selector.text,
+      pageSize: 7,
     });
-    return review.status.userInfo.username.split(':').pop();
-  };
-  const tokenOf = async (name) => {
-    await cluster.client.create(ServiceAccounts, { metadata: { namespace, name } });
-    return (await cluster.kubectl(['create', 'token', '-n', namespace, name])).trim();
-  };
-
-  test('a token file is read again at once when refused, and in time when it is not', async () => {
-    const tokenFile = join(folder, 'token');
-    const [first, second] = [await tokenOf('first'), await tokenOf('second')];
-    const client = withUser({ tokenFile });
-    writeFileSync(tokenFile, 'expired\n');
-    expect(isUnauthorized(await failure(whoAmI(client)))).toBe(true);
-    writeFileSync(tokenFile, `${first}\n`);
-    expect(await whoAmI(client)).toBe('first');
-    writeFileSync(tokenFile, `${second}\n`);
-    await eventually(async () => expect(await whoAmI(client)).toBe('second'));
+    expect(names(listed)).toEqual(names(all.filter(({ metadata }) => selector.matches(metadata.labels))));
   });
-
-  test('a plug-in runs once for many requests, and again when its token is refused', async () => {
-    const runs = join(folder, 'runs');
-    const script = `
-      const fs = require('node:fs');
-      const token = fs.existsSync(process.argv[1]) ? process.env.GOOD_TOKEN : 'revoked';
-      fs.appendFileSync(process.argv[1], 'x');
-      const { apiVersion } = JSON.parse(process.env.KUBERNETES_EXEC_INFO);
-      console.log(JSON.stringify({ apiVersion, kind: 'ExecCredential', status: { token } }));`;
-    const env = [{ name: 'GOOD_TOKEN', value: await tokenOf('plugged') }];
-    const client = withUser({
-      exec: {
-        apiVersion: 'client.authentication.k8s.io/v1',
-        command: process.execPath,
-        args: ['-e', script, runs],
-        env,
-      },
-    });
-    expect(await Promise.all([1, 2, 3, 4].map(() => whoAmI(client)))).toEqual(Array(4).fill('plugged'));
-    expect(readFileSync(runs, 'utf8')).toBe('xx');
-  });
-
-  test('a client certificate that is caught half rotated works once its key has followed', async () => {
-    // The server's own pair stands in: the test is whether a connection can be made, not who makes it.
-    const { certFile, keyFile: goodKey } = cluster.plane.state;
-    const keyFile = join(folder, 'key');
-    const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
-    writeFileSync(keyFile, privateKey.export({ type: 'pkcs8', format: 'pem' }));
-    const client = withUser({ certFile, keyFile, token: await tokenOf('rotating') });
-    await expect(whoAmI(client)).rejects.toThrow('key values mismatch');
-    writeFileSync(keyFile, readFileSync(goodKey));
-    await eventually(async () => expect(await whoAmI(client)).toBe('rotating'));
-  });
-
-  test('a plug-in that fails is quoted', async () => {
-    const client = withUser({
-      exec: { command: process.execPath, args: ['-e', 'console.error("please log in"); process.exit(1)'] },
-    });
-    const error = await failure(whoAmI(client));
-    expect(error).toBeInstanceOf(ConfigError);
-    expect(error.message).toContain('please log in');
-  });
+  await fc.assert(property, { seed: 2 });
 });

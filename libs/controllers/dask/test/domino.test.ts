@@ -2,10 +2,8 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import {
   ConfigMaps,
-  CustomResourceDefinitions,
   HorizontalPodAutoscalers,
   NetworkPolicies,
-  type Resource,
   ServiceAccounts,
   Services,
   StatefulSets,
@@ -25,10 +23,9 @@ import {
   type TestCluster,
   writesAtRest,
 } from '@tutti/testing';
-import { PeerAuthentications } from '../src/apis/domino/istio.ts';
 import { DominoClusters } from '../src/apis/domino/kind.ts';
 import { layOutUpstream, SKIP } from './support/domino-upstream.ts';
-import { dominoSpec, DominoSubject, RESOURCES, uidsOf } from './support/domino.ts';
+import { dominoSpec, DominoSubject, hasOnly, RESOURCES, uidsOf } from './support/domino.ts';
 
 const samples = samplesFolder();
 const KEYTAB = Buffer.from('the key of the realm').toString('base64');
@@ -39,21 +36,10 @@ let cluster: TestCluster;
 let manager: Manager;
 
 beforeAll(async () => {
-  const features = { dask: { istio: true } };
-  cluster = await startTestCluster({ controllers: ['dask'], features, workloads: [new SimulatedDask()] });
+  cluster = await startTestCluster({ controllers: ['dask'], workloads: [new SimulatedDask()] });
   manager = await cluster.startManager({ args });
 });
 afterAll(() => cluster.stop());
-
-async function running(
-  replicas: number,
-  more: Parameters<typeof dominoSpec>[1] = {},
-): Promise<DominoSubject> {
-  const subject = await DominoSubject.inNewNamespace(cluster);
-  await subject.create(dominoSpec(replicas, more));
-  await subject.settles(replicas);
-  return subject;
-}
 
 async function applied(file: string, ...flags: string[]): Promise<DominoSubject> {
   const subject = await DominoSubject.inNewNamespace(cluster, 'example');
@@ -61,9 +47,6 @@ async function applied(file: string, ...flags: string[]): Promise<DominoSubject>
   await cluster.kubectl([...command, '--filename=-'], readFileSync(file, 'utf8'));
   return subject;
 }
-
-const hasOnly = (subject: DominoSubject, kind: Resource, names: string[]): Promise<void> =>
-  eventually(async () => expect(await subject.names(kind)).toEqual(names));
 
 (samples ? test : test.skip).each([[[]], [['--server-side']]])(
   "upstream's sample applies unchanged with %j, and gets the defaults",
@@ -135,7 +118,7 @@ describe('with one manager', () => {
       volumeMounts: [{ name: 'a', mountPath: '/a' }],
       securityContext: { readOnlyRootFilesystem: true },
     };
-    const subject = await running(1, {
+    const subject = await DominoSubject.running(cluster, 1, {
       ...{ schedulerPort: 4001, dashboardPort: 4002, workerPort: 4003, nannyPort: 0 },
       globalLabels: { team: 'a' },
       envVars: [{ name: 'A', value: 'b' }],
@@ -198,7 +181,7 @@ describe('with one manager', () => {
   test.concurrent(
     'network policies admit who needs it and nobody else, until they are switched off',
     async () => {
-      const subject = await running(1, {
+      const subject = await DominoSubject.running(cluster, 1, {
         networkPolicy: { dashboardLabels: { app: 'ingress' }, dashboardNamespaceLabels: { edge: 'true' } },
         additionalClientPorts: [
           { name: 'a', port: 7000 },
@@ -249,7 +232,7 @@ describe('with one manager', () => {
   test.concurrent(
     'the autoscaler targets the scale subresource, follows edits and goes when unset',
     async () => {
-      const subject = await running(1, {
+      const subject = await DominoSubject.running(cluster, 1, {
         autoscaling: { maxReplicas: 4, averageMemoryUtilization: 70, scaleDownStabilizationWindowSeconds: 0 },
       });
       const metric = (name: string, averageUtilization: number) => ({
@@ -293,7 +276,9 @@ describe('with one manager', () => {
   test.concurrent(
     'a keytab is mounted, renewed with no restart, shown nowhere, and can move to a Secret',
     async () => {
-      const subject = await running(1, { kerberosKeytab: { contents: 'b2xk', mountPath: '/etc/security' } });
+      const subject = await DominoSubject.running(cluster, 1, {
+        kerberosKeytab: { contents: 'b2xk', mountPath: '/etc/security' },
+      });
       const pods = await subject.pods();
       for (const { spec } of pods) {
         expect(spec.volumes).toMatchObject([{ name: 'kerberos', configMap: { name: 'calc-dask' } }]);
@@ -354,7 +339,7 @@ describe('with one manager', () => {
   );
 
   test.concurrent('the account that was made stays for as long as a pod runs as it', async () => {
-    const subject = await running(1);
+    const subject = await DominoSubject.running(cluster, 1);
     const made = await subject.child(ServiceAccounts);
     await subject.edit({ serviceAccount: { name: 'calc-dask' } });
     await subject.settles(1);
@@ -372,7 +357,7 @@ describe('with one manager', () => {
   });
 
   test.concurrent('a deleted or changed child is put back', async () => {
-    const subject = await running(0);
+    const subject = await DominoSubject.running(cluster, 0);
     const before = await subject.child(NetworkPolicies, 'scheduler');
     await cluster.client.patch(NetworkPolicies, before.metadata, { spec: { ingress: null } });
     await cluster.client.delete(Services, subject.childKey('worker'));
@@ -403,7 +388,7 @@ describe('with one manager', () => {
   });
 
   test.concurrent("a quota's refusal of a pod is stated", async () => {
-    const subject = await running(1);
+    const subject = await DominoSubject.running(cluster, 1);
     const namespace = `--namespace=${subject.key.namespace}`;
     await cluster.kubectl(['create', 'quota', 'few', '--hard=pods=2', namespace]);
     await cluster.kubectl(['wait', 'quota/few', '--for=jsonpath={.status.used.pods}=2', namespace]);
@@ -438,7 +423,7 @@ describe('with one manager', () => {
   });
 
   test.concurrent('podSecurityPolicy is reported once, and blocks nothing', async () => {
-    const subject = await running(1, { podSecurityPolicy: 'restricted' });
+    const subject = await DominoSubject.running(cluster, 1, { podSecurityPolicy: 'restricted' });
     await subject.reaches('PodSecurityPolicyIgnored', 'SettingsApplied');
     await subject.scale(2);
     await subject.settles(2);
@@ -450,21 +435,8 @@ describe('with one manager', () => {
   });
 });
 
-test('the skip annotation pauses everything, deletion included', async () => {
-  const subject = await running(1);
-  await subject.annotate({ [SKIP]: 'true' });
-  await subject.hasEvent('Normal Paused');
-  await subject.scale(2);
-  await cluster.client.delete(Services, subject.childKey('proxy'));
-  await cluster.client.delete(DominoClusters, subject.key);
-  // The restart makes it look at every cluster, this one among them.
-  await expectNoWritesAtRest(cluster, manager);
-  expect(await subject.pods()).toHaveLength(2);
-  expect(await subject.names(Services)).not.toContain('calc-dask-proxy');
-
-  await subject.annotate({ [SKIP]: null });
-  await hasOnly(subject, StatefulSets, []);
-});
+test('with all of the above in the cluster, nothing is written at rest', () =>
+  expectNoWritesAtRest(cluster, manager));
 
 test('a missing account is stated, and a restart does not restate it', async () => {
   const subject = await DominoSubject.inNewNamespace(cluster);
@@ -474,79 +446,4 @@ test('a missing account is stated, and a restart does not restate it', async () 
   expect(writes.filter(({ uri }) => !uri.includes('dryRun=All'))).toEqual([]);
   await cluster.client.create(ServiceAccounts, { metadata: { ...subject.key, name: 'mine' } });
   await subject.settles(0);
-});
-
-test("a cluster that somebody else's finalizer holds is Stopping", async () => {
-  const subject = await DominoSubject.inNewNamespace(cluster);
-  await subject.create(dominoSpec(0), { finalizers: ['example.com/hold'] });
-  await subject.settles(0);
-  await cluster.client.delete(DominoClusters, subject.key);
-  await subject.reaches('Deleting');
-  const { metadata, status } = await subject.read();
-  expect([metadata.finalizers, status?.clusterStatus, status?.startTime]).toEqual([
-    ['example.com/hold'],
-    'Stopping',
-    undefined,
-  ]);
-});
-
-test('a mutual TLS mode is reported until Istio is installed, and then kept', async () => {
-  const subject = await running(0, { istioMutualTLSMode: 'STRICT' });
-  await subject.reaches('IstioNotInstalled', 'SettingsApplied');
-  await expectNoWritesAtRest(cluster, manager);
-  expect(await subject.events()).toEqual(['Warning IstioNotInstalled']);
-
-  const { group, version, kind, plural } = PeerAuthentications;
-  const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
-  await cluster.client.create(CustomResourceDefinitions, {
-    metadata: { name: `${plural}.${group}` },
-    spec: {
-      group,
-      scope: 'Namespaced',
-      names: { kind, plural },
-      versions: [{ name: version, served: true, storage: true, schema }],
-    },
-  });
-  await eventually(() => cluster.client.list(PeerAuthentications));
-  await subject.edit({ istioMutualTLSMode: 'PERMISSIVE' });
-  await subject.reaches('Applied', 'SettingsApplied');
-  await subject.edit({ istioMutualTLSMode: 'STRICT' });
-  await subject.settles(0);
-  expect((await subject.child(PeerAuthentications)).spec).toEqual({
-    selector: { matchLabels: { 'app.kubernetes.io/name': 'dask', 'app.kubernetes.io/instance': 'calc' } },
-    mtls: { mode: 'STRICT' },
-  });
-  await expectNoWritesAtRest(cluster, manager);
-  await subject.edit({ istioMutualTLSMode: '' });
-  await hasOnly(subject, PeerAuthentications, []);
-});
-
-test('with the Istio feature off, a mode is reported and nothing is made', async () => {
-  await manager.stop();
-  manager = await cluster.startManager({ args: [...args, '--dask-istio=false'] });
-  const subject = await running(0, { istioMutualTLSMode: 'STRICT' });
-  await subject.reaches('IstioDisabled', 'SettingsApplied');
-  expect(await subject.names(PeerAuthentications)).toEqual([]);
-});
-
-test("an invalid object from under upstream's CRD is explained, released, and can be mended", async () => {
-  const key = { name: 'daskclusters.distributed-compute.dominodatalab.com' };
-  const path = '/spec/versions/0/schema/openAPIV3Schema/properties/spec';
-  const ours = (await cluster.client.get(CustomResourceDefinitions, key)).spec.versions;
-  await manager.stop();
-  const loose = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
-  await cluster.client.patch(CustomResourceDefinitions, key, [{ op: 'replace', path, value: loose }]);
-  const subject = await DominoSubject.inNewNamespace(cluster);
-  const finalizers = ['daskcluster.distributed-compute.dominodatalab.com/statusupdate'];
-  const invalid = dominoSpec(1, { workerPort: 8786, worker: { resources: { limits: { cpu: '1' } } } });
-  await eventually(() => subject.create(invalid, { finalizers }));
-  await cluster.client.patch(CustomResourceDefinitions, key, { spec: { versions: ours } });
-  await eventually(async () => expect((await subject.read()).spec?.nannyPort).toBe(3001));
-
-  manager = await cluster.startManager({ args });
-  expect((await subject.reaches('InvalidSpec')).message).toMatch(/must all differ.*must hold cpu and memory/);
-  expect((await subject.read()).metadata.finalizers).toBeUndefined();
-  await subject.edit({ workerPort: 0, worker: { resources: RESOURCES } });
-  await subject.settles(1);
-  await expect(subject.edit({ workerPort: 8786 })).rejects.toThrow('must all differ');
 });

@@ -25,6 +25,7 @@ export const SHARED: [Resource, string][] = [
 
 export const namesOf = (objects: KubeObject[]): string[] =>
   objects.map(({ metadata }) => metadata.name).sort();
+export const uidsOf = (objects: KubeObject[]) => objects.map(({ metadata }) => metadata.uid).sort();
 export const imageOf = (pod: Pod): string | undefined => pod.spec.containers[0]?.image;
 
 const READY: Record<string, string> = { DSWorker: 'WorkersReady', DSMaster: 'MastersReady' };

@@ -39,6 +39,18 @@ export class DominoSubject {
     return new DominoSubject(cluster, { namespace: await cluster.createNamespace(), name });
   }
 
+  /** One that has settled, in a new namespace. */
+  static async running(
+    cluster: TestCluster,
+    replicas: number,
+    more: Parameters<typeof dominoSpec>[1] = {},
+  ): Promise<DominoSubject> {
+    const subject = await DominoSubject.inNewNamespace(cluster);
+    await subject.create(dominoSpec(replicas, more));
+    await subject.settles(replicas);
+    return subject;
+  }
+
   create(spec: object, metadata: object = {}): Promise<DominoCluster> {
     const draft = { metadata: { ...this.key, ...metadata }, spec: spec as DominoCluster['spec'] };
     return this.cluster.client.create(DominoClusters, draft);
@@ -133,3 +145,6 @@ export class DominoSubject {
     return this.cluster.client.list(kind, { namespace: this.key.namespace, labelSelector });
   }
 }
+
+export const hasOnly = (subject: DominoSubject, kind: Resource, names: string[]): Promise<void> =>
+  eventually(async () => expect(await subject.names(kind)).toEqual(names));
