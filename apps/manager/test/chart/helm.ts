@@ -2,7 +2,7 @@ import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { compileSelector } from '@tutti/kube';
 import { ensureBinaries, ensureHelm3, repositoryPath } from '@tutti/testing';
-import { parseAllDocuments } from 'yaml';
+import { parse } from 'yaml';
 
 export const CHART = repositoryPath('deploy/helm/tutti');
 const binaries = await ensureBinaries();
@@ -21,11 +21,19 @@ export const EVERYTHING = [
   'networkPolicy.enabled',
 ].map((value) => `--set=${value}=true`);
 
+// Most renders repeat the CRDs, which take longer to parse than Helm takes to run.
+const parsed = new Map();
+function parseOnce(document) {
+  if (!parsed.has(document)) parsed.set(document, JSON.stringify(parse(document, { version: '1.1' })));
+  return JSON.parse(parsed.get(document));
+}
+
 /** Runs one Helm, with a home in the sandbox. Without a kubeconfig it can reach no cluster. */
 export function helmIn(sandbox, binary = binaries.helm, kubeconfig = join(sandbox.folder, 'no-kubeconfig')) {
   const env = {
     HOME: sandbox.folder,
     KUBECONFIG: kubeconfig,
+    GOGC: '300',
     PATH: [dirname(binary), dirname(binaries.kubectl), '/usr/bin', '/bin'].join(':'),
   };
   const run = (args, stdin?) => sandbox.run(binary, args, { env, stdin });
@@ -38,8 +46,8 @@ export function helmIn(sandbox, binary = binaries.helm, kubeconfig = join(sandbo
       { args = [], release = 'tutti', namespace = 'tutti-system', chart = CHART } = {},
     ) {
       const command = ['template', release, chart, `--namespace=${namespace}`, '--values=-', ...args];
-      const documents = parseAllDocuments(await run(command, JSON.stringify(values)), { version: '1.1' });
-      return documents.map((document) => document.toJS()).filter(Boolean);
+      const output = await run(command, JSON.stringify(values));
+      return output.split(/^---$/m).map(parseOnce).filter(Boolean);
     },
 
     /** Runs the shell blocks under a heading of a page, in a folder that stands for the user's clone. */

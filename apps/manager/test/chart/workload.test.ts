@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { Pods, resourceName } from '@tutti/kube';
+import { Pods } from '@tutti/kube';
 import { withFeatures } from '@tutti/runtime';
 import { eventually, MANAGER_USER, RELEASE_NAMESPACE, startTestCluster } from '@tutti/testing';
 import { CONTROLLERS } from '../../src/controllers.ts';
@@ -87,28 +87,31 @@ test.each(['123', 'a.b', 'true', `1${'x'.repeat(52)}`])(
 );
 
 test('the built-in roles gain the namespaced kinds, and never a status or a kubeadm kind', async () => {
-  const can = (user, verb, resource, ...args) =>
-    cluster.kubectl(['auth', 'can-i', verb, resource, `--as=${user}`, ...args]).then(
-      () => true,
-      (error) => (/\bno\b/.test(error.message) ? false : Promise.reject(error)),
-    );
+  async function can(user, verb, { group, plural }, subresource?) {
+    const resourceAttributes = { namespace: 'default', verb, group, resource: plural, subresource };
+    const review = await cluster.client.request({
+      method: 'POST',
+      path: '/apis/authorization.k8s.io/v1/subjectaccessreviews',
+      body: { spec: { user, resourceAttributes } },
+    });
+    return review.status.allowed;
+  }
   for (const role of ['view', 'edit', 'admin']) {
     await cluster.kubectl(['create', 'clusterrolebinding', role, `--clusterrole=${role}`, `--user=${role}`]);
   }
   for (const kind of CONTROLLERS.flatMap((controller) => withFeatures(controller).kinds)) {
-    const name = resourceName(kind);
     await eventually(async () => {
       expect([
-        await can('view', 'list', name),
-        await can('edit', 'create', name),
-        await can('admin', 'delete', name),
+        await can('view', 'list', kind),
+        await can('edit', 'create', kind),
+        await can('admin', 'delete', kind),
       ]).toEqual(Array(3).fill(kind.namespaced));
     });
-    expect(await can('view', 'patch', name)).toBe(false);
-    expect(await can('admin', 'patch', name, '--subresource=status')).toBe(false);
-    if (kind.scale) expect(await can('edit', 'patch', name, '--subresource=scale')).toBe(true);
+    expect(await can('view', 'patch', kind)).toBe(false);
+    expect(await can('admin', 'patch', kind, 'status')).toBe(false);
+    if (kind.scale) expect(await can('edit', 'patch', kind, 'scale')).toBe(true);
   }
-  expect(await can(MANAGER_USER, 'get', 'secrets')).toBe(false);
+  expect(await can(MANAGER_USER, 'get', { group: '', plural: 'secrets' })).toBe(false);
 });
 
 describe("helm test's program", () => {
