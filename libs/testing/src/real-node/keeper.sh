@@ -14,6 +14,9 @@ shift 2
       cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
       cat "$group/../cpuset.mems" >"$group/cpuset.mems"
     fi
+    # By default all pods and the control plane together weigh as much as one busy process beside them.
+    if [ -f "$group/cpu.shares" ]; then echo 4096 >"$group/cpu.shares"; fi
+    if [ -f "$group/cpu.weight" ]; then echo 400 >"$group/cpu.weight"; fi
     echo 0 >"$group/cgroup.procs"
   done
   # When the first process of a PID namespace ends, the kernel kills the rest. Mounts and network go with them.
