@@ -8,6 +8,7 @@ export interface EventuallyOptions {
 }
 
 const LONGEST_PAUSE_MS = 250;
+const LONGEST_REST_MS = 2000;
 
 export function messageOf(error: unknown): string {
   // Not `instanceof Error`: under Jest, Node's own errors come from another realm.
@@ -24,6 +25,7 @@ export async function eventually<T>(
   const deadline = performance.now() + timeout;
   for (let pause = 10; ; pause = Math.min(pause * 1.5, LONGEST_PAUSE_MS)) {
     signal?.throwIfAborted();
+    const began = performance.now();
     try {
       return await attempt();
     } catch (error) {
@@ -32,6 +34,7 @@ export async function eventually<T>(
         throw new Error(`Still failing after ${timeout / 1000} s: ${messageOf(error)}`, { cause: error });
       }
     }
-    await sleep(pause);
+    // A costly attempt, such as a run of kubectl, must leave the processor to what it waits for.
+    await sleep(Math.max(pause, Math.min(performance.now() - began, LONGEST_REST_MS)));
   }
 }
