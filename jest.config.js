@@ -28,6 +28,8 @@ export default {
   // Each integration file boots a control plane of its own, which needs about one core.
   maxWorkers: 2,
   testTimeout: 180_000,
+  // A worker keeps the modules of every file that it ran, and then spends its time collecting garbage.
+  workerIdleMemoryLimit: '512MB',
   projects: [
     { ...shared, displayName: 'unit', testMatch: ['<rootDir>/**/src/**/*.test.ts'] },
     { ...shared, displayName: 'integration', testMatch: ['<rootDir>/**/test/**/*.test.ts'] },

@@ -9,4 +9,6 @@ export default {
   testEnvironment: '<rootDir>/apps/e2e/environment.js',
   testTimeout: 360_000,
   verbose: true,
+  // Repeats each failure at the end, where a shortened log still shows it.
+  reporters: ['default', ['summary', { summaryThreshold: 0 }]],
 };
