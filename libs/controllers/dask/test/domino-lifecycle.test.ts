@@ -36,6 +36,25 @@ test('the skip annotation pauses everything, deletion included', async () => {
   await hasOnly(subject, StatefulSets, []);
 });
 
+test('a label that is taken out of the spec leaves every child', async () => {
+  const subject = await DominoSubject.inNewNamespace(cluster);
+  await subject.create(dominoSpec(1, { globalLabels: { gone: 'soon' }, worker: { labels: { own: 'a' } } }));
+  await subject.settles(1);
+  const { namespace } = subject.key;
+  const labelled = async (labelSelector: string) => [
+    (await cluster.client.list(Services, { namespace, labelSelector })).length,
+    (await cluster.client.list(StatefulSets, { namespace, labelSelector })).length,
+  ];
+  expect(await labelled('gone')).toEqual([3, 2]);
+  expect(await labelled('own')).toEqual([0, 1]);
+
+  await subject.edit({ globalLabels: null, worker: { labels: null } });
+  await eventually(async () => {
+    expect(await labelled('gone')).toEqual([0, 0]);
+    expect(await labelled('own')).toEqual([0, 0]);
+  });
+});
+
 test("a cluster that somebody else's finalizer holds is Stopping", async () => {
   const subject = await DominoSubject.inNewNamespace(cluster);
   await subject.create(dominoSpec(0), { finalizers: ['example.com/hold'] });

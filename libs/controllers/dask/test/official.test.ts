@@ -207,6 +207,27 @@ describe('clusters and groups', () => {
     },
   );
 
+  test.concurrent('a dropped label or annotation leaves the children, and those of others stay', async () => {
+    const site = await Site.inNewNamespace(cluster);
+    await site.create(specOf(1), { labels: { gone: 'soon' }, annotations: { gone: 'soon' } });
+    await site.reaches(OfficialClusters, 'calc', 'Running');
+    const schedulerPods = await site.pods('scheduler');
+    const foreign = { metadata: { labels: { foreign: 'yes' }, annotations: { foreign: 'yes' } } };
+    await cluster.client.patch(Services, site.at('calc-scheduler'), foreign);
+    await cluster.client.patch(Deployments, site.at('calc-scheduler'), foreign);
+    const marks = async () =>
+      [await site.service(), await site.deployment()]
+        .flatMap(({ metadata }) => [metadata.labels, metadata.annotations])
+        .map((entries) => ['foreign', 'gone'].filter((key) => entries?.[key]));
+    expect(await marks()).toEqual(Array(4).fill(['foreign', 'gone']));
+
+    const metadata = { labels: { gone: null }, annotations: { gone: null } };
+    await cluster.client.patch(OfficialClusters, site.key, { metadata });
+    await eventually(async () => expect(await marks()).toEqual(Array(4).fill(['foreign'])));
+    await site.reaches(OfficialClusters, 'calc', 'Running');
+    expect(uidsOf(await site.pods('scheduler'))).toEqual(uidsOf(schedulerPods));
+  });
+
   test.concurrent(
     'workers get an address with no cluster domain and the real port, and current pod fields are kept',
     async () => {

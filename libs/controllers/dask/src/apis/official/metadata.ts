@@ -1,5 +1,6 @@
 import type { DraftMeta, KubeObject, Labels, ObjectKey } from '@tutti/kube';
 import { controllerReference } from '@tutti/runtime';
+import { withInherited } from '../../engine/child-metadata.ts';
 import type { Marks } from '../../engine/model.ts';
 import type { ChildLabels } from '../../engine/watches.ts';
 
@@ -11,8 +12,6 @@ export const GROUP_LABEL = 'dask.org/workergroup-name';
 export const KOPF_FINALIZER = 'kopf.zalando.org/KopfFinalizerMarker';
 export const RETIRE_FINALIZER = 'tutti.operator/retire-workers';
 
-/** Lists the keys that a child has from its parent, so that it loses them when the parent does. */
-const INHERITED_KEY = 'tutti.operator/inherited';
 const ISTIO_INJECTION = 'sidecar.istio.io/inject';
 const STAYS_ON_PARENT = /^(kopf\.zalando\.org|kubectl\.kubernetes\.io|tutti\.operator\/)/;
 
@@ -48,27 +47,15 @@ export function podMetadata({ labels, annotations }: Required<Marks>, fixed: Lab
 export function heirMetadata(
   owner: KubeObject,
   name: string,
-  { labels, annotations }: Required<Marks>,
+  marks: Marks,
   stored: KubeObject | undefined,
 ): DraftMeta {
-  const earlier = new Set(stored?.metadata.annotations?.[INHERITED_KEY]?.split(','));
-  const others = (entries: Labels = {}, prefix: string): Labels =>
-    Object.fromEntries(Object.entries(entries).filter(([key]) => !earlier.has(prefix + key)));
-  const keys = [
-    ...Object.keys(labels).map((key) => `label:${key}`),
-    ...Object.keys(annotations).map((key) => `annotation:${key}`),
-  ];
   const references = stored?.metadata.ownerReferences ?? [];
   return {
     ...stored?.metadata,
     name,
     namespace: owner.metadata.namespace,
-    labels: { ...others(stored?.metadata.labels, 'label:'), ...labels },
-    annotations: {
-      ...others(stored?.metadata.annotations, 'annotation:'),
-      ...annotations,
-      [INHERITED_KEY]: keys.sort().join(','),
-    },
+    ...withInherited(stored, marks),
     ownerReferences: references.some(({ controller }) => controller)
       ? references
       : [...references.filter(({ uid }) => uid !== owner.metadata.uid), controllerReference(owner)],
