@@ -10,8 +10,8 @@ const POD_CHANGES = 80;
 /** Of a group's tasks, after as many to warm up: the later ones cost more. */
 const MEASURED_SHARE = 0.45;
 
-export const nodesAndGangs: Scenario = async (rig) => {
-  const { few, manyNodes, manyGangs } = await takeTurns(rig, 1, {
+export const nodesAndGangs: Scenario = async (rig, rounds) => {
+  const { few, manyNodes, manyGangs } = await takeTurns(rig, rounds, {
     few: () => whileGangsWait(rig, 100, 50),
     manyNodes: () => whileGangsWait(rig, 1000, 50),
     manyGangs: () => whileGangsWait(rig, 100, 500),
@@ -23,8 +23,8 @@ export const nodesAndGangs: Scenario = async (rig) => {
   ];
 };
 
-export const tasks: Scenario = async (rig) => {
-  const { few, many } = await takeTurns(rig, 1, {
+export const tasks: Scenario = async (rig, rounds) => {
+  const { few, many } = await takeTurns(rig, rounds, {
     few: () => whileTasksEnd(rig, 100),
     many: () => whileTasksEnd(rig, 1000),
   });
