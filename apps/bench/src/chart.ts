@@ -25,7 +25,7 @@ export function chartOf(all: readonly Row[]): string {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${width} ${height}" font-family="sans-serif" font-size="12">`,
     `<rect width="${width}" height="${height}" fill="white"/>`,
-    `<text x="${LABEL_WIDTH}" y="20" font-weight="bold">Tutti's ratio: shorter is better, and the mark is the target</text>`,
+    `<text x="${width / 2}" y="20" text-anchor="middle" font-weight="bold">Tutti's ratio: shorter is better, and the mark is the target</text>`,
     ...bars,
     '</svg>\n',
   ].join('\n');
