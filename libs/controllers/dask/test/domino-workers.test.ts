@@ -11,8 +11,8 @@ import {
 } from '@tutti/testing';
 import { DominoClusters } from '../src/apis/domino/kind.ts';
 import { CLAIM, layOutUpstream, SKIP } from './support/domino-upstream.ts';
-import { dominoSpec, DominoSubject, uidsOf } from './support/domino.ts';
-import { gate, namesOf } from './support/fixture.ts';
+import { dominoSpec, DominoSubject } from './support/domino.ts';
+import { gate, namesOf, uidsOf } from './support/fixture.ts';
 import { placePodsWithClaims } from './support/volumes.ts';
 
 const RETIRE = '/api/v1/retire_workers';

@@ -25,7 +25,8 @@ import {
 } from '@tutti/testing';
 import { DominoClusters } from '../src/apis/domino/kind.ts';
 import { layOutUpstream, SKIP } from './support/domino-upstream.ts';
-import { dominoSpec, DominoSubject, hasOnly, RESOURCES, uidsOf } from './support/domino.ts';
+import { dominoSpec, DominoSubject, hasOnly, RESOURCES } from './support/domino.ts';
+import { uidsOf } from './support/fixture.ts';
 
 const samples = samplesFolder();
 const KEYTAB = Buffer.from('the key of the realm').toString('base64');

@@ -1,4 +1,3 @@
-import type { Pod } from '@tutti/kube';
 import {
   eventually,
   expectNoWritesAtRest,
@@ -9,6 +8,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { Autoscalers, OfficialClusters } from '../src/apis/official/kinds.ts';
+import { uidsOf } from './support/fixture.ts';
 import { Site } from './support/official.ts';
 
 const dask = new SimulatedDask();
@@ -20,8 +20,6 @@ beforeAll(async () => {
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());
-
-const uidsOf = (pods: readonly Pod[]) => pods.map(({ metadata }) => metadata.uid).sort();
 
 describe('autoscalers and the idle timeout', () => {
   test.concurrent(

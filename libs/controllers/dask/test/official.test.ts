@@ -14,7 +14,7 @@ import {
   type Workload,
 } from '@tutti/testing';
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
-import { hasImage, namesOf } from './support/fixture.ts';
+import { hasImage, namesOf, uidsOf } from './support/fixture.ts';
 import { podOf, Site, type Spec, specOf } from './support/official.ts';
 
 const dask = new SimulatedDask();
@@ -38,7 +38,6 @@ beforeAll(async () => {
 afterAll(() => cluster.stop());
 
 const envOf = (pod: Pod | undefined) => pod?.spec.containers[0]?.env ?? [];
-const uidsOf = (pods: readonly Pod[]) => pods.map(({ metadata }) => metadata.uid).sort();
 
 describe('clusters and groups', () => {
   test.concurrent(

@@ -13,9 +13,6 @@ import { type DominoCluster, DominoClusters } from '../../src/apis/domino/kind.t
 
 export const RESOURCES = { requests: { cpu: '10m', memory: '10Mi' } };
 
-export const uidsOf = (objects: readonly KubeObject[]): string[] =>
-  objects.map(({ metadata }) => metadata.uid).sort();
-
 /** On an image that has the HTTP API. */
 export function dominoSpec(
   replicas: number,

@@ -1,6 +1,7 @@
 import {
   type Container,
   Deployments,
+  type KubeObject,
   type ObjectKey,
   type Pod,
   Pods,
@@ -12,6 +13,9 @@ import { eventsOf, eventually, findCondition, type FoundCondition, type TestClus
 import { type CharmCluster, CharmClusters, type CharmSpec } from '../../src/apis/charm/kind.ts';
 
 export const namesOf = (pods: readonly Pod[]): string[] => pods.map(({ metadata }) => metadata.name).sort();
+
+export const uidsOf = (objects: readonly KubeObject[]): string[] =>
+  objects.map(({ metadata }) => metadata.uid).sort();
 
 export const hasImage = (image: string) => (pod: Pod) => pod.spec.containers[0]?.image === image;
 
