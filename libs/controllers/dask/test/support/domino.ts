@@ -11,6 +11,7 @@ import { isPodReady } from '@tutti/runtime';
 import { eventsOf, eventually, findCondition, type FoundCondition, type TestCluster } from '@tutti/testing';
 import { type DominoCluster, DominoClusters } from '../../src/apis/domino/kind.ts';
 
+export const KEYTAB = Buffer.from('the key of the realm').toString('base64');
 export const RESOURCES = { requests: { cpu: '10m', memory: '10Mi' } };
 
 /** On an image that has the HTTP API. */
