@@ -72,20 +72,29 @@ async function useDask() {
   await dask.waitForWorkers(1);
 }
 
-/** With no workers, and a job that ends at once, so that there is one object of each kind. */
-async function useOtherDaskApis() {
+const createOfficial = (kind: string, name: string, spec: object) =>
+  apply(cluster, { apiVersion: 'kubernetes.dask.org/v1', kind, metadata: { namespace, name }, spec });
+
+/** Until its cluster and worker group have gone, so that there is one object of each kind. */
+async function runDaskJob() {
   const { daskImage: image } = cluster.target;
-  const create = (kind: string, name: string, spec: object) =>
-    apply(cluster, { apiVersion: 'kubernetes.dask.org/v1', kind, metadata: { namespace, name }, spec });
-  await create('DaskJob', 'job', {
+  await createOfficial('DaskJob', 'job', {
     job: { spec: { containers: [{ name: 'job', image, args: ['uname'] }] } },
     cluster: { spec: OFFICIAL.spec('job', image, 0) },
   });
+  const inNamespace = (...args) => cluster.kubectl([...args, `--namespace=${namespace}`]);
+  await inNamespace('wait', 'daskjob/job', '--for=condition=Complete', '--timeout=180s');
+  await eventually(async () =>
+    expect(await inNamespace('get', 'daskclusters.kubernetes.dask.org,daskworkergroups', '-oname')).toBe(''),
+  );
+}
+
+async function useOtherDaskApis() {
   await Promise.all([
     new DaskCluster(cluster, namespace, DOMINO, 'domino').create(0),
     new DaskCluster(cluster, namespace, OFFICIAL, 'official').create(0),
   ]);
-  await create('DaskAutoscaler', 'official', { cluster: 'official', minimum: 0, maximum: 1 });
+  await createOfficial('DaskAutoscaler', 'official', { cluster: 'official', minimum: 0, maximum: 1 });
 }
 
 async function usePodGroups() {
@@ -137,6 +146,9 @@ describe('with objects of every kind in use', () => {
   if (isBuiltIn) {
     beforeAll(async () => {
       await cluster.installChart({ controllers: CONTROLLERS, values: { 'metrics.scrapeAnnotations': true } });
+      namespace = await cluster.createNamespace();
+      // Before any scrape: an object that was last seen unready keeps its alert pending for minutes after it goes.
+      await runDaskJob();
       const { ServiceMonitor, PrometheusRule, ConfigMap } = await renderMonitoring();
       [rules, dashboard] = [PrometheusRule.spec, JSON.parse(ConfigMap.data['tutti.json'])];
       prometheus = await Prometheus.start(
@@ -146,7 +158,6 @@ describe('with objects of every kind in use', () => {
       );
       // A rate needs a sample from before the event.
       await shows(`sum(tutti_leading{${OURS}})`, [1]);
-      namespace = await cluster.createNamespace();
       await Promise.all([useDask(), useOtherDaskApis(), usePodGroups(), useDolphinScheduler(), failTask()]);
     });
     afterAll(deleteGroup);
@@ -195,12 +206,14 @@ describe('with objects of every kind in use', () => {
       const [{ rules: loaded }] = (await prometheus.api('rules')).groups;
       expect(loaded).toMatchObject(rules.groups[0].rules.map(({ alert }) => ({ name: alert, health: 'ok' })));
       const active = loaded.flatMap(({ name, alerts }) =>
-        alerts.map(({ state, labels }) => `${name} ${state} ${labels.namespace} ${labels.name}`),
+        alerts.map(
+          ({ state, labels }) => `${name} ${state} ${labels.namespace} ${labels.kind ?? '-'} ${labels.name}`,
+        ),
       );
       expect(active.sort()).toEqual([
-        `TuttiNodeTaskFailed firing ${RELEASE_NAMESPACE} ${GROUP}`,
-        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} ${GROUP}`,
-        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} ${GROUP}-node-1`,
+        `TuttiNodeTaskFailed firing ${RELEASE_NAMESPACE} - ${GROUP}`,
+        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} RuntimeTask ${GROUP}-node-1`,
+        `TuttiObjectNotReady pending ${RELEASE_NAMESPACE} RuntimeTaskGroup ${GROUP}`,
       ]);
     });
   });
