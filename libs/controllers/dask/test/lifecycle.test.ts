@@ -321,6 +321,7 @@ test('a stale cache and a lost answer create no pod twice and retire none too ma
   expect(proxy.requestsMatching({ method: 'POST', path: pods })).toHaveLength(3);
 
   const keys = scheduler.scatter();
+  await manager.idle();
   release = proxy.holdWatches({ path: '/pods' });
   await subject.scale(3);
   await eventually(() => expect(proxy.requestsMatching({ method: 'DELETE', path: pods })).not.toEqual([]));

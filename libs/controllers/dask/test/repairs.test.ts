@@ -95,9 +95,13 @@ test.each(['Background', 'Foreground'])(
     const path = `/namespaces/${subject.key.namespace}/`;
     const creations = () =>
       proxy.requestsMatching({ method: 'POST', path }).filter((request) => !request.path.includes('/events'));
-    const looks = () => proxy.requestsMatching({ method: 'GET', path: `${path}${CharmClusters.plural}/` });
+    const clusters = `${path}${CharmClusters.plural}/`;
+    const looks = () => proxy.requestsMatching({ method: 'GET', path: clusters });
     const before = creations();
 
+    // A status write that reached the server would have the manager wait for its cache, and try nothing.
+    const refusal = proxy.respond({ method: 'PATCH', path: clusters }, { code: 403 });
+    await manager.idle();
     const release = proxy.holdWatches({ path: CharmClusters.plural });
     await cluster.client.delete(CharmClusters, subject.key, { propagationPolicy });
     await eventually(async () => expect(await subject.workers()).toEqual([]));
@@ -106,6 +110,7 @@ test.each(['Background', 'Foreground'])(
     await eventually(() => expect(looks().length).toBeGreaterThan(length));
     release();
     await manager.idle();
+    refusal.remove();
     expect(creations()).toEqual(before);
   },
 );

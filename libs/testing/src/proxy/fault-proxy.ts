@@ -145,7 +145,11 @@ export class FaultProxy {
     return watches.length;
   }
 
-  /** Makes a cache stale: keeps back the events of open and later watches until the returned function is called. */
+  /**
+   * Makes a cache stale: keeps back the events of open and later watches until the returned function is called.
+   * A manager leaves an object alone until its cache shows the last write for it, even one that met a conflict.
+   * To see it act meanwhile, wait until it is idle first, and refuse its writes to the held kind.
+   */
   holdWatches(match: RequestMatch = {}): () => void {
     const hold = { match };
     this.holds.add(hold);
