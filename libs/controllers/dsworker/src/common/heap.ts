@@ -1,5 +1,5 @@
 import { type EnvVar, parseQuantity } from '@tutti/kube';
-import type { ServerSpec } from './api.ts';
+import type { ServerSpec } from './spec-schema.ts';
 import { findVariable } from './environment.ts';
 import type { Server } from './servers.ts';
 

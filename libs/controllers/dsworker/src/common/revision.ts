@@ -1,6 +1,6 @@
 import type { Container, EnvVar, PodSpec } from '@tutti/kube';
 import { contains, hashOf } from '@tutti/runtime';
-import type { ServerSpec } from './api.ts';
+import type { ServerSpec } from './spec-schema.ts';
 import { datasourceEnv, findVariable, REGISTRY_VARIABLE } from './environment.ts';
 import { dnsLabelOf } from './names.ts';
 import type { Server } from './servers.ts';

@@ -1,4 +1,4 @@
-import type { ServerSpec } from './api.ts';
+import type { ServerSpec } from './spec-schema.ts';
 
 export interface RolloutLimits {
   maxSurge: number;

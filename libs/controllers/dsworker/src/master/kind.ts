@@ -1,14 +1,7 @@
 import { defineKind, int32, type ObjectOf, withRules } from '@tutti/runtime';
 import * as z from 'zod';
-import {
-  MAX_REPLICAS,
-  memberStatus,
-  podPolicy,
-  repository,
-  SERVER_KIND,
-  serverSpec,
-  serverStatus,
-} from '../common/api.ts';
+import { memberStatus, SERVER_KIND, serverStatus } from '../common/api.ts';
+import { MAX_REPLICAS, podPolicy, repository, serverSpec } from '../common/spec-schema.ts';
 
 const IN_ORDER = 'min_replicas must not exceed max_replicas, which is 5 by default';
 const workers = int32.min(1).max(MAX_REPLICAS);

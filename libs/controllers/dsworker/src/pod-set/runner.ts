@@ -15,7 +15,8 @@ import {
   Problem,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { Owner, ServerSpec } from '../common/api.ts';
+import type { Owner } from '../common/api.ts';
+import type { ServerSpec } from '../common/spec-schema.ts';
 import type { Pass, Progress, Role, Runner } from '../common/life-cycle.ts';
 import { newPodName } from '../common/names.ts';
 import { type Template, templateOf } from '../common/revision.ts';

@@ -1,6 +1,7 @@
 import { defineKind, int32, type ObjectOf, timestamp } from '@tutti/runtime';
 import * as z from 'zod';
-import { memberStatus, podPolicy, repository, SERVER_KIND, serverSpec, serverStatus } from '../common/api.ts';
+import { memberStatus, SERVER_KIND, serverStatus } from '../common/api.ts';
+import { podPolicy, repository, serverSpec } from '../common/spec-schema.ts';
 
 const spec = z
   .object({
