@@ -1,7 +1,8 @@
 import { isDnsSubdomain } from '@tutti/kube';
 import { controllerReference, Problem } from '@tutti/runtime';
 import { group, nodes, object } from '../../test/builders.ts';
-import { type Blueprint, blueprintOf, selectNodes, taskFor, taskName } from './blueprint.ts';
+import { type Blueprint, blueprintOf, taskFor, taskName } from './blueprint.ts';
+import { selectNodes } from './node-selection.ts';
 
 const blueprint = (...args: Parameters<typeof group>) => blueprintOf(group(...args)) as Blueprint;
 const template = (commands: object[], labels: object = { app: 'a' }) => ({

@@ -3,7 +3,6 @@ import {
   type Draft,
   isLabelKey,
   isLabelValue,
-  type KubeObject,
   type Labels,
   type LabelSelector,
   type Selector,
@@ -11,14 +10,13 @@ import {
 } from '@tutti/kube';
 import { controllerReference, hashOf, Problem, readSpec, shorten } from '@tutti/runtime';
 import { API_GROUP, type ExecutionMode } from '../api/common.ts';
-import { type Group, type GroupSpec, type NodeRecord, RuntimeTaskGroups } from '../api/group.ts';
+import { type Group, type GroupSpec, RuntimeTaskGroups } from '../api/group.ts';
 import type { Task } from '../api/task.ts';
 import { FINALIZER } from '../family/finalizer.ts';
 import { GROUP_ANNOTATION } from '../family/mode.ts';
 import { checkSignature, withoutZeroValues } from '../family/signature.ts';
 
 const MAX_NAME_LENGTH = 253;
-const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master'];
 
 /** A group's spec, checked and ready for use. */
 export interface Blueprint {
@@ -97,28 +95,6 @@ function taskLabelsOf({ metadata: { labels = {} } }: Group, { template }: GroupS
   if (Object.keys(fromTemplate).length === 0) return labels;
   const fromOperation = Object.entries(labels).filter(([key]) => key.startsWith(`${API_GROUP}/`));
   return { ...Object.fromEntries(fromOperation), ...fromTemplate };
-}
-
-export function isControlPlane({ metadata: { labels = {} } }: KubeObject): boolean {
-  return CONTROL_PLANE_LABELS.some((label) => label in labels);
-}
-
-/** The first record of each node that the group selects, in name order. */
-export function selectNodes(
-  { spec, nodeSelector }: Pick<Blueprint, 'spec' | 'nodeSelector'>,
-  nodes: readonly KubeObject[],
-): NodeRecord[] {
-  const named = spec.nodeNames && new Set(spec.nodeNames);
-  const selected = nodes
-    .filter(({ metadata }) => nodeSelector.matches(metadata.labels) && (named?.has(metadata.name) ?? true))
-    .map((node) => ({
-      node: node.metadata.name,
-      state: 'Waiting',
-      ...(isControlPlane(node) && { controlPlane: true }),
-    }))
-    .sort((a, b) => (a.node < b.node ? -1 : 1));
-  if (spec.nodeFilter === 'All') return selected;
-  return spec.nodeFilter === 'Head' ? selected.slice(0, 1) : selected.slice(1);
 }
 
 export function taskName(group: Group, node: string): string {

@@ -1,7 +1,8 @@
 import { isDnsSubdomain, isLabelKey, isLabelValue, type KubeObject } from '@tutti/kube';
 import { Problem } from '@tutti/runtime';
 import type { OperationSpec, Step } from '../api/operation.ts';
-import { readSelector, selectNodes } from '../group/blueprint.ts';
+import { readSelector } from '../group/blueprint.ts';
+import { selectNodes } from '../group/node-selection.ts';
 import { causes } from './causes.ts';
 import { groupName } from './naming.ts';
 

@@ -3,7 +3,7 @@ import { byName, type Cause, claimOf, listOf, Problem, readSpec } from '@tutti/r
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, OperationSpec, Step } from '../api/operation.ts';
 import { forbiddenAmong } from '../family/commands.ts';
-import { isControlPlane } from '../group/blueprint.ts';
+import { isControlPlane } from '../group/node-selection.ts';
 import { type Charter, charterOf } from './blueprint.ts';
 import { causes } from './causes.ts';
 import { customSteps } from './custom.ts';

@@ -1,6 +1,6 @@
 import type { Node } from '@tutti/kube';
 import { byName, listOf, Problem } from '@tutti/runtime';
-import { isControlPlane } from '../group/blueprint.ts';
+import { isControlPlane } from '../group/node-selection.ts';
 import { isOlder, parseVersion, type Version } from './versions.ts';
 
 export interface Kubelet {

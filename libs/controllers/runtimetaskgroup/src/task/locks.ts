@@ -4,7 +4,7 @@ import { inject, injectable } from 'tsyringe';
 import type { ExecutionMode } from '../api/common.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
 import { changesNode, type Command } from '../family/commands.ts';
-import { isControlPlane } from '../group/blueprint.ts';
+import { isControlPlane } from '../group/node-selection.ts';
 import { nodeOf } from '../group/slots.ts';
 import type { Hold } from './clearance.ts';
 
