@@ -27,8 +27,11 @@ const boundaries = (allow) => [
   },
 ];
 
+// From the root, one program for all packages takes half the time of one for each.
+const project = process.cwd() === import.meta.dirname ? 'tsconfig.json' : true;
+
 export default tseslint.config(
-  { ignores: ['dist', '.nx', 'coverage'] },
+  { ignores: ['**/dist', '.nx', 'coverage'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error' } },
   {
@@ -41,8 +44,7 @@ export default tseslint.config(
     files: ['**/*.ts'],
     ignores: tests,
     extends: [tseslint.configs.strictTypeChecked],
-    // One program for all projects takes half the time of one for each.
-    languageOptions: { parserOptions: { project: 'tsconfig.json', tsconfigRootDir: import.meta.dirname } },
+    languageOptions: { parserOptions: { project, tsconfigRootDir: import.meta.dirname } },
     rules: {
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],

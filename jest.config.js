@@ -1,12 +1,26 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+const tsconfig = JSON.parse(readFileSync(join(import.meta.dirname, 'tsconfig.base.json'), 'utf8'));
+
+// The libraries' manifests point at their builds. In the checkout, every tool reads their sources instead.
+const sources = Object.entries(tsconfig.compilerOptions.paths).map(([name, [path]]) => [
+  `^${name}$`,
+  `<rootDir>/${path}`,
+]);
+// Tests run tsx in temporary folders, where it would find no tsconfig.json.
+process.env.TSX_TSCONFIG_PATH = join(import.meta.dirname, 'tsconfig.json');
+
 export const shared = {
   testEnvironment: 'node',
   roots: ['<rootDir>/apps', '<rootDir>/libs'],
   extensionsToTreatAsEsm: ['.ts'],
   setupFiles: ['reflect-metadata'],
-  // As in the bundle. Each test file would load client-node's thousand generated modules anew.
   moduleNameMapper: {
+    ...Object.fromEntries(sources),
+    // As in the bundle. Each test file would load client-node's thousand generated modules anew.
     '^@kubernetes/client-node$': '@kubernetes/client-node/dist/config.js',
-    '^(\\./gen/index\\.js|hpagent|socks|socks-proxy-agent)$': '<rootDir>/apps/manager/left-out.js',
+    '^(\\./gen/index\\.js|hpagent)$': '<rootDir>/apps/manager/left-out.js',
   },
   transform: {
     '\\.ts$': [
@@ -25,13 +39,18 @@ export const shared = {
 };
 
 export default {
-  // Each integration file boots a control plane of its own, which needs about one core.
+  // Each integration file keeps a control plane busy, which needs about one core.
   maxWorkers: 2,
   testTimeout: 180_000,
   // A worker keeps the modules of every file that it ran, and then spends its time collecting garbage.
   workerIdleMemoryLimit: '512MB',
   projects: [
     { ...shared, displayName: 'unit', testMatch: ['<rootDir>/**/src/**/*.test.ts'] },
-    { ...shared, displayName: 'integration', testMatch: ['<rootDir>/**/test/**/*.test.ts'] },
+    {
+      ...shared,
+      displayName: 'integration',
+      globalSetup: '<rootDir>/libs/testing/global-setup.js',
+      testMatch: ['<rootDir>/**/test/**/*.test.ts'],
+    },
   ],
 };
