@@ -1,5 +1,5 @@
 import type { Scale } from './builtin.ts';
-import { isConflict, isNotFound, messageOf } from './errors.ts';
+import { ApiError, isConflict, isNotFound, messageOf } from './errors.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import type { Draft, DraftMeta, KubeObject, ObjectKey, ObjectMeta } from './objects.ts';
 import { apiVersionOf, isObjectName, type Resource, resourcePath } from './resource.ts';
@@ -8,6 +8,7 @@ import { decodeWatch, type WatchEvent } from './watch-stream.ts';
 
 export const FIELD_MANAGER = 'tutti';
 const PAGE_SIZE = 500;
+const STRICT = { fieldValidation: 'Strict' };
 
 export interface ListOptions {
   /** Absent for all namespaces. */
@@ -45,10 +46,16 @@ export interface DeleteOptions {
   resourceVersion?: string;
 }
 
+export interface Write {
+  verb: 'create' | 'update' | 'patch' | 'delete';
+  resource: Resource;
+  subresource?: string;
+  key: DraftMeta;
+}
+
 /** How a write ended: with the object as stored, with its deletion under way, or with an error. */
-export type WriteOutcome = { resource: Resource; key: ObjectKey } & (
-  { stored: KubeObject } | { deletedUid: string | undefined } | { error: unknown }
-);
+export type WriteOutcome = Write &
+  ({ stored: KubeObject } | { deletedUid: string | undefined } | { error: unknown });
 
 export interface ClientScope {
   /** Aborts every request. */
@@ -57,7 +64,12 @@ export interface ClientScope {
   beforeWrite?: () => void;
   /** Awaited before each write that may make a new object, and stops it by throwing. */
   beforeCreate?: (metadata: DraftMeta) => Promise<void>;
+  /** Stops a write by throwing, before any other hook hears of it. */
+  admitWrite?: (write: Write) => void;
+  /** Called after those of the scopes around it. */
   afterWrite?: (outcome: WriteOutcome) => void;
+  /** Who the writes are recorded under in `managedFields`. */
+  fieldManager?: string;
 }
 
 /** Reads and writes any kind as plain JSON. Writes of whole objects refuse unknown fields. */
@@ -73,7 +85,12 @@ export class KubeClient {
 
   /** A client on the same connections, with parts of its scope replaced. */
   scoped(scope: ClientScope): KubeClient {
-    return new KubeClient(this.transport, { ...this.scope, ...scope });
+    const [outer, inner] = [this.scope.afterWrite, scope.afterWrite];
+    const afterWrite = (outcome: WriteOutcome): void => {
+      outer?.(outcome);
+      inner?.(outcome);
+    };
+    return new KubeClient(this.transport, { ...this.scope, ...scope, afterWrite });
   }
 
   get server(): string {
@@ -170,7 +187,8 @@ export class KubeClient {
   async create<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
     await this.scope.beforeCreate?.(draft.metadata);
     const path = resourcePath(resource, { namespace: draft.metadata.namespace });
-    return this.write(resource, draft.metadata, { method: 'POST', path, ...wholeObject(resource, draft) });
+    const write: Write = { verb: 'create', resource, key: draft.metadata };
+    return this.write(write, { method: 'POST', path, ...wholeObject(resource, draft) });
   }
 
   /**
@@ -182,11 +200,12 @@ export class KubeClient {
     draft: NoInfer<Draft<T>>,
   ): Promise<KubeObject> {
     await this.scope.beforeCreate?.(draft.metadata);
-    return this.write(resource, draft.metadata, {
+    const write: Write = { verb: 'create', resource, key: draft.metadata };
+    return this.write(write, {
       method: 'POST',
       path: resourcePath(resource, { namespace: draft.metadata.namespace }),
       body: wholeObject(resource, draft).body,
-      query: { fieldManager: FIELD_MANAGER, fieldValidation: 'Ignore' },
+      query: { fieldValidation: 'Ignore' },
       accept: metadataOnly('PartialObjectMetadata'),
     });
   }
@@ -194,7 +213,8 @@ export class KubeClient {
   /** Replaces the object, if its `resourceVersion` is current. */
   async update<T extends KubeObject>(resource: Resource<T>, object: NoInfer<Draft<T>>): Promise<T> {
     const path = resourcePath(resource, object.metadata);
-    return this.write(resource, object.metadata, { method: 'PUT', path, ...wholeObject(resource, object) });
+    const write: Write = { verb: 'update', resource, key: object.metadata };
+    return this.write(write, { method: 'PUT', path, ...wholeObject(resource, object) });
   }
 
   async patch<T extends KubeObject>(
@@ -204,7 +224,21 @@ export class KubeClient {
     subresource?: 'status',
   ): Promise<T> {
     const path = resourcePath(resource, key, subresource);
-    return this.write(resource, key, { method: 'PATCH', path, ...patchBody(patch) });
+    return this.write(
+      { verb: 'patch', resource, subresource, key },
+      { method: 'PATCH', path, ...patchBody(patch) },
+    );
+  }
+
+  /** A patch that refuses unknown fields, for one that carries parts of a user's spec. */
+  async patchStrictly<T extends KubeObject>(resource: Resource<T>, key: ObjectKey, patch: Patch): Promise<T> {
+    const path = resourcePath(resource, key);
+    try {
+      const request: ApiRequest = { method: 'PATCH', path, query: STRICT, ...patchBody(patch) };
+      return await this.write({ verb: 'patch', resource, key }, request);
+    } catch (error) {
+      throw withoutPatchedObject(error);
+    }
   }
 
   /** Merges lists by their keys, so concurrent writers of different items do not conflict. Built-in kinds only. */
@@ -214,7 +248,8 @@ export class KubeClient {
     patch: Record<string, unknown>,
   ): Promise<T> {
     const contentType = 'application/strategic-merge-patch+json';
-    return this.write(resource, key, {
+    const write: Write = { verb: 'patch', resource, key };
+    return this.write(write, {
       method: 'PATCH',
       path: resourcePath(resource, key),
       ...patchBody(patch),
@@ -229,7 +264,8 @@ export class KubeClient {
   async apply<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
     if (!draft.metadata.uid) await this.scope.beforeCreate?.(draft.metadata);
     const { body, query } = wholeObject(resource, draft);
-    return this.write(resource, draft.metadata, {
+    const write: Write = { verb: 'patch', resource, key: draft.metadata };
+    return this.write(write, {
       method: 'PATCH',
       path: resourcePath(resource, draft.metadata),
       contentType: 'application/apply-patch+yaml',
@@ -251,12 +287,14 @@ export class KubeClient {
     const path = resourcePath(resource, key);
     const preconditions = uid || resourceVersion ? { uid, resourceVersion } : undefined;
     const body = { propagationPolicy: 'Background', ...options, preconditions };
+    const write: Write = { verb: 'delete', resource, key };
+    this.scope.admitWrite?.(write);
     try {
       await this.request({ method: 'DELETE', path, body });
-      this.scope.afterWrite?.({ resource, key, deletedUid: uid });
+      this.scope.afterWrite?.({ ...write, deletedUid: uid });
       return true;
     } catch (error) {
-      this.scope.afterWrite?.({ resource, key, error });
+      this.scope.afterWrite?.({ ...write, error });
       // Any other conflict leaves the object unchanged, so no watch would bring on another try.
       if (isNotFound(error) || (isConflict(error) && /precondition/i.test(messageOf(error)))) return false;
       throw error;
@@ -276,7 +314,8 @@ export class KubeClient {
   ): Promise<Scale> {
     const path = resourcePath(resource, key, 'scale');
     const patch = { ...(resourceVersion && { metadata: { resourceVersion } }), spec: { replicas } };
-    return this.write<Scale>(resource, key, { method: 'PATCH', path, ...patchBody(patch) });
+    const write: Write = { verb: 'patch', resource, subresource: 'scale', key };
+    return this.write<Scale>(write, { method: 'PATCH', path, ...patchBody(patch) });
   }
 
   /** Ends every connection, also those of clients made by `scoped`. */
@@ -284,17 +323,15 @@ export class KubeClient {
     this.transport.close();
   }
 
-  private async write<T extends KubeObject>(
-    resource: Resource,
-    key: ObjectKey,
-    request: ApiRequest,
-  ): Promise<T> {
+  private async write<T extends KubeObject>(write: Write, request: ApiRequest): Promise<T> {
+    const { admitWrite, fieldManager = FIELD_MANAGER } = this.scope;
+    admitWrite?.(write);
     try {
-      const stored = await this.request<T>(request);
-      this.scope.afterWrite?.({ resource, key, stored });
+      const stored = await this.request<T>({ ...request, query: { fieldManager, ...request.query } });
+      this.scope.afterWrite?.({ ...write, stored });
       return stored;
     } catch (error) {
-      this.scope.afterWrite?.({ resource, key, error });
+      this.scope.afterWrite?.({ ...write, error });
       throw error;
     }
   }
@@ -303,16 +340,22 @@ export class KubeClient {
 function wholeObject(resource: Resource, draft: object): Pick<ApiRequest, 'body' | 'query'> {
   return {
     body: { ...draft, apiVersion: apiVersionOf(resource), kind: resource.kind },
-    query: { fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' },
+    query: STRICT,
   };
 }
 
-function patchBody(patch: Patch): Pick<ApiRequest, 'body' | 'query' | 'contentType'> {
+function patchBody(patch: Patch): Pick<ApiRequest, 'body' | 'contentType'> {
   return {
     body: patch,
-    query: { fieldManager: FIELD_MANAGER },
     contentType: Array.isArray(patch) ? 'application/json-patch+json' : 'application/merge-patch+json',
   };
+}
+
+/** The API server quotes the whole patched object before it says what is wrong, and that may hold secrets. */
+function withoutPatchedObject(error: unknown): unknown {
+  if (!(error instanceof ApiError)) return error;
+  const cause = /^ "" is invalid: patch: Invalid value: ".*[^\\]": (.*?)$/s.exec(error.message)?.[1];
+  return cause === undefined ? error : new ApiError(error.code, { reason: error.reason, message: cause });
 }
 
 function metadataOnly(kind: string): string {

@@ -1,30 +1,38 @@
-import { createSecureContext, type ConnectionOptions } from 'node:tls';
+import { Agent, type ClientRequest } from 'node:http';
+import { Agent as HttpsAgent, type RequestOptions } from 'node:https';
+import { checkServerIdentity, type ConnectionOptions, createSecureContext } from 'node:tls';
+import { urlToHttpOptions } from 'node:url';
 import type { Cluster } from '@kubernetes/client-node';
-import { type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { HttpsProxyAgent } from 'https-proxy-agent';
+import { SocksProxyAgent } from 'socks-proxy-agent';
 
-/** Below the idle limits of common load balancers, which drop a connection without saying so. */
-const IDLE_SOCKET_MS = 30_000;
-
-/** Each request has a deadline of its own. */
-const POOL_OPTIONS = { keepAliveTimeout: IDLE_SOCKET_MS, headersTimeout: 0, bodyTimeout: 0 };
+const AGENT_OPTIONS = {
+  keepAlive: true,
+  keepAliveMsecs: 60_000,
+  // Closes an idle connection sooner than common load balancers, which drop it without saying so.
+  timeout: 30_000,
+};
 
 export type TlsSettings = Pick<
   ConnectionOptions,
   'ca' | 'cert' | 'key' | 'servername' | 'rejectUnauthorized'
 >;
 
-/** The keep-alive connections to one API server. undici needs far less CPU time for a request than node:https. */
+/** The pool of keep-alive connections to one API server. */
 export class Connections {
-  private pool?: Dispatcher;
-  /** Those that still carry a watch or a slow request. */
-  private readonly retired = new Set<Dispatcher>();
-  private tls: ConnectionOptions = {};
+  private readonly address: Pick<RequestOptions, 'protocol' | 'hostname' | 'port'>;
+  private current?: RequestOptions & { agent: Agent };
+  private tls: Pick<ConnectionOptions, 'secureContext'> & RequestOptions = {};
   private certificates?: string;
 
-  constructor(private readonly cluster: Pick<Cluster, 'server' | 'proxyUrl'>) {}
+  constructor(private readonly cluster: Pick<Cluster, 'server' | 'proxyUrl'>) {
+    const { protocol, hostname, port } = urlToHttpOptions(new URL(cluster.server));
+    this.address = { protocol, hostname, port };
+  }
 
-  get dispatcher(): Dispatcher {
-    return (this.pool ??= this.open());
+  /** The options that send a request through this pool. */
+  get requestOptions(): RequestOptions {
+    return (this.current ??= { ...this.address, ...this.tls, agent: this.newAgent() });
   }
 
   /** Later requests use these. Throws, and changes nothing, if a key does not fit its certificate. */
@@ -36,28 +44,42 @@ export class Connections {
       ...(servername && { servername }),
       ...(rejectUnauthorized === false && { rejectUnauthorized }),
     };
+    // For a server with an IP address, socks-proxy-agent would check the certificate against another name.
+    if (this.cluster.proxyUrl)
+      this.tls.checkServerIdentity = (_, certificate) =>
+        checkServerIdentity(servername || (this.address.hostname ?? ''), certificate);
     this.certificates = certificates;
     this.renew();
   }
 
-  /** Later requests get new connections. Those under way run to their end. */
+  /** Later requests get new connections. Idle ones close now, and the others when their request ends. */
   renew(): void {
-    const { pool } = this;
-    if (!pool) return;
-    this.pool = undefined;
-    this.retired.add(pool);
-    pool.close(() => this.retired.delete(pool));
+    const agent = this.current?.agent;
+    if (!agent) return;
+    this.current = undefined;
+    agent.maxFreeSockets = 0;
+    for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();
   }
 
-  close(): void {
-    this.renew();
-    for (const pool of this.retired) pool.destroy(() => undefined);
+  private newAgent(): Agent {
+    const { proxyUrl } = this.cluster;
+    if (proxyUrl) return proxyAgent(proxyUrl);
+    return this.address.protocol === 'https:' ? new HttpsAgent(AGENT_OPTIONS) : new Agent(AGENT_OPTIONS);
   }
+}
 
-  private open(): Dispatcher {
-    const { server, proxyUrl } = this.cluster;
-    return proxyUrl
-      ? new ProxyAgent({ ...POOL_OPTIONS, uri: proxyUrl, requestTls: this.tls })
-      : new Pool(new URL(server).origin, { ...POOL_OPTIONS, connect: this.tls });
+function proxyAgent(url: string): Agent {
+  if (/^socks/i.test(url)) {
+    // As with kubectl, the proxy resolves the server's name.
+    const agent = new SocksProxyAgent(url.replace(/^socks5:/i, 'socks5h:'), AGENT_OPTIONS);
+    // Or it would also close a watch that is quiet for that long.
+    agent.timeout = null;
+    return agent;
   }
+  const agent = new HttpsProxyAgent(url, AGENT_OPTIONS);
+  // Or the proxy's 403 or 404 would pass for the API server's.
+  agent.on('proxyConnect', ({ statusCode }: { statusCode: number }, request: ClientRequest) => {
+    if (statusCode !== 200) request.destroy(new Error(`the proxy answered HTTP ${statusCode}`));
+  });
+  return agent;
 }

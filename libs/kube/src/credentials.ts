@@ -40,8 +40,8 @@ export class Credentials {
     return authentication;
   }
 
-  /** The server refused these credentials: forget them, unless newer ones are already on their way. */
-  reject(refused: Promise<Authentication>): void {
+  /** Drops credentials that got a 401, unless a refresh has replaced them already. */
+  invalidate(refused: Promise<Authentication>): void {
     if (this.cached?.authentication !== refused) return;
     this.cached = undefined;
     this.config = this.newConfig();

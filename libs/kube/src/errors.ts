@@ -11,14 +11,14 @@ export interface FailureStatus {
   };
 }
 
-/** A failure whose message says it all, so that nobody needs its stack. */
+/** An expected failure, which is logged by its message and without a stack trace. */
 export class KubeError extends Error {
   override get name(): string {
     return this.constructor.name;
   }
 }
 
-/** The API server answered, and said no. */
+/** The API server answered with an error status. */
 export class ApiError extends KubeError {
   readonly reason: string;
 

@@ -1,23 +1,61 @@
 import { type IncomingMessage, request as httpRequest } from 'node:http';
 import { request as httpsRequest, type RequestOptions } from 'node:https';
+import type { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
 import { ConnectionError } from './errors.ts';
+import type { Deadline } from './waiting.ts';
 
-/** Sends one request and resolves when the headers arrive. Follows no redirect. */
-export function send(
-  url: URL,
-  { signal, ...options }: RequestOptions,
-  body?: string,
-): Promise<IncomingMessage> {
+export interface HttpRequest extends Omit<RequestOptions, 'signal'> {
+  body?: string;
+  /** Runs once there is a connection, and stops the request by throwing. */
+  beforeSend?: () => void;
+}
+
+/**
+ * Sends one request, never twice, and resolves when the headers arrive. Follows no redirect.
+ * The deadline also ends the reading of the response's body.
+ */
+export function send(options: HttpRequest, deadline: Deadline): Promise<IncomingMessage> {
+  const { protocol, body, beforeSend } = options;
   return new Promise((resolve, reject) => {
-    signal?.throwIfAborted();
-    const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, resolve);
-    request.on('error', reject);
-    // Node's own `signal` option adds a dozen listeners to each request.
-    const abort = (): void => void request.destroy(new Error('aborted', { cause: signal?.reason }));
-    signal?.addEventListener('abort', abort);
-    request.on('close', () => signal?.removeEventListener('abort', abort));
-    request.end(body);
+    if (deadline.reason) throw deadline.reason;
+    let response: IncomingMessage | undefined;
+    const request = (protocol === 'https:' ? httpsRequest : httpRequest)(options, (received) => {
+      response = received;
+      resolve(received);
+    });
+    const abort = (reason: Error): void => {
+      reject(reason);
+      (response ?? request).destroy(reason);
+    };
+    deadline.onAbort(abort);
+    request.on('error', (error) => reject(withCode(error)));
+    // Node would send a DELETE's body with no length.
+    if (body !== undefined) request.setHeader('content-length', Buffer.byteLength(body));
+    if (!beforeSend) {
+      request.end(body);
+      return;
+    }
+    const write = (): void => {
+      try {
+        beforeSend();
+        request.end(body);
+      } catch (error) {
+        abort(error as Error);
+      }
+    };
+    request.on('socket', (socket: Socket) => {
+      if (request.reusedSocket) write();
+      else if (socket instanceof TLSSocket) socket.once('secureConnect', write);
+      else if (socket.connecting) socket.once('connect', write);
+      else write();
+    });
   });
+}
+
+/** Callers know a network failure by its `code`, which the proxy libraries' errors lack. */
+function withCode(error: Error): Error {
+  return 'code' in error ? error : Object.assign(new Error(error.message), { code: 'EPROXY' });
 }
 
 /** Reads a whole body as text, and gives up once it passes `maxBytes`. */

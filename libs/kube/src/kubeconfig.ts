@@ -36,7 +36,7 @@ export function loadClusterAccess(path?: string, env: NodeJS.ProcessEnv = proces
   const inHome = join(env.HOME ?? homedir(), '.kube', 'config');
   if (existsSync(inHome)) return fromFiles([inHome]);
   throw new ConfigError(
-    `no kubeconfig found: pass --kubeconfig, set KUBECONFIG, create ${inHome}, or run inside a pod`,
+    `no kubeconfig found: give its path, set KUBECONFIG, create ${inHome}, or run inside a pod`,
   );
 }
 

@@ -38,7 +38,20 @@ export interface ObjectMeta extends DraftMeta {
   generateName?: string;
   deletionTimestamp?: string;
   deletionGracePeriodSeconds?: number;
-  managedFields?: unknown[];
+  managedFields?: ManagedFieldsEntry[];
+}
+
+/** The fields that one writer has set. Keys are `f:<field>`, `k:<a list item's key, as JSON>`, or `.` for the node itself. */
+export interface FieldSet {
+  [key: string]: FieldSet | undefined;
+}
+
+export interface ManagedFieldsEntry {
+  manager?: string;
+  subresource?: string;
+  /** When this manager last changed one of its fields. */
+  time?: string;
+  fieldsV1?: FieldSet;
 }
 
 export interface KubeObject {

@@ -2,7 +2,7 @@ import type { Node, PodSpec, Toleration } from './builtin.ts';
 
 export type Taint = NonNullable<NonNullable<Node['spec']>['taints']>[number];
 
-/** What `spec.unschedulable` on a node amounts to. */
+/** The taint that `spec.unschedulable` puts on a node. */
 export const CORDON: Taint = { key: 'node.kubernetes.io/unschedulable', effect: 'NoSchedule' };
 
 export function tolerates({ key, operator, value, effect }: Toleration, taint: Taint): boolean {
@@ -13,7 +13,7 @@ export function tolerates({ key, operator, value, effect }: Toleration, taint: T
   );
 }
 
-/** Also for a template in a custom resource, where a null is stored as it came. */
+/** Accepts null tolerations too, which a pod template in a custom resource may hold. */
 export function toleratesCordon({ tolerations }: PodSpec): boolean {
   return tolerations?.some((toleration) => tolerates(toleration, CORDON)) ?? false;
 }

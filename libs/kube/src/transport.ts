@@ -1,4 +1,5 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { IncomingMessage } from 'node:http';
+import pLimit from 'p-limit';
 import { Connections } from './connections.ts';
 import { type Authentication, Credentials } from './credentials.ts';
 import {
@@ -9,16 +10,14 @@ import {
   messageOf,
   TimeoutError,
 } from './errors.ts';
-import { Exchange, type Head } from './exchange.ts';
+import { readBody, send } from './http.ts';
 import type { ClusterAccess } from './kubeconfig.ts';
 import { RateLimiter } from './rate-limiter.ts';
-import { RequestSlots } from './request-slots.ts';
-import { TimeLimit } from './time-limit.ts';
-import { sleep } from './waiting.ts';
+import { abortable, Deadline, sleep } from './waiting.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 const MAX_ATTEMPTS = 10;
-const SLOTS = 32;
+const MAX_CONCURRENT_REQUESTS = 32;
 const SLOW_REQUEST_MS = 1000;
 const MAX_BODY_BYTES = 256 * 1024 * 1024;
 
@@ -41,7 +40,7 @@ export interface ApiRequest {
   contentType?: string;
   accept?: string;
   signal?: AbortSignal;
-  /** False takes a refusal as the answer, even if the server invites another try. */
+  /** False turns off the retries that a Retry-After header asks for. */
   retry?: boolean;
   /** Runs just before each attempt leaves, and stops the request by throwing. */
   beforeSend?: () => void;
@@ -50,19 +49,21 @@ export interface ApiRequest {
 /** JSON over pooled connections to one API server, with deadlines and the retries that are always safe. */
 export class Transport {
   readonly server: string;
-  private readonly url: Pick<URL, 'origin' | 'host'> & { prefix: string };
+  private readonly url: { host: string; prefix: string };
   private readonly connections: Connections;
   private readonly credentials: Credentials;
   private readonly limiter?: RateLimiter;
-  private readonly slots = new RequestSlots(SLOTS, SLOW_REQUEST_MS);
+  private readonly slots = pLimit(MAX_CONCURRENT_REQUESTS);
+  /** One for each request under way. */
+  private readonly deadlines = new Set<Deadline>();
 
   constructor(
     access: ClusterAccess,
     private readonly options: TransportOptions = {},
   ) {
     this.server = access.cluster.server.replace(/\/+$/, '');
-    const { origin, host, pathname } = new URL(this.server);
-    this.url = { origin, host, prefix: pathname === '/' ? '' : pathname };
+    const { host, pathname } = new URL(this.server);
+    this.url = { host, prefix: pathname === '/' ? '' : pathname };
     this.connections = new Connections(access.cluster);
     this.credentials = new Credentials(access, (tls) => this.connections.use(tls));
     if (options.qps) this.limiter = new RateLimiter(options.qps, options.burst ?? 1);
@@ -70,72 +71,95 @@ export class Transport {
 
   async json<T>(request: ApiRequest): Promise<T> {
     if (this.limiter) await this.limiter.take(request.signal);
-    const releaseSlot = await this.slots.take(request.signal);
-    const limit = this.limit(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+    const releaseSlot = await this.takeSlot(request.signal);
+    const deadline = this.startDeadline(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
     try {
-      const exchange = await this.open(request, limit);
-      return this.parse(await exchange.text()) as T;
+      return this.parse(await readBody(await this.open(request, deadline), MAX_BODY_BYTES)) as T;
     } catch (error) {
-      throw this.explain(error, limit);
+      throw this.explain(error, deadline);
     } finally {
-      limit.release();
-      // undici frees the connection only then, and a request that came sooner would open another.
-      await nextTurn();
+      this.endDeadline(deadline);
       releaseSlot();
     }
   }
 
-  /** Yields a long answer as it comes, and fails with a `TimeoutError` when it is silent for too long. */
+  /** Yields a long response as it comes, and fails with a `TimeoutError` when it is silent for too long. */
   async *stream(request: ApiRequest, silenceMs: number, onOpen?: () => void): AsyncGenerator<Buffer> {
-    const limit = this.limit(request, silenceMs);
-    let exchange: Exchange | undefined;
+    const deadline = this.startDeadline(request, silenceMs);
+    let response: IncomingMessage | undefined;
     try {
-      exchange = await this.open(request, limit);
+      response = await this.open(request, deadline);
       onOpen?.();
-      for (let chunk = await exchange.read(); chunk; chunk = await exchange.read()) {
-        if (limit.reason) throw limit.reason;
-        limit.extend();
+      for await (const chunk of response as AsyncIterable<Buffer>) {
+        deadline.extend();
         yield chunk;
       }
     } catch (error) {
-      throw this.explain(error, limit);
+      throw this.explain(error, deadline);
     } finally {
-      limit.release();
-      exchange?.abort(new ConnectionError('the reader has left'));
+      this.endDeadline(deadline);
+      response?.destroy();
     }
   }
 
+  /** Ends the requests under way, and closes every connection. */
   close(): void {
-    this.connections.close();
+    this.connections.renew();
+    for (const deadline of this.deadlines) deadline.abort(new ConnectionError('the client was closed'));
   }
 
-  private limit({ signal }: ApiRequest, ms: number): TimeLimit {
+  /**
+   * Waits until few enough requests are under way, and returns the function that frees the slot. Each further
+   * request would open a connection, and a TLS handshake costs both sides more than a dozen requests. A slow
+   * request loses its slot, so that it cannot hold back the rest.
+   */
+  private takeSlot(signal: AbortSignal | undefined): Promise<() => void> {
+    const taken = new Promise<() => void>((grant) => {
+      void this.slots(async () => {
+        if (signal?.aborted) return;
+        let slow: NodeJS.Timeout | undefined;
+        await new Promise<void>((release) => {
+          slow = setTimeout(release, SLOW_REQUEST_MS);
+          grant(release);
+        });
+        clearTimeout(slow);
+      });
+    });
+    return abortable(taken, signal);
+  }
+
+  private startDeadline({ signal }: ApiRequest, ms: number): Deadline {
     const timeout = (): Error => {
-      // One connection proved dead, so its idle neighbours are not to be trusted either.
+      // One connection proved dead, so the idle ones may be dead too.
       this.connections.renew();
       return new TimeoutError(`no answer from the API server at ${this.server} for ${ms / 1000} s`);
     };
-    return new TimeLimit(ms, timeout, signal);
+    const deadline = new Deadline(ms, timeout, signal);
+    this.deadlines.add(deadline);
+    return deadline;
   }
 
-  /** Returns once the head of a successful answer has come. */
-  private async open(request: ApiRequest, limit: TimeLimit): Promise<Exchange> {
-    const { method } = request;
-    const { origin, host } = this.url;
+  private endDeadline(deadline: Deadline): void {
+    deadline.release();
+    this.deadlines.delete(deadline);
+  }
+
+  /** Returns once the headers of a successful response have come. */
+  private async open(request: ApiRequest, deadline: Deadline): Promise<IncomingMessage> {
+    const { method, beforeSend } = request;
+    const { host } = this.url;
     const path = this.pathOf(request);
     const body = request.body === undefined ? undefined : JSON.stringify(request.body);
     let renewedCredentials = false;
     for (let attempt = 1; ; attempt++) {
       const authentication = this.credentials.current();
-      const headers = this.headersOf(request, await limit.wait(authentication));
-      // Also before connecting, so that a guard's refusal is not hidden by a server that is away.
-      request.beforeSend?.();
-      const exchange = new Exchange(MAX_BODY_BYTES, request.beforeSend);
-      this.connections.dispatcher.dispatch({ origin, path, method, headers, body }, exchange);
-      limit.onEnd((reason) => exchange.abort(reason));
-      let head: Head;
+      const headers = this.headersOf(request, await within(deadline, authentication));
+      // Also before connecting, so that an unreachable server does not hide the error that this throws.
+      beforeSend?.();
+      let response: IncomingMessage;
       try {
-        head = await exchange.head();
+        const { requestOptions } = this.connections;
+        response = await send({ ...requestOptions, method, path, headers, body, beforeSend }, deadline);
       } catch (error) {
         this.options.onResponse?.({ method, host });
         // The server may close a pooled connection just as it is reused. Only a read is safe to repeat.
@@ -143,22 +167,20 @@ export class Transport {
         this.connections.renew();
         continue;
       }
-      const { code } = head;
+      const code = response.statusCode ?? 0;
       this.options.onResponse?.({ method, host, code });
-      if (code < 300) return exchange;
+      if (code < 300) return response;
 
-      const failure = new ApiError(code, failureOf(await exchange.text()));
+      const failure = new ApiError(code, failureOf(await readBody(response, MAX_BODY_BYTES)));
       if (code === 401 && !renewedCredentials) {
         renewedCredentials = true;
-        this.credentials.reject(authentication);
+        this.credentials.invalidate(authentication);
         continue;
       }
-      const waitMs = retryDelayMs(head, failure);
+      const waitMs = retryDelayMs(response, failure);
       if (waitMs === undefined || request.retry === false || attempt >= MAX_ATTEMPTS) throw failure;
-      const ended = new AbortController();
-      // The server's refusal says more than our own deadline would.
-      limit.onEnd(() => ended.abort(failure));
-      await sleep(waitMs, ended.signal);
+      // The server's error says more than our own timeout would.
+      await sleep(waitMs, deadline.signal).catch(() => Promise.reject(failure));
     }
   }
 
@@ -191,21 +213,29 @@ export class Transport {
     }
   }
 
-  private explain(error: unknown, { reason }: TimeLimit): unknown {
+  private explain(error: unknown, { reason }: Deadline): unknown {
     if (error instanceof KubeError) return error;
     if (reason) return reason;
-    // Every network, TLS and protocol failure has a `code`. Anything else is a guard's refusal, or a bug.
+    // Every network, TLS and protocol failure has a `code`. Anything else comes from `beforeSend`, or is a bug.
     if (!(typeof error === 'object' && error !== null && 'code' in error)) return error;
     const cause = messageOf(error).trim();
     return new ConnectionError(`cannot reach the API server at ${this.server}: ${cause}`, { cause: error });
   }
 }
 
-function isReset(error: unknown): boolean {
-  return ['ECONNRESET', 'EPIPE', 'UND_ERR_SOCKET'].includes((error as NodeJS.ErrnoException).code ?? '');
+/** Like `abortable`, without the cost of a signal. */
+function within<T>(deadline: Deadline, work: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    deadline.onAbort(reject);
+    work.then(resolve, reject);
+  });
 }
 
-function retryDelayMs({ headers }: Head, failure: ApiError): number | undefined {
+function isReset(error: unknown): boolean {
+  return ['ECONNRESET', 'EPIPE'].includes((error as NodeJS.ErrnoException).code ?? '');
+}
+
+function retryDelayMs({ headers }: IncomingMessage, failure: ApiError): number | undefined {
   const header = headers['retry-after'];
   const retryable = failure.code === 429 || failure.code >= 500;
   // Waiting does not help with a version that the server never had.

@@ -17,14 +17,16 @@ export function abortable<T>(work: Promise<T>, signal?: AbortSignal): Promise<T>
 }
 
 /**
- * A signal that aborts with its parent or after a time. Call `release` when the work ends.
+ * Aborts after a time, or when its parent does. Call `release` when the work ends.
  * `AbortSignal.any` is no substitute: on Node 20 it leaks into a long-lived parent.
  */
 export class Deadline {
-  private readonly controller = new AbortController();
+  /** Set once it has aborted. */
+  reason?: Error;
   private readonly timer: NodeJS.Timeout;
   private readonly followParent = (): void => this.abort(this.parent?.reason);
-  readonly signal = this.controller.signal;
+  private controller?: AbortController;
+  private listener?: (reason: Error) => void;
 
   constructor(
     ms: number,
@@ -33,7 +35,20 @@ export class Deadline {
   ) {
     this.timer = setTimeout(() => this.abort(reason()), ms);
     if (parent?.aborted) this.followParent();
-    else parent?.addEventListener('abort', this.followParent, { once: true });
+    else parent?.addEventListener('abort', this.followParent);
+  }
+
+  /** Made on first use, because a signal costs too much CPU time to make one for every request. */
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController();
+    if (this.reason) this.controller.abort(this.reason);
+    return this.controller.signal;
+  }
+
+  /** A cheaper way to listen than `signal`, for work that waits for one thing at a time. Replaces the last listener. */
+  onAbort(listener: (reason: Error) => void): void {
+    this.listener = listener;
+    if (this.reason) listener(this.reason);
   }
 
   /** Starts the time again. */
@@ -41,8 +56,13 @@ export class Deadline {
     this.timer.refresh();
   }
 
+  /** Only the first reason counts. */
   abort(reason: unknown): void {
-    this.controller.abort(reason);
+    if (this.reason) return;
+    this.release();
+    this.reason = reason as Error;
+    this.controller?.abort(reason);
+    this.listener?.(this.reason);
   }
 
   release(): void {

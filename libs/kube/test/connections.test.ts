@@ -101,6 +101,26 @@ describe('connections', () => {
     expect(proxy.requests.map(({ method }) => method)).toEqual(['GET']);
   });
 
+  test('only 32 requests start at once, and a slow one gives its slot up', async () => {
+    const { proxy, client } = await proxied({ timeoutMs: 600_000 });
+    proxy.hang({ times: 32 });
+    const hung = Array.from({ length: 32 }, () => failure(client.request(version)));
+    const impatient = new AbortController();
+    const abandoned = failure(
+      client.scoped({ signal: impatient.signal }).create(ConfigMaps, configMap('abandoned')),
+    );
+    const start = performance.now();
+    const last = client.request(version);
+    impatient.abort(new RangeError('enough'));
+    expect(await abandoned).toBeInstanceOf(RangeError);
+    await eventually(() => expect(proxy.requests).toHaveLength(33));
+    // Timers may fire a little early by this clock.
+    expect(performance.now() - start).toBeGreaterThan(900);
+    client.close();
+    await Promise.allSettled([last, ...hung]);
+    expect(proxy.requests.map(({ method }) => method)).toEqual(Array(33).fill('GET'));
+  });
+
   test('a request that is never answered ends at its deadline', async () => {
     const { proxy, client } = await proxied({ timeoutMs: 200 });
     proxy.hang({});
@@ -160,8 +180,23 @@ describe('connections', () => {
 });
 
 describe('a forward proxy', () => {
+  const read = async (socket) => (await once(socket, 'data'))[0];
+  const connectWith = (status) => async (socket) => {
+    const [line] = String(await read(socket)).split('\r\n');
+    socket.write(`HTTP/1.1 ${status}\r\n\r\n`);
+    return line;
+  };
+  const socks5 = async (socket) => {
+    await read(socket);
+    socket.write(Buffer.from([5, 0]));
+    const request = await read(socket);
+    socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
+    const host = request[3] === 1 ? request.subarray(4, 8).join('.') : request.subarray(5, -2);
+    return `${host}:${request.readUInt16BE(request.length - 2)}`;
+  };
+
   /** Tunnels to the API server alone, whatever it is asked for. `greet` answers the caller's opening. */
-  async function throughProxy(scheme, greet) {
+  async function throughProxy(scheme, greet, host = '127.0.0.1', settings = {}) {
     const access = loadClusterAccess(cluster.kubeconfig);
     const { hostname, port } = new URL(access.cluster.server);
     const asked = [];
@@ -172,30 +207,40 @@ describe('a forward proxy', () => {
     await once(server.listen(0, '127.0.0.1'), 'listening');
     cluster.onStop(() => void server.close());
     const proxyUrl = `${scheme}://127.0.0.1:${server.address().port}`;
-    const client = connect({ ...access, cluster: { ...access.cluster, proxyUrl } });
-    expect(await client.request(version)).toMatchObject({ major: '1' });
-    return { asked, port: Number(port) };
+    const target = { ...access.cluster, server: `https://${host}:${port}`, proxyUrl, ...settings };
+    return { asked, port, client: connect({ ...access, cluster: target }) };
   }
-  const read = async (socket) => (await once(socket, 'data'))[0];
 
-  test('is asked for a tunnel by CONNECT', async () => {
-    const { asked, port } = await throughProxy('http', async (socket) => {
-      const [line] = String(await read(socket)).split('\r\n');
-      socket.write('HTTP/1.1 200 OK\r\n\r\n');
-      return line;
+  describe.each([
+    ['http', connectWith('200 OK'), (address) => `CONNECT ${address} HTTP/1.1`],
+    ['socks5', socks5, (address) => address],
+  ])('over %s', (scheme, greet, opening) => {
+    test('carries guarded writes and reads in one tunnel', async () => {
+      const { asked, port, client } = await throughProxy(scheme, greet);
+      await client.scoped({ beforeWrite: () => undefined }).create(ConfigMaps, configMap(scheme));
+      expect(await client.request(version)).toMatchObject({ major: '1' });
+      expect(asked).toEqual([opening(`127.0.0.1:${port}`)]);
     });
-    expect(asked).toEqual([`CONNECT 127.0.0.1:${port} HTTP/1.1`]);
+
+    test("resolves the server's name", async () => {
+      const { asked, port, client } = await throughProxy(scheme, greet, 'api.invalid', {
+        tlsServerName: 'kubernetes',
+      });
+      expect(await client.request(version)).toMatchObject({ major: '1' });
+      expect(asked).toEqual([opening(`api.invalid:${port}`)]);
+    });
+
+    test("leaves the certificate to be checked against the server's address", async () => {
+      const { client } = await throughProxy(scheme, greet, '127.0.0.9');
+      await expect(client.request(version)).rejects.toThrow(/cannot reach.*IP: 127.0.0.9 is not in the cert/);
+    });
   });
 
-  test('or by SOCKS5', async () => {
-    const { asked, port } = await throughProxy('socks5', async (socket) => {
-      await read(socket);
-      socket.write(Buffer.from([5, 0]));
-      const request = await read(socket);
-      socket.write(Buffer.from([5, 0, 0, 1, 127, 0, 0, 1, 0, 0]));
-      return request.readUInt16BE(request.length - 2);
-    });
-    expect(asked).toEqual([port]);
+  test('that refuses the tunnel is not taken for the API server', async () => {
+    const { client } = await throughProxy('http', connectWith('404 Not Found'));
+    const error = await failure(client.find(ConfigMaps, { namespace, name: 'any' }));
+    expect(error).toBeInstanceOf(ConnectionError);
+    expect(error.message).toContain('the proxy answered HTTP 404');
   });
 });
 
