@@ -1,35 +1,12 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
-import {
-  ConfigMaps,
-  Deployments,
-  Events,
-  isConflict,
-  KubeClient,
-  loadClusterAccess,
-  Pods,
-} from '@tutti/kube';
+import { ConfigMaps, Events, isConflict, KubeClient, loadClusterAccess, Pods } from '@tutti/kube';
 import { buildPod, eventsOf, eventually, startTestCluster } from '@tutti/testing';
 import { pino } from 'pino';
-import * as z from 'zod';
 import * as runtime from '../src/index.ts';
+import { EventSink } from '../src/objects/event-sink.ts';
+import { Widgets } from './widgets.ts';
 
 const { attempt, blockedBy, controllerReference, Problem } = runtime;
-
-const Widgets = runtime.defineKind({
-  ...{ group: 'example.com', version: 'v1', kind: 'Widget', plural: 'widgets', namespaced: true },
-  description: 'A kind for tests.',
-  statusSubresource: true,
-  spec: runtime.withRules(
-    z.object({
-      size: runtime.int32.min(0).default(1),
-      memory: runtime.quantity.optional(),
-      selector: runtime.labelSelector.optional(),
-      template: runtime.podTemplate.optional(),
-    }),
-    { rule: 'self.size != 13', message: 'not 13' },
-  ),
-  status: z.object({ phase: z.string().optional(), ...runtime.commonStatus }),
-});
 
 let cluster, namespace, context, written, sink, widget;
 
@@ -41,7 +18,7 @@ beforeEach(async () => {
   namespace = await cluster.createNamespace();
   written = [];
   context = { client: cluster.client.scoped({ afterWrite: ({ key }) => written.push(key.name) }) };
-  sink = new runtime.EventSink(cluster.client, pino({ enabled: false }));
+  sink = new EventSink(cluster.client, pino({ enabled: false }));
   widget = await createWidget('widget');
 });
 
@@ -214,7 +191,7 @@ describe('status and Events', () => {
     const proxy = await cluster.startProxy();
     const client = KubeClient.connect(loadClusterAccess(proxy.kubeconfig));
     cluster.onStop(() => client.close());
-    sink = new runtime.EventSink(client, pino({ enabled: false }));
+    sink = new EventSink(client, pino({ enabled: false }));
     proxy.respond({ method: 'POST', times: 1 }, { code: 500 });
     for (const reason of ['First', 'Second']) recorder().normal(widget, reason, 'news');
     await eventually(async () => expect(await events()).toHaveLength(2));
@@ -228,79 +205,6 @@ describe('status and Events', () => {
     recorder().warning(widget, 'Rare', 'news');
     const recorded = await events();
     expect([recorded.length, recorded.at(-1)]).toEqual([26, 'Warning Rare news x1']);
-  });
-});
-
-describe('children', () => {
-  const ensure = (kind, wanted, more = {}) =>
-    new runtime.Children(new runtime.Ownership()).ensure(context, {
-      ...{ ownerKind: Widgets, owner: widget, kind, name: 'child', cache: { get: () => undefined } },
-      wanted: () => ({ metadata: {}, ...wanted }),
-      ...more,
-    });
-  const deployment = (container) => ({
-    spec: {
-      replicas: 0,
-      selector: { matchLabels: { a: 'b' } },
-      template: buildPod({ labels: { a: 'b' } }, {}, container),
-    },
-  });
-
-  test("the server's defaults and spelling cause no second write", async () => {
-    const wanted = deployment({
-      env: [{ name: 'A', value: '' }],
-      resources: { limits: { cpu: 0.5, memory: '1.5Gi' } },
-    });
-    await ensure(Deployments, wanted);
-    await ensure(Deployments, wanted);
-    expect(written).toEqual(['child']);
-  });
-
-  test('drift is undone, and a field that is no longer wanted goes', async () => {
-    const { metadata } = await ensure(ConfigMaps, { data: { a: '1', b: '2' } });
-    await cluster.client.patch(ConfigMaps, metadata, { data: { a: 'drifted' } });
-    expect((await ensure(ConfigMaps, { data: { a: '1', b: '2' } })).data).toEqual({ a: '1', b: '2' });
-    expect((await ensure(ConfigMaps, { data: { a: '1' } })).data).toEqual({ a: '1' });
-  });
-
-  test('a child that has gone is not made anew from a stale cache', async () => {
-    const stale = await ensure(ConfigMaps, { data: { a: '1' } });
-    await cluster.client.delete(ConfigMaps, stale.metadata);
-    const edit = ensure(ConfigMaps, { data: { a: '2' } }, { cache: { get: () => stale } });
-    expect(await conflicts(edit)).toBe(true);
-    expect(await cluster.client.find(ConfigMaps, stale.metadata)).toBeUndefined();
-  });
-
-  test('nor is its successor of the same name overwritten', async () => {
-    const stale = await ensure(ConfigMaps, { data: { a: '1' } });
-    await cluster.client.delete(ConfigMaps, stale.metadata);
-    await createChild('child');
-    const edit = ensure(ConfigMaps, { data: { a: '2' } }, { cache: { get: () => stale } });
-    expect(await conflicts(edit)).toBe(true);
-  });
-
-  test("somebody else's object is reported and left alone, unless it is an orphan that may be adopted", async () => {
-    const stored = await createChild('child', {
-      ownerReferences: [controllerReference(await createWidget('other'))],
-    });
-    await expect(ensure(ConfigMaps, {}, { adoptable: () => true })).rejects.toThrow(
-      'ConfigMap child already exists and belongs to Widget other',
-    );
-    await cluster.client.patch(ConfigMaps, stored.metadata, { metadata: { ownerReferences: null } });
-    await expect(ensure(ConfigMaps, {})).rejects.toThrow('was not made for this Widget');
-    expect(written).toEqual([]);
-    expect(runtime.isControlledBy(await ensure(ConfigMaps, {}, { adoptable: () => true }), widget)).toBe(
-      true,
-    );
-  });
-
-  test('a misspelt field is a problem that names it', async () => {
-    expect(
-      await attempt('write the child', () => ensure(Deployments, deployment({ imagePulPolicy: 'Never' }))),
-    ).toMatchObject({
-      reason: 'InvalidSpec',
-      message: expect.stringContaining('imagePulPolicy'),
-    });
   });
 });
 

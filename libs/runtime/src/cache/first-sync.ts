@@ -2,14 +2,14 @@ import { resourceName } from '@tutti/kube';
 import { FatalError } from '../errors.ts';
 import type { Informers } from './informers.ts';
 
-const PATIENCE_MS = 120_000;
+const STALL_TIMEOUT_MS = 120_000;
 
 /** Gives up only when the lists get no further, since a large cluster may take any time. */
 export async function waitForCaches(
   informers: Pick<Informers, 'running'>,
   syncedWithin: (ms: number) => Promise<boolean>,
 ): Promise<void> {
-  for (let listed = 0; !(await syncedWithin(PATIENCE_MS));) {
+  for (let listed = 0; !(await syncedWithin(STALL_TIMEOUT_MS));) {
     const before = listed;
     listed = informers
       .running()
@@ -23,6 +23,6 @@ export async function waitForCaches(
         const failure = [...reflectors.values()].find((reflector) => reflector.failure)?.failure;
         return `${resourceName(resource)} (${failure ?? 'still listing'})`;
       });
-    throw new FatalError(`the caches got no further in ${PATIENCE_MS / 1000} s: ${causes.join('; ')}`);
+    throw new FatalError(`the caches got no further in ${STALL_TIMEOUT_MS / 1000} s: ${causes.join('; ')}`);
   }
 }

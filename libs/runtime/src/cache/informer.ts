@@ -11,7 +11,7 @@ import {
 } from '@tutti/kube';
 import type { Logger } from '../observability/logging.ts';
 import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
-import { shareParts } from './share-parts.ts';
+import { intern } from './intern.ts';
 import { byNamespace, type Cache, Store } from './store.ts';
 import type { Tally, TallyOf } from './tally.ts';
 
@@ -142,7 +142,7 @@ export class Informer<T extends KubeObject> {
     const compacted = (object: T): T | undefined => {
       if (!this.keeps(object)) return undefined;
       // A list is sorted by name, so the last object is mostly a sibling too.
-      last = shareParts(object, this.store.get(object.metadata), this.store.siblingOf(object) ?? last);
+      last = intern(object, this.store.get(object.metadata), this.store.siblingOf(object) ?? last);
       return last;
     };
     return {

@@ -1,5 +1,5 @@
 import { keyOf, type KubeObject, type ObjectKey } from '@tutti/kube';
-import { controllerOf } from '../objects/owner-references.ts';
+import { controllerOf } from '../objects/owners.ts';
 
 /** The values under which an object can be looked up. Declare each index once, as a constant. */
 export type Index<T> = (object: T) => readonly string[];

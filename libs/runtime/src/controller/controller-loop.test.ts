@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
-import { ApiError, sleep } from '@tutti/kube';
+import { ApiError, Pods, sleep } from '@tutti/kube';
 import { pino } from 'pino';
 import { Problem } from '../objects/problem.ts';
 import { Metrics } from '../observability/metrics.ts';
@@ -23,7 +23,7 @@ function start(reconcile) {
     'test',
     reconciler,
     {
-      client: { scoped: () => ({}) },
+      client: { scoped: (scope) => scope },
       informers: { find: () => undefined },
       metrics,
       log: pino({ enabled: false }),
@@ -155,4 +155,89 @@ test('a wake-up for later comes even after a problem that is not retried', async
   loop.queue.add('a');
   await jest.runAllTimersAsync();
   expect(gaps()).toEqual(about(4000));
+});
+
+/** Stands in for the client, whose scope the loop's `context.client` is here. */
+function write({ admitWrite, afterWrite }, name, answer) {
+  const request = { verb: 'create', resource: Pods, key: { name, ownerReferences: [{ uid: 'owner' }] } };
+  admitWrite(request);
+  afterWrite({ ...request, ...answer() });
+}
+
+test('polls go on during a backoff and are counted as failures, but the refused write backs off', async () => {
+  const [sent, told] = [[], []];
+  const { loop, runs, metrics, count } = start(({ client, wake }, run) => {
+    wake(2000);
+    try {
+      write(client, `pod-${run}-x`, () => {
+        sent.push(performance.now());
+        return { error: new ApiError(403, { message: `pod-${run}-x exceeds the quota` }) };
+      });
+    } catch (error) {
+      told.push(error.message === `pod-${run}-x exceeds the quota`);
+    }
+    throw new Problem('QuotaExceeded', 'full');
+  });
+  loop.queue.add('a');
+  await jest.advanceTimersByTimeAsync(150_000);
+  const gaps = (times) => times.slice(1).map((at, index) => at - times[index]);
+  expect(gaps(sent).slice(-6)).toEqual(about(5120, 10_240, 20_480, 30_000, 30_000, 30_000));
+  expect(Math.max(...gaps(runs.map(([, at]) => at)))).toBeLessThan(2010);
+  expect([await count(metrics.reconcileErrors), new Set(told)]).toEqual([runs.length, new Set([true])]);
+
+  const before = sent.length;
+  loop.queue.add('a');
+  await jest.advanceTimersByTimeAsync(10);
+  expect(sent).toHaveLength(before + 1);
+});
+
+test.each([
+  [
+    'a write that changes something starts the backoff anew',
+    (run) => (run < 5 ? '1' : '2'),
+    [5, 10, 20, 40, 5, 10],
+  ],
+  ['one that changes nothing does not', () => '1', [5, 10, 20, 40, 80, 160]],
+])('%s', async (_, versionAt, expected) => {
+  const { loop, gaps } = start(({ client }, run) => {
+    write(client, 'pod', () => ({ stored: { metadata: { resourceVersion: versionAt(run) } } }));
+    if (run < 7) throw new Problem('QuotaExceeded', 'full');
+  });
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect(gaps()).toEqual(about(...expected));
+});
+
+test('each key backs off on its own, and an unexpected error up to 1000 s', async () => {
+  const { loop, runs, gaps } = start(failing(new ApiError(500)));
+  loop.queue.add('a');
+  await jest.advanceTimersByTimeAsync(4_000_000);
+  expect(gaps().slice(-2)).toEqual(about(1_000_000, 1_000_000));
+  loop.queue.add('b');
+  await jest.advanceTimersByTimeAsync(25);
+  expect(runs.filter(([name]) => name === 'b')).toHaveLength(3);
+});
+
+test('one outage does not cost an object that has long been blocked a long wait, nor its backoff', async () => {
+  const { loop, gaps } = start((_, run) => {
+    if (run < 32) throw run === 30 ? new ApiError(500) : new Problem('QuotaExceeded', 'full');
+  });
+  loop.queue.add('a');
+  await jest.runAllTimersAsync();
+  expect(gaps().slice(-3)).toEqual(about(30_000, 5, 30_000));
+});
+
+test('a write that failed in an outage goes through at the first poll after it', async () => {
+  const accepted = [];
+  const { loop } = start(({ client, wake }) => {
+    if (accepted.length > 0) return;
+    wake(1000);
+    const error = performance.now() < 10_000 ? new ApiError(503) : undefined;
+    write(client, 'pod', () => (error ? { error } : { stored: { metadata: { resourceVersion: '1' } } }));
+    if (error) throw error;
+    accepted.push(performance.now());
+  });
+  loop.queue.add('a');
+  await jest.advanceTimersByTimeAsync(11_100);
+  expect(accepted).toHaveLength(1);
 });

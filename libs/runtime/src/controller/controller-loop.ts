@@ -17,11 +17,9 @@ import type { Logger } from '../observability/logging.ts';
 import type { Metrics } from '../observability/metrics.ts';
 import type { RuntimeOptions } from '../options.ts';
 import type { Reconciler, Result } from './reconciler.ts';
+import { type Attempt, type FailureCause, Retries } from './retries.ts';
 import { LIVE, type WorkItem, WorkQueue } from './work-queue.ts';
 import { WritesInFlight } from './writes-in-flight.ts';
-
-/** No watch tells of a raised quota or a freed name, so a problem is looked at again at least this often. */
-const MAX_PROBLEM_BACKOFF_MS = 30_000;
 
 const RESULTS = ['success', 'error', 'requeue', 'requeue_after'] as const;
 
@@ -39,6 +37,7 @@ class ReconcileTimeout extends Error {}
 export class ControllerLoop {
   readonly queue: WorkQueue;
   private readonly labels: { controller: string };
+  private readonly retries = new Retries();
   private readonly cancel = new AbortController();
   private readonly finished = new Notifier();
   private active = 0;
@@ -97,9 +96,10 @@ export class ControllerLoop {
 
     metrics.activeWorkers.set(this.labels, ++this.active);
     const stopTimer = metrics.reconcileTime.startTimer(this.labels);
-    const result = await this.reconcile(item, writes, log).then(
+    const attempt = this.retries.begin(item);
+    const result = await this.reconcile(item, attempt, writes, log).then(
       (outcome) => this.succeeded(item, outcome),
-      (error: unknown) => this.failed(item, error, log),
+      (error: unknown) => this.failed(item, attempt, error, log),
     );
     stopTimer();
     metrics.reconciles.inc({ ...this.labels, result });
@@ -116,14 +116,26 @@ export class ControllerLoop {
     this.finished.notify();
   }
 
-  private async reconcile(item: WorkItem, writes: WritesInFlight, log: Logger): Promise<Result | undefined> {
+  private async reconcile(
+    item: WorkItem,
+    attempt: Attempt,
+    writes: WritesInFlight,
+    log: Logger,
+  ): Promise<Result | undefined> {
     const { reconcileTimeoutMs } = this.services.options;
     const timeout = (): Error =>
       new ReconcileTimeout(`the reconcile took more than ${reconcileTimeoutMs / 1000} s`);
     const deadline = new Deadline(reconcileTimeoutMs, timeout, this.cancel.signal);
     const { signal } = deadline;
     setMaxListeners(0, signal);
-    const client = this.services.client.scoped({ signal, afterWrite: writes.record });
+    const client = this.services.client.scoped({
+      signal,
+      admitWrite: (write) => attempt.admit(write),
+      afterWrite: (outcome) => {
+        writes.record(outcome);
+        attempt.record(outcome);
+      },
+    });
     try {
       const wake = (afterMs?: number): void => this.queue.add(item.key, LIVE, afterMs);
       return await this.reconciler.reconcile({ key: parseKey(item.key), client, signal, log, wake });
@@ -135,28 +147,30 @@ export class ControllerLoop {
   }
 
   private succeeded({ key, priority }: WorkItem, result: Result | undefined): (typeof RESULTS)[number] {
-    this.queue.forget(key);
+    this.retries.forget(key);
     if (result?.requeueAfterMs === undefined) return 'success';
     this.queue.add(key, priority, Math.max(result.requeueAfterMs, 1));
     return 'requeue_after';
   }
 
-  private failed(item: WorkItem, error: unknown, log: Logger): (typeof RESULTS)[number] {
+  private failed(item: WorkItem, attempt: Attempt, error: unknown, log: Logger): (typeof RESULTS)[number] {
     const { metrics } = this.services;
+    const retry = (cause: FailureCause): void =>
+      this.queue.add(item.key, item.priority, this.retries.failed(attempt, cause));
     const fields = { error: messageOf(error), ...(error instanceof Problem && { reason: error.reason }) };
     if (isConflict(error) || error instanceof FatalError) {
       log.debug(fields, 'The reconcile was overtaken');
-      this.queue.retry(item);
+      retry('error');
       return 'requeue';
     }
     metrics.reconcileErrors.inc(this.labels);
     if (error instanceof Problem && error.terminal) {
       metrics.terminalErrors.inc(this.labels);
       log.warn(fields, 'The object cannot make progress until it is changed');
-      this.queue.forget(item.key);
+      this.retries.forget(item.key);
     } else if (error instanceof Problem) {
       log.warn(fields, 'The object is blocked; retrying');
-      this.queue.retry(item, Math.min(error.retryWithinMs ?? Infinity, MAX_PROBLEM_BACKOFF_MS));
+      retry('problem');
     } else {
       metrics.unexpectedErrors.inc(this.labels);
       const expected = error instanceof KubeError || error instanceof ReconcileTimeout;
@@ -165,7 +179,7 @@ export class ControllerLoop {
       log.error(expected ? fields : { err: error }, 'The reconcile failed; retrying');
       const refusal = problemOf(error, 'go on');
       if (refusal) this.onRefusal(parseKey(item.key), refusal);
-      this.queue.retry(item, refusal && MAX_PROBLEM_BACKOFF_MS);
+      retry(refusal ? 'problem' : 'error');
     }
     return 'error';
   }

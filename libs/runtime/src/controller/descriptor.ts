@@ -41,7 +41,7 @@ export interface ReconcilerDescriptor {
 
 /** All that the manager, the CRD generator and the chart know of a controller. */
 export interface ControllerDescriptor {
-  /** Its name in `--controllers` and in the chart's values. */
+  /** By which users select it, as in the chart's values. */
   name: string;
   description: string;
   /** The CRDs that come with it. */
@@ -55,13 +55,13 @@ export interface ControllerDescriptor {
   metrics?: readonly KindMetrics[];
   /** The `source.component` of its Events; `tutti-<name>` when absent. */
   eventSource?: string;
-  /** Flags of its own. */
+  /** Options of its own. */
   settings?: readonly Setting[];
   /** The fields above leave these out. `withFeatures` adds the enabled ones to them. */
   features?: readonly Feature[];
 }
 
-/** A part of a controller with its own flag and chart value. While it is off, nothing that it lists costs anything. */
+/** A part of a controller that can be switched off. While it is off, nothing that it lists costs anything. */
 export interface Feature extends Partial<
   Pick<ControllerDescriptor, 'kinds' | 'reconcilers' | 'permissions' | 'metrics' | 'services'>
 > {
@@ -79,9 +79,9 @@ export interface Feature extends Partial<
 export function watchesOf(reconciler: ReconcilerDescriptor): Watch[] {
   return [
     watches<KubeObject>(reconciler.for, {
-      wakes: ({ metadata }) => [metadata],
+      mapToRequests: ({ metadata }) => [metadata],
       // A refusal may read differently on each try. Waking on our own report of it would defeat the backoff.
-      changed: (previous, current) => !isMerelyReworded(previous, current),
+      predicate: (previous, current) => !isMerelyReworded(previous, current),
     }),
     ...reconciler.watches,
   ];

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { Pods, resourceName, Services } from '@tutti/kube';
 import { allow } from './descriptor.ts';
-import { crdsCommand, featureFlag, withAllFeatures, withFeatures } from './features.ts';
+import { withAllFeatures, withFeatures } from './features.ts';
 import { permissionsOf } from './permissions.ts';
 
 const kind = (plural) => ({ group: 'example.com', plural, namespaced: true });
@@ -48,17 +48,4 @@ test('a feature that is off asks for no permission', () => {
 
 test('a feature without kinds may read no CRD', () => {
   expect(permissionsOf(shop.features[2]).map(({ resource }) => resourceName(resource))).toEqual(['services']);
-});
-
-test('a flag is the controller and the feature in kebab case', () => {
-  expect(featureFlag('shop', 'veryOldApi')).toBe('--shop-very-old-api');
-});
-
-test.each([
-  [['oldApi'], ''],
-  [['oldApi', 'mesh'], ''],
-  [[], ' --shop-old-api=false'],
-  [['newApi'], ' --shop-old-api=false --shop-new-api=true'],
-])('with %j the command that prints the CRDs adds %j', (names, flags) => {
-  expect(crdsCommand(shopWith(names))).toBe(`tutti crds --controllers=shop${flags}`);
 });

@@ -41,17 +41,3 @@ export function withFeatures(
 export function withAllFeatures(controller: ControllerDescriptor): EffectiveController {
   return withFeatures(controller, () => true);
 }
-
-export function featureFlag(controller: string, feature: string): string {
-  return `--${controller}-${feature.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`;
-}
-
-/** Prints the controller's CRDs, but none of a feature that is off: those may belong to another operator. */
-export function crdsCommand({ name, features = [], enabledFeatures }: EffectiveController): string {
-  const flags = features
-    .filter(
-      (feature) => feature.kinds?.length && enabledFeatures.has(feature.name) !== feature.enabledByDefault,
-    )
-    .map((feature) => `${featureFlag(name, feature.name)}=${String(!feature.enabledByDefault)}`);
-  return ['tutti crds', `--controllers=${name}`, ...flags].join(' ');
-}

@@ -58,6 +58,38 @@ export function leasePermissions({ namespace, name }: { namespace: string; name:
   ];
 }
 
+export interface PolicyRule {
+  apiGroups: string[];
+  resources: string[];
+  resourceNames?: readonly string[];
+  verbs: readonly string[];
+}
+
+export interface ScopedRules {
+  /** On cluster-scoped resources. */
+  cluster: PolicyRule[];
+  /** Needed in every watched namespace. */
+  watched: PolicyRule[];
+  /** By the one namespace that they are needed in. */
+  fixed: Map<string, PolicyRule[]>;
+}
+
+/** The permissions as RBAC rules, sorted by where they must be granted. */
+export function rulesByScope(permissions: Permission[]): ScopedRules {
+  const rules: ScopedRules = { cluster: [], watched: [], fixed: new Map() };
+  for (const { resource, subresource, names, verbs, namespace } of merge(permissions)) {
+    const rule = {
+      apiGroups: [resource.group],
+      resources: [subresource ? `${resource.plural}/${subresource}` : resource.plural],
+      ...(names && { resourceNames: names }),
+      verbs,
+    };
+    if (namespace) rules.fixed.set(namespace, [...(rules.fixed.get(namespace) ?? []), rule]);
+    else rules[resource.namespaced ? 'watched' : 'cluster'].push(rule);
+  }
+  return rules;
+}
+
 function merge(permissions: Permission[]): Permission[] {
   const merged = new Map<string, Permission>();
   for (const permission of permissions) {

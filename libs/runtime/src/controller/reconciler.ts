@@ -17,6 +17,8 @@ export interface ReconcileContext {
    * cluster ends.
    */
   wake(this: void, afterMs?: number): void;
+  /** Set by `asReconciler`, which puts the fields in which a child differs from the spec into a condition. */
+  reportConflict?(this: void, message: string): void;
 }
 
 export interface Result {

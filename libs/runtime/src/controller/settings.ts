@@ -1,9 +1,11 @@
 import type { InjectionToken } from 'tsyringe';
 
-/** A flag of one controller. */
+/** An option of one controller, which the user gives as text. */
 export interface Setting<T = unknown> {
-  /** With its value's placeholder, as in `--agent-namespace <name>`. */
-  flag: string;
+  /** In camelCase. Its key in the manager's `settings`. */
+  name: string;
+  /** One word for what the text is, such as `url`. */
+  placeholder: string;
   description: string;
   /** As a user would write it. */
   default: string;
@@ -12,6 +14,6 @@ export interface Setting<T = unknown> {
 }
 
 /** Asks for a setting's value in a constructor: `@inject(valueOf(MIRROR)) mirror: string`. */
-export function valueOf<T>({ flag }: Setting<T>): InjectionToken<T> {
-  return `the value of ${flag}, which the descriptor must list`;
+export function valueOf<T>({ name }: Setting<T>): InjectionToken<T> {
+  return `the value of the setting ${name}, which the descriptor must list`;
 }

@@ -2,9 +2,9 @@ import { compileSelector, type KubeObject, type ObjectKey, type Resource } from 
 import type { Change, Interest } from '../cache/informer.ts';
 import type { Cache } from '../cache/store.ts';
 import type { TallyOf } from '../cache/tally.ts';
-import { controllerOf, refersTo } from '../objects/owner-references.ts';
+import { controllerOf, refersTo } from '../objects/owners.ts';
 
-/** What a watch's `wakes` may consult. */
+/** What a watch's `mapToRequests` may consult. */
 export interface Lookups {
   /** The reconciler's own kind. */
   primary: Resource;
@@ -13,9 +13,9 @@ export interface Lookups {
 
 export interface WatchOptions<T> extends Interest<T> {
   /** The keys to reconcile for an object that `selector` and `keep` let through. On an update it is asked about both the old and the new one. */
-  wakes?(this: void, object: T, lookups: Lookups): readonly ObjectKey[];
+  mapToRequests?(this: void, object: T, lookups: Lookups): readonly ObjectKey[];
   /** Whether an update matters. Additions and deletions always do. */
-  changed?(this: void, previous: T, current: T): boolean;
+  predicate?(this: void, previous: T, current: T): boolean;
 }
 
 export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T> {
@@ -27,7 +27,7 @@ export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T
   selects(this: void, object: KubeObject): boolean;
 }
 
-/** Caches a kind and wakes the keys that `wakes` names. */
+/** Caches a kind and wakes the keys that `mapToRequests` names. */
 export function watches<T extends KubeObject>(resource: Resource<T>, options: WatchOptions<T> = {}): Watch {
   const selector = compileSelector(options.selector);
   const selects = (object: KubeObject): boolean =>
@@ -45,17 +45,17 @@ export function tallies<T extends KubeObject>(tally: TallyOf<T>): Watch {
   return { ...watches(tally.resource, { keep: () => false }), tally };
 }
 
-export function keysToWake(
+export function requestsFor(
   watch: Watch,
   { previous, current }: Change<KubeObject>,
   lookups: Lookups,
 ): ObjectKey[] {
-  if (previous && current && watch.changed?.(previous, current) === false) return [];
+  if (previous && current && watch.predicate?.(previous, current) === false) return [];
   return [previous, current].flatMap((object) =>
     object
       ? [
           ...(watch.owned ? ownerKeys(object, lookups.primary) : []),
-          ...((watch.selects(object) ? watch.wakes?.(object, lookups) : undefined) ?? []),
+          ...((watch.selects(object) ? watch.mapToRequests?.(object, lookups) : undefined) ?? []),
         ]
       : [],
   );

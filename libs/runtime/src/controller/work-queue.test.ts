@@ -58,19 +58,13 @@ test('a delay too long for a timer does not fire at once', () => {
   expect(takeAll()).toEqual([]);
 });
 
-test('backoff doubles for each key on its own, up to a limit, until it is forgotten', () => {
-  const waitOf = (key, maxMs?) => {
-    const before = performance.now();
-    queue.retry({ key, priority: LIVE }, maxMs);
-    jest.advanceTimersToNextTimer();
-    queue.done(queue.take().key);
-    return performance.now() - before;
-  };
-  expect(['a', 'a', 'a', 'b'].map((key) => waitOf(key))).toEqual([5, 10, 20, 5]);
-  expect(waitOf('a', 30)).toBe(30);
-  expect(Array.from({ length: 20 }, () => waitOf('a')).at(-1)).toBe(1_000_000);
-  queue.forget('a');
-  expect(waitOf('a')).toBe(5);
+test('a key counts as delayed only if nothing but time made it due', () => {
+  for (const key of ['poll', 'changed', 'changed later']) queue.add(key, LIVE, 100);
+  queue.add('changed');
+  jest.advanceTimersByTime(100);
+  queue.add('changed later');
+  const taken = [queue.take(), queue.take(), queue.take()];
+  expect(taken.filter(({ delayed }) => delayed).map(({ key }) => key)).toEqual(['poll']);
 });
 
 test('a scrape shows what waits and what has been running', async () => {

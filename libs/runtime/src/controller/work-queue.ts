@@ -1,4 +1,3 @@
-import { backoffMs } from '../backoff.ts';
 import type { Metrics } from '../observability/metrics.ts';
 
 /** controller-runtime's values: a live change goes ahead of what the initial list brought. */
@@ -6,13 +5,13 @@ export const LIVE = 0;
 export const INITIAL = -100;
 export type Priority = typeof LIVE | typeof INITIAL;
 
-const FIRST_BACKOFF_MS = 5;
-const MAX_BACKOFF_MS = 1_000_000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface WorkItem {
   key: string;
   priority: Priority;
+  /** It is due only because its time has come: nothing has changed since it was added. */
+  delayed: boolean;
 }
 
 interface Entry extends WorkItem {
@@ -29,7 +28,6 @@ export class WorkQueue {
   private readonly entries = new Map<string, Entry>();
   private readonly ready = { [LIVE]: new Set<Entry>(), [INITIAL]: new Set<Entry>() };
   private readonly takenAt = new Map<string, number>();
-  private readonly failures = new Map<string, number>();
   private readonly labels: { name: string; controller: string };
   private readonly stopSampling: () => void;
   private closed = false;
@@ -49,9 +47,10 @@ export class WorkQueue {
     if (this.closed) return;
     const dueAt = performance.now() + delayMs;
     const known = this.entries.get(key);
-    const entry: Entry = known ?? { key, priority, dueAt: Infinity };
+    const entry: Entry = known ?? { key, priority, delayed: true, dueAt: Infinity };
     this.entries.set(key, entry);
     if (delayMs > 0) this.metrics.queueRetries.inc(this.labels);
+    else entry.delayed = false;
     if (priority > entry.priority) {
       if (this.ready[entry.priority].delete(entry)) this.ready[priority].add(entry);
       entry.priority = priority;
@@ -61,17 +60,6 @@ export class WorkQueue {
     entry.dueAt = dueAt;
     if (delayMs > 0) entry.timer = setTimeout(() => this.becomeDue(entry), Math.min(delayMs, MAX_TIMER_MS));
     else this.becomeDue(entry);
-  }
-
-  /** Adds the key after a wait that doubles with each call, until `forget`. */
-  retry({ key, priority }: WorkItem, maxMs = MAX_BACKOFF_MS): void {
-    const failures = (this.failures.get(key) ?? 0) + 1;
-    this.failures.set(key, failures);
-    this.add(key, priority, backoffMs(failures, FIRST_BACKOFF_MS, maxMs));
-  }
-
-  forget(key: string): void {
-    this.failures.delete(key);
   }
 
   /** The next due key, which stays taken until `done`. */
@@ -84,7 +72,7 @@ export class WorkQueue {
     this.entries.delete(entry.key);
     this.takenAt.set(entry.key, now);
     this.metrics.queueWait.observe(this.labels, Math.max(now - entry.dueAt, 0) / 1000);
-    return { key: entry.key, priority: entry.priority };
+    return { key: entry.key, priority: entry.priority, delayed: entry.delayed };
   }
 
   done(key: string): void {

@@ -1,7 +1,7 @@
 import type { CustomResourceDefinition } from '@tutti/kube';
 import { listOf } from '../wording.ts';
-import { PRESERVE_UNKNOWN, type Schema, schemaOf } from './crd.ts';
 import type { CustomKind } from './custom-kind.ts';
+import { PRESERVE_UNKNOWN, type Schema, schemaOf } from './openapi.ts';
 
 /** Why the controller cannot work with an installed CRD, completing "it ..."; undefined when it can. */
 export function incompatibilityOf(kind: CustomKind, crd: CustomResourceDefinition): string | undefined {

@@ -8,15 +8,17 @@ import {
   sleep,
 } from '@tutti/kube';
 import type { Gauge } from 'prom-client';
-import { inject, injectable } from 'tsyringe';
+import { inject } from 'tsyringe';
 import { backoffMs, jittered } from '../backoff.ts';
 import { Informer } from '../cache/informer.ts';
-import { crdsCommand, type EffectiveController } from '../controller/features.ts';
+import type { EffectiveController } from '../controller/features.ts';
+import { HINTS, type Hints } from '../manager/hints.ts';
 import { Notifier } from '../notifier.ts';
 import { findCondition } from '../objects/conditions.ts';
 import { LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { KUBE_CLIENT } from '../options.ts';
+import { shared } from '../shared.ts';
 import { incompatibilityOf } from './crd-compatibility.ts';
 import type { CustomKind } from './custom-kind.ts';
 
@@ -33,7 +35,7 @@ interface Tracked {
 }
 
 /** Knows which kinds have a usable CRD, now and as CRDs come, change and go. */
-@injectable()
+@shared()
 export class CrdTracker {
   readonly changes = new Notifier();
   private readonly usable: Gauge<'crd'>;
@@ -44,6 +46,7 @@ export class CrdTracker {
     @inject(KUBE_CLIENT) private readonly client: KubeClient,
     @inject(Metrics) metrics: Metrics,
     @inject(LOGGER) private readonly log: Logger,
+    @inject(HINTS) private readonly hints: Hints,
   ) {
     this.usable = metrics.gauge('tutti_crd_usable', '0 while a kind is skipped for its CRD, else 1.', [
       'crd',
@@ -118,8 +121,7 @@ export class CrdTracker {
     this.changes.notify();
     if (fault === previous) return;
     if (fault) {
-      const command = `${crdsCommand(controller)} | kubectl apply --server-side --force-conflicts -f -`;
-      const remedy = `${established ? 'Upgrade' : 'Install'} it with the chart, or with: ${command}`;
+      const remedy = `${established ? 'Upgrade' : 'Install'} it ${this.hints.installCrds(controller)}`;
       this.log.warn({ crd: name }, `Skipping ${name} for now: its CRD ${fault}. ${remedy}`);
     } else {
       this.log.info({ crd: name }, `Picking up ${name}: its CRD is now usable`);

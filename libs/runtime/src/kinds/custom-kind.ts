@@ -1,9 +1,8 @@
 import type { KubeObject, Resource } from '@tutti/kube';
 import type * as z from 'zod';
 import { Problem } from '../objects/problem.ts';
-import { specSchemaOf } from './crd.ts';
+import { findOversized, specSchemaOf } from './openapi.ts';
 import type { Rule } from './schemas.ts';
-import { findOversized } from './sizes.ts';
 
 const FAULTS_NAMED = 10;
 

@@ -20,6 +20,7 @@ import { LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { reportObjects } from '../observability/object-metrics.ts';
 import { KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
+import { HINTS, type Hints } from './hints.ts';
 import { ReconcilerHost } from './reconciler-host.ts';
 
 const EVENT_FLUSH_MS = 500;
@@ -30,11 +31,13 @@ export interface HostedController {
   reconcilers: { descriptor: ReconcilerDescriptor; instance: Reconciler; events: EventRecorder }[];
 }
 
-/** Starts the parts of the process in order, and stops them in the reverse. */
+/** Starts the parts of a manager in order, and stops them in the reverse. */
 @injectable()
-export class Manager {
+export class ControllerManager {
   private readonly servers: RunningServer[] = [];
   private hosts: ReconcilerHost[] = [];
+  private following: Promise<void>[] = [];
+  private readonly ended = new AbortController();
   private ready = false;
 
   constructor(
@@ -46,11 +49,12 @@ export class Manager {
     @inject(Metrics) private readonly metrics: Metrics,
     @inject(OPTIONS) private readonly options: RuntimeOptions,
     @inject(LOGGER) private readonly log: Logger,
+    @inject(HINTS) private readonly hints: Hints,
   ) {}
 
   /** Resolves after a clean stop. Rejects if it cannot start, or at once when the lease is lost. */
   async run(controllers: readonly HostedController[], stop: AbortSignal): Promise<void> {
-    const signal = AbortSignal.any([stop, this.leadership.lost]);
+    const signal = AbortSignal.any([stop, this.leadership.lost, this.ended.signal]);
     setMaxListeners(0, signal);
     const { client, informers, crds, metrics, options, log } = this;
     this.hosts = controllers
@@ -77,8 +81,7 @@ export class Manager {
       if (!stop.aborted) throw error;
       await abortable(this.handOver(), this.leadership.lost);
     } finally {
-      await Promise.all(this.hosts.map((host) => host.close(0)));
-      for (const server of this.servers) server.close();
+      await this.close();
     }
   }
 
@@ -99,14 +102,14 @@ export class Manager {
     const { informers, crds, metrics, options, log } = this;
     reportInformers(() => [...informers.running(), crds.informer], metrics);
     reportObjects(controllers, { informers, metrics, log });
-    await this.startServer('metrics', '--metrics-bind-address', options.metricsAddress, {
+    await this.startServer('metrics', 'metricsBindAddress', options.metricsAddress, {
       '/metrics': async () => ({
         code: 200,
         body: await metrics.scrape(),
         contentType: metrics.registry.contentType,
       }),
     });
-    await this.startServer('health', '--health-probe-bind-address', options.healthAddress, {
+    await this.startServer('health', 'healthProbeBindAddress', options.healthAddress, {
       '/healthz': probe({ ping: () => true }),
       '/readyz': probe({ caches: () => this.ready }),
     });
@@ -114,12 +117,12 @@ export class Manager {
 
   private async startServer(
     name: string,
-    flag: string,
+    option: string,
     bind: BindAddress | undefined,
     routes: Routes,
   ): Promise<void> {
     if (!bind) return;
-    const server = await serve(flag, bind, routes);
+    const server = await serve(this.hints.option(option), bind, routes);
     this.servers.push(server);
     this.log.info({ server: name, address: server.address }, 'Serving');
   }
@@ -145,20 +148,16 @@ export class Manager {
     }
     if (missing.length > 0) {
       throw new FatalError(
-        `missing permissions: ${missing.join('; ')}. Grant them, as the chart does, or leave out the controller that needs them with --controllers`,
+        `missing permissions: ${missing.join('; ')}. Grant them, ${this.hints.grantPermissions}, or leave the controller that needs them out of ${this.hints.option('controllers')}`,
       );
     }
   }
 
   private async fillCaches(signal: AbortSignal): Promise<void> {
     const progress = new Notifier();
-    for (const host of this.hosts) {
-      host
-        .follow(signal, () => progress.notify())
-        .catch((error: unknown) => {
-          if (!signal.aborted) throw error;
-        });
-    }
+    this.following = this.hosts.map((host) =>
+      host.follow(signal, () => progress.notify()).catch((error: unknown) => this.ended.abort(error)),
+    );
     const isSynced = (): boolean => this.hosts.every(({ synced }) => synced);
     await waitForCaches(this.informers, (ms) => progress.within(ms, isSynced, signal));
     this.log.info('The caches have synced');
@@ -170,5 +169,15 @@ export class Manager {
     await this.events.flush(EVENT_FLUSH_MS);
     this.metrics.setLeading(false);
     await this.leadership.release(drained.every(Boolean) ? this.informers.positions() : undefined);
+  }
+
+  /** However the run ended, nothing that it started may go on. */
+  private async close(): Promise<void> {
+    this.ended.abort(new FatalError('the manager has stopped'));
+    // A host that still follows its CRDs could open its caches again.
+    await Promise.all(this.following);
+    await Promise.all(this.hosts.map((host) => host.close(0)));
+    for (const server of this.servers) server.close();
+    await this.leadership.release();
   }
 }

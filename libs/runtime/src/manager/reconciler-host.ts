@@ -5,7 +5,7 @@ import type { Informers } from '../cache/informers.ts';
 import { ControllerLoop, type LoopServices } from '../controller/controller-loop.ts';
 import { type ReconcilerDescriptor, watchesOf } from '../controller/descriptor.ts';
 import type { Reconciler } from '../controller/reconciler.ts';
-import { keysToWake, type Lookups, type Watch } from '../controller/watches.ts';
+import { requestsFor, type Lookups, type Watch } from '../controller/watches.ts';
 import { INITIAL, LIVE } from '../controller/work-queue.ts';
 import type { CrdTracker } from '../kinds/crd-tracker.ts';
 import { isCustomKind } from '../kinds/custom-kind.ts';
@@ -132,7 +132,7 @@ export class ReconcilerHost {
     const loop = (session.loop = new ControllerLoop(descriptor.name, this.reconciler, services, onRefusal));
     for (const { watch, informer } of session.sources) {
       const unsubscribe = informer.subscribe((change) => {
-        for (const key of keysToWake(watch, change, this.lookups))
+        for (const key of requestsFor(watch, change, this.lookups))
           loop.queue.add(keyOf(key), change.initial ? INITIAL : LIVE);
       });
       session.undo.push(unsubscribe);

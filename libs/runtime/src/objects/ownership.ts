@@ -8,9 +8,8 @@ import {
 } from '@tutti/kube';
 import { injectable } from 'tsyringe';
 import type { ReconcileContext } from '../controller/reconciler.ts';
-import { confirmLive } from './live-owners.ts';
-import { controllerOf, controllerReference } from './owner-references.ts';
-import { patchMetadata } from './patch-metadata.ts';
+import { confirmLive, controllerOf, controllerReference } from './owners.ts';
+import { patchMetadata } from './metadata.ts';
 
 export type Claim = 'keep' | 'adopt' | 'release' | 'ignore';
 
@@ -25,7 +24,7 @@ export function claimOf(parent: KubeObject, child: KubeObject, matches: boolean)
   return isDeleting(parent) ? 'ignore' : 'release';
 }
 
-export interface Family<P extends KubeObject, C extends KubeObject> {
+export interface ClaimRequest<P extends KubeObject, C extends KubeObject> {
   parentKind: Resource<P>;
   parent: P;
   childKind: Resource<C>;
@@ -51,19 +50,23 @@ export class Ownership {
   /** One failed claim does not stop the others; its error is thrown at the end, so the pass is retried. */
   async claim<P extends KubeObject, C extends KubeObject>(
     context: Pick<ReconcileContext, 'client'>,
-    family: Family<P, C>,
+    request: ClaimRequest<P, C>,
   ): Promise<Claimed<C>> {
     const claimed: Claimed<C> = { children: [], adopted: [], released: [] };
     const errors: unknown[] = [];
     let parentConfirmed: Promise<void> | undefined;
-    for (const child of new Set(family.candidates)) {
-      const claim = claimOf(family.parent, child, family.matches(child));
+    for (const child of new Set(request.candidates)) {
+      const claim = claimOf(request.parent, child, request.matches(child));
       try {
         if (claim === 'keep') claimed.children.push(child);
-        if (claim === 'release') claimed.released.push(await release(context, family, child));
-        if (claim === 'adopt' && (family.adoptable?.(child) ?? true)) {
-          await (parentConfirmed ??= confirmLive(context.client, family.parentKind, family.parent.metadata));
-          claimed.adopted.push(await adopt(context, family, child));
+        if (claim === 'release') claimed.released.push(await release(context, request, child));
+        if (claim === 'adopt' && (request.adoptable?.(child) ?? true)) {
+          await (parentConfirmed ??= confirmLive(
+            context.client,
+            request.parentKind,
+            request.parent.metadata,
+          ));
+          claimed.adopted.push(await adopt(context, request, child));
         }
       } catch (error) {
         if (!isNotFound(error) && !(claim === 'release' && isInvalid(error))) errors.push(error);
@@ -76,7 +79,7 @@ export class Ownership {
 
 function adopt<P extends KubeObject, C extends KubeObject>(
   context: Pick<ReconcileContext, 'client'>,
-  { parent, childKind, finalizers = [] }: Family<P, C>,
+  { parent, childKind, finalizers = [] }: ClaimRequest<P, C>,
   child: C,
 ): Promise<C> {
   return patchMetadata(context, childKind, child, {
@@ -87,7 +90,7 @@ function adopt<P extends KubeObject, C extends KubeObject>(
 
 function release<P extends KubeObject, C extends KubeObject>(
   context: Pick<ReconcileContext, 'client'>,
-  { parent, childKind, finalizers = [] }: Family<P, C>,
+  { parent, childKind, finalizers = [] }: ClaimRequest<P, C>,
   child: C,
 ): Promise<C> {
   return patchMetadata(context, childKind, child, {

@@ -7,8 +7,6 @@ import { ApiError, isAlreadyExists, isForbidden, isInvalid, isNotFound } from '@
 export class Problem extends Error {
   /** Only a change to a watched object can mend it, so it is not retried. */
   readonly terminal: boolean;
-  /** Caps the backoff, when other work on the object is due sooner. */
-  retryWithinMs?: number;
 
   constructor(
     /** CamelCase, as in a condition. */
@@ -35,9 +33,6 @@ function reasonOf(error: ApiError): string | undefined {
     return /\b(exceeded|failed) quota\b/.test(error.message) ? 'QuotaExceeded' : 'Forbidden';
   if (isAlreadyExists(error)) return 'NameConflict';
   if (isInvalid(error) || error.code === 400 || error.code === 413) return 'InvalidSpec';
-  // Server-side apply reports a misspelt or mistyped field as its own failure.
-  if (error.code === 500 && error.message.includes('failed to create typed patch object'))
-    return 'InvalidSpec';
   if (error.code === 500 && error.message.includes('failed calling webhook')) return 'AdmissionFailed';
   if (isNotFound(error) && error.status.details?.kind === 'namespaces') return 'NamespaceTerminating';
   return undefined;

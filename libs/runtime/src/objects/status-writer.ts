@@ -9,10 +9,10 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { ReconcileContext } from '../controller/reconciler.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
-import { blockedBy, type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
+import { type ConditionUpdate, findCondition, mergeConditions } from './conditions.ts';
 import { EventRecorder } from './event-recorder.ts';
 import { Problem } from './problem.ts';
-import { isSameJson } from './same-json.ts';
+import { isSameJson } from './compare.ts';
 
 type WithStatus = KubeObject & { status?: CommonStatus };
 
@@ -72,18 +72,5 @@ export class StatusWriter {
       this.events.warning(stored, reason, message);
     }
     return stored;
-  }
-
-  /** Ends a reconcile that can do nothing: states the problem in `Ready`, and throws it. Other fields stay. */
-  async giveUp<T extends WithStatus>(
-    context: Pick<ReconcileContext, 'client'>,
-    kind: Resource<T> & { statusSubresource: boolean },
-    object: T,
-    problem: Problem,
-    changes?: Partial<StatusFields<T>>,
-  ): Promise<never> {
-    const fields = { ...object.status, ...changes } as StatusFields<T>;
-    await this.write(context, kind, object, fields, [blockedBy(problem)]);
-    throw problem;
   }
 }

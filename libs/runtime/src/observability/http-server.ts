@@ -23,8 +23,8 @@ export interface RunningServer {
   close(): void;
 }
 
-/** Serves read-only routes. `flag` names the setting to change when the address cannot be used. */
-export async function serve(flag: string, bind: BindAddress, routes: Routes): Promise<RunningServer> {
+/** Serves read-only routes. `option` names what to change when the address cannot be used. */
+export async function serve(option: string, bind: BindAddress, routes: Routes): Promise<RunningServer> {
   const server = createServer((request, response) => {
     void answer(routes, request.method, request.url ?? '').then((result) => respond(response, result));
   });
@@ -33,7 +33,7 @@ export async function serve(flag: string, bind: BindAddress, routes: Routes): Pr
   } catch (error) {
     const taken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
     const cause = taken ? 'the port is already in use' : messageOf(error);
-    throw new FatalError(`cannot listen on ${bind.host ?? ''}:${bind.port}: ${cause}; change ${flag}`);
+    throw new FatalError(`cannot listen on ${bind.host ?? ''}:${bind.port}: ${cause}; change ${option}`);
   }
   const { address, family, port } = server.address() as AddressInfo;
   return {

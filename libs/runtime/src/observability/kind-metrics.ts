@@ -1,6 +1,6 @@
 import { isDeleting, type KubeObject, type Resource } from '@tutti/kube';
-import { schemaOf } from '../kinds/crd.ts';
 import type { CustomKind } from '../kinds/custom-kind.ts';
+import { schemaOf } from '../kinds/openapi.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
 import { findCondition } from '../objects/conditions.ts';
 

@@ -13,7 +13,7 @@ export function utilizationMetrics(
     }));
 }
 
-/** For a watch's `changed`: an autoscaler's status changes with each measurement. */
+/** For a watch's `predicate`: an autoscaler's status changes with each measurement. */
 export function changedBesidesStatus(
   previous: HorizontalPodAutoscaler,
   current: HorizontalPodAutoscaler,

@@ -41,22 +41,15 @@ export class PodCaller {
     if (body !== undefined) this.leadership.assertLeading();
     const timeout = (): Error => new Error(`no answer within ${timeoutMs / 1000} s`);
     const deadline = new Deadline(timeoutMs, timeout, context.signal);
-    const { signal } = deadline;
     try {
       const post =
         body === undefined ? {} : { method: 'POST', headers: { 'Content-Type': 'application/json' } };
-      const response = await send(
-        new URL(`http://${address}`),
-        { path, signal, agent: false, ...post },
-        body,
-      );
+      const response = await send({ hostname: ip, port, path, agent: false, body, ...post }, deadline);
       const date = Date.parse(response.headers.date ?? '') || undefined;
       return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes), date };
     } catch (error) {
       context.signal.throwIfAborted();
-      throw new PodCallError(
-        `http://${address}${path}: ${messageOf(signal.aborted ? signal.reason : error)}`,
-      );
+      throw new PodCallError(`http://${address}${path}: ${messageOf(deadline.reason ?? error)}`);
     } finally {
       deadline.release();
     }

@@ -2,7 +2,7 @@ import { ApiError, type Draft, type KubeObject, type Pod, Pods } from '@tutti/ku
 import { injectable } from 'tsyringe';
 import type { ReconcileContext } from '../controller/reconciler.ts';
 import { inParallel } from '../in-parallel.ts';
-import { controllerReference } from '../objects/owner-references.ts';
+import { controllerReference } from '../objects/owners.ts';
 import { problemOf } from '../objects/problem.ts';
 
 /** One pass changes at most this many pods; their watch events start the next. */

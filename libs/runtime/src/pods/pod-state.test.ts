@@ -1,6 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { deadPods } from './dead-pods.ts';
-import { podProblem } from './pod-state.ts';
+import { deadPods, podProblem } from './pod-state.ts';
 
 const waiting = (reason, message?, lastState?) => ({
   containerStatuses: [{ name: 'main', image: 'app:1', state: { waiting: { reason, message } }, lastState }],

@@ -1,6 +1,7 @@
 import { parseQuantity } from '@tutti/kube';
 
-const QUANTITY_FIELDS = new Set(['limits', 'requests', 'overhead', 'hard', 'sizeLimit', 'divisor']);
+/** Whatever is under one of these is a quantity. */
+export const QUANTITY_FIELDS = new Set(['limits', 'requests', 'overhead', 'hard', 'sizeLimit', 'divisor']);
 
 /**
  * Whether a stored value holds all that was asked for. The API server adds defaults, leaves out empty
@@ -24,4 +25,23 @@ export function contains(stored: unknown, wanted: unknown, isQuantity = false): 
   if (!isQuantity || typeof stored !== 'string' || typeof wanted === 'boolean') return false;
   const quantity = parseQuantity(stored);
   return quantity !== undefined && quantity === parseQuantity(wanted as string | number);
+}
+
+/** Whether a value, once written as JSON, would equal a stored one. Parts that they share cost nothing. */
+export function isSameJson(value: unknown, stored: unknown): boolean {
+  if (value === stored) return true;
+  if (typeof value !== 'object' || value === null) return false;
+  if (typeof stored !== 'object' || stored === null) return false;
+  if (Array.isArray(value) || Array.isArray(stored)) {
+    if (!Array.isArray(value) || !Array.isArray(stored) || value.length !== stored.length) return false;
+    return value.every((item, index) => isSameJson(item ?? null, stored[index]));
+  }
+  const fields = Object.entries(value).filter(([, field]) => field !== undefined);
+  return (
+    fields.length === Object.keys(stored).length &&
+    fields.every(
+      ([name, field]) =>
+        Object.hasOwn(stored, name) && isSameJson(field, (stored as Record<string, unknown>)[name]),
+    )
+  );
 }

@@ -4,20 +4,20 @@ type Branch = Record<string, unknown>;
  * Replaces each part of freshly parsed JSON with the equal part of either model, so that it is held once. Pods of one
  * template differ in little but their names. Returns a model if all is equal, and never changes one.
  */
-export function shareParts<T>(fresh: T, first: unknown, second: unknown): T {
+export function intern<T>(fresh: T, first: unknown, second: unknown): T {
   // Equal strings are still two strings until one of them is dropped.
   if (typeof fresh !== 'object' || fresh === null)
     return (fresh === first ? first : fresh === second ? second : fresh) as T;
-  if (Array.isArray(fresh)) return shareItems(fresh, asList(first), asList(second)) as T;
-  return shareFields(fresh as Branch, asBranch(first), asBranch(second)) as T;
+  if (Array.isArray(fresh)) return internItems(fresh, asList(first), asList(second)) as T;
+  return internFields(fresh as Branch, asBranch(first), asBranch(second)) as T;
 }
 
-function shareItems(fresh: unknown[], a: unknown[] | undefined, b: unknown[] | undefined): unknown {
+function internItems(fresh: unknown[], a: unknown[] | undefined, b: unknown[] | undefined): unknown {
   if (!a && !b) return fresh;
   let isA = a?.length === fresh.length;
   let isB = b?.length === fresh.length;
   for (let index = 0; index < fresh.length; index++) {
-    const item = shareParts(fresh[index], a?.[index], b?.[index]);
+    const item = intern(fresh[index], a?.[index], b?.[index]);
     fresh[index] = item;
     isA &&= item === a?.[index];
     isB &&= item === b?.[index];
@@ -25,7 +25,7 @@ function shareItems(fresh: unknown[], a: unknown[] | undefined, b: unknown[] | u
   return isA ? a : isB ? b : fresh;
 }
 
-function shareFields(fresh: Branch, a: Branch | undefined, b: Branch | undefined): unknown {
+function internFields(fresh: Branch, a: Branch | undefined, b: Branch | undefined): unknown {
   if (!a && !b) return fresh;
   const keys = Object.keys(fresh);
   let isA = a !== undefined;
@@ -33,7 +33,7 @@ function shareFields(fresh: Branch, a: Branch | undefined, b: Branch | undefined
   for (const key of keys) {
     const ofA = ownPart(a, key);
     const ofB = ownPart(b, key);
-    const part = shareParts(fresh[key], ofA, ofB);
+    const part = intern(fresh[key], ofA, ofB);
     fresh[key] = part;
     isA &&= part === ofA;
     isB &&= part === ofB;

@@ -1,14 +1,14 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { shareParts } from './share-parts.ts';
+import { intern } from './intern.ts';
 
 test('takes each equal part from the model that has it', () => {
   const previous = { spec: { name: 'a', probes: [{ port: 1 }] }, status: { phase: 'Pending' } };
   const sibling = { spec: { name: 'b', probes: [{ port: 1 }] }, status: { phase: 'Running' } };
-  const shared = shareParts(structuredClone({ ...previous, status: sibling.status }), previous, sibling);
+  const shared = intern(structuredClone({ ...previous, status: sibling.status }), previous, sibling);
   expect(shared.spec).toBe(previous.spec);
   expect(shared.status).toBe(sibling.status);
-  expect(shareParts(structuredClone(previous), undefined, sibling).spec.probes).toBe(sibling.spec.probes);
+  expect(intern(structuredClone(previous), undefined, sibling).spec.probes).toBe(sibling.spec.probes);
 });
 
 test('changes neither the JSON nor the models', () => {
@@ -28,7 +28,7 @@ test('changes neither the JSON nor the models', () => {
     fc.property(json, json, json, (...texts) => {
       const [fresh, first, second] = texts.map((text) => JSON.parse(text));
       const before = JSON.stringify([fresh, first, second]);
-      expect(JSON.stringify([shareParts(fresh, first, second), first, second])).toBe(before);
+      expect(JSON.stringify([intern(fresh, first, second), first, second])).toBe(before);
     }),
     { seed: 1, numRuns: 3000 },
   );

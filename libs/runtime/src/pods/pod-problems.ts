@@ -1,13 +1,12 @@
 import type { Deployment, Pod } from '@tutti/kube';
-import type { ReconcileContext } from '../controller/reconciler.ts';
 import { findCondition } from '../objects/conditions.ts';
 import { Problem } from '../objects/problem.ts';
 import { isPodLive, isPodReady, podProblem } from './pod-state.ts';
 
-const PATIENCE_MINUTES = 5;
+const READY_TIMEOUT_MINUTES = 5;
 
 /** Of the oldest pod that has a problem, so that the message stays the same while newer pods come and go. */
-export function stallOf(pods: readonly Pod[]): Problem | undefined {
+export function firstPodProblem(pods: readonly Pod[]): Problem | undefined {
   for (const pod of pods.toSorted((a, b) => byNewest(b, a))) {
     const problem = podProblem(pod);
     if (problem) return problem;
@@ -16,15 +15,16 @@ export function stallOf(pods: readonly Pod[]): Problem | undefined {
 }
 
 /** For pods whose status names no fault: a failing probe or a missing volume shows only in their Events. */
-export function slowStartOf(unready: readonly Pod[], nowMs: number): { problem?: Problem; dueInMs: number } {
+export function slowStartOf(pods: readonly Pod[], nowMs: number): { problem?: Problem; dueInMs: number } {
+  const unready = pods.filter((pod) => isPodLive(pod) && !isPodReady(pod));
   let dueInMs = Infinity;
   for (const { metadata, status } of unready.toSorted((a, b) => byNewest(b, a))) {
     const since = findCondition(status?.conditions, 'Ready')?.lastTransitionTime;
-    const leftMs = since ? Date.parse(since) + PATIENCE_MINUTES * 60_000 - nowMs : Infinity;
+    const leftMs = since ? Date.parse(since) + READY_TIMEOUT_MINUTES * 60_000 - nowMs : Infinity;
     dueInMs = Math.min(dueInMs, leftMs);
     if (leftMs > 0) continue;
     const cause = status?.phase === 'Running' ? 'its probes fail' : 'its containers have not started';
-    const message = `Pod ${metadata.name} has not been ready for ${PATIENCE_MINUTES} minutes: ${cause}. Its Events say why`;
+    const message = `Pod ${metadata.name} has not been ready for ${READY_TIMEOUT_MINUTES} minutes: ${cause}. Its Events say why`;
     return { problem: new Problem('PodNotReady', message), dueInMs: Infinity };
   }
   return { dueInMs };
@@ -41,17 +41,4 @@ export function creationProblem({ status }: Deployment, what: string): Problem |
   const refusal = findCondition(status?.conditions, 'ReplicaFailure');
   if (refusal?.status !== 'True') return undefined;
   return new Problem('FailedCreate', `${what} cannot be created: ${refusal.message ?? 'refused'}`);
-}
-
-/** Like `slowStartOf` for any pods, and has the object looked at again when the first becomes overdue. */
-export function slowStart(
-  { wake }: Pick<ReconcileContext, 'wake'>,
-  pods: readonly Pod[],
-): Problem | undefined {
-  const { problem, dueInMs } = slowStartOf(
-    pods.filter((pod) => isPodLive(pod) && !isPodReady(pod)),
-    Date.now(),
-  );
-  if (dueInMs < Infinity) wake(dueInMs);
-  return problem;
 }

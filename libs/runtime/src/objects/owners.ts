@@ -1,6 +1,39 @@
-import { ApiError, type DraftMeta, type KubeClient, type ObjectKey, type Resource } from '@tutti/kube';
+import {
+  ApiError,
+  type DraftMeta,
+  type KubeClient,
+  type KubeObject,
+  type ObjectKey,
+  type OwnerReference,
+  type Resource,
+} from '@tutti/kube';
 import type { ReconcileContext } from '../controller/reconciler.ts';
-import { refersTo } from './owner-references.ts';
+
+export function controllerOf(object: KubeObject): OwnerReference | undefined {
+  return object.metadata.ownerReferences?.find((reference) => reference.controller);
+}
+
+export function isControlledBy(object: KubeObject, owner: KubeObject): boolean {
+  return controllerOf(object)?.uid === owner.metadata.uid;
+}
+
+/** Whether a reference names this kind, in any version. */
+export function refersTo({ apiVersion, kind }: OwnerReference, resource: Resource): boolean {
+  return (
+    kind === resource.kind && apiVersion.slice(0, Math.max(apiVersion.indexOf('/'), 0)) === resource.group
+  );
+}
+
+export function controllerReference({ apiVersion, kind, metadata }: KubeObject): OwnerReference {
+  return {
+    apiVersion,
+    kind,
+    name: metadata.name,
+    uid: metadata.uid,
+    controller: true,
+    blockOwnerDeletion: true,
+  };
+}
 
 /**
  * A context that creates no child for an owner of these kinds that is going or gone, but throws a conflict. Without it,
@@ -30,5 +63,10 @@ export async function confirmLive(
 ): Promise<void> {
   const live = await client.findMetadata(kind, { name, namespace });
   if (live?.uid === uid && live.deletionTimestamp === undefined) return;
-  throw new ApiError(409, { reason: 'Conflict', message: `${kind.kind} ${name} has just been deleted` });
+  throw staleRead(`${kind.kind} ${name} has just been deleted`);
+}
+
+/** A conflict, which has the reconcile run again once the caches have caught up. */
+export function staleRead(message: string): ApiError {
+  return new ApiError(409, { reason: 'Conflict', message });
 }

@@ -1,0 +1,50 @@
+import { expect, test } from '@jest/globals';
+import { Nodes, Pods, Services } from '@tutti/kube';
+import { parseAllDocuments } from 'yaml';
+import { allow, rbacOf, toYaml } from '../index.ts';
+
+const Shops = { group: 'example.com', version: 'v1', plural: 'shops', namespaced: true };
+const shop = {
+  name: 'shop',
+  kinds: [],
+  reconcilers: [{ name: 'shop', for: Shops, watches: [] }],
+  permissions: [allow(Nodes, ['get']), allow(Pods, ['create'], { namespace: 'depot' })],
+  features: [{ name: 'mesh', enabledByDefault: false, permissions: [allow(Services, ['create'])] }],
+};
+const account = { namespace: 'home', name: 'manager' };
+
+/** The resources that are granted, by the role's namespace. */
+const grants = (options) =>
+  Object.fromEntries(
+    rbacOf({ controllers: [shop], ...options }, account)
+      .filter(({ rules }) => rules)
+      .map(({ metadata, rules }) => [
+        metadata.namespace ?? 'cluster',
+        [...new Set(rules.flatMap(({ resources }) => resources))].sort().join(' '),
+      ]),
+  );
+
+test.each([
+  [{}, { cluster: 'events nodes shops', depot: 'pods' }],
+  [{ features: { shop: { mesh: true } } }, { cluster: 'events nodes services shops', depot: 'pods' }],
+  [{ namespaces: ['a', 'depot'] }, { cluster: 'nodes', a: 'events shops', depot: 'events pods shops' }],
+  [{ leaderElect: true }, { cluster: 'events nodes shops', depot: 'pods', home: 'leases' }],
+  [
+    { leaderElect: true, leaderElectionNamespace: 'depot' },
+    { cluster: 'events nodes shops', depot: 'leases pods' },
+  ],
+])('with %j the roles grant %j', (options, expected) => {
+  expect(grants(options)).toEqual(expected);
+});
+
+test.each([undefined, { name: 'manager' }, { namespace: 'home', name: 'A B' }])(
+  'the service account %j is refused',
+  (bad) => {
+    expect(() => rbacOf({ controllers: [shop] }, bad)).toThrow('needs a service account');
+  },
+);
+
+test('a word that YAML 1.1 takes for a boolean stays text', () => {
+  const objects = [{ name: 'on' }, { name: 'no' }];
+  expect(parseAllDocuments(toYaml(objects), { version: '1.1' }).map((one) => one.toJS())).toEqual(objects);
+});
