@@ -71,6 +71,9 @@ export * from './workloads/index.ts';
 export type { Answer, Exchange, Fault, FaultMatch, FaultProxy, Verdict } from './proxy/fault-proxy.ts';
 export type { ProxiedRequest, RequestMatch } from './proxy/matching.ts';
 
+/** A real admission webhook on loopback. */
+export { type AdmissionRequest, startWebhook } from './harness/webhook.ts';
+
 /** Retries a function until it stops throwing, for up to a minute. */
 export { eventually, type EventuallyOptions } from './eventually.ts';
 /** A pod to create; the Events about an object; a condition in any object's status. */
@@ -94,6 +97,8 @@ export {
   type DolphinSchedulerTools,
   ensureDolphinScheduler,
 } from './tools/dolphinscheduler.ts';
+/** Earlier releases of Tutti, built from this repository's history. */
+export { ensureRelease, type Release, RELEASES } from './tools/releases.ts';
 export type { InstallOptions } from './tools/cache.ts';
 /** Runs other programs, such as Dask, so that neither they nor their folder can outlive the test. */
 export { Sandbox } from './process/sandbox.ts';

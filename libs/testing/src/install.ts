@@ -6,6 +6,7 @@ import { ensureDbus } from './tools/dbus.ts';
 import { ensureHelm3 } from './tools/helm3.ts';
 import { ensureKubeadm } from './tools/kubeadm.ts';
 import { ensurePromtool } from './tools/prometheus.ts';
+import { ensureRelease, RELEASES } from './tools/releases.ts';
 
 try {
   await ensureBinaries();
@@ -15,6 +16,7 @@ try {
   await ensurePromtool();
   await ensureKubeadm();
   await ensureDbus();
+  for (const commit of RELEASES) await ensureRelease(commit);
 } catch (error) {
   console.error(messageOf(error));
   process.exitCode = 1;

@@ -19,11 +19,11 @@ beforeEach(() => {
 });
 afterEach(() => sandbox.close());
 
-function runCluster(env: NodeJS.ProcessEnv = {}): Child {
+function runCluster(env: NodeJS.ProcessEnv, ...args: string[]): Child {
   const loader = repositoryPath('node_modules/tsx/dist/loader.mjs');
   return sandbox.spawn(
     process.execPath,
-    ['--import', loader, repositoryPath('libs/testing/test/fixtures/run-cluster.ts')],
+    ['--import', loader, repositoryPath('libs/testing/test/fixtures/run-cluster.ts'), ...args],
     {
       env: { ...process.env, TMPDIR: temp, TSX_DISABLE_CACHE: '1', ...env },
     },
@@ -59,11 +59,32 @@ test('a cluster boots despite a lost port race, and nothing of it outlives a par
   await eventually(() => expect([processesMentioning(temp), clusterFolders()]).toEqual([[], []]));
 });
 
+test('nothing of the pool outlives a parent that is killed', async () => {
+  const parent = runCluster({}, '--pool');
+  await parent.waitUntil(() => expect(parent.output).toContain('folder='));
+  expect(clusterFolders()).toContainEqual(expect.stringMatching(/^tutti-pool-/));
+  expect(processesMentioning(temp)).toContainEqual(expect.stringContaining('/kube-apiserver --'));
+
+  // The signal reaches the parent alone, and the pool's folder goes only once the pool's process has ended.
+  parent.signal('SIGKILL');
+  await eventually(() => expect([processesMentioning(temp), clusterFolders()]).toEqual([[], []]));
+});
+
 test('a component that dies at boot is named with the end of its log, and the others are stopped', async () => {
   const parent = runCluster(await toolsWith('kube-apiserver', 'echo "the disk is full" >&2; exit 7'));
   expect((await parent.exited).code).toBe(1);
   expect(parent.output).toContain('kube-apiserver ended with code 7:\nthe disk is full');
   expect([processesMentioning(temp), clusterFolders()]).toEqual([[], []]);
+});
+
+test('the pool passes such a death on to the borrower', async () => {
+  const parent = runCluster(
+    await toolsWith('kube-apiserver', 'echo "the disk is full" >&2; exit 7'),
+    '--pool',
+  );
+  expect((await parent.exited).code).toBe(1);
+  expect(parent.output).toContain('kube-apiserver ended with code 7:\nthe disk is full');
+  await eventually(() => expect([processesMentioning(temp), clusterFolders()]).toEqual([[], []]));
 });
 
 test('closing a sandbox ends grandchildren too, and nothing more can start', async () => {

@@ -8,10 +8,14 @@ export const USERS = {
   controllerManager: 'system:kube-controller-manager',
   scheduler: 'system:kube-scheduler',
   nodes: 'system:simulated-nodes',
+  harness: 'system:test-harness',
   realNode: 'system:real-node',
 } as const;
 
 export type User = keyof typeof USERS;
+
+/** The user of the API server's requests to itself. */
+export const LOOPBACK_USER = 'system:apiserver';
 
 export interface State {
   folder: string;
@@ -31,9 +35,11 @@ const AUDIT_POLICY = {
   apiVersion: 'audit.k8s.io/v1',
   kind: 'Policy',
   rules: [
+    // The server reads its own discovery to fill its REST mapper. A reset must know when it last did.
+    { level: 'Metadata', users: [LOOPBACK_USER], nonResourceURLs: ['/api'] },
     {
       level: 'None',
-      users: ['system:apiserver', ...Object.values(USERS).filter((name) => name !== USERS.admin)],
+      users: [LOOPBACK_USER, ...Object.values(USERS).filter((name) => name !== USERS.admin)],
     },
     { level: 'Metadata' },
   ],

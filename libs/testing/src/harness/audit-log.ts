@@ -4,6 +4,8 @@ import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 export interface AuditedRequest {
   /** Its place in the log; compare with a mark. */
   position: number;
+  /** When it arrived, in milliseconds since the epoch. */
+  receivedAt: number;
   user: string;
   /** Tells apart the tokens of one service account. */
   credentialId?: string;
@@ -29,6 +31,7 @@ interface AuditEvent {
   stage: 'RequestReceived' | 'ResponseStarted' | 'ResponseComplete' | 'Panic';
   verb: string;
   requestURI: string;
+  requestReceivedTimestamp: string;
   user: { username?: string; extra?: Record<string, string[] | undefined> };
   objectRef?: {
     apiGroup?: string;
@@ -79,6 +82,7 @@ export class AuditLog {
     const { code, message } = event.responseStatus ?? {};
     this.requests.set(event.auditID, {
       position: this.requests.get(event.auditID)?.position ?? position,
+      receivedAt: Date.parse(event.requestReceivedTimestamp),
       user: event.user.username ?? '',
       credentialId: event.user.extra?.['authentication.kubernetes.io/credential-id']?.[0],
       verb: event.verb,

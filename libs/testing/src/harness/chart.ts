@@ -24,17 +24,19 @@ export async function installChart(
   plane: ControlPlane,
   controllers: readonly ControllerName[],
   values: Record<string, unknown> = {},
+  chart?: string,
 ): Promise<void> {
-  await plane.helm(chartArguments(controllers, { replicas: 0, ...values }));
+  await plane.helm(chartArguments(controllers, { replicas: 0, ...values }, chart));
 }
 
 /** Helm's arguments to install or upgrade the release. `values` go by dotted path. */
 export function chartArguments(
   controllers: readonly ControllerName[],
   values: Record<string, unknown>,
+  chart = repositoryPath('deploy/helm/tutti'),
 ): string[] {
   return [
-    ...['upgrade', '--install', RELEASE, repositoryPath('deploy/helm/tutti')],
+    ...['upgrade', '--install', RELEASE, chart],
     ...['--namespace', RELEASE_NAMESPACE, '--create-namespace'],
     ...CONTROLLERS.map((name) => `--set=controllers.${name}.enabled=${String(controllers.includes(name))}`),
     ...Object.entries(values).map(([key, value]) => `--set-json=${key}=${JSON.stringify(value)}`),

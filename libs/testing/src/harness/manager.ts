@@ -1,8 +1,9 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Labels } from '@tutti/kube';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { readFinalStage } from '../images/dockerfile.ts';
 import { repositoryPath } from '../paths.ts';
 import type { Child, Exit } from '../process/child.ts';
 import { setting } from '../tools/cache.ts';
@@ -143,7 +144,7 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const child = this.plane.sandbox.spawn(process.execPath, [bundle, ...defaults, ...args], {
+    const child = this.plane.sandbox.spawn(process.execPath, [...nodeFlags(), bundle, ...defaults, ...args], {
       name: 'The manager',
       env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...env },
     });
@@ -171,6 +172,12 @@ export class Manager {
     if (!response.ok) throw new Error(`${path} answered ${response.status}: ${body}`);
     return body;
   }
+}
+
+/** Those of the image's entry point, so that tests and the benchmark run the manager as it ships. */
+function nodeFlags(): string[] {
+  const { config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
+  return config.Entrypoint?.filter((word) => word.startsWith('--')) ?? [];
 }
 
 export function bundlePath(): string {

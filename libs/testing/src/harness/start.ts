@@ -1,5 +1,7 @@
-import { CustomResourceDefinitions, type KubeClient } from '@tutti/kube';
+import { CustomResourceDefinitions, formatTime, type KubeClient } from '@tutti/kube';
+import { type ApiServer, LocalApiServer } from '../control-plane/api-server.ts';
 import { ControlPlane } from '../control-plane/control-plane.ts';
+import { borrowApiServer } from '../control-plane/pool.ts';
 import { eventually } from '../eventually.ts';
 import type { NodeOptions } from '../nodes/node-objects.ts';
 import type { Workload } from '../nodes/workload.ts';
@@ -23,8 +25,8 @@ export interface TestClusterOptions {
   features?: FeatureChoices;
   /** Switches the agent on in the chart and in managers; `{}` will do. See `cluster.agents`. */
   agent?: AgentChoices;
-  /** False installs no chart. */
-  chart?: boolean;
+  /** The folder of another chart than this checkout's, such as a release's. False installs none. */
+  chart?: string | false;
   /** More chart values by dotted path, such as `{ 'crds.install': false }`. */
   values?: Record<string, unknown>;
   /** More CRDs, installed early enough for the garbage collector to know them from its start. */
@@ -36,6 +38,7 @@ export interface TestClusterOptions {
   allowForbidden?: boolean;
   /** More of kube-controller-manager's, such as `horizontal-pod-autoscaler`. False starts neither it nor the scheduler. */
   kubernetesControllers?: readonly string[] | false;
+  /** With any, the cluster gets an API server of its own instead of one from the pool. */
   apiServerFlags?: readonly string[];
   /** Receives a line for each step of the boot. */
   progress?: (line: string) => void;
@@ -43,14 +46,18 @@ export interface TestClusterOptions {
   signal?: AbortSignal;
 }
 
-/** Boots a real control plane with simulated nodes and installs the chart. Call `stop` in `afterAll`. */
+/**
+ * Boots a real control plane with simulated nodes and installs the chart. Call `stop` in `afterAll`.
+ * Under Jest, the API server may have served an earlier file, of which nothing is left.
+ */
 export async function startTestCluster(options: TestClusterOptions = {}): Promise<TestCluster> {
   const {
     controllers = CONTROLLERS,
     features = {},
     agent,
-    chart = true,
+    chart,
     allowForbidden = false,
+    apiServerFlags = [],
     progress,
     signal,
   } = options;
@@ -60,19 +67,35 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
   const sandbox = new Sandbox();
   const abandon = (): void => void sandbox.close();
   signal?.addEventListener('abort', abandon);
+  let apiServer: ApiServer | undefined;
   let cluster: TestCluster | undefined;
   try {
-    const plane = new ControlPlane(sandbox, binaries, options.apiServerFlags);
     progress?.('Starting etcd and kube-apiserver');
-    await plane.startApi();
-    cluster = new TestCluster(plane, { controllers, features, agent, hasChart: chart, allowForbidden });
-    if (chart) {
+    const pool = globalThis.apiServerPoolSocket;
+    apiServer =
+      pool && apiServerFlags.length === 0
+        ? await borrowApiServer(pool)
+        : await LocalApiServer.start(sandbox, binaries, apiServerFlags);
+    const plane = new ControlPlane(sandbox, binaries, apiServer);
+    cluster = new TestCluster(plane, {
+      controllers,
+      features,
+      agent,
+      hasChart: chart !== false,
+      allowForbidden,
+    });
+    if (chart !== false) {
       progress?.('Installing the chart with Helm');
-      await installChart(plane, controllers, {
-        ...featureValues(features),
-        ...agentValues(agent),
-        ...options.values,
-      });
+      await installChart(
+        plane,
+        controllers,
+        {
+          ...featureValues(features),
+          ...agentValues(agent),
+          ...options.values,
+        },
+        chart,
+      );
     }
     await installCrds(cluster.client, options.crds ?? [], signal);
     for (const workload of options.workloads ?? []) cluster.nodes.addWorkload(workload);
@@ -87,6 +110,7 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     // The reason for the failed boot matters more than what it did to the shutdown.
     await cluster?.stop().catch(() => undefined);
     await sandbox.close();
+    await apiServer?.release().catch(() => undefined);
     signal?.throwIfAborted();
     throw error;
   } finally {
@@ -101,7 +125,7 @@ async function installCrds(client: KubeClient, crds: readonly object[], signal?:
     const body = { apiVersion: `${group}/${version}`, kind, ...crd };
     await client.request({ method: 'POST', path: `/apis/${group}/${version}/${plural}`, body });
   }
-  for (const { spec } of await client.list(CustomResourceDefinitions)) {
+  for (const { metadata, spec } of await client.list(CustomResourceDefinitions)) {
     for (const { name } of spec.versions.filter(({ served }) => served)) {
       const path = `/apis/${spec.group}/${name}`;
       const isListed = async (): Promise<void> => {
@@ -115,5 +139,15 @@ async function installCrds(client: KubeClient, crds: readonly object[], signal?:
       };
       await eventually(isListed, { signal });
     }
+    await backdateEstablishment(client, metadata.name);
   }
+}
+
+/** For 5 s after a CRD is established, the API server delays each creation of its kind by 2 s. */
+async function backdateEstablishment(client: KubeClient, name: string): Promise<void> {
+  const { status } = await client.get(CustomResourceDefinitions, { name });
+  const index = status?.conditions?.findIndex(({ type }) => type === 'Established') ?? -1;
+  const path = `/status/conditions/${index}/lastTransitionTime`;
+  const value = formatTime(new Date(Date.now() - 60_000));
+  await client.patch(CustomResourceDefinitions, { name }, [{ op: 'replace', path, value }], 'status');
 }

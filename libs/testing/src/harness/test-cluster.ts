@@ -13,6 +13,7 @@ import { SimulatedNodes } from '../nodes/simulated-nodes.ts';
 import { FaultProxy } from '../proxy/fault-proxy.ts';
 import { SimulatedAgents } from '../workloads/agents.ts';
 import { Audit, describeRequest } from './audit.ts';
+import { type Boot, isCausedByBoot } from './boots.ts';
 import {
   AGENT_USER,
   type AgentChoices,
@@ -48,8 +49,7 @@ export class TestCluster {
   private readonly nodesClient: KubeClient;
   private readonly managers: Manager[] = [];
   private readonly cleanups: (() => unknown)[] = [];
-  /** An API server that is starting refuses everybody until it has read the roles. */
-  private readonly boots: { from: number; to: number }[] = [];
+  private readonly boots: Boot[] = [];
   private stopping: Promise<void> | undefined;
 
   constructor(
@@ -57,7 +57,7 @@ export class TestCluster {
     readonly plane: ControlPlane,
     private readonly settings: ClusterSettings,
   ) {
-    this.client = KubeClient.connect(loadClusterAccess(plane.kubeconfig));
+    this.client = KubeClient.connect(loadClusterAccess(plane.kubeconfig)).scoped({ fieldManager: 'test' });
     this.nodesClient = KubeClient.connect(loadClusterAccess(plane.writeKubeconfig(plane.access('nodes'))));
     this.nodes = new SimulatedNodes(this.nodesClient);
     this.agents = new SimulatedAgents(this.nodes, (pod) => this.clientOfPod(pod));
@@ -141,7 +141,7 @@ export class TestCluster {
   }
 
   /**
-   * Ends every process and removes the state. It then throws if RBAC refused a manager anything (unless
+   * Ends the cluster's processes and removes its state. It then throws if RBAC refused a manager anything (unless
    * `allowForbidden`), a component had died, or a simulated workload had failed.
    */
   stop(): Promise<void> {
@@ -152,11 +152,11 @@ export class TestCluster {
   private async rebooting(restart: () => Promise<void>): Promise<void> {
     const from = await this.audit.mark();
     await restart();
-    this.boots.push({ from, to: await this.audit.mark() });
+    this.boots.push({ from, to: await this.audit.mark(), endedAt: Date.now() });
   }
 
   private async shutDown(): Promise<void> {
-    const problems = this.plane.failures();
+    const problems = await this.plane.failures().catch((error: unknown) => [messageOf(error)]);
     const steps = [
       () => Promise.all(this.managers.map((manager) => manager.kill())),
       ...this.cleanups,
@@ -164,7 +164,7 @@ export class TestCluster {
       () => this.checkPermissions(),
       () => this.client.close(),
       () => this.nodesClient.close(),
-      () => this.plane.sandbox.close(),
+      () => this.plane.close(),
     ];
     for (const step of steps) {
       try {
@@ -181,7 +181,7 @@ export class TestCluster {
     if (this.settings.allowForbidden || !this.settings.hasChart) return;
     for (const [who, user] of Object.entries({ manager: MANAGER_USER, agent: AGENT_USER })) {
       const requests = (await this.audit.forbidden({ user })).filter(
-        ({ position }) => !this.boots.some(({ from, to }) => from < position && position < to),
+        (request) => !this.boots.some((boot) => isCausedByBoot(request, boot)),
       );
       const refused = new Set(requests.map(describeRequest));
       if (refused.size > 0) {

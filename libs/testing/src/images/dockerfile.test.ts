@@ -5,14 +5,24 @@ import { readFinalStage } from './dockerfile.ts';
 
 const dockerfile = readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8');
 
-test('the Dockerfile ships the bundle and the licence on Node 24, as the chart expects them', () => {
+test('the Dockerfile ships the bundles and the licence on Node 24, as the chart expects them', () => {
   expect(readFinalStage(dockerfile)).toMatchObject({
     base: expect.stringContaining('nodejs24'),
     files: [
       { source: 'dist/tutti.mjs', target: '/app/tutti.mjs' },
+      { source: 'dist/tutti-agent.mjs', target: '/app/tutti-agent.mjs' },
       { source: 'LICENSE', target: '/app/LICENSE' },
     ],
-    config: { User: '65532:65532', Entrypoint: ['node', '/app/tutti.mjs'] },
+    config: {
+      User: '65532:65532',
+      Entrypoint: [
+        'node',
+        '--max-semi-space-size=2',
+        '--heap-growing-percent=50',
+        '--no-turbo-inlining',
+        '/app/tutti.mjs',
+      ],
+    },
   });
 });
 

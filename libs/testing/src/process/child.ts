@@ -28,7 +28,9 @@ export class Child {
     this.exited = new Promise((resolve) => {
       process.once('close', (code, signal) => {
         this.death.abort(
-          new Error(`${name} ended with ${signal ?? `code ${String(code)}`}:\n${this.tail()}`),
+          new Error(`${name} ended with ${signal ?? `code ${String(code)}`}:\n${this.tail()}`, {
+            cause: this.output,
+          }),
         );
         resolve({ code, signal });
       });
@@ -38,6 +40,11 @@ export class Child {
   /** Aborted when the program ends. The reason says how, with the end of its output. */
   get ended(): AbortSignal {
     return this.death.signal;
+  }
+
+  /** The same reason as text, or undefined while the program runs. */
+  get endReason(): string | undefined {
+    return (this.ended.reason as Error | undefined)?.message;
   }
 
   /** The most recent part of stdout and stderr, interleaved. */
@@ -57,6 +64,12 @@ export class Child {
       this.ended.throwIfAborted();
       throw new Error(`${this.name}: ${(error as Error).message}\n${this.tail()}`, { cause: error });
     }
+  }
+
+  waitForOutput(pattern: RegExp): Promise<void> {
+    return this.waitUntil(() => {
+      if (!pattern.test(this.output)) throw new Error(`it has not logged "${pattern.source}"`);
+    });
   }
 
   signal(signal: NodeJS.Signals): void {

@@ -19,7 +19,9 @@ export async function retryOnPortRace<T>(start: () => Promise<T>): Promise<T> {
     try {
       return await start();
     } catch (error) {
-      if (attempt === ATTEMPTS || !/address already in use/i.test(messageOf(error))) throw error;
+      // Python names the cause at the start of a long traceback, so look at all of a program's output.
+      const output = error instanceof Error && typeof error.cause === 'string' ? error.cause : '';
+      if (attempt === ATTEMPTS || !/address already in use/i.test(messageOf(error) + output)) throw error;
     }
   }
 }

@@ -1,0 +1,73 @@
+/** Keys and values are in base64, and revisions are text, as etcd's JSON gateway has them. */
+interface Entry {
+  key: string;
+  value?: string;
+  mod_revision: string;
+}
+
+interface Answer {
+  header: { revision: string };
+  kvs?: Entry[];
+}
+
+/** What Kubernetes had stored at one moment, by key. */
+export type Snapshot = Map<string, Entry>;
+
+type Prefix = `${string}/`;
+
+/** Writes past the API server, and so past every finalizer, webhook and policy. */
+export class Etcd {
+  constructor(readonly url: string) {}
+
+  async erase(prefix: Prefix): Promise<void> {
+    await this.call('deleterange', rangeOf(prefix));
+  }
+
+  /** Forgets every revision so far. */
+  async compact(): Promise<void> {
+    // A watch may resume from just before the oldest revision kept, so move on by two.
+    const put = { key: btoa('/tutti/filler'), value: '' };
+    await this.call('put', put);
+    await this.call('compaction', { revision: (await this.call('put', put)).header.revision });
+  }
+
+  async snapshot(): Promise<Snapshot> {
+    const { kvs = [] } = await this.call('range', rangeOf('/registry/'));
+    return new Map(kvs.map((entry) => [entry.key, entry]));
+  }
+
+  /** Undoes every change since the snapshot, whose revisions it updates. Returns the keys that had changed. */
+  async restore(snapshot: Snapshot): Promise<string[]> {
+    const { kvs = [] } = await this.call('range', { ...rangeOf('/registry/'), keys_only: true });
+    const revisions = new Map(kvs.map((entry) => [entry.key, entry.mod_revision]));
+    const altered = [...snapshot.values()].filter((entry) => revisions.get(entry.key) !== entry.mod_revision);
+    const added = [...revisions.keys()].filter((key) => !snapshot.has(key));
+
+    for (let start = 0; start < added.length; start += OPERATIONS_PER_TRANSACTION) {
+      const keys = added.slice(start, start + OPERATIONS_PER_TRANSACTION);
+      await this.call('txn', { success: keys.map((key) => ({ request_delete_range: { key } })) });
+    }
+    for (const entry of altered) {
+      entry.mod_revision = (await this.call('put', { key: entry.key, value: entry.value })).header.revision;
+    }
+    return [...added, ...altered.map(({ key }) => key)].map((key) => atob(key));
+  }
+
+  private async call(method: string, body: object): Promise<Answer> {
+    const response = await fetch(`${this.url}/v3/kv/${method}`, {
+      method: 'POST',
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(30_000),
+    });
+    if (!response.ok) throw new Error(`etcd refused ${method}: ${await response.text()}`);
+    return (await response.json()) as Answer;
+  }
+}
+
+/** etcd's default limit. */
+const OPERATIONS_PER_TRANSACTION = 128;
+
+function rangeOf(prefix: Prefix): { key: string; range_end: string } {
+  // "0" is the character after "/".
+  return { key: btoa(prefix), range_end: btoa(prefix.replace(/\/$/, '0')) };
+}
