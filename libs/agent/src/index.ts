@@ -1,5 +1,5 @@
 export type { HostOptions } from './commands/context.ts';
-export { hostExecutor } from './commands/executor.ts';
+export { loadHostExecutor } from './load-executor.ts';
 export * from './journal.ts';
 export * from './loop.ts';
 export * from './protocol.ts';

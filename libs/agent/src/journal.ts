@@ -27,7 +27,7 @@ export interface Journal {
 export class FileJournal implements Journal {
   private constructor(private readonly folder: string) {}
 
-  /** Creates the folder, and clears it of entries that are long past. */
+  /** Creates the folder, and deletes expired entries. */
   static async open(folder: string): Promise<FileJournal> {
     await mkdir(folder, { recursive: true, mode: 0o700 });
     for (const name of (await readdir(folder)).filter((each) => /\.json(\.new)?$/.test(each))) {

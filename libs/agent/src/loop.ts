@@ -8,7 +8,7 @@ const FIRST_RETRY_MS = 100;
 const MAX_RETRY_MS = 5_000;
 const WATCH_SECONDS = 20;
 const MAX_MESSAGE_LENGTH = 500;
-/** For a command to stop after its deadline. */
+/** How long a command may take to stop after its deadline. */
 const STOP_MS = 30_000;
 
 export interface Execution {
@@ -38,11 +38,11 @@ const INTERRUPTED: Outcome = {
   message: 'The agent stopped while the command ran, so it may have been done in part, or in full',
 };
 
-/** Carries out the attempts that the manager puts on one task, each at most once. */
+/** Runs the attempts that the manager puts on one task, each at most once. */
 export class Agent {
   private readonly id = randomUUID();
   /** The last outcome, in case the journal could not take it. */
-  private ended?: { attempt: string; outcome: Outcome };
+  private last?: { attempt: string; outcome: Outcome };
 
   constructor(private readonly options: AgentOptions) {}
 
@@ -51,61 +51,61 @@ export class Agent {
     const client = this.options.client.scoped({ signal: stop });
     for (let failures = 0; !stop.aborted;) {
       try {
-        await this.turn(client, stop);
+        await this.reconcile(client, stop);
         failures = 0;
       } catch (error) {
         if (error === stop.reason) return;
         if (!isConflict(error)) this.options.log.warn({ error: messageOf(error) }, 'Retrying');
-        const pause = Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RETRY_MS);
-        await sleep(pause, stop).catch(() => undefined);
+        const backoffMs = Math.min(FIRST_RETRY_MS * 2 ** failures++, MAX_RETRY_MS);
+        await sleep(backoffMs, stop).catch(() => undefined);
       }
     }
   }
 
-  /** Reads the task past any cache, and makes one move or else waits for a change. */
-  private async turn(client: KubeClient, stop: AbortSignal): Promise<void> {
+  /** Reads the task from the API server, and handles its attempt or else waits for a change. */
+  private async reconcile(client: KubeClient, stop: AbortSignal): Promise<void> {
     const only = { fieldSelector: `metadata.name=${this.options.task}` };
     for await (const { items, resourceVersion } of client.pages(AgentTasks, only)) {
       const task = items.find(({ spec }) => spec?.nodeName === this.options.node);
-      if (task && (await this.move(client, task, stop))) return;
+      if (task && (await this.handleAttempt(client, task, stop))) return;
       const limits = { timeoutSeconds: WATCH_SECONDS, silenceMs: 1500 * WATCH_SECONDS };
       for await (const { type } of client.watch(AgentTasks, { ...only, ...limits, resourceVersion }))
         if (type !== 'BOOKMARK') return;
     }
   }
 
-  private async move(client: KubeClient, task: AgentTask, stop: AbortSignal): Promise<boolean> {
+  /** Runs the attempt, or reports how it ended. Returns false if there is nothing to do. */
+  private async handleAttempt(client: KubeClient, task: AgentTask, stop: AbortSignal): Promise<boolean> {
     const { attempt, report: latest } = task.status ?? {};
     const report = latest?.attempt === attempt?.id ? latest : undefined;
     if (!attempt || report?.result || !isForAgent(attempt)) return false;
 
-    const entry =
-      this.ended?.attempt === attempt.id ? this.ended : await this.options.journal.read(attempt.id);
+    const entry = this.last?.attempt === attempt.id ? this.last : await this.options.journal.read(attempt.id);
     if (entry || (report && report.agent !== this.id)) {
       await this.report(client, task, attempt, entry?.outcome ?? INTERRUPTED);
       return true;
     }
     if (!report && isDeleting(task)) return false;
-    // With a claim of ours already there, only the answer to it was lost.
+    // Claim the attempt. If our claim is there already, an earlier write succeeded and its response was lost.
     if (!report) await this.report(client, task, attempt);
-    const outcome = await this.carryOut(attempt, stop);
-    this.ended = { attempt: attempt.id, outcome };
+    const outcome = await this.runAttempt(attempt, stop);
+    this.last = { attempt: attempt.id, outcome };
     this.options.log.info({ attempt: attempt.id, ...outcome }, 'The command has ended');
     await this.options.journal.write(attempt.id, { outcome });
     return true;
   }
 
-  private async carryOut(attempt: Attempt, stop: AbortSignal): Promise<Outcome> {
+  private async runAttempt(attempt: Attempt, stop: AbortSignal): Promise<Outcome> {
     const { allowedCommands, journal, execute, log } = this.options;
     const { id, command, dryRun, timeoutSeconds } = attempt;
     if (!allowedCommands.includes(command))
       return { result: 'Failed', message: `${oneLine(command)} is not in agent.allowedCommands` };
 
     const output = new OutputTail();
-    const late = new Error(`The command did not end within ${timeoutSeconds} s`);
-    const deadline = new Deadline(timeoutSeconds * 1000, () => late, stop);
-    const patience = new Deadline(timeoutSeconds * 1000 + STOP_MS, () => late);
-    const ending = (result: Outcome['result'], message = ''): Outcome => ({
+    const timeout = new Error(`The command did not end within ${timeoutSeconds} s`);
+    const deadline = new Deadline(timeoutSeconds * 1000, () => timeout, stop);
+    const stopDeadline = new Deadline(timeoutSeconds * 1000 + STOP_MS, () => timeout);
+    const outcomeOf = (result: Outcome['result'], message = ''): Outcome => ({
       result,
       message: oneLine(message),
       output: output.text,
@@ -115,13 +115,15 @@ export class Agent {
       deadline.signal.throwIfAborted();
       log.info({ attempt: id, command, dryRun }, 'Starting a command');
       const work = execute({ attempt, signal: deadline.signal, print: output.add });
-      return ending('Succeeded', await abortable(work, patience.signal));
+      return outcomeOf('Succeeded', await abortable(work, stopDeadline.signal));
     } catch (error) {
-      if (deadline.signal.reason === late) return ending('DeadlineExceeded', late.message);
-      return stop.aborted ? ending('Interrupted', INTERRUPTED.message) : ending('Failed', messageOf(error));
+      if (deadline.signal.reason === timeout) return outcomeOf('DeadlineExceeded', timeout.message);
+      return stop.aborted
+        ? outcomeOf('Interrupted', INTERRUPTED.message)
+        : outcomeOf('Failed', messageOf(error));
     } finally {
       deadline.release();
-      patience.release();
+      stopDeadline.release();
     }
   }
 
@@ -144,7 +146,7 @@ export class Agent {
   }
 }
 
-/** The other two need rights on nodes and pods, which only the manager has. */
+/** Draining and uncordoning need permissions on nodes and pods, which only the manager has. */
 export function isForAgent({ command }: Pick<Attempt, 'command'>): boolean {
   return command !== 'kubectlDrain' && command !== 'kubectlUncordon';
 }

@@ -20,7 +20,7 @@ export function redact(line: string): string {
   return SECRETS.reduce((text, [pattern, replacement]) => text.replace(pattern, replacement), printable);
 }
 
-/** The end of a command's output. Lines are redacted as they come, so that no cut can hide a secret's start. */
+/** The end of a command's output. Lines are redacted as they come, before truncation could cut off the start that marks a secret. */
 export class OutputTail {
   private tail = '';
   private inPem = false;
@@ -35,7 +35,7 @@ export class OutputTail {
   };
 
   get text(): string | undefined {
-    // The API server would store half a character changed.
+    // Truncation may have split a surrogate pair, and the API server would store the half as another character.
     return this.tail.replace(/^[\uDC00-\uDFFF]/, '').trimEnd() || undefined;
   }
 

@@ -2,8 +2,8 @@ import type { KubeObject, Resource } from '@tutti/kube';
 
 /*
  * The manager decides and the agent only carries out. To have a command run, the manager writes
- * `status.attempt` with a new id. The agent claims it by writing `status.report`, over the very version that
- * showed it, so the manager can withdraw an attempt until then. No id is run twice.
+ * `status.attempt` with a new id. The agent claims it by writing `status.report`, with the `resourceVersion` at which it
+ * read the attempt as a precondition, so the manager can withdraw an attempt until then. No id is run twice.
  */
 
 /** The misspelt names are part of the API. */
@@ -75,7 +75,7 @@ export const AgentTasks: Resource<AgentTask> = {
 export const AGENT_LABEL = 'tutti.operator/agent';
 /** On an agent pod: the name of the one task that it serves. */
 export const TASK_ANNOTATION = 'tutti.operator/task';
-/** In the agent's namespace. The manager makes agent pods from it, and it dates the agent's installation. */
+/** In the agent's namespace. The manager makes agent pods from it, and its age is that of the installation. */
 export const AGENT_TEMPLATE = 'tutti-agent';
 /** The template's volume with the node's root folder. A task that needs no host gets a pod without it. */
 export const HOST_VOLUME = 'host';

@@ -191,6 +191,29 @@ describe('upgradeKubeletAndKubeactl', () => {
     await expect(run({}, { signal: deadline.signal })).rejects.toThrow('too late');
   });
 
+  test('a job is awaited until it ends, or until the bus goes away', async () => {
+    const systemd = await SystemdStandIn.start(node);
+    const replies = () => systemd.monitor.output.match(/^method return .*\n +object path ".*job\/7"/gm);
+    let end: (result: string) => void;
+    systemd.onRestart = () => new Promise((resolve) => (end = resolve));
+    const first = run();
+    await eventually(() => expect(replies()).toHaveLength(1));
+    end('timeout');
+    await expect(first).rejects.toThrow('the job ended as "timeout"');
+
+    const second = expect(run()).rejects.toThrow(/Could not restart .*(closed|ECONNRESET)/);
+    await eventually(() => expect(replies()).toHaveLength(2));
+    await systemd.daemon.kill();
+    await second;
+  });
+
+  test('a bus that takes no more clients fails the command', async () => {
+    await SystemdStandIn.start(node, 2);
+    await expect(run()).rejects.toThrow(
+      /Could not find kubelet.service .*maximum number of active connections/,
+    );
+  });
+
   test("nothing is swapped without systemd, without the unit, or with kubectl's checksum wrong", async () => {
     await expect(run()).rejects.toThrow(/Could not find kubelet.service through systemd .*ENOENT/);
     const systemd = await SystemdStandIn.start(node);

@@ -1,13 +1,11 @@
 // The real kubeadm, containerd and kubelet do this in the end-to-end suite. Here they fail on demand.
-import { once } from 'node:events';
 import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
-import { createServer } from 'node:http2';
-import { buffer } from 'node:stream/consumers';
+import { promisify } from 'node:util';
+import { Server, ServerCredentials, status } from '@grpc/grpc-js';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
 import { eventually } from '@tutti/testing';
 import { CERTIFICATE_FILES as FILES } from '../src/commands/certificates.ts';
-import { framed } from '../src/host/cri.ts';
-import { encodeFields, valuesOf } from '../src/host/protobuf.ts';
+import { RUNTIME_SERVICE } from '../src/host/cri.ts';
 import { NEW, NODE, TestNode } from './test-node.ts';
 
 const USES = {
@@ -31,24 +29,27 @@ const renew = (commands: string[] = [], options = {}) =>
 const startAgain = (pod: string) => void running.set(pod, `${pod}/${stopped.length}`);
 
 async function serveRuntime(): Promise<void> {
-  const server = createServer().on('stream', async (stream, headers) => {
-    const [first] = valuesOf((await buffer(stream)).subarray(5), 1) as [Buffer];
-    if (refusal) return stream.respond({ 'grpc-status': '14', 'grpc-message': refusal }, { endStream: true });
-    let ids: string[] = [];
-    if (headers[':path']!.endsWith('/StopContainer')) {
-      const pod = String(first).split('/')[0]!;
+  const server = new Server();
+  server.addService(RUNTIME_SERVICE, {
+    ListContainers({ request }, answer) {
+      if (refusal) return answer({ code: status.UNAVAILABLE, details: refusal });
+      const wanted = request.filter.labels['io.kubernetes.pod.name'];
+      const found = [...running].filter(([pod]) => `${pod}-${NODE}` === wanted);
+      answer(null, { containers: found.map(([, id]) => ({ id })) });
+    },
+    StopContainer({ request }, answer) {
+      const [pod] = request.id.split('/');
       stopped.push(pod);
       running.delete(pod);
       afterStop(pod);
-    } else ids = [...running].filter(([pod]) => first.includes(`${pod}-${NODE}`)).map(([, id]) => id);
-    stream.respond({}, { waitForTrailers: true });
-    stream.on('wantTrailers', () => stream.sendTrailers({ 'grpc-status': '0' }));
-    stream.end(framed(encodeFields(ids.map((id) => [1, [[1, id]]]))));
+      answer(null, {});
+    },
   });
   mkdirSync(node.path('/run'));
   symlinkSync('/run', node.path('/var/run'));
-  node.onClose(() => server.close());
-  await once(server.listen(node.path('/run/cri.sock')), 'listening');
+  node.onClose(() => server.forceShutdown());
+  const bind = promisify(server.bindAsync.bind(server));
+  await bind(`unix:${node.path('/run/cri.sock')}`, ServerCredentials.createInsecure());
 }
 
 beforeEach(async () => {

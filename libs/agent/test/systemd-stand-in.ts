@@ -1,8 +1,9 @@
+import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
+import { createConnection } from 'node:net';
 import { dirname, join } from 'node:path';
 import { type Child, ensureDbus } from '@tutti/testing';
-import { MESSAGE_TYPES, type Value } from '../src/host/dbus-wire.ts';
-import { Bus, BUS_ITSELF } from '../src/host/dbus.ts';
+import { createClient, type MessageBus } from 'dbus-native';
 import { SYSTEM_BUS, SYSTEMD } from '../src/host/systemd.ts';
 import type { TestNode } from './test-node.ts';
 
@@ -16,12 +17,13 @@ export class SystemdStandIn {
   onRestart = (): string | Promise<string> => 'done';
 
   private constructor(
-    private readonly bus: Bus,
+    private readonly bus: MessageBus,
     /** dbus-monitor, which reads the messages with the reference implementation. */
     readonly monitor: Child,
+    readonly daemon: Child,
   ) {}
 
-  static async start(node: TestNode): Promise<SystemdStandIn> {
+  static async start(node: TestNode, maxConnections = 100): Promise<SystemdStandIn> {
     const programs = await ensureDbus();
     const socket = node.path(SYSTEM_BUS);
     const config = join(node.sandbox.folder, 'bus.conf');
@@ -29,46 +31,55 @@ export class SystemdStandIn {
     writeFileSync(
       config,
       `<busconfig><listen>unix:path=${socket}</listen><auth>EXTERNAL</auth><policy context="default">
-      <allow own="*"/><allow send_destination="*" eavesdrop="true"/><allow eavesdrop="true"/></policy></busconfig>`,
+      <allow own="*"/><allow send_destination="*" eavesdrop="true"/><allow eavesdrop="true"/></policy>
+      <limit name="max_connections_per_user">${maxConnections}</limit></busconfig>`,
     );
     const daemon = node.sandbox.spawn(join(programs, 'dbus-daemon'), [`--config-file=${config}`, '--nofork']);
-    const bus = await daemon.waitUntil(() => Bus.open(socket, new AbortController().signal));
-    node.onClose(() => bus.close());
-    await bus.call(BUS_ITSELF, 'RequestName', [SYSTEMD.destination, 0], 'su');
+    const stream = await daemon.waitUntil(async () => {
+      const attempt = createConnection(socket);
+      await once(attempt, 'connect');
+      return attempt;
+    });
+    node.onClose(() => stream.destroy());
+    const bus = createClient({ stream });
+    // A test may kill the bus.
+    bus.connection.on('error', () => undefined);
+    await bus.requestName(SYSTEMD.destination, 0);
     const monitor = node.sandbox.spawn(join(programs, 'dbus-monitor'), ['--address', `unix:path=${socket}`]);
     await monitor.waitUntil(() => {
       if (!monitor.output.includes('NameLost')) throw new Error('it is no monitor yet');
     });
-    const standIn = new SystemdStandIn(bus, monitor);
-    // It ends with the connection.
-    standIn.serve().catch(() => undefined);
+    const standIn = new SystemdStandIn(bus, monitor, daemon);
+    standIn.serve();
     return standIn;
   }
 
-  private async serve(): Promise<never> {
-    for (;;) {
-      const { serial, sender, member, body } = await this.bus.next(({ type }) => type === MESSAGE_TYPES.call);
-      this.calls.push([member, ...body].join(' '));
-      const answer = { type: MESSAGE_TYPES.reply, replySerial: serial, destination: sender };
-      if (member === 'GetUnit' && !this.hasKubelet) {
-        const errorName = 'org.freedesktop.systemd1.NoSuchUnit';
-        this.bus.send({
-          ...answer,
-          type: MESSAGE_TYPES.error,
-          errorName,
-          signature: 's',
-          body: ['No such unit'],
-        });
-      } else if (member === 'RestartUnit') {
-        this.bus.send({ ...answer, signature: 'o', body: [JOB] });
-        this.announce([6, '/org/freedesktop/systemd1/job/6', 'other.service', 'done']);
-        this.announce([7, JOB, body[0]!, await this.onRestart()]);
-      } else this.bus.send({ ...answer, body: [] });
-    }
+  private serve(): void {
+    const handle = (member: string, signature: string, answer: (...args: string[]) => unknown) => {
+      const record = (...args: unknown[]) => {
+        // The library adds the whole message as a last argument.
+        const body = args.filter((arg) => typeof arg === 'string');
+        this.calls.push([member, ...body].join(' '));
+        return answer(...body);
+      };
+      this.bus.setMethodCallHandler(SYSTEMD.path, SYSTEMD.interface, member, [record, signature]);
+    };
+    for (const member of ['Reload', 'Subscribe']) handle(member, '', () => null);
+    handle('GetUnit', 'o', () => {
+      if (this.hasKubelet) return '/org/freedesktop/systemd1/unit/kubelet_2eservice';
+      throw Object.assign(new Error('No such unit'), { dbusName: 'org.freedesktop.systemd1.NoSuchUnit' });
+    });
+    handle('RestartUnit', 'o', (unit) => {
+      this.announce([6, '/org/freedesktop/systemd1/job/6', 'other.service', 'done']);
+      const result = this.onRestart();
+      // A job that ends at once is announced before the call is answered.
+      if (typeof result === 'string') this.announce([7, JOB, unit, result]);
+      else void result.then((late) => this.announce([7, JOB, unit, late]));
+      return JOB;
+    });
   }
 
-  private announce(body: Value[]): void {
-    const source = { path: SYSTEMD.path, interface: SYSTEMD.interface };
-    this.bus.send({ type: MESSAGE_TYPES.signal, ...source, member: 'JobRemoved', signature: 'uoss', body });
+  private announce(body: unknown[]): void {
+    this.bus.sendSignal(SYSTEMD.path, SYSTEMD.interface, 'JobRemoved', 'uoss', body);
   }
 }

@@ -5,7 +5,7 @@ import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { dirname, join } from 'node:path';
 import { Sandbox } from '@tutti/testing';
-import { hostExecutor } from '../src/index.ts';
+import { hostExecutor } from '../src/commands/executor.ts';
 
 export const OLD = 'v1.33.5';
 export const NEW = 'v1.34.3';

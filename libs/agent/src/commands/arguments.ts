@@ -11,7 +11,7 @@ const kubernetesVersion = z
   .regex(VERSION, 'it must be a version such as v1.34.3')
   .transform((version) => version.replace(/^v?/, 'v'));
 
-const switchedOff = z.boolean().default(false);
+const falseByDefault = z.boolean().default(false);
 
 // Strict, since a field that this agent does not know might have asked it to do less.
 const command = z.strictObject({ timeoutSeconds: z.number().optional() });
@@ -22,13 +22,17 @@ const SCHEMAS = {
   kubeadmRenewCertificates: command.extend({
     commands: z.array(z.enum(['all', ...CERTIFICATES])).default([]),
   }),
-  kubeadmUpgradeApply: command.extend({ kubernetesVersion, dryRun: switchedOff, skipKubePorxy: switchedOff }),
-  kubeadmUpgradeNode: command.extend({ dryRun: switchedOff }),
+  kubeadmUpgradeApply: command.extend({
+    kubernetesVersion,
+    dryRun: falseByDefault,
+    skipKubePorxy: falseByDefault,
+  }),
+  kubeadmUpgradeNode: command.extend({ dryRun: falseByDefault }),
   upgradeKubeadm: command.extend({
     kubernetesVersion: z.preprocess((text) => (text === '' ? undefined : text), kubernetesVersion.optional()),
-    local: switchedOff,
+    local: falseByDefault,
   }),
-  upgradeKubeletAndKubeactl: command.extend({ kubernetesVersion, local: switchedOff }),
+  upgradeKubeletAndKubeactl: command.extend({ kubernetesVersion, local: falseByDefault }),
   kubeadmUpgradeKubeProxy: command.extend({ kubernetesVersion }),
   pass: command,
   fail: command,
@@ -48,6 +52,6 @@ export function checkedArguments<Name extends AgentCommand>(
 ): Arguments[Name] {
   const { data, error } = (SCHEMAS[name] as z.ZodType).safeParse(given ?? {});
   if (!error) return data as Arguments[Name];
-  const faults = error.issues.map(({ path, message }) => `${[name, ...path].join('.')}: ${message}`);
-  throw new Error(faults.join('; '));
+  const problems = error.issues.map(({ path, message }) => `${[name, ...path].join('.')}: ${message}`);
+  throw new Error(problems.join('; '));
 }

@@ -2,7 +2,7 @@ import { messageOf } from '@tutti/kube';
 import { binaryUrl, Downloader } from '../host/download.ts';
 import { probe, waitFor } from '../host/health.ts';
 import { KUBELET_UNIT, readKubeletSettings } from '../host/kubelet.ts';
-import { KEPT_SUFFIX, Replacement, sha256Of } from '../host/replacement.ts';
+import { BACKUP_SUFFIX, Replacement, sha256Of } from '../host/replacement.ts';
 import type { HostFile } from '../host/root.ts';
 import { Systemd } from '../host/systemd.ts';
 import type { Arguments } from './arguments.ts';
@@ -70,35 +70,36 @@ async function install(context: Context, binaries: readonly Installed[], version
   const clear = async (): Promise<void> => {
     if (!dryRun) for (const { replacement } of all) await replacement.clear();
   };
-  const due: Replacement[] = [];
+  const outdated: Replacement[] = [];
   await clear();
   try {
     for (const { name, replacement } of all) {
       const url = binaryUrl(mirror, version, name);
       const digest = await downloader.checksum(url);
-      // On a retry, a second swap would keep the new binary in place of the old one.
+      // On a retry, a second swap would overwrite the backup of the old binary.
       if (digest === (await sha256Of(replacement.target.local))) {
         await checkDownload(name, replacement.target.local, url, version, signal);
         continue;
       }
       await downloader.fetch(url, digest, dryRun ? undefined : replacement.staged);
       print(`Verified ${url.href}, sha256:${digest}`);
-      due.push(replacement);
+      outdated.push(replacement);
       if (dryRun) continue;
-      await replacement.seal();
+      await replacement.prepare();
       await checkDownload(name, replacement.staged, url, version, signal);
     }
     signal.throwIfAborted();
-    for (const replacement of dryRun ? [] : due) {
+    for (const replacement of dryRun ? [] : outdated) {
       await replacement.swap();
-      print(`Kept the old binary as ${replacement.target.path}${KEPT_SUFFIX}`);
+      print(`Kept the old binary as ${replacement.target.path}${BACKUP_SUFFIX}`);
     }
   } finally {
     await clear();
   }
   const pathsOf = (files: readonly HostFile[]): string => files.map(({ path }) => path).join(' and ');
-  if (due.length === 0) return `Found ${pathsOf(binaries.map(({ file }) => file))} at ${version} already`;
-  return `${dryRun ? 'Would replace' : 'Replaced'} ${pathsOf(due.map(({ target }) => target))} with ${version}`;
+  if (outdated.length === 0)
+    return `Found ${pathsOf(binaries.map(({ file }) => file))} at ${version} already`;
+  return `${dryRun ? 'Would replace' : 'Replaced'} ${pathsOf(outdated.map(({ target }) => target))} with ${version}`;
 }
 
 /** A mirror can hold the wrong file with the right checksum. */

@@ -27,7 +27,7 @@ const COMMANDS: { [Name in AgentCommand]: (context: Context, args: Arguments[Nam
   },
 };
 
-/** Carries out commands for real, on the node whose root folder it is given. */
+/** Runs commands on the node whose root folder it is given. */
 export function hostExecutor({ hostRoot, ...options }: HostOptions): Executor {
   const root = new HostRoot(hostRoot);
   return async ({ attempt, signal, print }) => {

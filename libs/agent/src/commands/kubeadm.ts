@@ -7,13 +7,13 @@ import { versionOf } from './versions.ts';
 
 /** kubeadm keeps the backups of real upgrades here too. */
 const SCRATCH_FOLDER = '/etc/kubernetes/tmp';
-const DRY_RUN_LITTER = /^kubeadm-(upgrade-dryrun|kubelet-config)/;
+const DRY_RUN_LEFTOVERS = /^kubeadm-(upgrade-dryrun|kubelet-config)/;
 
 export function commandLine(args: readonly string[]): string {
   return ['kubeadm', ...args].join(' ');
 }
 
-/** The node's own kubeadm. It enters the node's root folder by itself, which Node cannot do for it. */
+/** The node's own kubeadm. It chroots into the node's root folder through --rootfs, since Node cannot chroot. */
 export class Kubeadm {
   private constructor(
     private readonly context: Context,
@@ -28,33 +28,34 @@ export class Kubeadm {
     return versionOf('kubeadm', this.file.local, this.context.signal);
   }
 
-  /** Returns the lines of its output that match `notable`. */
-  async run(args: readonly string[], notable?: RegExp): Promise<string[]> {
+  /** Returns the lines of its output that match `pattern`. */
+  async run(args: readonly string[], pattern?: RegExp): Promise<string[]> {
     const { root, signal, print } = this.context;
-    const noted: string[] = [];
+    const matching: string[] = [];
     print(`Running ${commandLine(args)}`);
     await runProgram(this.file.local, [...args, `--rootfs=${root.folder}`], {
       name: commandLine(args),
       signal,
       onLine(line) {
         print(line);
-        if (notable?.test(line)) noted.push(line);
+        if (pattern?.test(line)) matching.push(line);
       },
     });
-    return noted;
+    return matching;
   }
 
-  /** Runs an upgrade with --dry-run, and removes the folders that even that leaves behind. */
-  async rehearse(args: readonly string[]): Promise<void> {
+  /** Runs an upgrade with --dry-run, and removes the temporary folders that it leaves behind. */
+  async dryRun(args: readonly string[]): Promise<void> {
     const { local } = await this.context.root.resolve(SCRATCH_FOLDER);
     const before = await unlessMissing(readdir(local));
     try {
       await this.run([...args, '--dry-run']);
     } finally {
       const after = await unlessMissing(readdir(local));
-      const litter = after?.filter((name) => DRY_RUN_LITTER.test(name) && !before?.includes(name)) ?? [];
-      for (const name of litter) await rm(join(local, name), { recursive: true });
-      if (!before && after?.length === litter.length) await rmdir(local);
+      const leftovers =
+        after?.filter((name) => DRY_RUN_LEFTOVERS.test(name) && !before?.includes(name)) ?? [];
+      for (const name of leftovers) await rm(join(local, name), { recursive: true });
+      if (!before && after?.length === leftovers.length) await rmdir(local);
     }
   }
 }

@@ -27,11 +27,11 @@ export async function renewCertificates(
     );
   const runtime = new ContainerRuntime(await root.resolve(context.criSocket), signal);
 
-  // Whatever would keep a pod from restarting should show before a certificate changes.
+  // Fail before a certificate changes if the runtime or the kubelet could not restart its pods.
   const users = usersOf([...before.keys()]);
   for (const user of users) await runtime.running(user);
   if (users.length > 0) await requireKubelet(kubelet.health, signal);
-  if (context.dryRun) return `Would run ${runs.map(commandLine).join(', ')}, and restart ${titlesOf(users)}`;
+  if (context.dryRun) return `Would run ${runs.map(commandLine).join(', ')}, and restart ${namesOf(users)}`;
 
   for (const args of runs) await kubeadm.run(args);
   // kubeadm exits with 0 when it cannot renew one.
@@ -47,7 +47,7 @@ export async function renewCertificates(
     throw new Error(
       `kubeadm did not renew ${unchanged.join(', ')}. It cannot without the CA's key on the node`,
     );
-  return `Renewed ${renewed.join(', ')}, and restarted ${titlesOf(restarted)}`;
+  return `Renewed ${renewed.join(', ')}, and restarted ${namesOf(restarted)}`;
 }
 
 /** The named ones, or else those that the node has: with an external etcd, it lacks some. */
@@ -62,7 +62,7 @@ async function readCertificates(
     else if (named.length > 0) throw new Error(`The node has no ${CERTIFICATE_FILES[name]} to renew`);
   }
   if (found.size === 0) throw new Error('The node has no certificate of a control plane in /etc/kubernetes');
-  // Or kubeadm would renew them out of our sight, and nothing that uses them would restart.
+  // kubeadm would renew the certificates in the other folder, and we would not restart the pods that use them.
   if (named.length === 0 && found.has('scheduler.conf') && !found.has('apiserver'))
     throw new Error(
       `The node has no ${CERTIFICATE_FILES.apiserver}. Another certificatesDir is not supported`,
@@ -71,25 +71,30 @@ async function readCertificates(
 }
 
 async function requireKubelet(health: URL | undefined, signal: AbortSignal): Promise<void> {
-  const fault = health && (await probe(health, signal));
-  if (fault) throw new Error(`The kubelet is not healthy, so a stopped pod might not come back: ${fault}`);
+  const problem = health && (await probe(health, signal));
+  if (problem)
+    throw new Error(`The kubelet is not healthy, so a stopped pod might not come back: ${problem}`);
 }
 
 /** A container that is down already reads the new files when it starts. */
 async function restart(context: Context, runtime: ContainerRuntime, user: StaticContainer): Promise<void> {
   const { signal, print } = context;
   const old = await runtime.running(user);
-  print(`Restarting ${user.title}`);
+  print(`Restarting ${user.manifestName}`);
   for (const id of old) await runtime.stop(id, user.graceSeconds);
-  const obstacle = async (): Promise<string | undefined> => {
+  const check = async (): Promise<string | undefined> => {
     const running = await runtime.running(user);
     if (running.every((id) => old.includes(id))) return 'the kubelet has not started a new container';
     return user.health && probe(user.health, signal);
   };
-  await waitFor(user.title, obstacle, context);
-  print(user.health ? `${user.title} is healthy` : `${user.title} runs, and has no HTTP probe to ask`);
+  await waitFor(user.manifestName, check, context);
+  print(
+    user.health
+      ? `${user.manifestName} is healthy`
+      : `${user.manifestName} runs, and has no HTTP probe to ask`,
+  );
 }
 
-function titlesOf(containers: readonly StaticContainer[]): string {
-  return [...new Set(containers.map(({ title }) => title))].join(', ') || 'no static pod';
+function namesOf(containers: readonly StaticContainer[]): string {
+  return [...new Set(containers.map(({ manifestName }) => manifestName))].join(', ') || 'no static pod';
 }

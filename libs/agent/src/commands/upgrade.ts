@@ -5,7 +5,7 @@ import { isAt, minorOf } from './versions.ts';
 
 /** The first kubeadm whose upgrades have the phase addon/kube-proxy. */
 const FIRST_MINOR_WITH_PHASES = 32;
-/** What kubeadm itself takes for the mark of a control-plane node. */
+/** kubeadm too knows a control-plane node by this file. */
 const API_SERVER_MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml';
 
 export async function upgradeApply(
@@ -19,12 +19,12 @@ export async function upgradeApply(
   }
   const kubeadm = await Kubeadm.find(context);
   if (context.dryRun) {
-    // An earlier command of the dry run would have replaced it.
+    // In a real run an earlier command would have replaced kubeadm, so it may still be the old one.
     const present = await kubeadm.version();
     if (!isAt(present, kubernetesVersion))
       return `Would run ${commandLine(args)}. The node's kubeadm is ${present}, so it cannot try that out`;
   }
-  if (context.dryRun || dryRun) return rehearse(kubeadm, args);
+  if (context.dryRun || dryRun) return runDry(kubeadm, args);
   await kubeadm.run(args);
   return `Upgraded this node's control plane to ${kubernetesVersion}`;
 }
@@ -35,7 +35,7 @@ export async function upgradeNode(
 ): Promise<string> {
   const args = ['upgrade', 'node'];
   const kubeadm = await Kubeadm.find(context);
-  if (context.dryRun || dryRun) return rehearse(kubeadm, args);
+  if (context.dryRun || dryRun) return runDry(kubeadm, args);
   await kubeadm.run(args);
   return "Upgraded this node's configuration, and its control plane if it has one";
 }
@@ -55,17 +55,17 @@ export async function upgradeKubeProxy(
     if (!context.dryRun) throw new Error(`The node's kubeadm is ${present}, not ${kubernetesVersion}`);
     return `Would run ${commandLine(args)}. The node's kubeadm is ${present}, so it cannot try that out`;
   }
-  if (context.dryRun) return rehearse(kubeadm, args);
+  if (context.dryRun) return runDry(kubeadm, args);
 
-  // kubeadm exits with 0 when it declines.
+  // kubeadm exits with 0 when it skips the add-on.
   const [skip] = await kubeadm.run(args, /^\[upgrade\/addon\] Skipping/);
   if (skip === undefined) return "Set kube-proxy to the control plane's version";
   if (skip.includes('disabled')) return 'Nothing to do: the cluster has no kube-proxy add-on';
   throw new Error(`kubeadm left kube-proxy as it was: ${skip}`);
 }
 
-async function rehearse(kubeadm: Kubeadm, args: readonly string[]): Promise<string> {
-  await kubeadm.rehearse(args);
+async function runDry(kubeadm: Kubeadm, args: readonly string[]): Promise<string> {
+  await kubeadm.dryRun(args);
   return `Would run ${commandLine(args)}, which passed with --dry-run`;
 }
 

@@ -22,7 +22,7 @@ export async function versionOf(name: Binary, local: string, signal: AbortSignal
   return version;
 }
 
-/** A build's own suffix counts only if one was asked for. */
+/** Build metadata, such as `+vendor.1`, is compared only if `wanted` has some. */
 export function isAt(reported: string, wanted: string): boolean {
   return reported === wanted || reported.startsWith(`${wanted}+`);
 }

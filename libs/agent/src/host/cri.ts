@@ -1,14 +1,56 @@
-import { connect, type IncomingHttpHeaders } from 'node:http2';
-import { createConnection } from 'node:net';
-import { abortable, Deadline, messageOf } from '@tutti/kube';
-import { encodeFields, type Field, valuesOf } from './protobuf.ts';
+import { Client, credentials, type MethodDefinition, type ServiceError } from '@grpc/grpc-js';
+import { Deadline, messageOf } from '@tutti/kube';
+import protobuf from 'protobufjs';
 import type { HostFile } from './root.ts';
 
 const CALL_MS = 30_000;
-const MAX_ANSWER_BYTES = 16 * 2 ** 20;
-/** A flag for compression, and the length. */
-const FRAME_HEADER_BYTES = 5;
 const CONTAINER_RUNNING = 1;
+
+const CHANNEL_OPTIONS = {
+  'grpc.max_receive_message_length': 16 * 2 ** 20,
+  'grpc.enable_retries': 0,
+  'grpc.enable_http_proxy': 0,
+  'grpc.enable_channelz': 0,
+  // A shared connection would make this call wait out the backoff of one that failed.
+  'grpc.use_local_subchannel_pool': 1,
+};
+
+/** Only the fields that the agent uses, under their numbers in runtime.v1. Protobuf skips the others. */
+const MESSAGES = protobuf.parse(`
+  syntax = "proto3";
+  message State { int32 state = 1; }
+  message Filter { State state = 2; map<string, string> labels = 4; }
+  message Container { string id = 1; }
+  message ListContainersRequest { Filter filter = 1; }
+  message ListContainersResponse { repeated Container containers = 1; }
+  message StopContainerRequest { string id = 1; int64 graceSeconds = 2; }
+  message StopContainerResponse {}
+`).root;
+
+function method<Request extends object, Response extends object>(
+  name: string,
+): MethodDefinition<Request, Response> {
+  const request = MESSAGES.lookupType(`${name}Request`);
+  const response = MESSAGES.lookupType(`${name}Response`);
+  return {
+    path: `/runtime.v1.RuntimeService/${name}`,
+    originalName: name,
+    requestStream: false,
+    responseStream: false,
+    requestSerialize: (value) => Buffer.from(request.encode(value).finish()),
+    requestDeserialize: (bytes) => request.decode(bytes) as unknown as Request,
+    responseSerialize: (value) => Buffer.from(response.encode(value).finish()),
+    responseDeserialize: (bytes) => response.decode(bytes) as unknown as Response,
+  };
+}
+
+export const RUNTIME_SERVICE = {
+  ListContainers: method<
+    { filter: { state: { state: number }; labels: Record<string, string> } },
+    { containers: { id: string }[] }
+  >('ListContainers'),
+  StopContainer: method<{ id: string; graceSeconds: number }, object>('StopContainer'),
+};
 
 export interface ContainerName {
   namespace: string;
@@ -16,7 +58,7 @@ export interface ContainerName {
   container: string;
 }
 
-/** Two calls of the Container Runtime Interface, runtime.v1, as gRPC over its socket. */
+/** A client for two calls of the Container Runtime Interface (CRI). */
 export class ContainerRuntime {
   constructor(
     private readonly socket: HostFile,
@@ -25,83 +67,51 @@ export class ContainerRuntime {
 
   /** The ids of the running containers of this name. */
   async running({ namespace, pod, container }: ContainerName): Promise<string[]> {
-    const label = (key: string, value: string): Field => [
-      4,
-      [
-        [1, `io.kubernetes.${key}`],
-        [2, value],
-      ],
-    ];
-    const state: Field = [2, [[1, CONTAINER_RUNNING]]];
-    const filter = [
-      state,
-      label('pod.namespace', namespace),
-      label('pod.name', pod),
-      label('container.name', container),
-    ];
-    const answer = await this.call('ListContainers', [[1, filter]], CALL_MS);
-    return valuesOf(answer, 1).flatMap((each) => valuesOf(each, 1).map(String));
+    const labels = {
+      'io.kubernetes.pod.namespace': namespace,
+      'io.kubernetes.pod.name': pod,
+      'io.kubernetes.container.name': container,
+    };
+    const filter = { state: { state: CONTAINER_RUNNING }, labels };
+    const { containers } = await this.call(RUNTIME_SERVICE.ListContainers, { filter }, CALL_MS);
+    return containers.map(({ id }) => id);
   }
 
   /** Returns once the container has ended. The runtime kills it after the grace period. */
   async stop(id: string, graceSeconds: number): Promise<void> {
-    const request: Field[] = [
-      [1, id],
-      [2, graceSeconds],
-    ];
-    await this.call('StopContainer', request, graceSeconds * 1000 + CALL_MS);
+    await this.call(RUNTIME_SERVICE.StopContainer, { id, graceSeconds }, graceSeconds * 1000 + CALL_MS);
   }
 
-  private async call(method: string, request: readonly Field[], ms: number): Promise<Buffer> {
+  private async call<Request, Response>(
+    { path, originalName, requestSerialize, responseDeserialize }: MethodDefinition<Request, Response>,
+    request: Request,
+    ms: number,
+  ): Promise<Response> {
+    this.signal.throwIfAborted();
+    const client = new Client(`unix:${this.socket.local}`, credentials.createInsecure(), CHANNEL_OPTIONS);
     const deadline = new Deadline(ms, () => new Error(`no answer within ${ms / 1000} s`), this.signal);
-    const session = connect('http://localhost', {
-      createConnection: () => createConnection(this.socket.local),
-    });
-    const answer = new Promise<Buffer>((resolve, reject) => {
-      session.on('error', reject);
-      const stream = session.request({
-        ':method': 'POST',
-        ':path': `/runtime.v1.RuntimeService/${method}`,
-        'content-type': 'application/grpc',
-        te: 'trailers',
-      });
-      const chunks: Buffer[] = [];
-      let size = 0;
-      // An error comes in the headers, with no trailers.
-      let status: IncomingHttpHeaders = {};
-      for (const event of ['response', 'trailers'])
-        stream.on(event, (headers: IncomingHttpHeaders) => (status = headers));
-      stream.on('data', (chunk: Buffer) => {
-        size += chunk.length;
-        if (size > MAX_ANSWER_BYTES) reject(new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`));
-        else chunks.push(chunk);
-      });
-      stream.on('error', (error: Error) => reject((error.cause as Error | undefined) ?? error));
-      stream.on('close', () => {
-        if (status['grpc-status'] === '0') resolve(Buffer.concat(chunks).subarray(FRAME_HEADER_BYTES));
-        else reject(new Error(String(status['grpc-message'] ?? 'the call ended without a result')));
-      });
-      stream.end(framed(encodeFields(request)));
-    });
     try {
-      return await abortable(answer, deadline.signal);
+      return await new Promise<Response>((resolve, reject) => {
+        const call = client.makeUnaryRequest(
+          path,
+          requestSerialize,
+          responseDeserialize,
+          request,
+          (error, value) => (error ? reject(error) : resolve(value as Response)),
+        );
+        deadline.onAbort((reason) => {
+          reject(reason);
+          call.cancel();
+        });
+      });
     } catch (error) {
       this.signal.throwIfAborted();
-      throw new Error(
-        `${method} failed at the container runtime's socket ${this.socket.path}: ${messageOf(error)}`,
-        {
-          cause: error,
-        },
-      );
+      const reason = (error as Partial<ServiceError>).details || messageOf(error);
+      const where = `the container runtime's socket ${this.socket.path}`;
+      throw new Error(`${originalName ?? path} failed at ${where}: ${reason}`, { cause: error });
     } finally {
       deadline.release();
-      session.destroy();
+      client.close();
     }
   }
-}
-
-export function framed(message: Buffer): Buffer {
-  const header = Buffer.alloc(FRAME_HEADER_BYTES);
-  header.writeUInt32BE(message.length, 1);
-  return Buffer.concat([header, message]);
 }

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import type { IncomingMessage } from 'node:http';
+import { urlToHttpOptions } from 'node:url';
 import { Deadline, messageOf, send, sleep } from '@tutti/kube';
 
 const ARCHITECTURES: Partial<Record<string, string>> = {
@@ -17,7 +18,7 @@ export interface DownloadLimits {
   maxBytes: number;
   /** How long a server may send nothing. */
   silenceMs: number;
-  /** The pause before each further try. */
+  /** The backoff before each retry. */
   retryMs: readonly number[];
 }
 
@@ -27,8 +28,8 @@ const DOWNLOAD_LIMITS: DownloadLimits = {
   retryMs: [1_000, 4_000, 10_000],
 };
 
-/** Another try would end the same way. */
-class LastingError extends Error {}
+/** A retry would fail in the same way. */
+class PermanentError extends Error {}
 
 export function binaryUrl(mirror: string, version: string, name: string, arch: string = process.arch): URL {
   const goArch = ARCHITECTURES[arch];
@@ -38,9 +39,9 @@ export function binaryUrl(mirror: string, version: string, name: string, arch: s
 
 export function redirectTarget(from: URL, location: string | undefined): URL {
   const to = location && URL.canParse(location, from.href) ? new URL(location, from) : undefined;
-  if (!to) throw new LastingError('it redirects to no valid address');
+  if (!to) throw new PermanentError('it redirects to no valid address');
   if (to.protocol === 'https:' || (to.protocol === 'http:' && from.protocol === 'http:')) return to;
-  throw new LastingError(`it redirects from ${from.protocol.slice(0, -1)} to ${to.protocol.slice(0, -1)}`);
+  throw new PermanentError(`it redirects from ${from.protocol.slice(0, -1)} to ${to.protocol.slice(0, -1)}`);
 }
 
 export class Downloader {
@@ -57,7 +58,7 @@ export class Downloader {
       const chunks: Buffer[] = [];
       for await (const chunk of this.body(url, MAX_CHECKSUM_BYTES)) chunks.push(chunk);
       const digest = /^([0-9a-f]{64})(\s|$)/i.exec(Buffer.concat(chunks).toString().trim())?.[1];
-      if (!digest) throw new LastingError('it holds no SHA-256');
+      if (!digest) throw new PermanentError('it holds no SHA-256');
       return digest.toLowerCase();
     });
   }
@@ -77,57 +78,57 @@ export class Downloader {
       }
       const actual = hash.digest('hex');
       if (actual !== expected)
-        throw new LastingError(`its checksum is sha256:${actual}, but the mirror lists sha256:${expected}`);
+        throw new PermanentError(`its checksum is sha256:${actual}, but the mirror lists sha256:${expected}`);
     });
   }
 
   private async retrying<T>(url: URL, work: () => Promise<T>): Promise<T> {
-    for (let tries = 0; ; tries++) {
+    for (let retries = 0; ; retries++) {
       try {
         return await work();
       } catch (error) {
         this.signal.throwIfAborted();
         const message = `Could not download ${url.href}: ${messageOf(error)}`;
-        const pause = error instanceof LastingError ? undefined : this.limits.retryMs[tries];
-        if (pause === undefined) throw new Error(message, { cause: error });
+        const backoffMs = error instanceof PermanentError ? undefined : this.limits.retryMs[retries];
+        if (backoffMs === undefined) throw new Error(message, { cause: error });
         this.print(`${message}. Trying again`);
-        await sleep(pause, this.signal);
+        await sleep(backoffMs, this.signal);
       }
     }
   }
 
   private async *body(url: URL, maxBytes: number): AsyncGenerator<Buffer> {
     const { silenceMs } = this.limits;
-    const silent = (): Error => new Error(`the server sent nothing for ${silenceMs / 1000} s`);
-    const silence = new Deadline(silenceMs, silent, this.signal);
+    const timeout = (): Error => new Error(`the server sent nothing for ${silenceMs / 1000} s`);
+    const deadline = new Deadline(silenceMs, timeout, this.signal);
     try {
       let size = 0;
-      for await (const chunk of (await follow(url, silence.signal)) as AsyncIterable<Buffer>) {
+      for await (const chunk of (await follow(url, deadline)) as AsyncIterable<Buffer>) {
         size += chunk.length;
-        if (size > maxBytes) throw new LastingError(`it is larger than ${maxBytes} bytes`);
-        silence.extend();
+        if (size > maxBytes) throw new PermanentError(`it is larger than ${maxBytes} bytes`);
+        deadline.extend();
         yield chunk;
       }
     } catch (error) {
-      silence.signal.throwIfAborted();
+      deadline.signal.throwIfAborted();
       if ((error as NodeJS.ErrnoException).code !== 'ECONNRESET') throw error;
       throw new Error('the connection was cut', { cause: error });
     } finally {
-      silence.release();
+      deadline.release();
     }
   }
 }
 
-async function follow(first: URL, signal: AbortSignal): Promise<IncomingMessage> {
+async function follow(first: URL, deadline: Deadline): Promise<IncomingMessage> {
   let url = first;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const response = await send(url, { signal });
+    const response = await send(urlToHttpOptions(url), deadline);
     const status = response.statusCode ?? 0;
     if (status === 200) return response;
     response.destroy();
     if (status >= 500 || status === 408 || status === 429) throw new Error(`HTTP ${status}`);
-    if (!REDIRECTS.includes(status)) throw new LastingError(`HTTP ${status}`);
+    if (!REDIRECTS.includes(status)) throw new PermanentError(`HTTP ${status}`);
     url = redirectTarget(url, response.headers.location);
   }
-  throw new LastingError(`it redirects more than ${MAX_REDIRECTS} times`);
+  throw new PermanentError(`it redirects more than ${MAX_REDIRECTS} times`);
 }

@@ -28,14 +28,14 @@ export async function runProgram(path: string, args: readonly string[], options:
     try {
       if (child.pid !== undefined) process.kill(-child.pid, 'SIGKILL');
     } catch {
-      // Nobody is left in it.
+      // The group has no process left.
     }
   };
-  let complaint: string | undefined;
+  let errorLine: string | undefined;
   eachLine(child.stdout, (line) => onLine(line, 'stdout'));
   eachLine(child.stderr, (line) => {
     // kubeadm's first error is the cause. A summary and advice follow it.
-    if (line.trim() && !ERROR_LINE.test(complaint ?? '')) complaint = line.trim();
+    if (line.trim() && !ERROR_LINE.test(errorLine ?? '')) errorLine = line.trim();
     onLine(line, 'stderr');
   });
 
@@ -62,10 +62,10 @@ export async function runProgram(path: string, args: readonly string[], options:
   const ending = child.signalCode
     ? `was killed by ${child.signalCode}`
     : `exited with ${child.exitCode ?? ''}`;
-  throw new Error(`${name} ${ending}${complaint ? `: ${complaint}` : ''}`);
+  throw new Error(`${name} ${ending}${errorLine ? `: ${errorLine}` : ''}`);
 }
 
-/** The rest of an endless line is dropped: as a line of its own, it could be the end of a secret. */
+/** Truncates a very long line. Split in two, its second part could hold a secret that redaction would miss. */
 function eachLine(stream: Readable, onLine: (line: string) => void): void {
   let open = '';
   stream.setEncoding('utf8').on('data', (text: string) => {

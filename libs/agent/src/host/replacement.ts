@@ -4,7 +4,7 @@ import { chmod, chown, link, open, rename, rm, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { HostFile } from './root.ts';
 
-export const KEPT_SUFFIX = '.previous';
+export const BACKUP_SUFFIX = '.previous';
 
 export async function sha256Of(path: string): Promise<string> {
   const hash = createHash('sha256');
@@ -12,20 +12,20 @@ export async function sha256Of(path: string): Promise<string> {
   return hash.digest('hex');
 }
 
-/** Replaces a binary so that, whenever the power fails, its name leads to a whole one. */
+/** Replaces a binary atomically: after a power failure, its path holds either the old one or the new one. */
 export class Replacement {
   /** Beside the binary, since a rename is atomic only within one file system. */
   readonly staged: string;
-  private readonly keeping: string;
+  private readonly stagedBackup: string;
 
   constructor(readonly target: HostFile) {
     const hidden = join(dirname(target.local), `.${basename(target.local)}`);
     this.staged = `${hidden}.tutti-new`;
-    this.keeping = `${hidden}.tutti-old`;
+    this.stagedBackup = `${hidden}.tutti-old`;
   }
 
-  /** Gives the staged file the binary's owner and mode, and puts it on the disk. */
-  async seal(): Promise<void> {
+  /** Gives the staged file the binary's owner and mode, and flushes it to the disk. */
+  async prepare(): Promise<void> {
     const { uid, gid, mode } = await stat(this.target.local);
     await chown(this.staged, uid, gid);
     await chmod(this.staged, mode & 0o7777);
@@ -34,15 +34,15 @@ export class Replacement {
 
   async swap(): Promise<void> {
     const { local } = this.target;
-    await link(local, this.keeping);
-    await rename(this.keeping, local + KEPT_SUFFIX);
+    await link(local, this.stagedBackup);
+    await rename(this.stagedBackup, local + BACKUP_SUFFIX);
     await rename(this.staged, local);
     await flush(dirname(local));
   }
 
   /** Removes the temporary files, also those of an agent that was killed. */
   async clear(): Promise<void> {
-    for (const path of [this.staged, this.keeping]) await rm(path, { force: true });
+    for (const path of [this.staged, this.stagedBackup]) await rm(path, { force: true });
   }
 }
 

@@ -33,7 +33,7 @@ export function unlessMissing<T>(work: Promise<T>): Promise<T | undefined> {
 export class HostRoot {
   constructor(readonly folder: string) {}
 
-  /** Follows links as the node would. The kernel would take an absolute one to the agent's own root. */
+  /** Follows symbolic links within the node's root. The kernel would resolve an absolute one in the agent's container. */
   async resolve(path: string): Promise<HostFile> {
     const pending = path.split('/');
     let resolved = '/';

@@ -6,7 +6,7 @@ import { probeUrl } from './health.ts';
 import { parseNodeFile } from './node-files.ts';
 import { type HostRoot, unlessMissing } from './root.ts';
 
-/** Each needs the one before it. Any other pod comes after them. */
+/** The restart order: each needs the one before it. Any other pod comes after them. */
 const ORDER = ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler'];
 
 const listOf = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
@@ -57,17 +57,17 @@ export interface Manifest {
 }
 
 export interface StaticContainer extends ContainerName {
-  /** The manifest's name for the pod. */
-  title: string;
+  /** The pod's name in its manifest, without the node's name that the kubelet appends. */
+  manifestName: string;
   graceSeconds: number;
-  /** Absent if it has no HTTP probe at an address that the manifest tells. */
+  /** Absent if it has no HTTP probe, or if the manifest does not give the probe's address. */
   health?: URL;
 }
 
 export async function readManifests(root: HostRoot, folder: string): Promise<Manifest[]> {
   const manifests: Manifest[] = [];
   const names = (await unlessMissing(readdir((await root.resolve(folder)).local))) ?? [];
-  // The kubelet reads every file that is not hidden, whatever its ending.
+  // The kubelet reads every file that is not hidden, whatever its extension.
   for (const name of names.filter((each) => !each.startsWith('.')).sort()) {
     const path = join(folder, name);
     const { local } = await root.resolve(path);
@@ -98,7 +98,7 @@ export function containersUsing(
         ...container.env.map(({ value }) => value),
         ...mounted.map(({ hostPath }) => hostPath?.path),
       ];
-      // A forgotten copy of a manifest describes the same container.
+      // A backup copy of a manifest, left in the folder, describes the same container.
       const key = [metadata.namespace, metadata.name, container.name].join('/');
       if (!words.some(isNamedBy) || found.has(key)) continue;
       if (spec.restartPolicy !== 'Always')
@@ -106,7 +106,7 @@ export function containersUsing(
           `${path} has the restartPolicy ${spec.restartPolicy}, so its pod might not come back`,
         );
       found.set(key, {
-        title: metadata.name,
+        manifestName: metadata.name,
         namespace: metadata.namespace,
         pod: `${metadata.name}-${node}`,
         container: container.name,
@@ -115,8 +115,8 @@ export function containersUsing(
       });
     }
   }
-  const rank = ({ title }: StaticContainer): number =>
-    ORDER.includes(title) ? ORDER.indexOf(title) : ORDER.length;
+  const rank = ({ manifestName }: StaticContainer): number =>
+    ORDER.includes(manifestName) ? ORDER.indexOf(manifestName) : ORDER.length;
   return [...found.values()].sort((a, b) => rank(a) - rank(b));
 }
 
