@@ -1,8 +1,8 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { canInstallOldDask, type Child, eventually, freePort, retryOnPortRace } from '@tutti/testing';
-import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from '../src/apis/domino/commands.ts';
 import type { DominoSpec } from '../src/apis/domino/kind.ts';
+import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from '../src/apis/domino/templates.ts';
 import { ROUTES_VARIABLE } from '../src/scheduler-api/routes.ts';
 import { RealDask } from './support/real-dask.ts';
 

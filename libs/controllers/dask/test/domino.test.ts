@@ -265,7 +265,11 @@ describe('with one manager', () => {
       await subject.settles(1);
       const after = await subject.child(ConfigMaps);
       expect(after.binaryData).toEqual({ keytab: KEYTAB });
-      expect(after.metadata.annotations).toEqual(before.metadata.annotations);
+      // Apart from the count of rewrites, no annotation follows the contents.
+      expect(after.metadata.annotations).toEqual({
+        ...before.metadata.annotations,
+        'tutti.operator/repairs': expect.stringMatching(/^\d+ \d+ [\dT:-]+Z$/),
+      });
       expect(uidsOf(await subject.pods())).toEqual(uidsOf(pods));
       const object = await subject.read();
       const shown = [

@@ -28,6 +28,8 @@ const ROUTES = {
   value: "['distributed.http.scheduler.api']",
 };
 
+const PART_OF = 'applyset.kubernetes.io/part-of';
+
 const dask = new SimulatedDask();
 let cluster: TestCluster;
 let manager: Manager;
@@ -89,7 +91,7 @@ async function leave({
   const deploy = (owner: KubeObject, name: string, own: Labels, spec: PodSpec) => {
     const labels = { ...own, 'sidecar.istio.io/inject': 'false' };
     return client.create(Deployments, {
-      metadata: childOf(owner, name, labels),
+      metadata: childOf(owner, name, { ...labels, [PART_OF]: 'set' }),
       spec: { replicas: 1, selector: { matchLabels: labels }, template: { metadata: { labels }, spec } },
     });
   };
@@ -166,6 +168,9 @@ test.concurrent('nothing restarts, the group keeps its replicas, and the old fin
   await expectSameScheduler(resting);
   expect((await site.read()).metadata.finalizers).toBeUndefined();
   expect((await site.deployment()).spec?.strategy).toEqual({ type: 'Recreate' });
+  const pruned = () =>
+    cluster.client.list(Deployments, { namespace: site.namespace, labelSelector: PART_OF });
+  await eventually(async () => expect(await pruned()).toEqual([]));
 
   await site.edit({ worker: { replicas: 4 } });
   expect(await site.settles(4)).toEqual(expect.arrayContaining(workers));

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { Pod } from '@tutti/kube';
-import { PodCaller, soleLeadership } from '@tutti/runtime';
+import { PodCaller } from '@tutti/runtime';
 import { canInstallOldDask, type Child, eventually, freePort, retryOnPortRace } from '@tutti/testing';
 import { SchedulerApi, type SchedulerEndpoint } from '../src/scheduler-api/client.ts';
 import { withApiRoute } from '../src/scheduler-api/routes.ts';
@@ -11,7 +11,7 @@ import { RealDask } from './support/real-dask.ts';
 const INSTALL_TIMEOUT_MS = 900_000;
 const HOST = '127.0.0.1';
 
-const api = new SchedulerApi(new PodCaller(soleLeadership()));
+const api = new SchedulerApi(new PodCaller({ assertLeading: () => undefined }));
 const context = { signal: new AbortController().signal };
 const pod = { metadata: { name: 'scheduler' }, status: { podIP: HOST } } as Pod;
 

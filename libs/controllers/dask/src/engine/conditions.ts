@@ -21,10 +21,10 @@ function met(type: string, message: string): ConditionUpdate {
   return { type, status: true, reason: 'Running', message };
 }
 
-function schedulerCondition({ ready, failure, trouble, waiting }: SchedulerReport): ConditionUpdate {
+function schedulerCondition({ ready, problem, warning, waiting }: SchedulerReport): ConditionUpdate {
   const type = 'SchedulerReady';
-  const problem = failure ?? trouble;
-  if (problem) return blockedBy(problem, type);
+  const cause = problem ?? warning;
+  if (cause) return blockedBy(cause, type);
   if (waiting) return pending('WaitingForGang', waiting, type);
   if (ready) return met(type, 'The scheduler is ready');
   return pending('SchedulerStarting', 'The scheduler is not ready yet', type);
@@ -32,8 +32,8 @@ function schedulerCondition({ ready, failure, trouble, waiting }: SchedulerRepor
 
 export function groupCondition(report: GroupReport, type = 'WorkersReady'): ConditionUpdate {
   const { count, ready, updated, displaced, leaving, group } = report;
-  const problem = report.failure ?? report.trouble;
-  if (problem) return blockedBy(problem, type);
+  const cause = report.problem ?? report.warning;
+  if (cause) return blockedBy(cause, type);
   if (displaced > 0)
     return pending('LeavingNodes', `${displaced} of ${count} workers are on cordoned nodes`, type);
   if (report.rolling)

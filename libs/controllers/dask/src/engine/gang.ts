@@ -1,16 +1,15 @@
 import { isNotFound, type KubeObject, type Pod, type Resource } from '@tutti/kube';
 import {
-  attempt,
-  Children,
+  type Children,
   type CommonStatus,
-  controllerReference,
   findCondition,
   isPodLive,
   Problem,
   type ReconcileContext,
 } from '@tutti/runtime';
-import { inject, injectable } from 'tsyringe';
+import { ensureChild, type Written } from './children.ts';
 import type { DaskCluster, SchedulerReport, Template } from './model.ts';
+import { hasLabels } from './pods.ts';
 
 // The API of the podgroup controller, which may run in another process.
 const GATE = 'tutti.operator/gang';
@@ -29,28 +28,21 @@ export const PodGroups: Resource<PodGroup> = {
   namespaced: true,
 };
 
-/** It is not watched, since its CRD may be absent. */
+/** The PodGroup is polled and not watched, since its CRD may be absent. */
 const POLL_MS = 2_000;
 const SLOW_POLL_MS = 10_000;
 /** A controller that admits gangs answers far sooner. */
 const UNANSWERED_MS = 10_000;
-
-const UNWATCHED = { get: (): undefined => undefined };
-
-export interface KeptGroup {
-  group?: PodGroup;
-  failure?: Problem;
-}
 
 function nameOf({ scheduler }: DaskCluster): string {
   return scheduler.name.replace(/-scheduler$/, '-gang');
 }
 
 /** The same cluster, with every pod a gated member. None is made while its PodGroup is not as it should be. */
-export function asGang(cluster: DaskCluster, { failure }: KeptGroup): DaskCluster {
+export function asGang(cluster: DaskCluster, { problem }: Written<PodGroup>): DaskCluster {
   const joined = (template: Template | Problem): Template | Problem => {
     if (template instanceof Problem) return template;
-    if (failure) return failure;
+    if (problem) return problem;
     const { metadata, spec } = template.pod;
     const schedulingGates = [
       ...(spec.schedulingGates ?? []).filter(({ name }) => name !== GATE),
@@ -69,63 +61,42 @@ export function asGang(cluster: DaskCluster, { failure }: KeptGroup): DaskCluste
   };
 }
 
-@injectable()
-export class GangKeeper {
-  constructor(@inject(Children) private readonly children: Children) {}
-
-  /** Call it before making pods, or they could be admitted on an earlier, smaller quorum. */
-  async ensure(context: ReconcileContext, cluster: DaskCluster): Promise<KeptGroup> {
-    const { owner, ownerKind, workerGroups } = cluster;
-    if (workerGroups.length === 0)
-      return {
-        failure: new Problem('WorkersUnknown', 'The gang cannot start without its default worker group'),
-      };
-    const name = nameOf(cluster);
-    const spec = { minMember: workerGroups.reduce((sum, { replicas }) => sum + replicas, 1) };
-    const labels = { [GROUP_LABEL]: name };
-    const adoptable = ({ metadata }: PodGroup): boolean => metadata.labels?.[GROUP_LABEL] === name;
-    const ownerReferences = [controllerReference(owner)];
-    let group: PodGroup | undefined;
-    const failure = await attempt(`write PodGroup ${name}`, async () => {
-      group = await this.children.find(context, {
-        owner,
-        ownerKind,
-        kind: PodGroups,
-        name,
-        cache: UNWATCHED,
-        adoptable,
-      });
-      if (
-        group?.spec?.minMember === spec.minMember &&
-        group.metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid)
-      )
-        return;
-      const { namespace } = owner.metadata;
-      const { uid, resourceVersion } = group?.metadata ?? {};
-      try {
-        group = await context.client.apply(PodGroups, {
-          metadata: { name, namespace, uid, resourceVersion, labels, ownerReferences },
-          spec,
-        });
-      } catch (error) {
-        if (!isNotFound(error) || group) throw error;
-        throw unadmitted('the cluster has no CRD for PodGroups');
-      }
-    });
-    return { group, failure };
+/** Call it before making pods, or they could be admitted on an earlier, smaller quorum. */
+export async function ensurePodGroup(
+  children: Children,
+  context: ReconcileContext,
+  cluster: DaskCluster,
+): Promise<Written<PodGroup>> {
+  const { owner, ownerKind, workerGroups } = cluster;
+  if (workerGroups.length === 0)
+    return {
+      problem: new Problem('WorkersUnknown', 'The gang cannot start without its default worker group'),
+    };
+  const name = nameOf(cluster);
+  const minMember = workerGroups.reduce((sum, { replicas }) => sum + replicas, 1);
+  const labels = { [GROUP_LABEL]: name };
+  const child = { owner, ownerKind, name, kind: PodGroups, adoptable: hasLabels(labels) };
+  try {
+    return await ensureChild(children, context, child, () => ({
+      wanted: () => ({ metadata: { labels }, spec: { minMember } }),
+      enforce: ['spec.minMember'],
+    }));
+  } catch (error) {
+    if (!isNotFound(error)) throw error;
+    return { problem: unadmitted('the cluster has no CRD for PodGroups') };
   }
 }
 
 /** What the gang adds to the report on the scheduler, and when to look again. */
 export function reportGang(
-  { group, failure }: KeptGroup,
+  { child: group, problem }: Written<PodGroup>,
   pods: readonly Pod[],
   now: number,
-): Partial<Pick<SchedulerReport, 'trouble' | 'waiting'>> & { requeueAfterMs?: number } {
+): Partial<Pick<SchedulerReport, 'warning' | 'waiting'>> & { requeueAfterMs?: number } {
   const gated = pods.filter(
     (pod) => isPodLive(pod) && pod.spec.schedulingGates?.some(({ name }) => name === GATE),
   );
-  if (failure) return { trouble: failure, requeueAfterMs: SLOW_POLL_MS };
+  if (problem) return { warning: problem, requeueAfterMs: SLOW_POLL_MS };
   if (gated.length === 0) return {};
   const admitted = findCondition(group?.status?.conditions, 'Admitted');
   const isOverdue = gated.some(
@@ -143,7 +114,7 @@ export function reportGang(
   const isReleasing =
     admitted?.status === 'True' && now - Date.parse(admitted.lastTransitionTime ?? '') < UNANSWERED_MS;
   if (!isOverdue || isReleasing) return { requeueAfterMs };
-  return { trouble: unadmitted(`no controller removes the gates of ${title}`), requeueAfterMs };
+  return { warning: unadmitted(`no controller removes the gates of ${title}`), requeueAfterMs };
 }
 
 function unadmitted(cause: string): Problem {

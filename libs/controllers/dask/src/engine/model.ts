@@ -5,17 +5,15 @@ import type {
   Pod,
   PodSpec,
   Resource,
-  Service,
   ServiceSpec,
 } from '@tutti/kube';
-import type { Problem } from '@tutti/runtime';
+import type { Metadata, Problem } from '@tutti/runtime';
 
 /** The usual names of the scheduler's ports, on its container and on its Service. */
 export const COMM_PORT = 'tcp-comm';
 export const DASHBOARD_PORT = 'http-dashboard';
 
-/** What a child was made from: a label on workers, an annotation on the other children. */
-export const REVISION_KEY = 'tutti.operator/revision';
+export const DASK_DEFAULT_PORTS = { comm: 8786, dashboard: 8787 };
 
 /** Owns children, and gets the Events about them. */
 export interface Owned {
@@ -28,21 +26,18 @@ export interface DaskCluster extends Owned {
   scheduler: Scheduler;
   /** Each has another owner. Adaptive groups are filled in this order. */
   workerGroups: WorkerGroup[];
-  /** Has the report say when the scheduler has been idle for this long. */
+  /** The report says when the scheduler has been idle for this long. */
   idleTimeoutSeconds?: number;
   /** Its pods start together or not at all. This never changes, since pods from before would be no members. */
   startAsGang?: boolean;
-}
-
-export interface Marks {
-  labels?: Labels;
-  annotations?: Record<string, string>;
+  /** Names a cause, known only to this API, for which one of a role's live pods does not come up. */
+  diagnose?(this: void, pods: readonly Pod[], container: string): Problem | undefined;
 }
 
 export interface Template {
-  pod: { metadata: Marks & { labels: Labels }; spec: PodSpec };
+  pod: { metadata: Metadata & { labels: Labels }; spec: PodSpec };
   /** For a StatefulSet only. */
-  claims?: { metadata: Marks & { name: string }; spec: PersistentVolumeClaim['spec'] }[];
+  claims?: { metadata: Metadata & { name: string }; spec: PersistentVolumeClaim['spec'] }[];
   /** A digest of the user's inputs alone, so that a change in how Tutti completes them replaces no pod. */
   revision: string;
 }
@@ -53,8 +48,8 @@ export interface Role {
   name: string;
   /** On all its objects. They tell its pods from all others. */
   labels: Labels;
-  /** More for its Service, Deployment or StatefulSet. A change replaces no pod. */
-  marks?: Marks;
+  /** Further labels and annotations for its Service, Deployment or StatefulSet. A change replaces no pod. */
+  metadata?: Metadata;
   /** The container that runs Dask. */
   container: string;
 }
@@ -101,28 +96,32 @@ export interface Retirement {
   time: string;
 }
 
-export interface SchedulerReport {
+/** What holds a part of the cluster up. Both kinds are stated in its condition. */
+export interface Blockers {
+  /** Tutti could not do its part: a write was refused, or the spec cannot be used. It fails the reconcile. */
+  problem?: Problem;
+  /** Tutti waits for something else, such as a pod that does not come up. The reconcile has not failed. */
+  warning?: Problem;
+}
+
+export interface SchedulerReport extends Blockers {
   ready: boolean;
   /** The cluster's scheduler pods, in any state. */
   pods: readonly Pod[];
-  /** The cluster's own Service, as stored. */
-  service?: Service;
   /** Where the Service takes workers. Absent while the cluster has no Service of its own. */
   port?: number;
   /** Whether the Service and the pods behind it are the cluster's, so that a new worker joins no other. */
   joinable: boolean;
-  /** A write that was refused. */
-  failure?: Problem;
   /** What the gang waits for. */
   waiting?: string;
-  /** Why the pod does not come up, or does not answer. */
-  trouble?: Problem;
 }
 
-export interface GroupReport {
+export interface GroupReport extends Blockers {
   group: WorkerGroup;
   /** The names of the live pods, sorted. */
   pods: string[];
+  /** The label selector of its pods. */
+  selector: string;
   /** Live pods, and how many of them are Ready and are made from the present template. */
   count: number;
   ready: number;
@@ -139,12 +138,6 @@ export interface GroupReport {
   cancelled: number;
   /** What the replicas of an adaptive group should be now. */
   adaptiveReplicas?: number;
-  /** An API may set this, to have them written only over this resource version of the owner. */
-  adaptiveVersion?: string;
-  /** A write that was refused, or a template that cannot be used. */
-  failure?: Problem;
-  /** Why a worker cannot leave, or does not come up. */
-  trouble?: Problem;
   /** Set while progress depends on the scheduler or the clock, of which no watch tells. */
   requeueAfterMs?: number;
 }
@@ -155,7 +148,7 @@ export interface ClusterReport {
   groups: GroupReport[];
   /** The idle timeout has passed. */
   idle: boolean;
-  /** Why the adaptive target or the idle time cannot be read. It is also the scheduler's `trouble`. */
-  blind?: Problem;
+  /** Why the adaptive target or the idle time cannot be read. It is also the scheduler's `warning`. */
+  pollError?: Problem;
   requeueAfterMs?: number;
 }

@@ -1,4 +1,11 @@
-import { compileSelector, type KubeObject, type Labels, type Pod } from '@tutti/kube';
+import {
+  compileSelector,
+  type Container,
+  type EnvVar,
+  type KubeObject,
+  type Labels,
+  type Pod,
+} from '@tutti/kube';
 import { isPodFinished } from '@tutti/runtime';
 
 const LOST_AFTER_MS = 30_000;
@@ -24,4 +31,26 @@ export function untilLost({ metadata }: Pod, now: number): number {
 export function hasLabels(labels: Labels): (object: KubeObject) => boolean {
   const selector = compileSelector({ matchLabels: labels });
   return ({ metadata }) => selector.matches(metadata.labels);
+}
+
+export function commandLineOf(container: Container | undefined): string {
+  return [...(container?.command ?? []), ...(container?.args ?? [])].join(' ');
+}
+
+/** A variable that holds a field of the pod. */
+export function podField(name: string, fieldPath: string): EnvVar {
+  return { name, valueFrom: { fieldRef: { fieldPath } } };
+}
+
+/** Our entries, less those whose name the user has taken. */
+export function notIn<T extends { name?: string }>(
+  users: readonly { name?: string }[] = [],
+  ours: readonly T[],
+): T[] {
+  return ours.filter(({ name }) => !users.some((entry) => entry.name === name));
+}
+
+/** Ours come first, because $(NAME) expands only what is defined above it. */
+export function withVariables(users: readonly EnvVar[] = [], ours: readonly EnvVar[]): EnvVar[] {
+  return [...notIn(users, ours), ...users];
 }

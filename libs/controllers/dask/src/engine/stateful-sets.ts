@@ -1,22 +1,22 @@
-import { isDeleting, type Pod, Pods, resourcePath, type StatefulSet, StatefulSets } from '@tutti/kube';
+import { type Pod, Pods, resourcePath, type StatefulSet, StatefulSets } from '@tutti/kube';
 import {
   attempt,
-  byNamespace,
   type Cache,
   cacheOf,
+  type Child,
+  type ChildPlan,
   Children,
   contains,
-  controllerOf,
   isControlledBy,
-  ObjectMemory,
   Problem,
   type ReconcileContext,
+  REVISION_KEY,
+  type Wanted,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { isEdited, metadataOf } from './child-metadata.ts';
-import { type Owned, REVISION_KEY, type Role, type Template } from './model.ts';
+import { isOutdated, metadataOf } from './children.ts';
+import type { GroupReport, Owned, Role, Template } from './model.ts';
 import { hasLabels } from './pods.ts';
-import { ordinalOf } from './workers/choice.ts';
 
 /** A pod that is missing for less time is merely on its way. */
 const MISSING_MS = 5_000;
@@ -24,88 +24,110 @@ const RECHECK_MS = 15_000;
 
 export const RETENTION = { whenDeleted: 'Delete', whenScaled: 'Retain' };
 
-export interface WantedSet extends Owned {
-  role: Role;
+const IMMUTABLE = [
+  'spec.selector',
+  'spec.serviceName',
+  'spec.podManagementPolicy',
+  'spec.volumeClaimTemplates',
+];
+/** The set's own fields that are made from the template. */
+const FROM_TEMPLATE = ['metadata.labels', `metadata.annotations.${REVISION_KEY}`];
+
+export interface FoundSet {
+  /** The owner has it, or may adopt it. */
+  stored?: StatefulSet;
+  /** Its name is taken. */
+  problem?: Problem;
+}
+
+export interface SetSettings {
   /** Without it nothing is created, and the stored template stays. */
   template?: Template;
-  /** For a new set. */
   replicas: number;
-  /** What is put back whenever it differs. */
-  fixed: Pick<NonNullable<StatefulSet['spec']>, 'replicas' | 'updateStrategy'>;
+  updateStrategy: 'OnDelete' | 'RollingUpdate';
+  annotations?: Record<string, string>;
+  enforce: readonly string[];
 }
 
-export interface KeptSet {
+export interface WrittenSet {
   /** Present only if the owner has it. */
   set?: StatefulSet;
-  pods: Pod[];
-  /** Its template was changed in this pass. */
-  edited: boolean;
-  failure?: Problem;
-  /** Why it lacks a pod. */
-  trouble?: Problem;
-  requeueAfterMs?: number;
+  /** Its pod template has just been replaced. */
+  rolledOut?: boolean;
+  problem?: Problem;
 }
 
-/** Keeps a StatefulSet's template and settings. It is replaced whole, like the scheduler's Service. */
+/** Reads and writes the StatefulSet of a scheduler or a group of workers. */
 @injectable()
-export class StatefulSetKeeper {
-  private readonly gaps = new ObjectMemory(4 * RECHECK_MS, () => ({ since: Date.now() }));
-
+export class RoleStatefulSets {
   constructor(
     @inject(cacheOf(StatefulSets)) private readonly sets: Cache<StatefulSet>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Children) private readonly children: Children,
   ) {}
 
-  async ensure(context: ReconcileContext, wanted: WantedSet): Promise<KeptSet> {
-    const { owner, ownerKind, role } = wanted;
-    const plan = { owner, ownerKind, name: role.name, adoptable: hasLabels(role.labels) };
-    let stored: StatefulSet | undefined;
-    let set: StatefulSet | undefined;
-    let conflict: Problem | undefined;
-    const refusal = await attempt(`write StatefulSet ${role.name}`, async () => {
-      set = stored = await this.children.find(context, { ...plan, kind: StatefulSets, cache: this.sets });
-      conflict = stored && wanted.template && claimConflict(stored, wanted.template);
-      const template = conflict ? undefined : wanted.template;
-      const replicas = stored ? wanted.replicas : this.firstSize(wanted);
-      set = await write(context, { ...wanted, template, replicas }, stored);
+  async find(context: ReconcileContext, role: Role & Owned): Promise<FoundSet> {
+    const found: FoundSet = {};
+    found.problem = await attempt(`read StatefulSet ${role.name}`, async () => {
+      found.stored = await this.children.find(context, { ...childOf(role), cache: this.sets });
     });
-    const failure = refusal ?? conflict;
-    if (!set || !isControlledBy(set, owner)) return { pods: [], edited: false, failure };
-    const pods = this.pods.ownedBy(set);
-    const edited = stored !== undefined && revisionOf(stored) !== revisionOf(set);
-    return { set, pods, edited, failure, ...(await this.explainMissing(context, set, pods)) };
+    return found;
   }
 
-  /** A new set adopts the pods that an earlier one left, and would delete those past its size unretired. */
-  private firstSize({ owner, role, replicas }: WantedSet): number {
-    const orphans = this.pods
-      .lookup(byNamespace, owner.metadata.namespace ?? '')
-      .filter((pod) => !controllerOf(pod) && pod.metadata.name === `${role.name}-${ordinalOf(pod)}`)
-      .filter(hasLabels(role.labels));
-    return orphans.reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), replicas);
+  podsOf(set: StatefulSet): Pod[] {
+    return this.pods.ownedBy(set);
+  }
+
+  /** Fails with a conflict if the set has changed since it was found. A template that cannot be used holds up nothing else. */
+  async write(
+    context: ReconcileContext,
+    role: Role & Owned,
+    { stored, problem: taken }: FoundSet,
+    settings: SetSettings,
+  ): Promise<WrittenSet> {
+    if (taken) return { problem: taken };
+    let set = stored;
+    const write = (template: Template | undefined): Promise<Problem | undefined> =>
+      attempt(`write StatefulSet ${role.name}`, async () => {
+        if (!stored && !template) return;
+        const plan: ChildPlan<StatefulSet> = {
+          ...childOf(role),
+          wanted: () => statefulSetOf(role, { ...settings, template }),
+          rollOut: () => template !== undefined && isOutdated(stored, template.revision),
+          keep: template ? IMMUTABLE : [...IMMUTABLE, ...FROM_TEMPLATE],
+          enforce: settings.enforce,
+        };
+        set = await this.children.write(context, plan, stored);
+      });
+
+    const { template } = settings;
+    const conflict = stored && template && claimConflict(stored, template);
+    const problem = conflict ?? (await write(template));
+    if (problem && template && (conflict || isOutdated(stored, template.revision))) await write(undefined);
+    if (!set || !isControlledBy(set, role.owner)) return { problem };
+    return { set, problem, rolledOut: stored && templateRevision(stored) !== templateRevision(set) };
   }
 
   /** A StatefulSet tells of a refused pod in Events alone, so the same pod is tried here in a dry run. */
-  private async explainMissing(
+  async explainMissingPod(
     { client }: ReconcileContext,
     set: StatefulSet,
     pods: readonly Pod[],
-  ): Promise<Pick<KeptSet, 'trouble' | 'requeueAfterMs'>> {
-    const { metadata, spec } = set;
+  ): Promise<Pick<GroupReport, 'warning' | 'requeueAfterMs'>> {
+    const { metadata, spec, status } = set;
     const names = new Set(pods.map((pod) => pod.metadata.name));
     const name = Array.from({ length: spec?.replicas ?? 0 }, (_, index) => `${metadata.name}-${index}`).find(
       (each) => !names.has(each),
     );
-    if (!spec || name === undefined) {
-      this.gaps.forget(set);
-      return {};
-    }
-    const { since } = this.gaps.open(set);
-    const wait = since + MISSING_MS - Date.now();
-    // Its own count lets a new leader report a lasting refusal at once, and so leave the status as it is.
-    const isShort = isObserved(set) && (set.status?.replicas ?? 0) < (spec.replicas ?? 0);
-    if (wait > 0 && !isShort) return { requeueAfterMs: wait };
+    // While the set counts more pods than the cache has, one of them is about to be updated.
+    if (!spec || name === undefined || (status?.replicas ?? 0) > pods.length) return {};
+
+    // Caches drop `managedFields`, which tell when its spec or its count of pods last changed.
+    const writes = (await client.find(StatefulSets, metadata))?.metadata.managedFields ?? [];
+    const times = [metadata.creationTimestamp, ...writes.flatMap(({ time }) => time ?? [])];
+    const missingForMs = Date.now() - Math.max(...times.map((time) => Date.parse(time)));
+    const wait = MISSING_MS - missingForMs;
+    if (wait > 0 && !isObserved(set)) return { requeueAfterMs: wait };
 
     const claims = (spec.volumeClaimTemplates ?? []).map(({ metadata: claim }) => ({
       name: claim?.name,
@@ -125,9 +147,9 @@ export class StatefulSetKeeper {
     // The pod may have been made meanwhile.
     if (wait > 0 && refusal?.reason === 'NameConflict') return { requeueAfterMs: wait };
     const unexplained = `StatefulSet ${metadata.name} has not created pod ${name}. Its Events say why`;
-    const isOverdue = Date.now() - since > 2 * RECHECK_MS;
+    const isOverdue = missingForMs > 2 * RECHECK_MS;
     return {
-      trouble: refusal ?? (isOverdue ? new Problem('FailedCreate', unexplained) : undefined),
+      warning: refusal ?? (isOverdue ? new Problem('FailedCreate', unexplained) : undefined),
       requeueAfterMs: RECHECK_MS,
     };
   }
@@ -138,45 +160,48 @@ export function isObserved({ metadata, status }: StatefulSet): boolean {
   return (status?.observedGeneration ?? 0) >= (metadata.generation ?? 0);
 }
 
-/** Of the pods that it makes now. Those of an upstream operator's template have none. */
-export function revisionOf({ spec }: StatefulSet): string | undefined {
+/** The revision of the pods that it makes now. Those of an upstream operator's template have none. */
+export function templateRevision({ spec }: StatefulSet): string | undefined {
   return spec?.template.metadata?.labels?.[REVISION_KEY];
 }
 
-async function write(
-  { client }: ReconcileContext,
-  { owner, role, template, replicas, fixed }: WantedSet,
-  stored: StatefulSet | undefined,
-): Promise<StatefulSet | undefined> {
-  const marks = { ...role.marks, labels: { ...role.marks?.labels, ...template?.pod.metadata.labels } };
-  const metadata = metadataOf(owner, { ...role, marks: template && marks }, stored, template?.revision);
-  const settings = { ...fixed, persistentVolumeClaimRetentionPolicy: RETENTION };
-  const pod = template && {
-    ...template.pod,
+function childOf({ owner, ownerKind, name, labels }: Role & Owned): Child<StatefulSet> {
+  return { owner, ownerKind, name, kind: StatefulSets, adoptable: hasLabels(labels) };
+}
+
+function statefulSetOf(
+  role: Role,
+  { template, replicas, updateStrategy, annotations }: SetSettings,
+): Wanted<StatefulSet> {
+  const own = metadataOf(role, template?.revision);
+  const podLabels = template?.pod.metadata.labels;
+  return {
     metadata: {
-      ...template.pod.metadata,
-      labels: { ...template.pod.metadata.labels, [REVISION_KEY]: template.revision },
+      labels: { ...own.labels, ...podLabels },
+      annotations: { ...own.annotations, ...annotations },
     },
-  };
-  if (!stored?.spec) {
-    if (!pod) return undefined;
-    const spec = {
+    spec: {
       replicas,
-      ...settings,
+      updateStrategy: { type: updateStrategy },
+      persistentVolumeClaimRetentionPolicy: RETENTION,
       serviceName: role.name,
       podManagementPolicy: 'Parallel',
       selector: { matchLabels: role.labels },
-      template: pod,
-      volumeClaimTemplates: template.claims,
-    };
-    return client.create(StatefulSets, { metadata, spec });
-  }
-  if (isDeleting(stored) || contains(stored, { metadata, spec: settings })) return stored;
-  const edit = pod && isEdited(stored, template.revision) && { template: pod };
-  return client.update(StatefulSets, { metadata, spec: { ...stored.spec, ...settings, ...edit } });
+      template: template
+        ? {
+            ...template.pod,
+            metadata: {
+              ...template.pod.metadata,
+              labels: { ...podLabels, [REVISION_KEY]: template.revision },
+            },
+          }
+        : {},
+      volumeClaimTemplates: template?.claims,
+    },
+  };
 }
 
-/** The pod template may mount the new claims, so it waits with them. Scaling goes on. */
+/** The pod template may mount the new claims, so it is held back with them. Scaling goes on. */
 function claimConflict({ metadata, spec }: StatefulSet, { claims = [] }: Template): Problem | undefined {
   const stored = spec?.volumeClaimTemplates ?? [];
   const essence = claims.map((claim) => ({ metadata: { name: claim.metadata.name }, spec: claim.spec }));

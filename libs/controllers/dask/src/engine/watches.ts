@@ -2,6 +2,7 @@ import {
   compileSelector,
   Deployments,
   type KubeObject,
+  type Labels,
   type LabelSelector,
   Nodes,
   type ObjectKey,
@@ -15,11 +16,22 @@ import {
 import { allow, type Index, owns, type Permission, type Watch, watches } from '@tutti/runtime';
 import { PodGroups } from './gang.ts';
 
-/** How an API's children are told by their labels, since many are not owned directly, or not yet. */
+/** Finds an API's children by their labels, since many are not owned directly, or not yet. */
 export interface ChildLabels {
   selector: LabelSelector;
   /** The cluster that a child belongs to. */
-  wakes(this: void, child: KubeObject): ObjectKey[];
+  mapToRequests(this: void, child: KubeObject): ObjectKey[];
+}
+
+/** The children are the objects that name their cluster in the label `key`, and have the labels `others`. */
+export function labelledBy(key: string, others?: Labels): ChildLabels {
+  return {
+    selector: { matchLabels: others, matchExpressions: [{ key, operator: 'Exists' }] },
+    mapToRequests: ({ metadata: { namespace, labels } }) => {
+      const name = labels?.[key];
+      return name ? [{ namespace, name }] : [];
+    },
+  };
 }
 
 const byNode: Index<Pod> = ({ spec }) => (spec.nodeName ? [spec.nodeName] : []);
@@ -42,18 +54,18 @@ function commonWatches(children: ChildLabels): Watch[] {
     owns(PodDisruptionBudgets, children),
     watches(Nodes, {
       keep: ({ spec }) => spec?.unschedulable === true,
-      changed: (previous, current) => previous.spec?.unschedulable !== current.spec?.unschedulable,
-      wakes: ({ metadata, spec }, lookups) =>
+      predicate: (previous, current) => previous.spec?.unschedulable !== current.spec?.unschedulable,
+      mapToRequests: ({ metadata, spec }, lookups) =>
         (spec?.unschedulable ? lookups.cache(Pods).lookup(byNode, metadata.name) : [])
           .filter((pod) => selector.matches(pod.metadata.labels))
-          .flatMap(children.wakes),
+          .flatMap(children.mapToRequests),
     }),
   ];
 }
 
 // Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
 const COMMON_PERMISSIONS = [
-  allow(Services, ['create', 'update', 'delete']),
+  allow(Services, ['create', 'patch', 'delete']),
   allow(PodDisruptionBudgets, ['create', 'patch', 'delete']),
   allow(PodGroups, ['get', 'create', 'patch', 'delete']),
 ];
@@ -61,13 +73,13 @@ const COMMON_PERMISSIONS = [
 /** Beside these, an adaptive group needs `patch` on its owner's `scale`. */
 export const DEPLOYMENT_PERMISSIONS: readonly Permission[] = [
   ...COMMON_PERMISSIONS,
-  allow(Deployments, ['create', 'update', 'patch', 'delete']),
+  allow(Deployments, ['create', 'patch', 'delete']),
   allow(Pods, ['create', 'patch', 'delete']),
 ];
 
 export const STATEFUL_SET_PERMISSIONS: readonly Permission[] = [
   ...COMMON_PERMISSIONS,
-  allow(StatefulSets, ['create', 'update', 'delete']),
+  allow(StatefulSets, ['create', 'patch', 'delete']),
   // `create` is for a dry run, which shows why a StatefulSet's pod is refused.
   allow(Pods, ['create', 'delete']),
 ];

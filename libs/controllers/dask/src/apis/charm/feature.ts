@@ -1,8 +1,16 @@
-import { allow, type Feature } from '@tutti/runtime';
+import { allow, type Feature, measures } from '@tutti/runtime';
+import { workerGauges } from '../../engine/metrics.ts';
 import { DEPLOYMENT_PERMISSIONS } from '../../engine/watches.ts';
-import { CharmClusters } from './kind.ts';
-import { charmClusterMetrics } from './metrics.ts';
+import { type CharmCluster, CharmClusters } from './kind.ts';
 import { charmClusterReconciler } from './reconciler.ts';
+
+const charmClusterMetrics = measures(CharmClusters, {
+  gauges: workerGauges(({ spec, status }: CharmCluster) => ({
+    wanted: spec?.workers?.replicas ?? 0,
+    ready: status?.workers?.ready ?? 0,
+    retiring: status?.workers?.retiring?.length ?? 0,
+  })),
+});
 
 export const charmApi: Feature = {
   name: 'charmApi',

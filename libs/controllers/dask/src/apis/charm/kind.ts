@@ -13,14 +13,14 @@ import {
 import * as z from 'zod';
 import {
   adaptiveField,
+  CLUSTER_NAME,
   GANG_IS_FIXED,
-  startAsGangField,
   httpApiField,
   replicaCount,
   retiringField,
+  startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
-import { CLUSTER_NAME } from '../names.ts';
 
 const scheduler = z.object({
   template: podTemplate

@@ -1,59 +1,49 @@
 import {
-  compileSelector,
-  isDeleting,
-  type KubeObject,
-  type LabelSelector,
-  type ObjectKey,
-} from '@tutti/kube';
-import {
-  type Cache,
-  cacheOf,
-  forLiveOwners,
+  asReconciler,
+  type ObjectReconciler,
+  type Outcome,
   Problem,
-  readSpec,
   type ReconcileContext,
-  type Reconciler,
   type ReconcilerDescriptor,
-  type Result,
   type StatusFields,
-  StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { conditionsOf } from '../../engine/conditions.ts';
-import { Engine } from '../../engine/engine.ts';
+import { Engine, retryOf } from '../../engine/engine.ts';
 import type { ClusterReport, DaskCluster } from '../../engine/model.ts';
-import { SchedulerDeployment } from '../../engine/scheduler/deployment.ts';
-import { deploymentWatches } from '../../engine/watches.ts';
+import { SchedulerDeployment } from '../../engine/scheduler/children.ts';
+import { deploymentWatches, labelledBy } from '../../engine/watches.ts';
 import { PlainPods } from '../../engine/workers/plain-pods.ts';
-import { type CharmCluster, CharmClusters } from './kind.ts';
+import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 import { CLUSTER_LABEL, translate } from './translate.ts';
 
 @injectable()
-class CharmClusterReconciler implements Reconciler {
+class CharmClusterReconciler implements ObjectReconciler<CharmCluster, CharmSpec> {
   constructor(
-    @inject(cacheOf(CharmClusters)) private readonly clusters: Cache<CharmCluster>,
     @inject(Engine) private readonly engine: Engine,
-    @inject(StatusWriter) private readonly status: StatusWriter,
     @inject(SchedulerDeployment) private readonly scheduler: SchedulerDeployment,
     @inject(PlainPods) private readonly workers: PlainPods,
   ) {}
 
-  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
-    const context = forLiveOwners(given, [CharmClusters]);
-    const cluster = this.clusters.get(context.key);
-    // The garbage collector removes the children.
-    if (!cluster || isDeleting(cluster)) return undefined;
-
-    const spec = readSpec(CharmClusters, cluster);
-    const model = spec instanceof Problem ? spec : translate(cluster, spec);
-    if (model instanceof Problem) return this.status.giveUp(context, CharmClusters, cluster, model);
+  async reconcile(
+    context: ReconcileContext,
+    cluster: CharmCluster,
+    spec: CharmSpec,
+  ): Promise<Outcome<CharmCluster>> {
+    const model = translate(cluster, spec);
+    if (model instanceof Problem) return { problem: model };
     const report = await this.engine.sync(context, model, {
       scheduler: this.scheduler,
       workers: this.workers,
     });
-    if (report instanceof Problem) return this.status.giveUp(context, CharmClusters, cluster, report);
-    await this.status.write(context, CharmClusters, cluster, statusOf(model, report), conditionsOf(report));
-    return this.engine.finish(context, report);
+    return {
+      status: statusOf(model, report),
+      conditions: conditionsOf(report),
+      ...retryOf(report),
+      afterStatus: async (stored) => {
+        for (const group of report.groups) await this.engine.afterStatus(context, group, stored);
+      },
+    };
   }
 }
 
@@ -65,22 +55,15 @@ function statusOf(model: DaskCluster, report: ClusterReport): StatusFields<Charm
       count: workers.count,
       ready: workers.ready,
       updated: workers.updated,
-      selector: compileSelector({ matchLabels: workers.group.labels }).text,
+      selector: workers.selector,
       retiring: workers.retiring.length > 0 ? workers.retiring : undefined,
     },
   };
 }
 
-const selector: LabelSelector = { matchExpressions: [{ key: CLUSTER_LABEL, operator: 'Exists' }] };
-
-function wakes({ metadata: { namespace, labels } }: KubeObject): ObjectKey[] {
-  const name = labels?.[CLUSTER_LABEL];
-  return name ? [{ namespace, name }] : [];
-}
-
 export const charmClusterReconciler: ReconcilerDescriptor = {
   name: 'dask_charm_cluster',
   for: CharmClusters,
-  watches: deploymentWatches({ selector, wakes }),
-  reconciler: CharmClusterReconciler,
+  watches: deploymentWatches(labelledBy(CLUSTER_LABEL)),
+  reconciler: asReconciler(CharmClusters, CharmClusterReconciler),
 };

@@ -1,16 +1,22 @@
-import {
-  type Container,
-  type ContainerPort,
-  type EnvVar,
-  type Labels,
-  type PodTemplateSpec,
-  type Probe,
-  type ServiceSpec,
+import type {
+  Container,
+  ContainerPort,
+  EnvVar,
+  Labels,
+  PodTemplateSpec,
+  Probe,
+  ServiceSpec,
 } from '@tutti/kube';
-import { Problem } from '@tutti/runtime';
-import { COMM_PORT, DASHBOARD_PORT, type DaskCluster, type Template } from '../../engine/model.ts';
-import { digestOf } from '../../engine/revision.ts';
-import { CLUSTER_NAME } from '../names.ts';
+import { Problem, revisionOf } from '@tutti/runtime';
+import {
+  COMM_PORT,
+  DASHBOARD_PORT,
+  DASK_DEFAULT_PORTS,
+  type DaskCluster,
+  type Template,
+} from '../../engine/model.ts';
+import { notIn, podField, withVariables } from '../../engine/pods.ts';
+import { CLUSTER_NAME } from '../fields.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
 export const CLUSTER_LABEL = 'dask.charmtx.com/cluster';
@@ -18,7 +24,7 @@ const ROLE_LABEL = 'dask.charmtx.com/role';
 
 type Role = 'scheduler' | 'worker';
 
-const PORTS = { scheduler: { comm: 8786, dashboard: 8787 }, worker: { comm: 9000, dashboard: 9001 } };
+const PORTS = { scheduler: DASK_DEFAULT_PORTS, worker: { comm: 9000, dashboard: 9001 } };
 
 /** A Cluster in the engine's terms. */
 export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster | Problem {
@@ -82,10 +88,10 @@ function schedulerTemplate(
   template: PodTemplateSpec | undefined,
   httpApi: boolean,
 ): Template | Problem {
-  const pod = completed(name, 'scheduler', template, (env) => env);
+  const pod = completed(name, 'scheduler', template, []);
   return pod instanceof Problem
     ? pod
-    : { pod, revision: digestOf(httpApi ? template : { template, httpApi }) };
+    : { pod, revision: revisionOf(httpApi ? template : { template, httpApi }) };
 }
 
 function workerTemplate(
@@ -96,14 +102,13 @@ function workerTemplate(
 ): Template | Problem {
   const ours: EnvVar[] = [
     { name: 'DASK_SCHEDULER_ADDRESS', value: `tcp://${host}:${port}` },
-    { name: 'DASK_WORKER_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } },
-    { name: 'DASK_WORKER_ADDRESS', valueFrom: { fieldRef: { fieldPath: 'status.podIP' } } },
+    podField('DASK_WORKER_NAME', 'metadata.name'),
+    podField('DASK_WORKER_ADDRESS', 'status.podIP'),
     { name: 'DASK_WORKER_PORT', value: String(PORTS.worker.comm) },
     { name: 'DASK_DASHBOARD_PORT', value: String(PORTS.worker.dashboard) },
   ];
-  // Ours come first, because $(NAME) expands only what is defined above it.
-  const pod = completed(name, 'worker', template, (env) => [...notIn(env, ours), ...env]);
-  return pod instanceof Problem ? pod : { pod, revision: digestOf({ template, port }) };
+  const pod = completed(name, 'worker', template, ours);
+  return pod instanceof Problem ? pod : { pod, revision: revisionOf({ template, port }) };
 }
 
 /** The user's template with the labels, ports, probes and environment that its role needs. */
@@ -111,7 +116,7 @@ function completed(
   name: string,
   role: Role,
   { metadata, spec }: PodTemplateSpec = {},
-  completeEnv: (env: EnvVar[]) => EnvVar[],
+  variables: readonly EnvVar[],
 ): Template['pod'] | Problem {
   if (!spec?.containers.some((container) => container.name === role)) {
     const field = `spec.${role === 'worker' ? 'workers' : role}.template`;
@@ -120,7 +125,7 @@ function completed(
   const complete = (container: Container): Container => ({
     ...container,
     ports: [...(container.ports ?? []), ...notIn(container.ports, portsOf(role))],
-    env: completeEnv(container.env ?? []),
+    env: withVariables(container.env, variables),
     readinessProbe: container.readinessProbe ?? healthProbe(5, 10),
     livenessProbe: container.livenessProbe ?? healthProbe(15, 20),
   });
@@ -145,9 +150,4 @@ function portsOf(role: Role): (ContainerPort & { name: string })[] {
 
 function healthProbe(initialDelaySeconds: number, periodSeconds: number): Probe {
   return { httpGet: { path: '/health', port: DASHBOARD_PORT }, initialDelaySeconds, periodSeconds };
-}
-
-/** Our entries, less those whose name the user has taken. */
-function notIn<T extends { name?: string }>(users: readonly { name?: string }[] = [], ours: T[]): T[] {
-  return ours.filter(({ name }) => !users.some((entry) => entry.name === name));
 }

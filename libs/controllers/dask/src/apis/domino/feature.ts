@@ -1,10 +1,22 @@
 import { ConfigMaps, HorizontalPodAutoscalers, NetworkPolicies, ServiceAccounts } from '@tutti/kube';
-import { allow, type Feature } from '@tutti/runtime';
+import { allow, type Feature, measures } from '@tutti/runtime';
+import { workerGauges } from '../../engine/metrics.ts';
 import { STATEFUL_SET_PERMISSIONS } from '../../engine/watches.ts';
+import { isPaused } from './finalizers.ts';
 import { ISTIO_FEATURE, PeerAuthentications } from './istio.ts';
-import { DominoClusters } from './kind.ts';
-import { dominoClusterMetrics } from './metrics.ts';
+import { CLUSTER_STATUSES, type DominoCluster, DominoClusters } from './kind.ts';
 import { dominoClusterReconciler } from './reconciler.ts';
+
+const dominoClusterMetrics = measures(DominoClusters, {
+  phases: CLUSTER_STATUSES,
+  phaseOf: ({ status }) => status?.clusterStatus,
+  isUnreadyByDesign: (_reason, cluster) => isPaused(cluster),
+  gauges: workerGauges(({ spec, status }: DominoCluster) => ({
+    wanted: (spec as Partial<typeof spec>)?.worker?.replicas ?? 0,
+    ready: status?.readyWorkers ?? 0,
+    retiring: status?.retiring?.length ?? 0,
+  })),
+});
 
 export const dominoApi: Feature = {
   name: 'dominoApi',
@@ -15,7 +27,7 @@ export const dominoApi: Feature = {
   permissions: [
     ...STATEFUL_SET_PERMISSIONS,
     ...[ServiceAccounts, ConfigMaps, NetworkPolicies, HorizontalPodAutoscalers].map((kind) =>
-      allow(kind, ['create', 'update', 'delete']),
+      allow(kind, ['create', 'patch', 'delete']),
     ),
     // For its finalizers.
     allow(DominoClusters, ['patch']),
@@ -28,5 +40,5 @@ export const istio: Feature = {
   name: ISTIO_FEATURE,
   description: 'Makes an Istio PeerAuthentication for each Domino DaskCluster that sets istioMutualTLSMode.',
   enabledByDefault: false,
-  permissions: [allow(PeerAuthentications, ['get', 'create', 'update', 'delete'])],
+  permissions: [allow(PeerAuthentications, ['get', 'create', 'patch', 'delete'])],
 };

@@ -1,7 +1,7 @@
 import { ApiError, isNotFound, type KubeObject, type Labels, type Resource } from '@tutti/kube';
 import { attempt, FEATURES, ObjectMemory, Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { ChildKeeper } from './child-keeper.ts';
+import { AuxiliaryResources } from './auxiliary-resources.ts';
 import type { DominoCluster, DominoSpec } from './kind.ts';
 import { childName, selectorOf } from './naming.ts';
 
@@ -23,26 +23,26 @@ export const PeerAuthentications: Resource<PeerAuthentication> = {
   namespaced: true,
 };
 
-export interface Meshed {
+export interface MeshReport {
   /** Why the mode has no effect. */
   ignored?: Problem;
   /** A request that was refused. */
-  failure?: Problem;
+  problem?: Problem;
   requeueAfterMs?: number;
 }
 
 /** Keeps a cluster's PeerAuthentication. */
 @injectable()
 export class MutualTls {
-  /** The generation that is known to have neither a mode nor a PeerAuthentication. */
+  /** The generation that is known to have neither a mode nor a PeerAuthentication. It only spares a request. */
   private readonly cleared = new ObjectMemory<{ generation?: number }>(REMEMBER_MS, () => ({}));
 
   constructor(
-    @inject(ChildKeeper) private readonly keeper: ChildKeeper,
+    @inject(AuxiliaryResources) private readonly resources: AuxiliaryResources,
     @inject(FEATURES) private readonly features: ReadonlySet<string>,
   ) {}
 
-  async ensure(context: ReconcileContext, cluster: DominoCluster, spec: DominoSpec): Promise<Meshed> {
+  async ensure(context: ReconcileContext, cluster: DominoCluster, spec: DominoSpec): Promise<MeshReport> {
     const { name, namespace, generation = 0 } = cluster.metadata;
     const mode = spec.istioMutualTLSMode;
     if (!this.features.has(ISTIO_FEATURE))
@@ -50,7 +50,7 @@ export class MutualTls {
     if (!mode && this.cleared.find(cluster)?.generation === generation) return {};
 
     const found: { stored?: PeerAuthentication; isKindMissing?: boolean } = {};
-    let failure = await attempt(`read PeerAuthentication ${childName(name)}`, async () => {
+    let problem = await attempt(`read PeerAuthentication ${childName(name)}`, async () => {
       try {
         found.stored = await context.client.get(PeerAuthentications, { namespace, name: childName(name) });
       } catch (error) {
@@ -65,16 +65,17 @@ export class MutualTls {
         requeueAfterMs: POLL_MS,
       };
 
-    failure ??= await this.keeper.keep(context, cluster, spec, {
+    problem ??= await this.resources.ensure(context, cluster, spec, {
       kind: PeerAuthentications,
       cache: { get: () => found.stored },
+      enforce: ['spec'],
       body: mode ? { spec: { selector: { matchLabels: selectorOf(name) }, mtls: { mode } } } : undefined,
     });
-    if (!mode && !failure) this.cleared.open(cluster).generation = generation;
-    return { failure, requeueAfterMs: mode ? POLL_MS : undefined };
+    if (!mode && !problem) this.cleared.open(cluster).generation = generation;
+    return { problem, requeueAfterMs: mode ? POLL_MS : undefined };
   }
 }
 
-function ignored(reason: string, cause: string): Meshed {
+function ignored(reason: string, cause: string): MeshReport {
   return { ignored: new Problem(reason, `spec.istioMutualTLSMode has no effect: ${cause}`) };
 }

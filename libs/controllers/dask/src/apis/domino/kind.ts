@@ -2,6 +2,7 @@ import type {
   Affinity,
   Container,
   EnvVar,
+  Labels,
   PersistentVolumeClaim,
   PodSecurityContext,
   ResourceRequirements,
@@ -17,7 +18,10 @@ import {
   embedded,
   int32,
   type ObjectOf,
+  Problem,
   quantity,
+  readSpec,
+  type Rule,
   stringMap,
   timestamp,
   withRules,
@@ -25,25 +29,63 @@ import {
 import * as z from 'zod';
 import {
   adaptiveField,
+  DOMINO_NAME,
   GANG_IS_FIXED,
-  startAsGangField,
   httpApiField,
   replicaCount,
   retiringField,
+  startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
-import { DOMINO_NAME } from '../names.ts';
-import {
-  AUTOSCALING_RANGE,
-  DEFAULT_PORTS,
-  DISTINCT_PORTS,
-  ONE_KEYTAB,
-  ONE_SCALER,
-  PORT_RANGE,
-  WORKER_REQUESTS,
-} from './rules.ts';
 
-export const DEFAULT_CLIENT_LABELS = { 'dask-client': 'true' };
+const DEFAULT_PORTS = { schedulerPort: 8786, dashboardPort: 8787, workerPort: 3000, nannyPort: 3001 };
+
+const LOWEST_PORT = 1024;
+
+const PORT_RANGE: Rule = {
+  rule: `self == 0 || self >= ${LOWEST_PORT}`,
+  message: `must be from ${LOWEST_PORT} to 65535, or 0 for the default`,
+};
+
+/**
+ * A rule that lets an object which already breaks it be updated. The API server allows that by itself only where the
+ * schema lists every field. Otherwise Tutti could neither write such an object's status nor remove its finalizers.
+ */
+function unlessAlreadyBroken(message: string, holds: (self: string) => string): Rule {
+  const rule = `(${holds('self')}) || (oldSelf.hasValue() && !(${holds('oldSelf.value()')}))`;
+  return { rule, message, optionalOldSelf: true };
+}
+
+const DISTINCT_PORTS = unlessAlreadyBroken(
+  'schedulerPort, dashboardPort, workerPort and nannyPort must all differ',
+  (self) => {
+    const ports = Object.entries(DEFAULT_PORTS).map(
+      ([name, fallback]) => `(${self}.${name} == 0 ? ${fallback} : ${self}.${name})`,
+    );
+    return `[${ports.join(', ')}].all(port, [${ports.join(', ')}].exists_one(other, other == port))`;
+  },
+);
+
+const WORKER_REQUESTS = unlessAlreadyBroken('resources.requests must hold cpu and memory', (self) =>
+  ['cpu', 'memory'].map((name) => `${self}.?resources.?requests.?${name}.hasValue()`).join(' && '),
+);
+
+const AUTOSCALING_RANGE: Rule = {
+  rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas',
+  message: 'minReplicas must not exceed maxReplicas',
+};
+
+const ONE_SCALER: Rule = {
+  rule: '!has(self.autoscaling) || !has(self.worker.adaptive)',
+  message: 'autoscaling and worker.adaptive exclude each other',
+};
+
+const ONE_KEYTAB: Rule = {
+  rule: 'has(self.contents) != has(self.secretRef)',
+  message: 'needs either contents or secretRef',
+};
+
+const DEFAULT_CLIENT_LABELS = { 'dask-client': 'true' };
 
 const notBlank = z.string().regex(/\S/);
 
@@ -190,6 +232,8 @@ const spec = z.object({
     .describe('ServicePorts on which the cluster may call its clients; http-proxy (8899) when empty.'),
 });
 
+export const CLUSTER_STATUSES = ['Pending', 'Starting', 'Running', 'Stopping'] as const;
+
 export const DominoClusters = defineKind({
   group: 'distributed-compute.dominodatalab.com',
   version: 'v1alpha1',
@@ -204,7 +248,7 @@ export const DominoClusters = defineKind({
     .object({
       ...commonStatus,
       clusterStatus: z
-        .string()
+        .enum(CLUSTER_STATUSES)
         .optional()
         .describe('Pending with no scheduler pod, Starting until it is Ready, Running, or Stopping.'),
       reason: z.string().optional().describe("The Ready condition's reason, while something blocks it."),
@@ -243,4 +287,41 @@ export type PodFields = z.output<typeof podFields>;
 /** The fields that the scheduler and the workers share, and no others. */
 export function podFieldsOf(role: PodFields | null | undefined): PodFields {
   return podFields.parse(role ?? {});
+}
+
+const PORT_FIELDS = Object.keys(DEFAULT_PORTS) as (keyof typeof DEFAULT_PORTS)[];
+
+/** The spec with every default filled in. It checks the CEL rules again, as upstream's CRD had none. */
+export function specOf(cluster: DominoCluster): DominoSpec | Problem {
+  const spec = DOMINO_NAME.check(cluster) ?? readSpec(DominoClusters, cluster);
+  if (spec instanceof Problem) return spec;
+  for (const field of PORT_FIELDS) spec[field] ||= DEFAULT_PORTS[field];
+  const violations = violationsOf(spec);
+  if (violations.length > 0) return new Problem('InvalidSpec', violations.join('; '), { terminal: true });
+
+  const { clientLabels, dashboardLabels } = spec.networkPolicy;
+  const peers = { clientLabels: orDefault(clientLabels), dashboardLabels: orDefault(dashboardLabels) };
+  return { ...spec, networkPolicy: { ...spec.networkPolicy, ...peers } };
+}
+
+function violationsOf(spec: DominoSpec): string[] {
+  const { autoscaling, kerberosKeytab: keytab, worker } = spec;
+  const violations = PORT_FIELDS.filter((field) => spec[field] < LOWEST_PORT).map(
+    (field) => `spec.${field}: ${PORT_RANGE.message}`,
+  );
+  if (new Set(PORT_FIELDS.map((field) => spec[field])).size < PORT_FIELDS.length)
+    violations.push(`spec: ${DISTINCT_PORTS.message}`);
+  const { cpu, memory } = worker.resources?.requests ?? {};
+  if (cpu === undefined || memory === undefined) violations.push(`spec.worker: ${WORKER_REQUESTS.message}`);
+  if (autoscaling && (autoscaling.minReplicas ?? 1) > autoscaling.maxReplicas)
+    violations.push(`spec.autoscaling: ${AUTOSCALING_RANGE.message}`);
+  if (autoscaling && worker.adaptive) violations.push(`spec: ${ONE_SCALER.message}`);
+  if (keytab && !keytab.contents === !keytab.secretRef)
+    violations.push(`spec.kerberosKeytab: ${ONE_KEYTAB.message}`);
+  return violations;
+}
+
+/** As a selector, no labels would mean every pod. */
+function orDefault(labels: Labels): Labels {
+  return Object.keys(labels).length > 0 ? labels : DEFAULT_CLIENT_LABELS;
 }

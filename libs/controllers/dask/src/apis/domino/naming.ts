@@ -1,5 +1,5 @@
-import { isLabelValue, type KubeObject, type Labels, type LabelSelector, type ObjectKey } from '@tutti/kube';
-import type { ChildLabels } from '../../engine/watches.ts';
+import { isLabelValue, type Labels } from '@tutti/kube';
+import { type ChildLabels, labelledBy } from '../../engine/watches.ts';
 import type { DominoSpec } from './kind.ts';
 
 const NAME_LABEL = 'app.kubernetes.io/name';
@@ -31,17 +31,7 @@ export function commonLabels({ image: { tag }, globalLabels }: DominoSpec): Labe
   };
 }
 
-const selector: LabelSelector = {
-  matchLabels: { [NAME_LABEL]: 'dask' },
-  matchExpressions: [{ key: INSTANCE_LABEL, operator: 'Exists' }],
-};
-
-function wakes({ metadata: { namespace, labels } }: KubeObject): ObjectKey[] {
-  const name = labels?.[INSTANCE_LABEL];
-  return name ? [{ namespace, name }] : [];
-}
-
-export const CHILD_LABELS: ChildLabels = { selector, wakes };
+export const CHILD_LABELS: ChildLabels = labelledBy(INSTANCE_LABEL, { [NAME_LABEL]: 'dask' });
 
 /** The reference as a container runtime completes it. */
 export function imageOf({ image: { registry, repository, tag } }: DominoSpec): string {

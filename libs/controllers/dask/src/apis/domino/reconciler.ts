@@ -7,103 +7,100 @@ import {
   ServiceAccounts,
 } from '@tutti/kube';
 import {
+  asReconciler,
   blockedBy,
-  type Cache,
-  cacheOf,
   changedBesidesStatus,
   findCondition,
-  forLiveOwners,
+  type ObjectReconciler,
+  type Outcome,
   owns,
-  Problem,
+  pending,
+  type Problem,
   type ReconcileContext,
-  type Reconciler,
   type ReconcilerDescriptor,
-  type Result,
   soonest,
-  StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { conditionsOf } from '../../engine/conditions.ts';
-import { Engine } from '../../engine/engine.ts';
-import { SchedulerStatefulSet } from '../../engine/scheduler/stateful-set.ts';
+import { Engine, retryOf } from '../../engine/engine.ts';
+import { SchedulerStatefulSet } from '../../engine/scheduler/children.ts';
 import { statefulSetWatches } from '../../engine/watches.ts';
 import { WorkerStatefulSet } from '../../engine/workers/stateful-set.ts';
-import { Holds, isPaused } from './holds.ts';
+import { AuxiliaryResources } from './auxiliary-resources.ts';
+import { DominoFinalizers, isPaused } from './finalizers.ts';
 import { MutualTls } from './istio.ts';
-import { type DominoCluster, DominoClusters } from './kind.ts';
+import { CLUSTER_STATUSES, type DominoCluster, DominoClusters, type DominoSpec, specOf } from './kind.ts';
 import { CHILD_LABELS } from './naming.ts';
-import { specOf } from './spec.ts';
 import { settingsCondition, statusOf } from './status.ts';
-import { Surroundings } from './surroundings.ts';
 import { translate } from './translate.ts';
 
-/** No watch tells when the cause of a refusal has gone. */
-const RETRY_MS = 15_000;
-
 @injectable()
-class DominoClusterReconciler implements Reconciler {
+class DominoClusterReconciler implements ObjectReconciler<DominoCluster, DominoSpec> {
+  readonly readSpec = specOf;
+
   constructor(
-    @inject(cacheOf(DominoClusters)) private readonly clusters: Cache<DominoCluster>,
-    @inject(Holds) private readonly holds: Holds,
+    @inject(DominoFinalizers) private readonly finalizers: DominoFinalizers,
     @inject(MutualTls) private readonly mutualTls: MutualTls,
-    @inject(Surroundings) private readonly surroundings: Surroundings,
+    @inject(AuxiliaryResources) private readonly auxiliary: AuxiliaryResources,
     @inject(Engine) private readonly engine: Engine,
-    @inject(StatusWriter) private readonly status: StatusWriter,
     @inject(SchedulerStatefulSet) private readonly scheduler: SchedulerStatefulSet,
     @inject(WorkerStatefulSet) private readonly workers: WorkerStatefulSet,
   ) {}
 
-  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
-    const context = forLiveOwners(given, [DominoClusters]);
-    const stored = this.clusters.get(context.key);
-    if (!stored) return undefined;
-    if (isPaused(stored)) await this.holds.pause(context, stored);
-    else if (isDeleting(stored)) await this.stop(context, stored);
-    else {
-      const cluster = await this.holds.release(context, stored);
-      if (cluster) return this.sync(context, cluster);
+  async prepare(
+    context: ReconcileContext,
+    cluster: DominoCluster,
+  ): Promise<Outcome<DominoCluster> | undefined> {
+    if (isPaused(cluster)) {
+      await this.finalizers.pause(context, cluster);
+      return {};
     }
+    if (!isDeleting(cluster)) await this.finalizers.release(context, cluster);
     return undefined;
   }
 
-  private async sync(context: ReconcileContext, cluster: DominoCluster): Promise<Result | undefined> {
-    const spec = specOf(cluster);
-    if (spec instanceof Problem) return this.giveUp(context, cluster, spec);
+  async reconcile(
+    context: ReconcileContext,
+    cluster: DominoCluster,
+    spec: DominoSpec,
+  ): Promise<Outcome<DominoCluster>> {
     const mesh = await this.mutualTls.ensure(context, cluster, spec);
-    const { lacking, failure = mesh.failure } = await this.surroundings.ensure(context, cluster, spec);
+    const { problem = mesh.problem, podProblem } = await this.auxiliary.ensureAll(context, cluster, spec);
     const runners = { scheduler: this.scheduler, workers: this.workers };
-    const report = await this.engine.sync(context, translate(cluster, spec, lacking), runners);
-    if (report instanceof Problem) return this.giveUp(context, cluster, report);
+    const report = await this.engine.sync(context, translate(cluster, spec, podProblem), runners);
 
     const conditions = [
-      ...conditionsOf(report).map((each) => (failure && each.type === 'Ready' ? blockedBy(failure) : each)),
+      ...conditionsOf(report).map((each) => (problem && each.type === 'Ready' ? blockedBy(problem) : each)),
       settingsCondition(cluster.metadata.name, spec, mesh.ignored),
     ];
     const ready = findCondition(conditions, 'Ready');
-    const fields = {
-      ...statusOf(cluster, spec, report, new Date()),
-      reason: ready?.warn ? ready.reason : undefined,
+    return {
+      status: {
+        ...statusOf(cluster, spec, report, new Date()),
+        reason: ready?.warn ? ready.reason : undefined,
+      },
+      conditions,
+      problem: retryOf(report, problem).problem,
+      requeueAfterMs: soonest([report.requeueAfterMs, mesh.requeueAfterMs]),
+      afterStatus: async (stored) => {
+        for (const group of report.groups) await this.engine.afterStatus(context, group, stored);
+      },
     };
-    await this.status.write(context, DominoClusters, cluster, fields, conditions);
-
-    const result = await this.engine.finish(context, report);
-    if (failure && !result) throw failure;
-    const requeueAfterMs = soonest([result?.requeueAfterMs, mesh.requeueAfterMs, failure && RETRY_MS]);
-    return requeueAfterMs === undefined ? undefined : { requeueAfterMs };
   }
 
   /** The garbage collector removes the children. */
-  private async stop(context: ReconcileContext, cluster: DominoCluster): Promise<void> {
-    const fields = { ...cluster.status, clusterStatus: 'Stopping', startTime: undefined, reason: undefined };
-    const stopping = await this.status.write(context, DominoClusters, cluster, fields, [
-      { type: 'Ready', status: false, reason: 'Deleting', message: 'The cluster is being deleted' },
-    ]);
-    if (stopping) await this.holds.release(context, stopping);
+  finalize(context: ReconcileContext, { status }: DominoCluster): Outcome<DominoCluster> {
+    return {
+      status: { ...status, clusterStatus: 'Stopping', startTime: undefined, reason: undefined },
+      conditions: [pending('Deleting', 'The cluster is being deleted')],
+      afterStatus: (stored) => this.finalizers.release(context, stored),
+    };
   }
 
-  private giveUp(context: ReconcileContext, cluster: DominoCluster, problem: Problem): Promise<never> {
-    const changes = { clusterStatus: cluster.status?.clusterStatus ?? 'Pending', reason: problem.reason };
-    return this.status.giveUp(context, DominoClusters, cluster, problem, changes);
+  blocked(_context: ReconcileContext, { status }: DominoCluster, problem: Problem): Outcome<DominoCluster> {
+    // Upstream's CRD allowed any text here.
+    const clusterStatus = CLUSTER_STATUSES.find((known) => known === status?.clusterStatus) ?? 'Pending';
+    return { status: { ...status, clusterStatus, reason: problem.reason }, problem };
   }
 }
 
@@ -117,8 +114,8 @@ export const dominoClusterReconciler: ReconcilerDescriptor = {
     owns(NetworkPolicies, CHILD_LABELS),
     owns<HorizontalPodAutoscaler>(HorizontalPodAutoscalers, {
       ...CHILD_LABELS,
-      changed: changedBesidesStatus,
+      predicate: changedBesidesStatus,
     }),
   ],
-  reconciler: DominoClusterReconciler,
+  reconciler: asReconciler(DominoClusters, DominoClusterReconciler),
 };

@@ -1,4 +1,4 @@
-import { compileSelector, formatTime, isLabelValue } from '@tutti/kube';
+import { formatTime, isLabelValue } from '@tutti/kube';
 import { blockedBy, type ConditionUpdate, isPodLive, Problem, type StatusFields } from '@tutti/runtime';
 import type { ClusterReport } from '../../engine/model.ts';
 import type { DominoCluster, DominoSpec } from './kind.ts';
@@ -22,7 +22,7 @@ export function statusOf(
     workerReplicas: workers?.count,
     readyWorkers: workers?.ready,
     updatedWorkers: workers?.updated,
-    workerSelector: workers && compileSelector({ matchLabels: workers.group.labels }).text,
+    workerSelector: workers?.selector,
     retiring: workers?.retiring.length ? workers.retiring : undefined,
   };
 }

@@ -1,12 +1,14 @@
 import type { Container, EnvVar, Volume } from '@tutti/kube';
+import { revisionOf } from '@tutti/runtime';
 import type { Template } from '../../engine/model.ts';
-import { digestOf } from '../../engine/revision.ts';
-import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from './commands.ts';
+import { podField } from '../../engine/pods.ts';
+import { API_ROUTE } from '../../scheduler-api/routes.ts';
 import { type DominoSpec, podFieldsOf } from './kind.ts';
 import { childName, commonLabels, imageOf, selectorOf } from './naming.ts';
 
 export const CONTAINER = 'dask';
 export const KEYTAB_FILE = 'keytab';
+export const POD_NAME_VARIABLE = 'MY_POD_NAME';
 const KEYTAB_VOLUME = 'kerberos';
 
 const httpGet = { path: '/health', port: 'dashboard' };
@@ -45,7 +47,7 @@ export function workerTemplate(name: string, spec: DominoSpec, schedulerPort: nu
     // The short name resolves under any cluster domain.
     args: workerArgs(spec, `${childName(name, 'scheduler')}:${schedulerPort}`),
     ports: { worker: spec.workerPort, nanny: spec.nannyPort, dashboard: spec.dashboardPort },
-    env: [{ name: POD_NAME_VARIABLE, valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } }],
+    env: [podField(POD_NAME_VARIABLE, 'metadata.name')],
     inputs: { schedulerPort },
   });
 }
@@ -100,7 +102,7 @@ function templateOf(
       metadata: { name: claim.name },
       spec: { ...claim.spec, volumeMode: claim.spec?.volumeMode ?? 'Filesystem' },
     })),
-    revision: digestOf({
+    revision: revisionOf({
       ...{ ...own, ...image, ...inputs },
       ...{ ports, globalLabels, envVars, imagePullSecrets, podSecurityContext, serviceAccountName },
       // Not its contents: the kubelet updates the file, and the revision is on show in a label.
@@ -116,4 +118,47 @@ function keytabVolume(name: string, { secretRef }: NonNullable<DominoSpec['kerbe
         secret: { secretName: secretRef.name, items: [{ key: secretRef.key, path: KEYTAB_FILE }] },
       }
     : { name: KEYTAB_VOLUME, configMap: { name: childName(name) } };
+}
+
+/**
+ * A listed route that the image lacks stops the scheduler from starting, so only the pod can decide. Kubernetes
+ * expands `$(...)` in args: keep dollar signs out.
+ */
+const LAUNCHER = `import importlib, runpy
+import dask, distributed
+key = "distributed.scheduler.http.routes"
+routes = [*dask.config.get(key, config=dask.config.merge(*dask.config.defaults)), *dask.config.get(key)]
+try:
+    routes.insert(0, importlib.import_module("${API_ROUTE}").__name__)
+except ImportError:
+    pass
+dask.config.set({key: list(dict.fromkeys(routes))})
+runpy.run_module("distributed.cli.dask_scheduler", run_name="__main__", alter_sys=True)
+`;
+
+/** Modules are run, as old Dask has no `dask` command and new Dask no `dask-scheduler`. */
+export function schedulerArgs({ scheduler, schedulerPort, dashboardPort }: DominoSpec): string[] {
+  return [
+    'python',
+    ...(scheduler?.httpApi === false ? ['-m', 'distributed.cli.dask_scheduler'] : ['-c', LAUNCHER]),
+    `--port=${schedulerPort}`,
+    `--dashboard-address=:${dashboardPort}`,
+  ];
+}
+
+export function workerArgs(
+  { workerPort, nannyPort, dashboardPort }: DominoSpec,
+  scheduler: string,
+): string[] {
+  return [
+    'python',
+    '-m',
+    'distributed.cli.dask_worker',
+    `--name=$(${POD_NAME_VARIABLE})`,
+    '--local-directory=/tmp',
+    `--worker-port=${workerPort}`,
+    `--nanny-port=${nannyPort}`,
+    `--dashboard-address=:${dashboardPort}`,
+    scheduler,
+  ];
 }

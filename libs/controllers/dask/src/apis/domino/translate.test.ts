@@ -1,7 +1,6 @@
 import { Problem } from '@tutti/runtime';
-import type { DominoCluster, DominoSpec } from './kind.ts';
+import { type DominoCluster, type DominoSpec, specOf } from './kind.ts';
 import { imageOf } from './naming.ts';
-import { specOf } from './spec.ts';
 import { settingsCondition } from './status.ts';
 import { schedulerTemplate, workerTemplate } from './templates.ts';
 

@@ -2,18 +2,18 @@ import type { Problem } from '@tutti/runtime';
 import type { DaskCluster, Role } from '../../engine/model.ts';
 import { type DominoCluster, DominoClusters, type DominoSpec } from './kind.ts';
 import { childName, commonLabels, selectorOf } from './naming.ts';
-import { schedulerService } from './services.ts';
+import { schedulerService } from './networking.ts';
 import { CONTAINER, schedulerTemplate, workerTemplate } from './templates.ts';
 
-/** A DaskCluster in the engine's terms. While something that its pods need is `lacking`, no pod is added. */
-export function translate(cluster: DominoCluster, spec: DominoSpec, lacking?: Problem): DaskCluster {
+/** A DaskCluster in the engine's terms. `podProblem` says why no pod can be added, such as a missing account. */
+export function translate(cluster: DominoCluster, spec: DominoSpec, podProblem?: Problem): DaskCluster {
   const { name, namespace = '' } = cluster.metadata;
   const { replicas, forceRemovalAfterSeconds, retireOnDrain, adaptive } = spec.worker;
   const owned = { ownerKind: DominoClusters, owner: cluster };
   const roleOf = (role: 'scheduler' | 'worker'): Role => ({
     name: childName(name, role),
     labels: selectorOf(name, role),
-    marks: { labels: commonLabels(spec) },
+    metadata: { labels: commonLabels(spec) },
     container: CONTAINER,
   });
   return {
@@ -24,7 +24,7 @@ export function translate(cluster: DominoCluster, spec: DominoSpec, lacking?: Pr
       host: `${childName(name, 'scheduler')}.${namespace}.svc`,
       service: schedulerService(name, spec),
       portNames: { comm: 'tcp-serve', dashboard: 'dashboard' },
-      template: lacking ?? schedulerTemplate(name, spec),
+      template: podProblem ?? schedulerTemplate(name, spec),
       addApiRoute: false,
     },
     workerGroups: [
@@ -32,7 +32,7 @@ export function translate(cluster: DominoCluster, spec: DominoSpec, lacking?: Pr
         ...owned,
         ...roleOf('worker'),
         ...{ replicas, forceRemovalAfterSeconds, retireOnDrain, adaptive },
-        template: (port) => lacking ?? workerTemplate(name, spec, port),
+        template: (port) => podProblem ?? workerTemplate(name, spec, port),
         retiring: cluster.status?.retiring ?? [],
       },
     ],

@@ -15,15 +15,16 @@ import {
 import * as z from 'zod';
 import {
   adaptiveFields,
+  CLUSTER_NAME,
   GANG_IS_FIXED,
+  GROUP_NAME,
   httpApiField,
-  startAsGangField,
   MINIMUM_WITHIN_MAXIMUM,
   replicaCount,
   retiringField,
+  startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
-import { CLUSTER_NAME, GROUP_NAME } from '../names.ts';
 
 const API = { group: 'kubernetes.dask.org', version: 'v1', namespaced: true, statusSubresource: true };
 

@@ -1,9 +1,37 @@
-import { isDeleting, keyOf, type KubeObject, type ObjectKey } from '@tutti/kube';
-import { byName, controllerOf, type Index, Problem, readSpec, refersTo } from '@tutti/runtime';
+import { isDeleting, isNotFound, keyOf, type KubeObject, type ObjectKey, type Resource } from '@tutti/kube';
+import {
+  attempt,
+  byName,
+  type Cache,
+  cacheOf,
+  childMetadata,
+  Children,
+  controllerOf,
+  Finalizers,
+  type Index,
+  isOrphaning,
+  Ownership,
+  Problem,
+  readSpec,
+  type ReconcileContext,
+  refersTo,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { type Changes, ensureChild, type Written } from '../../engine/children.ts';
 import type { Adaptive } from '../../engine/model.ts';
 import { MAX_REPLICAS, MINIMUM_WITHIN_MAXIMUM } from '../fields.ts';
-import { type Autoscaler, Autoscalers, type Group, type OfficialCluster, OfficialClusters } from './kinds.ts';
-import { defaultGroupOf } from './translate.ts';
+import {
+  type Autoscaler,
+  Autoscalers,
+  type ClusterSpec,
+  type Group,
+  type OfficialCluster,
+  OfficialClusters,
+  WorkerGroups,
+  type WorkerSpec,
+} from './kinds.ts';
+import { labelsOf, REPLICAS_PATH, RETIRE_FINALIZER } from './metadata.ts';
+import { defaultGroupOf, readGroup } from './translate.ts';
 
 /** What joins a cluster by naming it in `spec.cluster`. */
 export type Member = Group | Autoscaler;
@@ -22,7 +50,7 @@ export function isLeftBehind(member: Member, cluster: OfficialCluster | undefine
   return !cluster || isDeleting(cluster) || controller.uid !== cluster.metadata.uid;
 }
 
-export function oldestFirst(a: KubeObject, b: KubeObject): number {
+function oldestFirst(a: KubeObject, b: KubeObject): number {
   return Date.parse(a.metadata.creationTimestamp) - Date.parse(b.metadata.creationTimestamp) || byName(a, b);
 }
 
@@ -69,4 +97,147 @@ export function scalerOf(
     if (!(assignment instanceof Problem) && assignment.group === group.metadata.name)
       return { ...assignment, autoscaler };
   return undefined;
+}
+
+/** The cluster's replicas when they were last looked at. It is written with them, so that no change is lost. */
+const COPIED_KEY = 'tutti.operator/cluster-replicas';
+
+/** As stored after this pass's writes. */
+export interface Claimed<T> {
+  object: T;
+  /** A write that was refused. The member is served all the same. */
+  problem?: Problem;
+}
+
+export interface Members {
+  /** The default group comes first, and then the oldest. */
+  groups: (Claimed<Group> & { worker: WorkerSpec | Problem })[];
+  autoscalers: Claimed<Autoscaler>[];
+  /** Why the default group is missing, or is not as the cluster asks. */
+  defaultProblem?: Problem;
+}
+
+/** Writes a cluster's default group, and finds and adopts its other groups and its autoscalers. */
+@injectable()
+export class Membership {
+  constructor(
+    @inject(cacheOf(WorkerGroups)) private readonly groups: Cache<Group>,
+    @inject(cacheOf(Autoscalers)) private readonly autoscalers: Cache<Autoscaler>,
+    @inject(Children) private readonly children: Children,
+    @inject(Ownership) private readonly ownership: Ownership,
+    @inject(Finalizers) private readonly finalizers: Finalizers,
+  ) {}
+
+  async claimAll(context: ReconcileContext, cluster: OfficialCluster, spec: ClusterSpec): Promise<Members> {
+    const listed = <T extends Member>(cache: Cache<T>): T[] =>
+      cache
+        .lookup(byCluster, keyOf(cluster.metadata))
+        .filter((member) => !isLeftBehind(member, cluster))
+        .sort(oldestFirst);
+    const name = defaultGroupOf(cluster);
+    const groups = listed(this.groups);
+    const listedDefault = groups.find(({ metadata }) => metadata.name === name);
+    const others = groups.filter((group) => group !== listedDefault);
+    const { child: first = listedDefault, problem: defaultProblem } = await this.writeDefault(
+      context,
+      cluster,
+      spec,
+    );
+
+    const members: Members = { groups: [], autoscalers: [], defaultProblem };
+    for (const group of first ? [first, ...others] : others) {
+      // Its pods are being left to themselves.
+      if (isOrphaning(group)) continue;
+      const worker = readGroup(group);
+      if (group === first && worker instanceof Problem)
+        members.defaultProblem ??= new Problem(
+          worker.reason,
+          `DaskWorkerGroup ${name}: ${worker.message}`,
+          worker,
+        );
+      const finalizer = worker instanceof Problem ? undefined : RETIRE_FINALIZER;
+      const claimed = await this.claim(context, cluster, WorkerGroups, group, finalizer);
+      if (claimed) members.groups.push({ ...claimed, worker });
+    }
+    for (const autoscaler of listed(this.autoscalers).filter((each) => !isDeleting(each))) {
+      const claimed = await this.claim(context, cluster, Autoscalers, autoscaler);
+      if (claimed) members.autoscalers.push(claimed);
+    }
+    return members;
+  }
+
+  private async writeDefault(
+    context: ReconcileContext,
+    cluster: OfficialCluster,
+    spec: ClusterSpec,
+  ): Promise<Written<Group>> {
+    const name = defaultGroupOf(cluster);
+    const adoptable = (group: Group): boolean => group.spec?.cluster === cluster.metadata.name;
+    const cached = this.groups.get({ namespace: cluster.metadata.namespace, name });
+    // One of an earlier cluster of this name is about to be deleted, which brings this one back here.
+    if (cached && adoptable(cached) && isLeftBehind(cached, cluster)) return {};
+    const child = {
+      owner: cluster,
+      ownerKind: OfficialClusters,
+      kind: WorkerGroups,
+      cache: this.groups,
+      name,
+      adoptable,
+    };
+    return ensureChild(this.children, context, child, (stored) => defaultGroupChanges(cluster, spec, stored));
+  }
+
+  /** A member that another controller has made keeps its owner. Undefined if it has just gone. */
+  private async claim<T extends Member>(
+    context: ReconcileContext,
+    cluster: OfficialCluster,
+    kind: Resource<T>,
+    member: T,
+    finalizer?: string,
+  ): Promise<Claimed<T> | undefined> {
+    let object = member;
+    try {
+      const problem = await attempt(`adopt this ${kind.kind}`, async () => {
+        const { adopted } = await this.ownership.claim<OfficialCluster, T>(context, {
+          parentKind: OfficialClusters,
+          parent: cluster,
+          childKind: kind,
+          candidates: [member],
+          matches: () => true,
+          finalizers: finalizer ? [finalizer] : [],
+        });
+        object = adopted[0] ?? member;
+        if (finalizer) object = await this.finalizers.add<T>(context, kind, object, finalizer);
+      });
+      return { object, problem };
+    } catch (error) {
+      if (isNotFound(error)) return undefined;
+      throw error;
+    }
+  }
+}
+
+/** The client's scale() and the autoscalers write to the group, so the cluster's replicas are copied only when they change. */
+function defaultGroupChanges(
+  cluster: OfficialCluster,
+  { worker }: ClusterSpec,
+  stored: Group | undefined,
+): Changes<Group> {
+  const { name } = cluster.metadata;
+  const asked = String(worker.replicas);
+  // A group with no record is the upstream operator's, and keeps its replicas.
+  const isScaled = (stored?.metadata.annotations?.[COPIED_KEY] ?? asked) !== asked;
+  const { labels, annotations } = childMetadata(cluster, worker.metadata);
+  return {
+    wanted: () => ({
+      metadata: {
+        labels: { ...labels, ...labelsOf(name, 'workergroup') },
+        annotations: { ...annotations, [COPIED_KEY]: asked },
+        finalizers: [RETIRE_FINALIZER],
+      },
+      spec: { cluster: name, worker },
+    }),
+    scalable: [REPLICAS_PATH],
+    [isScaled ? 'enforce' : 'keep']: [REPLICAS_PATH],
+  };
 }

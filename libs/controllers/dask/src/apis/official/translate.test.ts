@@ -1,12 +1,10 @@
 import type { Container, Pod, PodSpec } from '@tutti/kube';
-import { Problem } from '@tutti/runtime';
+import { childMetadata, Problem } from '@tutti/runtime';
 import type { Template } from '../../engine/model.ts';
-import { defaultGroupChange } from './default-group.ts';
-import { droppedCommand } from './dropped-command.ts';
-import { type Autoscaler, type Group, type OfficialCluster, OfficialClusters } from './kinds.ts';
+import { type Autoscaler, type OfficialCluster, OfficialClusters } from './kinds.ts';
 import { assign } from './members.ts';
-import { inherit, podMetadata } from './metadata.ts';
-import { addressVariable, readCluster, translate, translateGroup } from './translate.ts';
+import { podMetadata } from './metadata.ts';
+import { addressVariable, droppedCommand, readCluster, translate, translateGroup } from './translate.ts';
 
 const ISTIO = 'sidecar.istio.io/inject';
 
@@ -65,8 +63,8 @@ describe('translation', () => {
     [{}, 'false'],
     [{ labels: { [ISTIO]: 'true' } }, 'true'],
     [{ annotations: { [ISTIO]: 'true' } }, undefined],
-  ])("with %j on the parent, a pod's Istio label is %s", (marks, value) => {
-    expect(podMetadata(inherit(objectOf('calc', {}, marks)), {}).labels[ISTIO]).toBe(value);
+  ])("with %j on the parent, a pod's Istio label is %s", (metadata, value) => {
+    expect(podMetadata(childMetadata(objectOf('calc', {}, metadata)), {}).labels[ISTIO]).toBe(value);
   });
 
   test("our variables come first in each container, and the user's labels cannot replace ours", () => {
@@ -81,29 +79,6 @@ describe('translation', () => {
       ['DASK_WORKER_NAME', 'DASK_SCHEDULER_ADDRESS'],
     ]);
     expect(pod.metadata.labels['dask.org/component']).toBe('worker');
-  });
-});
-
-describe('the default group', () => {
-  const storedOf = (replicas: number, copied?: string): Group =>
-    objectOf(
-      'calc-default',
-      { spec: { cluster: 'calc', worker: specOf({}, { replicas }).worker } },
-      {
-        annotations: copied && { 'tutti.operator/cluster-replicas': copied },
-      },
-    );
-
-  test.each([
-    ['is new', undefined, 2],
-    ["is the upstream operator's", storedOf(5), 5],
-    ['has been scaled', storedOf(0, '2'), 0],
-    ['was last given another number', storedOf(5, '1'), 2],
-  ])('of a cluster with 2 replicas, when it %s', (_, stored, replicas) => {
-    const spec = specOf({}, { replicas: 2 });
-    const wanted = defaultGroupChange(cluster, spec, stored);
-    expect(wanted?.spec?.worker.replicas).toBe(replicas);
-    expect(defaultGroupChange(cluster, spec, wanted as Group)).toBeUndefined();
   });
 });
 

@@ -3,20 +3,22 @@ import {
   type EnvVar,
   isDeleting,
   type KubeObject,
+  type Pod,
   type PodSpec,
   type ServicePort,
 } from '@tutti/kube';
-import { Problem, readSpec } from '@tutti/runtime';
+import { byName, childMetadata, Problem, readSpec, revisionOf } from '@tutti/runtime';
 import {
   type Adaptive,
   COMM_PORT,
   DASHBOARD_PORT,
+  DASK_DEFAULT_PORTS,
   type DaskCluster,
   type Scheduler,
   type WorkerGroup,
 } from '../../engine/model.ts';
-import { digestOf } from '../../engine/revision.ts';
-import { CLUSTER_NAME, GROUP_NAME } from '../names.ts';
+import { commandLineOf, podField, withVariables } from '../../engine/pods.ts';
+import { CLUSTER_NAME, GROUP_NAME } from '../fields.ts';
 import {
   type ClusterSpec,
   type Group,
@@ -25,12 +27,11 @@ import {
   WorkerGroups,
   type WorkerSpec,
 } from './kinds.ts';
-import { GROUP_LABEL, inherit, labelsOf, podMetadata } from './metadata.ts';
+import { GROUP_LABEL, labelsOf, podMetadata } from './metadata.ts';
 
-const DEFAULT_COMM_PORT = 8786;
 const DEFAULT_PORTS: ServicePort[] = [
-  { name: COMM_PORT, port: DEFAULT_COMM_PORT },
-  { name: DASHBOARD_PORT, port: 8787 },
+  { name: COMM_PORT, port: DASK_DEFAULT_PORTS.comm },
+  { name: DASHBOARD_PORT, port: DASK_DEFAULT_PORTS.dashboard },
 ];
 
 export function readCluster(cluster: OfficialCluster): ClusterSpec | Problem {
@@ -59,18 +60,19 @@ export function translate(
     workerGroups,
     idleTimeoutSeconds: spec.idleTimeout,
     startAsGang: spec.startAsGang,
+    diagnose: droppedCommand,
   };
 }
 
 function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Scheduler {
   const { metadata, spec, service, httpApi = true } = scheduler;
   const labels = labelsOf(cluster.metadata.name, 'scheduler');
-  const marks = inherit(cluster, metadata);
+  const inherited = childMetadata(cluster, metadata);
   return {
     name: `${cluster.metadata.name}-scheduler`,
     host: hostOf(cluster),
     labels,
-    marks,
+    metadata: inherited,
     container: daskContainer(spec, 'scheduler')?.name ?? '',
     service: {
       ...service,
@@ -79,8 +81,8 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
     },
     portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
     template: {
-      pod: { metadata: podMetadata(marks, labels), spec },
-      revision: digestOf({ metadata, spec, httpApi }),
+      pod: { metadata: podMetadata(inherited, labels), spec },
+      revision: revisionOf({ metadata, spec, httpApi }),
     },
     addApiRoute: httpApi,
   };
@@ -95,25 +97,25 @@ export function translateGroup(
   adaptive?: Adaptive,
 ): WorkerGroup {
   const labels = { ...labelsOf(cluster.metadata.name, 'worker'), [GROUP_LABEL]: group.metadata.name };
-  const own = inherit(group, metadata);
-  const marks = { ...own, labels: { ...inherit(cluster).labels, ...own.labels } };
+  const own = childMetadata(group, metadata);
+  const inherited = { ...own, labels: { ...childMetadata(cluster).labels, ...own.labels } };
   return {
     ownerKind: WorkerGroups,
     owner: group,
     name: `${group.metadata.name}-worker`,
     labels,
-    marks,
+    metadata: inherited,
     container: daskContainer(spec, 'worker')?.name ?? '',
     replicas: isDeleting(group) ? 0 : replicas,
     template: (port) => ({
       pod: {
-        metadata: podMetadata(marks, labels),
+        metadata: podMetadata(inherited, labels),
         spec: withEnv(spec, [
-          { name: 'DASK_WORKER_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } },
+          podField('DASK_WORKER_NAME', 'metadata.name'),
           addressVariable(cluster, clusterSpec, port),
         ]),
       },
-      revision: digestOf({ metadata, spec, port, scheme: schemeOf(clusterSpec) }),
+      revision: revisionOf({ metadata, spec, port, scheme: schemeOf(clusterSpec) }),
     }),
     forceRemovalAfterSeconds,
     retireOnDrain,
@@ -127,17 +129,9 @@ export function addressVariable(cluster: KubeObject, spec: ClusterSpec, port = c
   return { name: 'DASK_SCHEDULER_ADDRESS', value: `${schemeOf(spec)}://${hostOf(cluster)}:${port}` };
 }
 
-/** Ours come first, because $(NAME) expands only what is defined above it. A name of the user's wins. */
 export function withEnv(spec: PodSpec, ours: readonly EnvVar[]): PodSpec {
-  const containers = spec.containers.map(({ env = [], ...container }) => ({
-    ...container,
-    env: [...ours.filter(({ name }) => !env.some((users) => users.name === name)), ...env],
-  }));
+  const containers = spec.containers.map((each) => ({ ...each, env: withVariables(each.env, ours) }));
   return { ...spec, containers };
-}
-
-export function commandLineOf(container: Container | undefined): string {
-  return [...(container?.command ?? []), ...(container?.args ?? [])].join(' ');
 }
 
 /** The pod's search path completes it, whatever the cluster's domain. */
@@ -146,7 +140,7 @@ function hostOf({ metadata: { name, namespace = '' } }: KubeObject): string {
 }
 
 function commPortOf({ scheduler }: ClusterSpec): number {
-  return scheduler.service.ports?.find(({ name }) => name === COMM_PORT)?.port ?? DEFAULT_COMM_PORT;
+  return scheduler.service.ports?.find(({ name }) => name === COMM_PORT)?.port ?? DASK_DEFAULT_PORTS.comm;
 }
 
 function schemeOf({ scheduler }: ClusterSpec): string {
@@ -162,4 +156,27 @@ function daskContainer({ containers }: PodSpec, role: 'scheduler' | 'worker'): C
     containers.find((each) => command.test(commandLineOf(each))) ??
     containers[0]
   );
+}
+
+/** What a shell, or an entry point such as tini, exits with when it cannot find a command. */
+const COMMAND_NOT_FOUND = 127;
+
+/** Explains the first of these pods that fails because its image has no `dask-scheduler` or `dask-worker`. */
+export function droppedCommand(pods: readonly Pod[], container: string): Problem | undefined {
+  for (const pod of [...pods].sort(byName)) {
+    const spec = pod.spec.containers.find(({ name }) => name === container);
+    const role = /(?:^|[\s/])dask-(scheduler|worker)(?:\s|$)/.exec(commandLineOf(spec))?.[1];
+    const status = pod.status?.containerStatuses?.find(({ name }) => name === container);
+    if (!role || !status || status.ready) continue;
+    const exit = status.state?.terminated ?? status.lastState?.terminated;
+    const told = `${status.state?.waiting?.message ?? ''} ${exit?.message ?? ''}`;
+    const isNamed = new RegExp(`dask-${role}\\W.*(not found|no such file)`, 'i').test(told);
+    if (!isNamed && exit?.exitCode !== COMMAND_NOT_FOUND) continue;
+    return new Problem(
+      'CommandNotFound',
+      `Pod ${pod.metadata.name} cannot run dask-${role}, which Dask dropped in 2026.6.0. Write the two ` +
+        `arguments "dask" and "${role}" in its place, or use an older image`,
+    );
+  }
+  return undefined;
 }

@@ -4,7 +4,7 @@ import { inject, injectable } from 'tsyringe';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { DaskCluster } from '../model.ts';
 import type { SchedulerView } from '../workers/removal.ts';
-import { rosterOf } from './roster.ts';
+import { matchWorkers } from './joined-workers.ts';
 import { SchedulerSessions } from './session.ts';
 import { aliveSchedulers, endpointOf, mayHaveServed } from './state.ts';
 
@@ -22,7 +22,7 @@ export interface Contact {
 export class SchedulerContact {
   constructor(@inject(SchedulerSessions) private readonly sessions: SchedulerSessions) {}
 
-  async look(
+  async listWorkers(
     context: ReconcileContext,
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
@@ -33,23 +33,25 @@ export class SchedulerContact {
     if (!pod) return { view: await this.confirmAbsence(context, cluster) };
     if (another) {
       const message = 'Two scheduler pods are running, and either may hold results';
-      return { view: { state: 'silent', problem: new Problem('SchedulerUnreachable', message) } };
+      return { view: { state: 'unreachable', problem: new Problem('SchedulerUnreachable', message) } };
     }
 
     const endpoint = endpointOf(scheduler, pod);
     const session = this.sessions.open(cluster.owner);
-    // Taken first, so that the roster shows the effect of any call that is said to have ended.
+    // Taken first, so that the list of workers shows the effect of any call that is said to have ended.
     const { calls } = session;
-    const look = await session.look(context, endpoint);
-    if ('problem' in look) {
-      const { problem, retryAt } = look;
-      const isStillborn = async (): Promise<boolean> =>
+    const listing = await session.listWorkers(context, endpoint);
+    if ('problem' in listing) {
+      const { problem, retryAt } = listing;
+      const neverServed = async (): Promise<boolean> =>
         !mayHaveServed(scheduler, pod) &&
         !(await this.listAlive(context, cluster)).some((each) => mayHaveServed(scheduler, each));
-      return { view: (await isStillborn()) ? { state: 'absent' } : { state: 'silent', problem, retryAt } };
+      return {
+        view: (await neverServed()) ? { state: 'absent' } : { state: 'unreachable', problem, retryAt },
+      };
     }
-    const roster = rosterOf(look.workers, workerPods);
-    return { view: { state: 'answering', roster, calls, contents: look.contents }, endpoint };
+    const workers = matchWorkers(listing.workers, workerPods);
+    return { view: { state: 'answering', workers, calls, contents: listing.contents }, endpoint };
   }
 
   private async confirmAbsence(context: ReconcileContext, cluster: DaskCluster): Promise<SchedulerView> {
@@ -60,7 +62,7 @@ export class SchedulerContact {
       `Pod ${pod.metadata.name} runs with the scheduler's labels and may hold results, but it is not ` +
         `known to belong to this ${cluster.owner.kind}, so it is not called`,
     );
-    return { state: 'silent', problem, retryAt: Date.now() + RECHECK_MS };
+    return { state: 'unreachable', problem, retryAt: Date.now() + RECHECK_MS };
   }
 
   /** Workers get deleted on this finding, so it is not left to caches that may lag. */

@@ -1,7 +1,7 @@
 import { jest } from '@jest/globals';
 import { Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
-import { type Look, SchedulerSession } from './session.ts';
+import { type WorkerListing, SchedulerSession } from './session.ts';
 
 const context = { signal: new AbortController().signal };
 const endpointOf = (uid: string) => ({ pod: { metadata: { uid } } }) as SchedulerEndpoint;
@@ -46,7 +46,7 @@ test('a refusal is retried ever more slowly, but other pods need not wait for th
 
 test('a silent scheduler is asked ever more slowly, and its successor at once', async () => {
   const step = (session: SchedulerSession, second: number) =>
-    session.look(context, endpointOf(second < 98 ? 's' : 't'));
+    session.listWorkers(context, endpointOf(second < 98 ? 's' : 't'));
   expect(await callTimes(fail, step)).toEqual([0, 3, 9, 21, 45, 75, 98]);
 });
 
@@ -65,14 +65,14 @@ test('without the API, a worker is empty only on a heartbeat that came after the
   const session = new SchedulerSession({ workers, retire: fail });
   const seen = async (heartbeat: number | undefined) => {
     emptyAt = heartbeat;
-    return ((await session.look(context, endpointOf('s'))) as Look).contents?.get('tcp://a');
+    return ((await session.listWorkers(context, endpointOf('s'))) as WorkerListing).contents?.get('tcp://a');
   };
   expect([await seen(1), await seen(1), await seen(2)]).toEqual([
     'seemingly-empty',
     'seemingly-empty',
     'empty',
   ]);
-  session.hurry();
+  session.resetBackoff();
   expect([await seen(3), await seen(undefined), await seen(5)]).toEqual([
     'seemingly-empty',
     'occupied',

@@ -1,8 +1,44 @@
 import { messageOf } from '@tutti/kube';
-import { ObjectMemory, Problem } from '@tutti/runtime';
+import { backoffMs, isPodReady, ObjectMemory, Problem } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type DaskWorker, SchedulerApi, type SchedulerEndpoint } from '../../scheduler-api/client.ts';
-import { FIRST_PAUSE_MS, Patience, pauseAfter, type Silence } from './patience.ts';
+
+/**
+ * A refused worker needs up to 2 s to take work again. Asked sooner, the scheduler would remember it as
+ * closing and put it back into that state.
+ */
+const FIRST_BACKOFF_MS = 3_000;
+const MAX_BACKOFF_MS = 30_000;
+
+export interface Unreachable {
+  problem: Problem;
+  retryAt: number;
+}
+
+function backoffAfter(failures: number): number {
+  return backoffMs(failures, FIRST_BACKOFF_MS, MAX_BACKOFF_MS);
+}
+
+/** Backs off from a scheduler that has failed, and repeats its last error meanwhile, so that a hung one does not keep a reconcile busy. */
+export class Backoff {
+  private unreachable?: Unreachable & { state: string; failures: number };
+
+  async ask<T>({ pod }: SchedulerEndpoint, question: () => Promise<T>): Promise<T | Unreachable> {
+    const state = `${pod.metadata.uid}/${String(isPodReady(pod))}`;
+    const unreachable = this.unreachable?.state === state ? this.unreachable : undefined;
+    if (unreachable && Date.now() < unreachable.retryAt) return unreachable;
+    try {
+      const answer = await question();
+      this.unreachable = undefined;
+      return answer;
+    } catch (problem) {
+      if (!(problem instanceof Problem)) throw problem;
+      const failures = (unreachable?.failures ?? 0) + 1;
+      this.unreachable = { state, failures, problem, retryAt: Date.now() + backoffAfter(failures) };
+      return this.unreachable;
+    }
+  }
+}
 
 const IDLE_SESSION_MS = 30 * 60_000;
 
@@ -30,27 +66,30 @@ export interface RetireCalls {
 /** A worker reports what it has by heartbeat, so it is `empty` only once a fresh one has said so again. */
 export type Contents = 'occupied' | 'seemingly-empty' | 'empty';
 
-export interface Look {
+export interface WorkerListing {
   workers: DaskWorker[];
   /** By address. Present only when the scheduler has no HTTP API, and so can retire nobody. */
   contents?: ReadonlyMap<string, Contents>;
 }
 
 /**
- * The dealings with one cluster's scheduler: one retirement at a time, outside of any reconcile, and pauses
+ * The calls to one cluster's scheduler: one retirement at a time, outside of any reconcile, with a backoff
  * after a failure. It only paces the calls, so a manager that starts without it does the same things.
  */
 export class SchedulerSession {
   calls: RetireCalls = {};
   private refusals = 0;
-  private readonly patience = new Patience();
-  /** By address, the heartbeat with which a worker was first seen empty since the wishes last changed. */
+  private readonly backoff = new Backoff();
+  /** By address, the heartbeat with which a worker was first seen empty since the pods to retire last changed. */
   private emptySince = new Map<string, number>();
 
   constructor(private readonly api: Pick<SchedulerApi, 'workers' | 'retire'>) {}
 
-  look(context: { signal: AbortSignal }, endpoint: SchedulerEndpoint): Promise<Look | Silence> {
-    return this.patience.ask(endpoint, async () => {
+  listWorkers(
+    context: { signal: AbortSignal },
+    endpoint: SchedulerEndpoint,
+  ): Promise<WorkerListing | Unreachable> {
+    return this.backoff.ask(endpoint, async () => {
       const { workers, canRetire } = await this.api.workers(context, endpoint);
       return { workers, contents: canRetire ? undefined : this.contentsOf(workers) };
     });
@@ -67,28 +106,28 @@ export class SchedulerSession {
     if (running || call.pods.size === 0) return;
     if (last?.problem) {
       const repeat = [...call.pods].every((pod) => last.pods.has(pod));
-      if (call.startedAt < (repeat ? last.retryAt : last.endedAt + FIRST_PAUSE_MS)) return;
+      if (call.startedAt < (repeat ? last.retryAt : last.endedAt + FIRST_BACKOFF_MS)) return;
       if (!repeat) this.refusals = 0;
     } else if (last && [...call.pods].every((pod) => last.pods.has(pod))) {
       // They are back after a retirement, or the scheduler only claims to retire them.
-      if (call.startedAt < last.endedAt + FIRST_PAUSE_MS / 3) return;
+      if (call.startedAt < last.endedAt + FIRST_BACKOFF_MS / 3) return;
     }
     this.calls = { running: call, last };
     void this.call(endpoint, addressesByPod).then(({ problem, refused }) => {
       this.refusals = problem ? this.refusals + 1 : 0;
       const endedAt = Date.now();
-      const retryAt = endedAt + (problem ? pauseAfter(this.refusals) : 0);
+      const retryAt = endedAt + (problem ? backoffAfter(this.refusals) : 0);
       this.calls = { last: { ...call, endedAt, problem, refused, retryAt } };
       onEnd();
     });
   }
 
-  /** The wishes have changed, so the next retirement need not sit out a long pause. */
-  hurry(): void {
+  /** The pods to retire have changed, so the next call need not wait out a long backoff. */
+  resetBackoff(): void {
     const { last } = this.calls;
     this.refusals = 0;
     this.emptySince.clear();
-    if (last) last.retryAt = Math.min(last.retryAt, last.endedAt + FIRST_PAUSE_MS);
+    if (last) last.retryAt = Math.min(last.retryAt, last.endedAt + FIRST_BACKOFF_MS);
   }
 
   private contentsOf(workers: readonly DaskWorker[]): Map<string, Contents> {

@@ -68,7 +68,7 @@ test.each([
   const deletionTimestamp = '2030-01-01T00:00:00Z';
   const pods = [{ metadata: { name: 's', deletionTimestamp }, spec: { nodeName: 'dead' } } as Pod];
   const now = Date.parse(deletionTimestamp) + seconds * 1000;
-  expect(reportScheduler(scheduler, {}, { owned: true, pods, settled: true }, now).trouble?.reason).toBe(
+  expect(reportScheduler(scheduler, {}, { owned: true, pods, settled: true }, now).warning?.reason).toBe(
     reason,
   );
 });

@@ -1,16 +1,14 @@
-import { type Container, isDeleting, type Pod } from '@tutti/kube';
-import { byName, type EventRecorder, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
+import { type Container, isDeleting, type Pod, type Service } from '@tutti/kube';
+import { byName, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
-import type { DaskCluster, Scheduler, SchedulerReport } from '../model.ts';
-import { isRunning, untilLost } from '../pods.ts';
+import type { Written } from '../children.ts';
+import { DASK_DEFAULT_PORTS, type Scheduler, type SchedulerReport } from '../model.ts';
+import { commandLineOf, isRunning, untilLost } from '../pods.ts';
 import type { SchedulerPods } from '../runners.ts';
-import type { KeptService } from './service.ts';
-
-const DASK_DEFAULT_PORTS = { comm: 8786, dashboard: 8787 };
 
 export function reportScheduler(
   { name, portNames }: Scheduler,
-  { service, failure }: KeptService,
+  { child: service, problem }: Written<Service>,
   { owned, pods, settled, ...run }: SchedulerPods,
   now: number,
 ): SchedulerReport {
@@ -26,9 +24,9 @@ export function reportScheduler(
   const joinable = port !== undefined && owned;
   const ready = joinable && settled && pods.some(isPodReady);
   const lost = pods.find((pod) => untilLost(pod, now) <= 0);
-  const trouble =
+  const warning =
     (lost && stuckTerminating(lost)) ??
-    run.trouble ??
+    run.warning ??
     pods
       .filter((pod) => !isDeleting(pod))
       .sort(byName)
@@ -37,11 +35,10 @@ export function reportScheduler(
   return {
     ready,
     pods,
-    service,
     port,
     joinable,
-    failure: failure ?? run.failure ?? portless,
-    trouble: ready ? undefined : trouble,
+    problem: problem ?? run.problem ?? portless,
+    warning: ready ? undefined : warning,
   };
 }
 
@@ -51,11 +48,6 @@ function stuckTerminating({ metadata, spec }: Pod): Problem {
     `Scheduler pod ${metadata.name} is still terminating on node ${spec.nodeName ?? '(none)'}. If that node is ` +
     'dead, delete the Node, or the pod with --force';
   return new Problem('SchedulerPodStuck', message);
-}
-
-export function announceReplacement(events: EventRecorder, { owner, scheduler }: DaskCluster): void {
-  const message = `Replacing scheduler ${scheduler.name} because its template changed. This drops all tasks and results`;
-  events.warning(owner, 'ReplacingScheduler', message);
 }
 
 /** Those that hold a scheduler's state and are not about to lose it. */
@@ -89,6 +81,5 @@ export function endpointOf({ container: wanted, portNames }: Scheduler, pod: Pod
 }
 
 function optionOf(container: Container | undefined, option: string): string | undefined {
-  const line = [...(container?.command ?? []), ...(container?.args ?? [])].join(' ');
-  return new RegExp(`--${option}[= ]+(\\S+)`).exec(line)?.[1];
+  return new RegExp(`--${option}[= ]+(\\S+)`).exec(commandLineOf(container))?.[1];
 }

@@ -17,20 +17,18 @@ import {
   type ReconcileContext,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { Template, WorkerGroup } from '../model.ts';
+import type { Blockers, Template, WorkerGroup } from '../model.ts';
 import { hasLabels } from '../pods.ts';
 import type { WorkerSet } from '../runners.ts';
 
 /** Not `maxUnavailable: 0`, which lets the old pod be evicted as soon as its replacement is Ready. */
 const MORE_THAN_ANY_GROUP = 1_000_000;
 
-export interface Guarded {
+export interface Displaced extends Pick<Blockers, 'warning'> {
   isDisplaced(this: void, pod: Pod): boolean;
-  failure?: Problem;
-  trouble?: Problem;
 }
 
-/** For a group with `retireOnDrain`: holds evictions, and tells which pods have to move. */
+/** For a group with `retireOnDrain`: refuses evictions, and tells which pods have to move. */
 @injectable()
 export class DrainGuard {
   constructor(
@@ -39,23 +37,19 @@ export class DrainGuard {
     @inject(Children) private readonly children: Children,
   ) {}
 
-  async ensure(
-    context: ReconcileContext,
+  findDisplaced(
     group: WorkerGroup,
     { pods, isCurrent }: Pick<WorkerSet, 'pods' | 'isCurrent'>,
     template: Template | undefined,
-  ): Promise<Guarded> {
-    const failure = await attempt(`write PodDisruptionBudget ${group.name}`, () =>
-      this.write(context, group),
-    );
-    if (!group.retireOnDrain || !template) return { isDisplaced: () => false, failure };
+  ): Displaced {
+    if (!group.retireOnDrain || !template) return { isDisplaced: () => false };
     const cordoned = pods
       .filter(
         (pod) => isPodLive(pod) && this.nodes.get({ name: pod.spec.nodeName ?? '' })?.spec?.unschedulable,
       )
       .sort(byName);
     const { spec } = template.pod;
-    // Admission may give each pod a toleration that its template lacks. An outdated pod's says nothing of the next.
+    // Admission may give each pod a toleration that its template lacks. Only a current pod shows whether its replacement will get one.
     const first =
       spec.nodeName || toleratesCordon(spec)
         ? cordoned[0]
@@ -64,23 +58,26 @@ export class DrainGuard {
       const message =
         `Pod ${first.metadata.name} holds up a drain of node ${first.spec.nodeName ?? ''}: it names a node ` +
         'or tolerates a cordon, so a replacement could land there again';
-      return { isDisplaced: () => false, failure, trouble: new Problem('CannotLeaveNode', message) };
+      return { isDisplaced: () => false, warning: new Problem('CannotLeaveNode', message) };
     }
     const displaced = new Set(cordoned);
-    return { isDisplaced: (pod) => displaced.has(pod), failure };
+    return { isDisplaced: (pod) => displaced.has(pod) };
   }
 
-  private async write(context: ReconcileContext, group: WorkerGroup): Promise<void> {
+  ensureBudget(context: ReconcileContext, group: WorkerGroup): Promise<Problem | undefined> {
     const { owner, ownerKind, name, labels } = group;
     const child = { owner, ownerKind, name, kind: PodDisruptionBudgets, cache: this.budgets };
-    if (!group.retireOnDrain) return this.children.remove(context, child);
-    await this.children.ensure(context, {
-      ...child,
-      adoptable: (orphan) => hasLabels(labels)(orphan) && orphan.spec?.minAvailable === MORE_THAN_ANY_GROUP,
-      wanted: () => ({
-        metadata: { labels: { ...group.marks?.labels, ...labels } },
-        spec: { selector: { matchLabels: labels }, minAvailable: MORE_THAN_ANY_GROUP },
-      }),
+    return attempt(`write PodDisruptionBudget ${name}`, async () => {
+      if (!group.retireOnDrain) return this.children.remove(context, child);
+      await this.children.ensure(context, {
+        ...child,
+        adoptable: (orphan) => hasLabels(labels)(orphan) && orphan.spec?.minAvailable === MORE_THAN_ANY_GROUP,
+        wanted: () => ({
+          metadata: { labels: { ...group.metadata?.labels, ...labels } },
+          spec: { selector: { matchLabels: labels }, minAvailable: MORE_THAN_ANY_GROUP },
+        }),
+        enforce: ['spec'],
+      });
     });
   }
 }

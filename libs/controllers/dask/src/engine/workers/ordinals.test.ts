@@ -3,8 +3,7 @@ import fc from 'fast-check';
 import type { Retirement, WorkerGroup } from '../model.ts';
 import type { EndedCall } from '../scheduler/session.ts';
 import { ordinalOf } from './choice.ts';
-import { safeToRetire } from './heirs.ts';
-import { type GroupPlan, needsScheduler, planGroup } from './plan.ts';
+import { type GroupPlan, needsScheduler, planGroup, safeToRetire } from './plan.ts';
 import type { SchedulerView } from './removal.ts';
 
 /** `restarting` is a retired worker, which the kubelet will start again. */
@@ -103,8 +102,8 @@ class World {
 
   private retire(pods: Set<string>): void {
     // At worst, the worker of a pod that is being deleted has just joined again.
-    const doomed = [...this.workers.values()].filter(({ stage }) => stage === 'terminating');
-    const heir = [...doomed, ...this.joined].find(({ uid }) => !pods.has(uid));
+    const unsafe = [...this.workers.values()].filter(({ stage }) => stage === 'terminating');
+    const heir = [...unsafe, ...this.joined].find(({ uid }) => !pods.has(uid));
     for (const worker of this.joined) {
       if (!pods.has(worker.uid) || (worker.results > 0 && !heir)) continue;
       if (heir) heir.results += worker.results;
@@ -121,7 +120,7 @@ class World {
     );
     return {
       state: 'answering',
-      roster: { addresses, strangers: 0 },
+      workers: { addresses, unmatched: 0 },
       calls: { last: this.last },
       contents: this.hasApi ? undefined : contents,
     };

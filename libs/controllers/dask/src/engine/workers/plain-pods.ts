@@ -1,8 +1,9 @@
-import { type KubeObject, type Pod, Pods } from '@tutti/kube';
+import { Deployments, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
   attempt,
   type Cache,
   cacheOf,
+  claimOf,
   controllerOf,
   type Index,
   isPodLive,
@@ -11,14 +12,17 @@ import {
   PodSet,
   randomSuffix,
   type ReconcileContext,
+  removeBookkeeping,
+  REVISION_KEY,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { REVISION_KEY, type Template, type WorkerGroup } from '../model.ts';
+import type { Template, WorkerGroup } from '../model.ts';
 import { hasLabels } from '../pods.ts';
 import type { WorkerRunner, WorkerSet } from '../runners.ts';
-import { InheritedDeployments } from './inherited-deployments.ts';
+import { UpstreamDeployments } from './upstream-deployments.ts';
 
-const MAX_STAMPS_PER_PASS = 100;
+/** Of each sort, in a takeover. Their watch events start the next pass. */
+const MAX_WRITES_PER_PASS = 100;
 
 /** Pods that Tutti made and whose owner was deleted with `--cascade=orphan`, by namespace. */
 const orphans: Index<Pod> = (pod) =>
@@ -31,48 +35,53 @@ export class PlainPods implements WorkerRunner {
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Ownership) private readonly ownership: Ownership,
     @inject(PodSet) private readonly podSet: PodSet,
-    @inject(InheritedDeployments) private readonly deployments: InheritedDeployments,
+    @inject(UpstreamDeployments) private readonly deployments: UpstreamDeployments,
   ) {}
 
-  async observe(
-    context: ReconcileContext,
-    group: WorkerGroup,
-    template: Template | undefined,
-  ): Promise<WorkerSet> {
-    const revision = template?.revision;
-    const plain = await this.claim(context, group);
-    const inherited = await this.deployments.observe(context, group, revision);
-    const isPlain = (pod: Pod): boolean => !inherited.holders.has(pod);
-    const failure = await attempt('label a worker pod', () => stamp(context, plain, revision));
-    return {
-      pods: [...plain, ...inherited.holders.keys()],
-      failure: failure ?? inherited.failure,
-      // One with no revision is the upstream operator's, and is about to be given the present one.
-      isCurrent: (pod) =>
-        revision === undefined ||
-        ((inherited.holders.get(pod) ?? pod).metadata.labels?.[REVISION_KEY] ?? revision) === revision,
-      remove: async ({ drop, force }, onRemoved) => {
-        await this.podSet.deleteUnchanged(context, drop.filter(isPlain), onRemoved);
-        await this.podSet.delete(context, force.filter(isPlain), onRemoved);
-        await this.deployments.remove(context, inherited, [...drop, ...force], onRemoved);
-      },
-      grow: async ({ create }) => {
-        if (template) await this.create(context, group, template, create);
-      },
-    };
-  }
-
-  /** As with a ReplicaSet, relabelling a pod takes it out of the cluster's care and leaves it running. */
-  private async claim(context: ReconcileContext, group: WorkerGroup): Promise<Pod[]> {
+  observe(context: ReconcileContext, group: WorkerGroup, template: Template | undefined): WorkerSet {
     const { owner: parent, ownerKind: parentKind } = group;
+    const revision = template?.revision;
     const matches = hasLabels(group.labels);
     const candidates = [
       ...this.pods.ownedBy(parent),
       ...this.pods.lookup(orphans, parent.metadata.namespace ?? '').filter(matches),
     ];
-    const family = { parent, parentKind, childKind: Pods, candidates, matches };
-    const { children } = await this.ownership.claim<KubeObject, Pod>(context, family);
-    return children;
+    // As with a ReplicaSet, relabelling a pod takes it out of the cluster's care and leaves it running.
+    const plain = candidates.filter((pod) => ['keep', 'adopt'].includes(claimOf(parent, pod, matches(pod))));
+    const deployed = this.deployments.observe(group);
+    const isPlain = (pod: Pod): boolean => !deployed.holders.has(pod);
+    return {
+      pods: [...plain, ...deployed.holders.keys()],
+      // One with no revision is the upstream operator's, and is about to be given the present one.
+      isCurrent: (pod) =>
+        revision === undefined ||
+        ((deployed.holders.get(pod) ?? pod).metadata.labels?.[REVISION_KEY] ?? revision) === revision,
+      claim: async () => {
+        let owned: Pod[] = [];
+        const unclaimed = await attempt('adopt or release a worker pod', async () => {
+          const request = { parent, parentKind, childKind: Pods, candidates, matches };
+          owned = (await this.ownership.claim<KubeObject, Pod>(context, request)).children;
+        });
+        if (unclaimed) throw unclaimed;
+        return attempt('take over a worker', async () => {
+          for (const { metadata } of deployed.empty.slice(0, MAX_WRITES_PER_PASS))
+            await context.client.delete(Deployments, metadata, { resourceVersion: metadata.resourceVersion });
+          if (!template) return;
+          await relabel(context, Pods, owned.filter(isPodLive), template);
+          await relabel(context, Deployments, deployed.inUse, template);
+        });
+      },
+      remove: ({ drop, force }, onRemoved) =>
+        attempt('remove a worker', async () => {
+          await this.podSet.deleteUnchanged(context, drop.filter(isPlain), onRemoved);
+          await this.podSet.delete(context, force.filter(isPlain), onRemoved);
+          await this.deployments.remove(context, deployed, [...drop, ...force], onRemoved);
+        }),
+      grow: async ({ create }) => ({
+        problem:
+          template && (await attempt('add a worker', () => this.create(context, group, template, create))),
+      }),
+    };
   }
 
   private async create(
@@ -90,10 +99,21 @@ export class PlainPods implements WorkerRunner {
   }
 }
 
-/** Gives the upstream operator's pods the present revision, so that the next edit rolls them. */
-async function stamp(context: ReconcileContext, pods: readonly Pod[], revision?: string): Promise<void> {
-  if (revision === undefined) return;
-  const unstamped = pods.filter((pod) => isPodLive(pod) && !pod.metadata.labels?.[REVISION_KEY]);
-  for (const pod of unstamped.slice(0, MAX_STAMPS_PER_PASS))
-    await patchMetadata(context, Pods, pod, { labels: { [REVISION_KEY]: revision } });
+/**
+ * Gives the upstream operator's workers the present revision, so that the next edit rolls them, and takes inherited
+ * bookkeeping off any worker.
+ */
+async function relabel<T extends KubeObject>(
+  context: ReconcileContext,
+  kind: Resource<T>,
+  workers: readonly T[],
+  { pod, revision }: Template,
+): Promise<void> {
+  let writes = 0;
+  for (const worker of workers) {
+    if (writes === MAX_WRITES_PER_PASS) return;
+    const hasRevision = Boolean(worker.metadata.labels?.[REVISION_KEY]);
+    if (!hasRevision) await patchMetadata(context, kind, worker, { labels: { [REVISION_KEY]: revision } });
+    if (!hasRevision || (await removeBookkeeping(context, kind, worker, pod.metadata))) writes++;
+  }
 }

@@ -1,7 +1,8 @@
 import { formatTime, type Pod } from '@tutti/kube';
 import { Problem } from '@tutti/runtime';
 import fc from 'fast-check';
-import { REVISION_KEY, type WorkerGroup } from '../model.ts';
+import { REVISION_KEY } from '@tutti/runtime';
+import type { WorkerGroup } from '../model.ts';
 import type { SchedulerView } from './removal.ts';
 import type { Contents, RetireCalls } from '../scheduler/session.ts';
 import { type GroupState, needsScheduler, planGroup } from './plan.ts';
@@ -30,8 +31,8 @@ interface Worker {
 interface Scene {
   replicas: number;
   pods: Record<string, Worker>;
-  scheduler?: 'absent' | 'silent' | 'without API';
-  strangers?: number;
+  scheduler?: 'absent' | 'unreachable' | 'without API';
+  unmatched?: number;
   calls?: RetireCalls;
   force?: number;
 }
@@ -57,18 +58,18 @@ function podOf(name: string, { phase = 'Running', unready, old, grace, exited, r
 
 const isJoined = ({ phase = 'Running', unjoined }: Worker): boolean => phase === 'Running' && !unjoined;
 
-function stateOf({ replicas, pods, scheduler, strangers = 0, calls = {}, force }: Scene): GroupState {
+function stateOf({ replicas, pods, scheduler, unmatched = 0, calls = {}, force }: Scene): GroupState {
   const entries = Object.entries(pods);
   const addresses = new Map(
     entries.filter(([, pod]) => isJoined(pod)).map(([name]) => [name, [`tcp://${name}`]]),
   );
   const views: Record<string, SchedulerView> = {
     absent: { state: 'absent' },
-    silent: { state: 'silent', problem: new Problem('SchedulerUnreachable', '') },
-    answering: { state: 'answering', roster: { addresses, strangers }, calls },
+    unreachable: { state: 'unreachable', problem: new Problem('SchedulerUnreachable', '') },
+    answering: { state: 'answering', workers: { addresses, unmatched }, calls },
     'without API': {
       state: 'answering',
-      roster: { addresses, strangers },
+      workers: { addresses, unmatched },
       calls,
       contents: new Map(entries.map(([name, { holds = 'occupied' }]) => [`tcp://${name}`, holds])),
     },
@@ -91,7 +92,7 @@ function stateOf({ replicas, pods, scheduler, strangers = 0, calls = {}, force }
   };
 }
 
-const NOTHING = { create: 0, drop: '', force: '', retire: '', retiring: '', trouble: '', polls: false };
+const NOTHING = { create: 0, drop: '', force: '', retire: '', retiring: '', warning: '', polls: false };
 
 function outcomeOf(scene: Scene): typeof NOTHING {
   const { create, drop, force, retire, report } = planGroup(stateOf(scene));
@@ -102,7 +103,7 @@ function outcomeOf(scene: Scene): typeof NOTHING {
     force: names(force),
     retire: [...retire.keys()].join(''),
     retiring: report.retiring.map(({ id }) => id).join(''),
-    trouble: report.trouble?.reason ?? '',
+    warning: report.warning?.reason ?? '',
     polls: report.requeueAfterMs !== undefined,
   };
 }
@@ -129,8 +130,8 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { drop: 'c' },
   ],
   [
-    'a pending pod waits if a stranger may be its worker',
-    { replicas: 0, strangers: 1, pods: { a: { phase: 'Pending' } } },
+    'a pending pod waits if an unmatched worker may be its worker',
+    { replicas: 0, unmatched: 1, pods: { a: { phase: 'Pending' } } },
     { retiring: 'a' },
   ],
   [
@@ -159,13 +160,13 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { retiring: 'a' },
   ],
   [
-    'it stays if a stranger may be its worker',
-    { replicas: 0, strangers: 1, pods: { a: { unjoined: true, chosen: 11 } } },
-    { retiring: 'a', trouble: 'WorkerNotIdentified', polls: true },
+    'it stays if an unmatched worker may be its worker',
+    { replicas: 0, unmatched: 1, pods: { a: { unjoined: true, chosen: 11 } } },
+    { retiring: 'a', warning: 'WorkerNotIdentified', polls: true },
   ],
   [
     'a pod just retired goes at once',
-    { replicas: 0, strangers: 1, calls: asked(), pods: { a: { unjoined: true, chosen: 1 } } },
+    { replicas: 0, unmatched: 1, calls: asked(), pods: { a: { unjoined: true, chosen: 1 } } },
     { drop: 'a', retiring: 'a' },
   ],
   ['scaling up cancels', { replicas: 1, calls: refused, pods: { a: { chosen: 1 } } }, {}],
@@ -177,12 +178,12 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   [
     'a refused worker stays for ever',
     { replicas: 0, calls: refused, pods: { a: { chosen: 1e6 } } },
-    { ...retiringA, trouble: 'RetirementRefused' },
+    { ...retiringA, warning: 'RetirementRefused' },
   ],
   [
     'or until the deadline',
     { replicas: 0, force: 60, calls: refused, pods: { a: { chosen: 60 } } },
-    { ...retiringA, trouble: 'RetirementRefused' },
+    { ...retiringA, warning: 'RetirementRefused' },
   ],
   [
     'and then goes by force',
@@ -201,17 +202,17 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { force: 'a', retiring: 'a' },
   ],
   [
-    'a silent scheduler keeps only what runs',
+    'an unreachable scheduler keeps only what runs',
     {
       replicas: 0,
-      scheduler: 'silent',
+      scheduler: 'unreachable',
       pods: { a: { chosen: 999, unready: true }, b: { phase: 'Pending' } },
     },
-    { drop: 'b', retiring: 'a', trouble: 'SchedulerUnreachable', polls: true },
+    { drop: 'b', retiring: 'a', warning: 'SchedulerUnreachable', polls: true },
   ],
   [
     'until the deadline',
-    { replicas: 0, scheduler: 'silent', force: 60, pods: { a: { chosen: 61 } } },
+    { replicas: 0, scheduler: 'unreachable', force: 60, pods: { a: { chosen: 61 } } },
     { force: 'a', retiring: 'a' },
   ],
   [
@@ -255,7 +256,7 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   [
     'one with data stays',
     { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 1e6 } } },
-    { retiring: 'a', trouble: 'WorkersHoldData', polls: true },
+    { retiring: 'a', warning: 'WorkersHoldData', polls: true },
   ],
   [
     'until the deadline',
@@ -276,14 +277,14 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   [
     'a new pod that never joins is reported',
     { replicas: 1, pods: { a: { old: true }, b: { unjoined: true, readyFor: 61 } } },
-    { trouble: 'WorkerNotJoined', polls: true },
+    { warning: 'WorkerNotJoined', polls: true },
   ],
 ])('%s', (_, scene, expected) => {
   expect(outcomeOf(scene)).toEqual({ ...NOTHING, ...expected });
 });
 
 describe('no result may be handed to', () => {
-  const doomedIn = (state: GroupState): string[] => [...planGroup(state).doomed];
+  const doomedIn = (state: GroupState): string[] => [...planGroup(state).unsafe];
 
   test.each<[string, Scene]>([
     ['a pod that is dropped', { replicas: 1, pods: { a: { unjoined: true, chosen: 11 }, b: {} } }],
@@ -308,7 +309,7 @@ test.each<[string, Worker]>([
   ['whose worker has exited for good', { exited: true, unjoined: true, grace: 30 }],
   ['that has outstayed its grace period', { grace: -1 }],
 ])('a pod %s holds up no retirement', (_, a) => {
-  expect(planGroup(stateOf({ replicas: 1, pods: { a, b: {} } })).doomed).toEqual(new Set());
+  expect(planGroup(stateOf({ replicas: 1, pods: { a, b: {} } })).unsafe).toEqual(new Set());
 });
 
 test('a stored retirement does not pass to another pod of the same name', () => {
@@ -358,8 +359,8 @@ describe('in any state', () => {
   const scenes: fc.Arbitrary<Scene> = fc.record({
     replicas: fc.nat(5),
     pods: fc.dictionary(fc.constantFrom(...'abcdef'), worker),
-    scheduler: maybe(fc.constantFrom(...(['silent', 'without API'] as const))),
-    strangers: fc.nat(1),
+    scheduler: maybe(fc.constantFrom(...(['unreachable', 'without API'] as const))),
+    unmatched: fc.nat(1),
     calls: fc.constantFrom({}, asked(), refused),
   });
   const holds = (check: (scene: Scene) => void) => () =>

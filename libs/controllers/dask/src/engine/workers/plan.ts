@@ -1,4 +1,4 @@
-import { formatTime, isDeleting, type Pod } from '@tutti/kube';
+import { compileSelector, formatTime, isDeleting, type Pod } from '@tutti/kube';
 import {
   byName,
   deadPods,
@@ -14,7 +14,7 @@ import {
 import type { Outcome } from '../metrics.ts';
 import type { GroupReport, Retirement, WorkerGroup } from '../model.ts';
 import { hasWorkerExited, isRunning, untilLost } from '../pods.ts';
-import { podNamedBy } from '../scheduler/roster.ts';
+import { podNamedBy } from '../scheduler/joined-workers.ts';
 import { type Candidate, chooseAny, chooseByOrdinal, nextSize, ordinalOf, type Ordinals } from './choice.ts';
 import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
 
@@ -48,8 +48,8 @@ export interface GroupPlan {
   force: Pod[];
   /** The addresses to retire, by pod uid. */
   retire: Map<string, readonly string[]>;
-  /** The uids of pods that go whatever they hold, and in which a worker may still run or start. */
-  doomed: Set<string>;
+  /** The uids of pods that must not be handed results: they go whatever they hold, and a worker may still run in them. */
+  unsafe: Set<string>;
   /** For the pods in `drop` and `force` that have a stored retirement: how their deletion ends it. */
   outcomes: Map<Pod, Outcome>;
   report: GroupReport;
@@ -97,7 +97,7 @@ export function planGroup(state: GroupState): GroupPlan {
   const { create, victims, goal } = ordinals
     ? chooseByOrdinal(group.replicas, candidates, ordinals, lost)
     : chooseAny(group.replicas, candidates, terminating.length);
-  // The record's limit must not leave out the highest, behind which all others wait.
+  // The set shrinks from the top, so the highest pods must be among the MAX_RETIRING that are recorded.
   if (ordinals) victims.sort((a, b) => ordinalOf(b.pod) - ordinalOf(a.pod));
   const { retiring, waits, blocked, ...removals } = planRemovals(state, victims, recorded);
 
@@ -106,7 +106,7 @@ export function planGroup(state: GroupState): GroupPlan {
     const going = new Set([...removals.drop, ...removals.force]);
     // The cache may still show an earlier pod under a name that is in use again.
     const isListed = ({ metadata }: Pod): boolean =>
-      scheduler.state === 'answering' && scheduler.roster.addresses.has(metadata.name);
+      scheduler.state === 'answering' && scheduler.workers.addresses.has(metadata.name);
     const kept = pods.filter((pod) => (isPodLive(pod) ? !going.has(pod) : isListed(pod)));
     const size = nextSize(goal.size, ordinals, kept);
     if (kept.some((pod) => !isPodLive(pod) && ordinalOf(pod) >= goal.size && ordinalOf(pod) < size))
@@ -125,7 +125,7 @@ export function planGroup(state: GroupState): GroupPlan {
 
   const chosen = new Set(victims);
   const staying = candidates.filter((candidate) => !chosen.has(candidate));
-  let absentee: Pod | undefined;
+  let unjoined: Pod | undefined;
   if (goal?.surging || staying.some(({ current }) => !current)) {
     // No watch tells when a new worker joins, or when a pod has outstayed its grace period.
     const awaited = staying
@@ -135,7 +135,7 @@ export function planGroup(state: GroupState): GroupPlan {
       now - Date.parse(findCondition(status?.conditions, 'Ready')?.lastTransitionTime ?? '') > JOIN_MS;
     waits.push(...awaited.map((pod) => (isOverdue(pod) ? SLOW_POLL_MS : POLL_MS)));
     waits.push(...terminating.map((pod) => graceLeft(pod, now)));
-    if (scheduler.state === 'answering') absentee = awaited.sort(byName).find(isOverdue);
+    if (scheduler.state === 'answering') unjoined = awaited.sort(byName).find(isOverdue);
   }
 
   const stuck = staying
@@ -145,14 +145,14 @@ export function planGroup(state: GroupState): GroupPlan {
     .find(Boolean);
   const drop = [...removals.drop, ...retired, ...dead.expired];
   const cutOff = ordinals ? live.filter((pod) => ordinalOf(pod) >= ordinals.size) : [];
-  const doomed = [...drop, ...removals.force, ...terminating, ...cutOff].filter(
+  const unsafe = [...drop, ...removals.force, ...terminating, ...cutOff].filter(
     (pod) => !isPodFinished(pod) && !hasWorkerExited(pod, group.container),
   );
   const updated = live.filter(state.isCurrent).length;
   return {
     ...removals,
     drop,
-    doomed: new Set(doomed.map(({ metadata }) => metadata.uid)),
+    unsafe: new Set(unsafe.map(({ metadata }) => metadata.uid)),
     outcomes: new Map([
       ...drop.filter((pod) => recorded.has(pod)).map((pod) => [pod, outcomeOfDrop(pod, scheduler)] as const),
       ...removals.force.map((pod) => [pod, 'forced'] as const),
@@ -161,6 +161,7 @@ export function planGroup(state: GroupState): GroupPlan {
     resize,
     report: {
       group,
+      selector: compileSelector({ matchLabels: group.labels }).text,
       pods: live.map(({ metadata }) => metadata.name).sort(),
       count: live.length,
       ready: live.filter(isPodReady).length,
@@ -170,10 +171,22 @@ export function planGroup(state: GroupState): GroupPlan {
       leaving: victims.filter(({ pod }) => isPodLive(pod)).length,
       retiring: retiring.sort((a, b) => (a.id < b.id ? -1 : 1)),
       cancelled: staying.filter(({ since }) => since !== undefined).length,
-      trouble: blocked ?? stuck ?? (absentee && notJoined(absentee)),
+      warning: blocked ?? stuck ?? (unjoined && notJoined(unjoined)),
       requeueAfterMs: soonest([...waits, dead.requeueAfterMs]),
     },
   };
+}
+
+/**
+ * The addresses to retire now, by pod uid, over all groups of a cluster. The scheduler hands results to any worker that a
+ * call does not name, even one that has only just joined again. So while an unsafe pod could be handed them, only the
+ * unsafe pods are retired and the others wait.
+ */
+export function safeToRetire(plans: readonly Pick<GroupPlan, 'retire' | 'unsafe'>[]): GroupPlan['retire'] {
+  const wanted = new Map(plans.flatMap(({ retire }) => [...retire]));
+  const unsafe = new Set(plans.flatMap((plan) => [...plan.unsafe]));
+  if ([...unsafe].every((uid) => wanted.has(uid))) return wanted;
+  return new Map([...wanted].filter(([uid]) => unsafe.has(uid)));
 }
 
 function planRemovals(state: GroupState, victims: readonly Candidate[], recorded: Recorded): Removals {
@@ -203,7 +216,7 @@ function planRemovals(state: GroupState, victims: readonly Candidate[], recorded
     record(pod, time);
     if (graceLeft(pod, now) === 0 || scheduler.state !== 'answering' || scheduler.contents) continue;
     // It may have joined between the look and the delete. Its grace period is the last chance for its data.
-    const addresses = scheduler.roster.addresses.get(pod.metadata.name);
+    const addresses = scheduler.workers.addresses.get(pod.metadata.name);
     if (addresses) removals.retire.set(pod.metadata.uid, addresses);
     removals.waits.push(POLL_MS);
   }
@@ -233,17 +246,17 @@ function candidateOf(pod: Pod, state: GroupState, recorded: Recorded): Candidate
   const answer = scheduler.state === 'answering' ? scheduler : undefined;
   // Without the scheduler's word, whatever runs may have joined.
   const joined = answer
-    ? answer.roster.addresses.has(name) && !isPodFinished(pod)
+    ? answer.workers.addresses.has(name) && !isPodFinished(pod)
     : scheduler.state !== 'absent' && running;
-  const isSpent = exited && !(answer && joined);
-  const current = state.isCurrent(pod) && !state.isDisplaced(pod) && !isSpent;
+  const hasEnded = exited && !(answer && joined);
+  const current = state.isCurrent(pod) && !state.isDisplaced(pod) && !hasEnded;
   // A new pod must be Ready to take over. An old one that has joined holds data, Ready or not.
   const available = joined && (!current || isPodReady(pod));
-  // While some worker matches no pod, a pod's absence from the roster proves nothing.
+  // An unmatched worker may be this pod's, so we cannot conclude that it has left.
   const departed =
     answer !== undefined &&
     !joined &&
-    (answer.calls.last?.pods.has(uid) === true || (since !== undefined && answer.roster.strangers === 0));
+    (answer.calls.last?.pods.has(uid) === true || (since !== undefined && answer.workers.unmatched === 0));
   const pinned = contentsOf(pod, scheduler) === 'occupied';
   return { pod, running, current, joined, available, pinned, departed, since };
 }

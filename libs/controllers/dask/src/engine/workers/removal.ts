@@ -1,7 +1,7 @@
 import type { Pod } from '@tutti/kube';
 import { isPodFinished, Problem } from '@tutti/runtime';
 import type { WorkerGroup } from '../model.ts';
-import type { Roster } from '../scheduler/roster.ts';
+import type { JoinedWorkers } from '../scheduler/joined-workers.ts';
 import type { Contents, RetireCalls } from '../scheduler/session.ts';
 
 export const POLL_MS = 1_000;
@@ -24,14 +24,19 @@ export type SchedulerView =
   | { state: 'unasked' }
   /** No scheduler runs, so there is no result to lose. */
   | { state: 'absent' }
-  | { state: 'silent'; problem: Problem; retryAt?: number }
-  /** The roster was read after `calls.last` had ended. With `contents`, it can retire nobody. */
-  | { state: 'answering'; roster: Roster; calls: RetireCalls; contents?: ReadonlyMap<string, Contents> };
+  | { state: 'unreachable'; problem: Problem; retryAt?: number }
+  /** The list of workers was read after `calls.last` had ended. With `contents`, it can retire nobody. */
+  | {
+      state: 'answering';
+      workers: JoinedWorkers;
+      calls: RetireCalls;
+      contents?: ReadonlyMap<string, Contents>;
+    };
 
 /** What the fullest of a pod's workers holds. Undefined unless that is all there is to go by. */
 export function contentsOf({ metadata }: Pod, scheduler: SchedulerView): Contents | undefined {
   if (scheduler.state !== 'answering' || !scheduler.contents) return undefined;
-  const all = scheduler.roster.addresses.get(metadata.name)?.map((each) => scheduler.contents?.get(each));
+  const all = scheduler.workers.addresses.get(metadata.name)?.map((each) => scheduler.contents?.get(each));
   return (['occupied', 'seemingly-empty', 'empty'] as const).find((contents) => all?.includes(contents));
 }
 
@@ -57,11 +62,11 @@ export function stepFor(
   const { name, uid } = pod.metadata;
   if (scheduler.state === 'absent' || isPodFinished(pod)) return { action: 'drop' };
   const answer = scheduler.state === 'answering' ? scheduler : undefined;
-  const addresses = answer?.roster.addresses.get(name);
-  const strangers = (answer?.roster.strangers ?? 0) > 0;
+  const addresses = answer?.workers.addresses.get(name);
+  const unmatched = (answer?.workers.unmatched ?? 0) > 0;
   if (!addresses) {
-    // A kubelet reports a start a moment late, so a stranger may be the worker of a pod with no address yet.
-    const mayHaveStarted = strangers && pod.spec.nodeName !== undefined && !pod.status?.podIP;
+    // A kubelet reports a start a moment late, so an unmatched worker may belong to a pod with no address yet.
+    const mayHaveStarted = unmatched && pod.spec.nodeName !== undefined && !pod.status?.podIP;
     if (!running && !mayHaveStarted) return { action: 'drop' };
     if (answer?.calls.last?.pods.has(uid)) return { action: 'drop' };
   }
@@ -75,11 +80,11 @@ export function stepFor(
   const blockedBy = (problem: Problem, ms: number): Step =>
     untilForce > 0 ? { action: 'wait', problem, waitMs: wait(ms) } : { action: 'force' };
 
-  if (scheduler.state === 'silent')
+  if (scheduler.state === 'unreachable')
     return blockedBy(scheduler.problem, (scheduler.retryAt ?? Infinity) - now);
   if (!addresses) {
     if (now < chosenAt + LINGER_MS) return { action: 'wait', waitMs: POLL_MS };
-    return strangers && running ? blockedBy(unidentified(name), LINGER_MS) : { action: 'drop' };
+    return unmatched && running ? blockedBy(unidentified(name), LINGER_MS) : { action: 'drop' };
   }
 
   const contents = contentsOf(pod, scheduler);

@@ -1,11 +1,22 @@
-import { type Pod, type StatefulSet, StatefulSets } from '@tutti/kube';
-import { isPodLive, PodSet, type ReconcileContext } from '@tutti/runtime';
+import { type Pod, Pods } from '@tutti/kube';
+import {
+  attempt,
+  byNamespace,
+  type Cache,
+  cacheOf,
+  controllerOf,
+  isControlledBy,
+  isPodLive,
+  PodSet,
+  type ReconcileContext,
+  REVISION_KEY,
+} from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { REVISION_KEY, type Template, type WorkerGroup } from '../model.ts';
+import type { Template, WorkerGroup } from '../model.ts';
+import { hasLabels } from '../pods.ts';
 import type { WorkerRunner, WorkerSet } from '../runners.ts';
-import { isObserved, revisionOf, StatefulSetKeeper } from '../stateful-sets.ts';
+import { isObserved, RoleStatefulSets, templateRevision, type WrittenSet } from '../stateful-sets.ts';
 import { ordinalOf, type Ordinals } from './choice.ts';
-import type { GroupPlan } from './plan.ts';
 
 /** Written with the size, so that the added pod is not taken for a surplus one before the rollout has ended. */
 const SURGE_KEY = 'tutti.operator/surge';
@@ -14,7 +25,8 @@ const SURGE_KEY = 'tutti.operator/surge';
 @injectable()
 export class WorkerStatefulSet implements WorkerRunner {
   constructor(
-    @inject(StatefulSetKeeper) private readonly keeper: StatefulSetKeeper,
+    @inject(RoleStatefulSets) private readonly sets: RoleStatefulSets,
+    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(PodSet) private readonly podSet: PodSet,
   ) {}
 
@@ -23,49 +35,59 @@ export class WorkerStatefulSet implements WorkerRunner {
     group: WorkerGroup,
     template: Template | undefined,
   ): Promise<WorkerSet> {
-    const { owner, ownerKind, replicas } = group;
-    const fixed = { updateStrategy: { type: 'OnDelete' } };
-    const wanted = { owner, ownerKind, role: group, template, replicas, fixed };
-    const { set, pods, failure, trouble, requeueAfterMs } = await this.keeper.ensure(context, wanted);
+    const found = await this.sets.find(context, group);
+    const { stored } = found;
+    // The pods of a set that is yet to be adopted are left alone in this pass.
+    const set = stored && isControlledBy(stored, group.owner) ? stored : undefined;
+    const pods = set ? this.sets.podsOf(set) : [];
     const ordinals: Ordinals = {
-      size: set?.spec?.replicas ?? 0,
-      surging: set?.metadata.annotations?.[SURGE_KEY] === 'true',
-      incomplete: set !== undefined && (!isObserved(set) || (set.status?.replicas ?? 0) > pods.length),
+      size: stored ? (stored.spec?.replicas ?? 0) : this.orphanedSize(group),
+      surging: stored?.metadata.annotations?.[SURGE_KEY] === 'true',
+      incomplete: !set || !isObserved(set) || (set.status?.replicas ?? 0) > pods.length,
     };
-    const resize = async ({ resize: next }: GroupPlan): Promise<void> => {
-      if (!set || !next || (next.size === ordinals.size && next.surging === ordinals.surging)) return;
-      await context.client.update(StatefulSets, resized(set, next));
-    };
-    const grows = ({ resize: next }: GroupPlan): boolean => (next?.size ?? 0) > ordinals.size;
+    let written: WrittenSet = {};
     return {
       pods,
       ordinals,
-      failure,
-      trouble,
-      requeueAfterMs,
-      isCurrent: ({ metadata }) => !set || !template || metadata.labels?.[REVISION_KEY] === revisionOf(set),
-      remove: async (plan, onRemoved) => {
-        const size = plan.resize?.size ?? Infinity;
-        const isReplaced = (pod: Pod): boolean => ordinalOf(pod) < size;
-        if (!grows(plan)) await resize(plan);
-        for (const pod of [...plan.drop, ...plan.force])
-          if (isPodLive(pod) && !isReplaced(pod) && ordinalOf(pod) < ordinals.size) onRemoved(pod);
-        await this.podSet.deleteUnchanged(context, plan.drop.filter(isReplaced), onRemoved);
-        await this.podSet.delete(context, plan.force.filter(isReplaced), onRemoved);
+      // By the stored template, since a deleted pod is made again from that.
+      isCurrent: ({ metadata }) =>
+        !set || !template || metadata.labels?.[REVISION_KEY] === templateRevision(set),
+      remove: async ({ resize = ordinals, drop, force }, onRemoved) => {
+        // With no template, no pod is added.
+        const { size, surging } = template || resize.size <= ordinals.size ? resize : ordinals;
+        written = await this.sets.write(context, group, found, {
+          template,
+          replicas: size,
+          updateStrategy: 'OnDelete',
+          annotations: surging ? { [SURGE_KEY]: 'true' } : {},
+          // Otherwise the set would delete workers that have not been retired.
+          enforce: ['spec.replicas', 'spec.updateStrategy'],
+        });
+        const isCutOff = (pod: Pod): boolean =>
+          ordinalOf(pod) < ordinals.size && ordinalOf(pod) >= (written.set?.spec?.replicas ?? Infinity);
+        [...drop, ...force].filter(isPodLive).filter(isCutOff).forEach(onRemoved);
+
+        const isReplaced = (pod: Pod): boolean => ordinalOf(pod) < resize.size;
+        const problem = await attempt('remove a worker', async () => {
+          await this.podSet.deleteUnchanged(context, drop.filter(isReplaced), onRemoved);
+          await this.podSet.delete(context, force.filter(isReplaced), onRemoved);
+        });
+        return written.problem ?? problem;
       },
-      grow: async (plan) => {
-        if (template && grows(plan)) await resize(plan);
-      },
+      // The one write above has grown the set too.
+      grow: async () => ({
+        ...(written.rolledOut && { updated: 0, rolling: group.replicas > 0 }),
+        ...(set && written.set && (await this.sets.explainMissingPod(context, written.set, pods))),
+      }),
     };
   }
-}
 
-function resized(set: StatefulSet, { size, surging }: Pick<Ordinals, 'size' | 'surging'>): StatefulSet {
-  const others = Object.entries(set.metadata.annotations ?? {}).filter(([key]) => key !== SURGE_KEY);
-  const annotations = { ...Object.fromEntries(others), ...(surging && { [SURGE_KEY]: 'true' }) };
-  return {
-    ...set,
-    metadata: { ...set.metadata, annotations },
-    spec: set.spec && { ...set.spec, replicas: size },
-  };
+  /** A new set adopts the pods that an earlier one left, and would delete those past its size unretired. */
+  private orphanedSize({ owner, name, labels }: WorkerGroup): number {
+    return this.pods
+      .lookup(byNamespace, owner.metadata.namespace ?? '')
+      .filter((pod) => !controllerOf(pod) && pod.metadata.name === `${name}-${ordinalOf(pod)}`)
+      .filter(hasLabels(labels))
+      .reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), 0);
+  }
 }

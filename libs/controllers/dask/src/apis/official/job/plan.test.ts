@@ -68,6 +68,23 @@ test.each<[string, Case, string]>([
     'Failed RunnerDeleted clean-up',
   ],
   [
+    'a runner that had succeeded long before it was deleted, but was not seen to',
+    {
+      status: RECORDED,
+      runner: runnerOf(
+        'Succeeded',
+        { state: { terminated: { exitCode: 0, finishedAt: '2025-01-01T00:00:00Z' } } },
+        { metadata: DELETING },
+      ),
+    },
+    'Failed RunnerDeleted clean-up',
+  ],
+  [
+    'a runner that is being deleted and still runs',
+    { status: RECORDED, runner: runnerOf('Running', running(), { metadata: DELETING }) },
+    'Running Running keep-cluster',
+  ],
+  [
     'a runner that ran and was deleted before it was recorded',
     {
       runner: runnerOf(

@@ -11,10 +11,9 @@ import {
   Problem,
   type StatusFields,
 } from '@tutti/runtime';
-import { CLUSTER_NAME } from '../../names.ts';
+import { CLUSTER_NAME } from '../../fields.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
-import { runnerNameOf, UNRECORDED } from './children.ts';
-import { deleted, endOf, pastRestartLimit } from './runner.ts';
+import { deleted, endOf, pastRestartLimit, runnerNameOf, UNRECORDED } from './runner.ts';
 
 /** As on a Job: 10 s, doubling to 6 minutes. */
 const FIRST_RETRY_MS = 10_000;
@@ -29,7 +28,7 @@ export interface JobState {
   cluster?: OfficialCluster;
   runner?: Pod;
   /** A write that was refused, or a name that is taken. */
-  failure?: Problem;
+  problem?: Problem;
   now: number;
 }
 
@@ -63,7 +62,7 @@ export function planJob(state: JobState): JobPlan {
   const { status = {} } = job;
   const name = runnerNameOf(job);
   const isRecorded = status.jobRunnerPodName === name;
-  // A suspension strikes the runner from the status before it deletes it, so its end is no failure.
+  // A suspension takes the runner out of the status before it deletes it, so that the deletion is no failure.
   const runner =
     state.runner && (isRecorded || !isDeleting(state.runner) || hasFinalizer(state.runner, UNRECORDED))
       ? state.runner
@@ -125,7 +124,7 @@ export function planJob(state: JobState): JobPlan {
   return {
     ...step,
     fields: progressOf(fields),
-    conditions: conditionsOf(state.failure ? blockedBy(state.failure) : ready),
+    conditions: conditionsOf(state.problem ? blockedBy(state.problem) : ready),
   };
 }
 
@@ -143,7 +142,7 @@ function whileRunning({ spec, cluster }: JobState, runner: Pod): Step {
   const ready = problem
     ? blockedBy(problem)
     : isRunning
-      ? (clusterTrouble(cluster, 'Ready') ?? {
+      ? (clusterUnready(cluster, 'Ready') ?? {
           type: 'Ready',
           status: true,
           reason: 'Running',
@@ -162,8 +161,8 @@ function beforeRunning({ job, cluster, runner, now }: JobState): Step {
     const message = `Retry ${retries} starts ${pause / 1000} s after the last failure`;
     return { action, ready: pending('BackingOff', message), requeueAfterMs: wait };
   }
-  const trouble = clusterTrouble(cluster, 'SchedulerReady');
-  if (trouble) return { action, ready: trouble };
+  const unready = clusterUnready(cluster, 'SchedulerReady');
+  if (unready) return { action, ready: unready };
   if (runner)
     return {
       action,
@@ -173,7 +172,7 @@ function beforeRunning({ job, cluster, runner, now }: JobState): Step {
 }
 
 /** The job's Ready while this condition of its cluster does not hold. The Events about it are the cluster's. */
-function clusterTrouble(cluster: OfficialCluster | undefined, type: string): ConditionUpdate | undefined {
+function clusterUnready(cluster: OfficialCluster | undefined, type: string): ConditionUpdate | undefined {
   const starting = pending('ClusterStarting', 'The cluster is being made');
   if (!cluster || isDeleting(cluster) || cluster.status?.observedGeneration !== cluster.metadata.generation)
     return starting;

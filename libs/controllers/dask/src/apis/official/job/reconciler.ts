@@ -1,76 +1,94 @@
 import { isDeleting, keyOf, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
+  asReconciler,
   attempt,
   type Cache,
   cacheOf,
+  type Child,
+  childMetadata,
+  type ChildPlan,
   Children,
   Finalizers,
-  forLiveOwners,
   hasFinalizer,
   type Index,
   isControlledBy,
   isPodLive,
-  notePodUpdate,
+  type ObjectReconciler,
+  type Outcome,
   owns,
   PodSet,
   Problem,
   readSpec,
   type ReconcileContext,
-  type Reconciler,
   type ReconcilerDescriptor,
-  type Result,
-  StatusWriter,
+  removeBookkeeping,
+  REVISION_KEY,
+  revisionOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { isOutdated } from '../../../engine/children.ts';
 import { type DaskJob, DaskJobs, type JobSpec, type OfficialCluster, OfficialClusters } from '../kinds.ts';
-import { CHILDREN, COMPONENT_LABEL, KOPF_FINALIZER } from '../metadata.ts';
-import { clusterChange, runnerNameOf, runnerOf, UNRECORDED } from './children.ts';
+import { CHILDREN, CLUSTER_LABEL, COMPONENT_LABEL, KOPF_FINALIZER, REPLICAS_PATH } from '../metadata.ts';
 import { hasEnded, type JobPlan, type JobState, planEnded, planJob } from './plan.ts';
-import { endOf } from './runner.ts';
+import { endOf, runnerNameOf, runnerOf, UNRECORDED } from './runner.ts';
 
-const heldByJob: Index<Pod> = (pod) => (hasFinalizer(pod, UNRECORDED) ? CHILDREN.wakes(pod).map(keyOf) : []);
+const unrecordedByJob: Index<Pod> = (pod) =>
+  hasFinalizer(pod, UNRECORDED) ? CHILDREN.mapToRequests(pod).map(keyOf) : [];
 
 @injectable()
-class JobReconciler implements Reconciler {
+class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
   constructor(
-    @inject(cacheOf(DaskJobs)) private readonly jobs: Cache<DaskJob>,
     @inject(cacheOf(OfficialClusters)) private readonly clusters: Cache<OfficialCluster>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Children) private readonly children: Children,
     @inject(PodSet) private readonly podSet: PodSet,
     @inject(Finalizers) private readonly finalizers: Finalizers,
-    @inject(StatusWriter) private readonly status: StatusWriter,
   ) {}
 
-  async reconcile(given: ReconcileContext): Promise<Result | undefined> {
-    const context = forLiveOwners(given, [DaskJobs]);
-    const cached = this.jobs.get(context.key);
-    const job = cached && (await this.finalizers.remove(context, DaskJobs, cached, KOPF_FINALIZER));
-    await this.releaseRunner(context, (runner) => !job || isDeleting(job) || !isControlledBy(runner, job));
-    if (!job || isDeleting(job)) return undefined;
-    if (hasEnded(job)) return this.conclude(context, job, planEnded(job));
-    const spec = readSpec(DaskJobs, job);
-    if (spec instanceof Problem) {
-      const jobStatus = job.status?.jobStatus ?? 'JobCreated';
-      return this.status.giveUp(context, DaskJobs, job, spec, { jobStatus });
-    }
+  async absent(context: ReconcileContext): Promise<void> {
+    await this.releaseRunners(context);
+  }
 
+  async prepare(context: ReconcileContext, job: DaskJob): Promise<void> {
+    await this.finalizers.remove(context, DaskJobs, job, KOPF_FINALIZER);
+    await this.releaseRunners(context, (runner) => isDeleting(job) || !isControlledBy(runner, job));
+  }
+
+  /** A job that has ended is cleaned up whatever its spec. */
+  readSpec(job: DaskJob): JobSpec | 'ended' | Problem {
+    return hasEnded(job) ? 'ended' : readSpec(DaskJobs, job);
+  }
+
+  async reconcile(
+    context: ReconcileContext,
+    job: DaskJob,
+    spec: JobSpec | 'ended',
+  ): Promise<Outcome<DaskJob>> {
+    if (spec === 'ended') return this.outcomeOf(context, planEnded(job));
     const state = await this.observe(context, job, spec);
     const { action } = planJob(state);
     if (action === 'keep-cluster' || action === 'start-runner')
-      state.failure ??= await attempt(`write DaskCluster ${job.metadata.name}`, () =>
-        this.writeCluster(context, state),
-      );
-    // An edit that has just reached the cluster may be about to replace its scheduler.
-    if (planJob(state).action === 'start-runner') {
-      state.failure ??= await attempt('create the runner', async () => {
-        state.runner = await context.client.create(Pods, runnerOf(job, spec));
+      state.problem ??= await attempt(`write DaskCluster ${job.metadata.name}`, async () => {
+        state.cluster = await this.ensureCluster(context, state);
       });
-    }
+    // An edit that has just reached the cluster may be about to replace its scheduler.
+    if (planJob(state).action === 'start-runner')
+      state.problem ??= await attempt('create the runner', async () => {
+        state.runner = await this.children.create(
+          context,
+          childOf(job, Pods, runnerNameOf(job)),
+          runnerOf(job, spec),
+        );
+      });
     const plan = planJob(state);
-    const result = await this.conclude(context, job, plan);
-    if (state.failure && plan.action !== 'clean-up') throw state.failure;
-    return result;
+    return {
+      ...this.outcomeOf(context, plan),
+      problem: plan.action === 'clean-up' ? undefined : state.problem,
+    };
+  }
+
+  blocked(_context: ReconcileContext, { status }: DaskJob, problem: Problem): Outcome<DaskJob> {
+    return { status: { ...status, jobStatus: status?.jobStatus ?? 'JobCreated' }, problem };
   }
 
   private async observe(context: ReconcileContext, job: DaskJob, spec: JobSpec): Promise<JobState> {
@@ -82,9 +100,9 @@ class JobReconciler implements Reconciler {
     ): Promise<T | undefined> => {
       let child: T | undefined;
       const conflict = await attempt(`read ${kind.kind} ${name}`, async () => {
-        child = await this.children.find(context, { ownerKind: DaskJobs, owner: job, kind, cache, name });
+        child = await this.children.find(context, { ...childOf(job, kind, name), cache });
       });
-      state.failure ??= conflict;
+      state.problem ??= conflict;
       return child;
     };
     state.cluster = await find(OfficialClusters, this.clusters, job.metadata.name);
@@ -92,35 +110,61 @@ class JobReconciler implements Reconciler {
     return state;
   }
 
-  private async writeCluster({ client }: ReconcileContext, state: JobState): Promise<void> {
-    const { job, spec, cluster } = state;
-    const wanted = cluster && isDeleting(cluster) ? undefined : clusterChange(job, spec, cluster);
-    if (!wanted) return;
-    state.cluster = await (cluster
-      ? client.update(OfficialClusters, wanted)
-      : client.create(OfficialClusters, wanted));
+  /** Its spec is written only after an edit to the job, so that a takeover replaces no pod. It can be scaled like any other. */
+  private ensureCluster(
+    context: ReconcileContext,
+    { job, spec: { cluster }, cluster: stored }: JobState,
+  ): Promise<OfficialCluster> {
+    const { name } = job.metadata;
+    const revision = revisionOf(cluster.spec);
+    const { labels, annotations } = childMetadata(job, cluster.metadata);
+    const metadata = {
+      labels: { ...labels, [CLUSTER_LABEL]: name },
+      annotations: { ...annotations, [REVISION_KEY]: revision },
+    };
+    const plan: ChildPlan<OfficialCluster> = {
+      ...childOf(job, OfficialClusters, name),
+      wanted: () => ({ metadata, spec: cluster.spec }),
+      keep: isOutdated(stored, revision) ? [] : ['spec'],
+      scalable: [REPLICAS_PATH],
+    };
+    return this.children.write(context, plan, stored);
   }
 
-  private async conclude(
+  private outcomeOf(
     context: ReconcileContext,
-    job: DaskJob,
-    plan: JobPlan,
-  ): Promise<Result | undefined> {
-    const stored = await this.status.write(context, DaskJobs, job, plan.fields, plan.conditions);
-    // The release changes the pod, whose watch brings on the clean-up.
-    const released = stored && (await this.releaseRunner(context, () => true));
-    if (stored && !released && plan.action === 'clean-up') await this.cleanUp(context, job);
-    return { requeueAfterMs: plan.requeueAfterMs };
+    { fields, conditions, action, requeueAfterMs }: JobPlan,
+  ): Outcome<DaskJob> {
+    return {
+      status: fields,
+      conditions,
+      requeueAfterMs,
+      afterStatus: async (job) => {
+        // The release changes the pod, whose watch brings on the rest.
+        if (await this.releaseRunners(context)) return;
+        if (action === 'clean-up') await this.cleanUp(context, job);
+        for (const runner of this.pods.ownedBy(job))
+          await removeBookkeeping(
+            context,
+            Pods,
+            runner,
+            (job.spec as Partial<JobSpec> | undefined)?.job?.metadata ?? {},
+          );
+      },
+    };
   }
 
   /** Returns whether there was a finalizer to remove. */
-  private async releaseRunner(context: ReconcileContext, isDue: (runner: Pod) => boolean): Promise<boolean> {
-    const due = this.pods.lookup(heldByJob, keyOf(context.key)).filter(isDue);
+  private async releaseRunners(
+    context: ReconcileContext,
+    isDue = (_runner: Pod): boolean => true,
+  ): Promise<boolean> {
+    const due = this.pods.lookup(unrecordedByJob, keyOf(context.key)).filter(isDue);
     for (const runner of due) await this.finalizers.remove(context, Pods, runner, UNRECORDED);
     return due.length > 0;
   }
 
-  /** A runner that has ended stays, for its log. The cluster outlasts the others, or they would fail for its loss. */
+  /** A runner that has ended stays, for its log. The others are deleted before the cluster, whose loss would make them fail. */
   private async cleanUp(context: ReconcileContext, job: DaskJob): Promise<void> {
     const spec = readSpec(DaskJobs, job);
     const running = this.pods
@@ -134,20 +178,21 @@ class JobReconciler implements Reconciler {
   }
 }
 
+function childOf<T extends KubeObject>(owner: DaskJob, kind: Resource<T>, name: string): Child<T> {
+  return { owner, ownerKind: DaskJobs, kind, name };
+}
+
 export const jobReconciler: ReconcilerDescriptor = {
   name: 'dask_official_job',
   for: DaskJobs,
   watches: [
     // By name too, so that a job starts as soon as its children's names are free.
-    owns(OfficialClusters, { wakes: ({ metadata }) => [metadata] }),
+    owns(OfficialClusters, { mapToRequests: ({ metadata }) => [metadata] }),
     owns(Pods, {
       selector: CHILDREN.selector,
-      changed: (previous, current) => {
-        notePodUpdate(previous, current);
-        return true;
-      },
-      wakes: (pod) => (pod.metadata.labels?.[COMPONENT_LABEL] === 'job-runner' ? CHILDREN.wakes(pod) : []),
+      mapToRequests: (pod) =>
+        pod.metadata.labels?.[COMPONENT_LABEL] === 'job-runner' ? CHILDREN.mapToRequests(pod) : [],
     }),
   ],
-  reconciler: JobReconciler,
+  reconciler: asReconciler(DaskJobs, JobReconciler),
 };

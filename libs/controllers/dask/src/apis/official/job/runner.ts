@@ -1,10 +1,29 @@
 import { isDeleting, type Pod, type PodSpec } from '@tutti/kube';
-import { podProblem, Problem, wasPodStopped } from '@tutti/runtime';
+import { childMetadata, podProblem, Problem, type Wanted } from '@tutti/runtime';
+import type { DaskJob, JobSpec } from '../kinds.ts';
+import { labelsOf, podMetadata } from '../metadata.ts';
+import { addressVariable, withEnv } from '../translate.ts';
+
+/** A finalizer that a runner has from its creation until the job's status names it, so that none can run and vanish unseen. */
+export const UNRECORDED = 'tutti.operator/unrecorded-runner';
 
 /** As on a Job. */
 const DEFAULT_RESTARTS = 6;
 
 type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+
+/** Each try has a name of its own, so that none is made twice and a failed one's log stays. */
+export function runnerNameOf({ metadata, status }: DaskJob): string {
+  return `${metadata.name}-runner${status?.retries ? `-${status.retries}` : ''}`;
+}
+
+export function runnerOf(job: DaskJob, spec: JobSpec): Wanted<Pod> {
+  const labels = labelsOf(job.metadata.name, 'job-runner');
+  return {
+    metadata: { ...podMetadata(childMetadata(job, spec.job.metadata), labels), finalizers: [UNRECORDED] },
+    spec: withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]),
+  };
+}
 
 /**
  * How a runner has ended, if it has. Only the containers in `wanted` count, since a sidecar that was injected
@@ -16,9 +35,9 @@ export function endOf(pod: Pod, wanted: PodSpec): 'succeeded' | Problem | undefi
   const haveExited = own.length > 0 && own.every(({ state }) => state?.terminated);
   const failed = own.find(({ state }) => state?.terminated?.exitCode);
   const { restartPolicy } = pod.spec;
-  // A process that traps SIGTERM may exit with 0 too.
+  // A process that traps SIGTERM may exit with 0 too, and a deleted pod does not show whether it had ended before.
   if (phase === 'Succeeded' || (haveExited && !failed && restartPolicy !== 'Always'))
-    return wasPodStopped(pod) ? deleted(pod.metadata.name) : 'succeeded';
+    return isDeleting(pod) ? deleted(pod.metadata.name) : 'succeeded';
   if (phase !== 'Failed' && !(haveExited && restartPolicy === 'Never')) return undefined;
   if (isDeleting(pod)) return deleted(pod.metadata.name);
   const message = failed && !reason ? exitOf(pod, failed) : podProblem(pod)?.message;

@@ -1,8 +1,8 @@
-import { safeToRetire } from './heirs.ts';
+import { safeToRetire } from './plan.ts';
 
-const planOf = ([retire, doomed]: string[]) => ({
+const planOf = ([retire, unsafe]: string[]) => ({
   retire: new Map([...retire].map((uid) => [uid, [`tcp://${uid}`]])),
-  doomed: new Set(doomed),
+  unsafe: new Set(unsafe),
 });
 
 test.each([
@@ -14,7 +14,7 @@ test.each([
     ],
     'ab',
   ],
-  ['a pod waits for a doomed one', [['a', 'b']], ''],
+  ['a pod waits for an unsafe one', [['a', 'b']], ''],
   [
     'also for one of another group',
     [
@@ -24,7 +24,7 @@ test.each([
     '',
   ],
   ['but not for one that the call names', [['ab', 'b']], 'ab'],
-  ['a doomed pod cannot wait', [['ab', 'bc']], 'b'],
+  ['an unsafe pod cannot wait', [['ab', 'bc']], 'b'],
 ])('%s', (_name, groups, expected) => {
   expect([...safeToRetire(groups.map(planOf)).keys()].join('')).toBe(expected);
 });

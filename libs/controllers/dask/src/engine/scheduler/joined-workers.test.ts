@@ -1,5 +1,5 @@
 import type { Pod } from '@tutti/kube';
-import { rosterOf } from './roster.ts';
+import { matchWorkers } from './joined-workers.ts';
 
 const pod = (name: string, ips: string[], phase = 'Running'): Pod =>
   ({ metadata: { name }, status: { phase, podIP: ips[0], podIPs: ips.map((ip) => ({ ip })) } }) as Pod;
@@ -24,8 +24,8 @@ test.each([
   ['nothing when only a shared IP fits', 'x', 'tcp://10.0.0.9:9000', undefined],
   ['nothing for rubbish', '', '::[', undefined],
 ])('a worker is traced to a pod by %s', (_, name, address, expected) => {
-  expect(rosterOf([{ name, address }], pods)).toEqual({
+  expect(matchWorkers([{ name, address }], pods)).toEqual({
     addresses: new Map(expected ? [[expected, [address]]] : []),
-    strangers: expected ? 0 : 1,
+    unmatched: expected ? 0 : 1,
   });
 });

@@ -4,15 +4,15 @@ import { isPodFinished } from '@tutti/runtime';
 import type { DaskWorker } from '../../scheduler-api/client.ts';
 
 /** The scheduler's workers, by the pod that they run in. */
-export interface Roster {
+export interface JoinedWorkers {
   /** By pod name. A pod with no entry has no worker on the scheduler. */
   addresses: ReadonlyMap<string, readonly string[]>;
   /** How many workers match no pod. They run elsewhere, or in a pod that they cannot be traced to. */
-  strangers: number;
+  unmatched: number;
 }
 
 /** Matches by the pod's IP, and failing that by its name, as the worker's name or its host. */
-export function rosterOf(workers: readonly DaskWorker[], pods: readonly Pod[]): Roster {
+export function matchWorkers(workers: readonly DaskWorker[], pods: readonly Pod[]): JoinedWorkers {
   const names = new Set(pods.map(({ metadata }) => metadata.name));
   const byIp = new Map<string, Set<string>>();
   // A finished pod still shows an address that another may have by now.
@@ -24,7 +24,7 @@ export function rosterOf(workers: readonly DaskWorker[], pods: readonly Pod[]): 
   }
 
   const addresses = new Map<string, string[]>();
-  let strangers = 0;
+  let unmatched = 0;
   for (const { name, address } of workers) {
     const host = hostOf(address) ?? '';
     // Pods on the host's network can share an IP.
@@ -33,11 +33,11 @@ export function rosterOf(workers: readonly DaskWorker[], pods: readonly Pod[]): 
       (another === undefined ? atIp : undefined) ??
       podNamedBy(name, names) ??
       podNamedBy(host.split('.')[0] ?? '', names);
-    if (pod === undefined) strangers++;
+    if (pod === undefined) unmatched++;
     else if (addresses.has(pod)) addresses.get(pod)?.push(address);
     else addresses.set(pod, [address]);
   }
-  return { addresses, strangers };
+  return { addresses, unmatched };
 }
 
 /** With `--nworkers`, Dask appends `-0`, `-1` and so on to the name that it was given. */

@@ -1,8 +1,9 @@
-import type { Labels, LabelSelector, NetworkPolicy } from '@tutti/kube';
+import type { Labels, LabelSelector, NetworkPolicy, ServicePort, ServiceSpec } from '@tutti/kube';
 import type { RuntimeOptions } from '@tutti/runtime';
 import type { DominoSpec } from './kind.ts';
 import { type Component, selectorOf } from './naming.ts';
-import { proxyPorts } from './services.ts';
+
+const DEFAULT_PROXY_PORT: ServicePort = { name: 'http-proxy', port: 8899 };
 
 type PolicySpec = NonNullable<NetworkPolicy['spec']>;
 
@@ -14,6 +15,45 @@ interface Peer {
 interface Ingress {
   from: Peer[];
   ports: { port?: number | string; protocol?: string }[];
+}
+
+export function schedulerService(name: string, spec: DominoSpec): ServiceSpec {
+  return headless(name, 'scheduler', { serve: spec.schedulerPort, dashboard: spec.dashboardPort });
+}
+
+export function workerService(
+  name: string,
+  { workerPort, nannyPort, dashboardPort }: DominoSpec,
+): ServiceSpec {
+  return headless(name, 'worker', { worker: workerPort, nanny: nannyPort, dashboard: dashboardPort });
+}
+
+/** Leads from the cluster back to its clients. */
+export function proxyService(spec: DominoSpec): ServiceSpec {
+  return { type: 'ClusterIP', selector: spec.networkPolicy.clientLabels, ports: proxyPorts(spec) };
+}
+
+/** Go clients write 0 for a `targetPort` that they leave out. */
+function proxyPorts({ additionalClientPorts = [] }: DominoSpec): ServicePort[] {
+  return (additionalClientPorts.length > 0 ? additionalClientPorts : [DEFAULT_PROXY_PORT]).map((port) => ({
+    ...port,
+    protocol: port.protocol || 'TCP',
+    targetPort: port.targetPort || port.port,
+  }));
+}
+
+function headless(name: string, role: 'scheduler' | 'worker', ports: Record<string, number>): ServiceSpec {
+  return {
+    type: 'ClusterIP',
+    clusterIP: 'None',
+    selector: selectorOf(name, role),
+    ports: Object.entries(ports).map(([targetPort, port]) => ({
+      name: `tcp-${targetPort}`,
+      port,
+      protocol: 'TCP',
+      targetPort,
+    })),
+  };
 }
 
 export function networkPolicies(
