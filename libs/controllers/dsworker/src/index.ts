@@ -1,16 +1,14 @@
 import { Pods } from '@tutti/kube';
 import { allow, type ControllerDescriptor } from '@tutti/runtime';
-import { ALERT, API } from './common/servers.ts';
-import { SHARED_PERMISSIONS } from './common/shared-objects.ts';
-import { DSAlerts, DSApis } from './deployment/kinds.ts';
-import { alertReconciler, apiReconciler } from './deployment/reconcilers.ts';
-import { deploymentPermissions } from './deployment/runner.ts';
-import { AUTOSCALER_PERMISSIONS } from './master/autoscaler.ts';
-import { DSMasters } from './master/kind.ts';
-import { masterReconciler } from './master/reconciler.ts';
+import { DSAlerts, DSApis, DSMasters, DSWorkers } from './api/kinds.ts';
+import { deploymentPermissions, deploymentWatches, DeploymentWorkload } from './deployment/workload.ts';
 import { METRICS } from './metrics.ts';
-import { DSWorkers } from './worker/kind.ts';
-import { workerReconciler } from './worker/reconciler.ts';
+import { AUTOSCALER_PERMISSIONS, AUTOSCALER_WATCHES } from './pod-set/autoscaler.ts';
+import { memberWatch } from './pod-set/membership.ts';
+import { PodSetWorkload } from './pod-set/workload.ts';
+import { serverReconciler } from './reconciler.ts';
+import { ALERT, API, MASTER, WORKER } from './server/servers.ts';
+import { SHARED_PERMISSIONS, SharedObjects } from './shared-objects.ts';
 
 const KINDS = [DSWorkers, DSMasters, DSApis, DSAlerts];
 
@@ -18,7 +16,13 @@ export const dsworker: ControllerDescriptor = {
   name: 'dsworker',
   description: "Runs, scales and upgrades Apache DolphinScheduler's workers, masters, API and alert servers.",
   kinds: KINDS,
-  reconcilers: [workerReconciler, masterReconciler, apiReconciler, alertReconciler],
+  reconcilers: [
+    serverReconciler('dsworker', WORKER, PodSetWorkload, [memberWatch(WORKER)]),
+    serverReconciler('dsworker_master', MASTER, PodSetWorkload, [memberWatch(MASTER), ...AUTOSCALER_WATCHES]),
+    serverReconciler('dsworker_api', API, DeploymentWorkload, deploymentWatches(API)),
+    serverReconciler('dsworker_alert', ALERT, DeploymentWorkload, deploymentWatches(ALERT)),
+  ],
+  services: [SharedObjects],
   permissions: [
     // For their finalizers.
     ...KINDS.map((kind) => allow(kind, ['patch'])),

@@ -1,7 +1,5 @@
 import { type KindMetrics, measures } from '@tutti/runtime';
-import { DSAlerts, DSApis } from './deployment/kinds.ts';
-import { DSMasters } from './master/kind.ts';
-import { DSWorkers } from './worker/kind.ts';
+import { DSAlerts, DSApis, DSMasters, DSWorkers } from './api/kinds.ts';
 
 const isUnreadyByDesign = (reason: string): boolean => reason === 'Paused' || reason === 'WaitingForIdle';
 

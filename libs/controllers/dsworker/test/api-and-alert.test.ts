@@ -9,7 +9,8 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { DSAlerts, DSApis } from '../src/deployment/kinds.ts';
+import { DSAlerts, DSApis } from '../src/api/kinds.ts';
+import { DATASOURCE } from './fixtures.ts';
 import { imageOf, Site, uidsOf } from './support.ts';
 
 let cluster: TestCluster;
@@ -89,7 +90,7 @@ test("defects 5 and 6: mount the log claim, and set and remove the Deployment's 
   expect(uidsOf(await apis.pods())).toEqual(pods);
 });
 
-test('defect 7: roll on any edit, mend their children, and allow a restart', async () => {
+test('defect 7: roll on any edit, report a changed image, make a deleted child again, and allow a restart', async () => {
   await apis.start('a');
   await apis.edit('a', { deployment: { envs: [{ name: 'TZ', value: 'UTC' }] }, replicas: 2 });
   expect((await apis.reaches('a')).status).toMatchObject({ replicas: 2, updatedReplicas: 2 });
@@ -102,9 +103,40 @@ test('defect 7: roll on any edit, mend their children, and allow a restart', asy
   await eventually(async () => {
     await get(Services, 'ds-api-service');
     const { metadata, spec } = (await get(Deployments, 'ds-api-deployment')).spec.template;
-    expect(spec.containers[0].image).toBe('apache/dolphinscheduler-api:3.2.2');
+    expect(spec.containers[0].image).toBe('stray');
     expect(Object.keys(metadata.annotations)).toEqual(['kubectl.kubernetes.io/restartedAt']);
   });
+  expect(await apis.event(await apis.reaches('a'), 'Warning', 'FieldConflict')).toContain(
+    'spec.template.spec.containers[ds-api].image (set by kubectl-set)',
+  );
+
+  await apis.edit('a', { version: '3.3.0' });
+  expect(findCondition(await apis.reaches('a'), 'FieldConflict')?.status).toBe('False');
+  expect((await apis.pods()).map(imageOf)).toEqual(Array(2).fill('apache/dolphinscheduler-api:3.3.0'));
+});
+
+test('roll on each new password, of which their metadata shows no trace', async () => {
+  const secrets = (password: string) => ({
+    datasource: { ...DATASOURCE, password, url: `jdbc:x?password=${password}` },
+    deployment: {
+      envs: [{ name: 'TOKEN', value: password }],
+      initContainers: [
+        { name: 'i', image: 'tools', args: [password], env: [{ name: 'T', value: password }] },
+      ],
+    },
+  });
+  const seen = new Set<string>();
+  await apis.create('a', { replicas: 0, ...secrets('first') });
+  for (let round = 0; round < 7; round++) {
+    await apis.edit('a', secrets(`secret-${round}`));
+    await apis.reaches('a');
+    const { metadata, spec } = await get(Deployments, 'ds-api-deployment');
+    expect(JSON.stringify(spec.template.spec).match(/secret-\d/g)).toEqual(Array(5).fill(`secret-${round}`));
+    const { 'tutti.operator/last-applied': applied, 'tutti.operator/revision': revision } =
+      metadata.annotations;
+    seen.add(JSON.stringify([applied.split(' '), revision, metadata.labels, spec.template.metadata]));
+  }
+  expect(seen.size).toBe(1);
 });
 
 test('defect 17: stall on a bad image with the old pod serving, and recover on a revert', async () => {

@@ -11,7 +11,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { DSWorkers } from '../src/worker/kind.ts';
+import { DSWorkers } from '../src/api/kinds.ts';
 import { imageOf, namesOf, Site } from './support.ts';
 
 const actuators = new SimulatedWorkers();

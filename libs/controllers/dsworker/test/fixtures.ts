@@ -1,10 +1,10 @@
 import type { Deployment, Draft, Pod } from '@tutti/kube';
-import { type Template, templateOf } from '../src/common/revision.ts';
-import { WORKER } from '../src/common/servers.ts';
+import { type Template, templateOf } from '../src/server/revision.ts';
+import { WORKER } from '../src/server/servers.ts';
 import { memberLabels } from '../src/pod-set/membership.ts';
 import { memberPods } from '../src/pod-set/pod.ts';
-import { DSWorkers, type WorkerSpec } from '../src/worker/kind.ts';
-import { WORKERS } from '../src/worker/reconciler.ts';
+import { DSWorkers } from '../src/api/kinds.ts';
+import type { WorkerSpec } from '../src/api/schemas.ts';
 
 export const PASSWORD = 'hunter2-Zq8';
 export const DATASOURCE = {
@@ -23,7 +23,7 @@ export function workerTemplate(fields: object = {}, name = 'w'): Template {
 }
 
 export function workerPod(template: Template, name: string, ownerName = 'w'): Draft<Pod> {
-  return memberPods(template, memberLabels(WORKERS, ownerName))(name);
+  return memberPods(template, memberLabels(WORKER, ownerName))(name);
 }
 
 /** A pod laid out as the upstream operator makes it for this spec. */
@@ -122,3 +122,46 @@ export function stored(draft: Draft<Pod>, metadata: object = {}, status: Pod['st
     },
   };
 }
+
+/** Pod settings with much that can be written another way. */
+export const AS_WRITTEN = {
+  resources: { limits: { cpu: '1000m', memory: '1024Mi' }, requests: {} },
+  envs: [
+    { name: 'TOKEN', value: 'token-Xy7' },
+    { name: 'EMPTY', value: '' },
+    { name: 'CPUS', valueFrom: { resourceFieldRef: { resource: 'limits.cpu', divisor: '1000m' } } },
+  ],
+  initContainers: [
+    {
+      name: 'plugins',
+      image: 'tools',
+      command: ['fetch', 'token-Xy7'],
+      args: [],
+      ports: [{ containerPort: 80, protocol: 'TCP' }],
+      resources: { requests: { cpu: '0.1' } },
+    },
+  ],
+  volumes: [{ name: 'scratch', emptyDir: { sizeLimit: '2048Mi' } }],
+};
+
+/** The same settings. */
+export const RESPELT = {
+  resources: { limits: { cpu: 1, memory: '1Gi' } },
+  envs: [
+    { name: 'TOKEN', value: 'token-Xy7' },
+    { name: 'EMPTY' },
+    { name: 'CPUS', valueFrom: { resourceFieldRef: { resource: 'limits.cpu', divisor: '1' } } },
+  ],
+  initContainers: [
+    {
+      name: 'plugins',
+      image: 'tools',
+      command: ['fetch', 'token-Xy7'],
+      env: [],
+      ports: [{ containerPort: 80 }],
+      resources: { requests: { cpu: '100m' }, limits: {} },
+    },
+  ],
+  volumes: [{ name: 'scratch', emptyDir: { sizeLimit: '2Gi' } }],
+  tolerations: [],
+};

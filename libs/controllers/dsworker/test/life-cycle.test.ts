@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
-import { isDeleting, type Pod, Pods, Roles, ServiceAccounts, Services } from '@tutti/kube';
+import { isDeleting, type Pod, Pods, RoleBindings, Roles, ServiceAccounts, Services } from '@tutti/kube';
 import {
   buildPod,
   eventually,
@@ -12,7 +12,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { DSWorkers } from '../src/worker/kind.ts';
+import { DSWorkers } from '../src/api/kinds.ts';
 import { DATASOURCE, PASSWORD } from './fixtures.ts';
 import { imageOf, namesOf, SHARED, Site } from './support.ts';
 
@@ -215,6 +215,14 @@ describe('upgrades', () => {
     }
   });
 
+  test('an equal spec, written another way, replaces no pod', async () => {
+    await site.start('w', { pod: { resources: { limits: { cpu: '1000m' } } } });
+    const before = namesOf(await site.pods());
+    await site.edit('w', { pod: { resources: { limits: { cpu: 1 } }, tolerations: [] } });
+    await site.reaches('w');
+    expect(namesOf(await site.pods())).toEqual(before);
+  });
+
   test('maxSurge and maxUnavailable set how many go and come at once', async () => {
     await site.start('w', { replicas: 4, rollout: { maxSurge: '50%', maxUnavailable: 1 } });
     const start = cluster.nodes.keepUnready(
@@ -271,8 +279,27 @@ test('defect 16: pausing works from the start, shows in its column, and ends', a
   expect(await site.pods()).toEqual([]);
 });
 
+test("a pod's label is put back five times, then reported, and put back again after an edit", async () => {
+  const worker = await site.start('w');
+  const [{ metadata }] = await site.pods();
+  const key = 'tutti.operator/dsworker';
+  const remove = () => cluster.client.patch(Pods, metadata, { metadata: { labels: { [key]: null } } });
+  const label = async () => (await cluster.client.get(Pods, metadata)).metadata.labels?.[key];
+  for (let round = 0; round < 5; round++) {
+    await remove();
+    await eventually(async () => expect(await label()).toBe('w'));
+  }
+  await remove();
+  expect(await site.event(worker, 'Warning', 'FieldConflict')).toContain(`${metadata.name} (${key})`);
+  expect(await label()).toBeUndefined();
+
+  await site.edit('w', { drainTimeoutSeconds: 1 });
+  expect(findCondition(await site.reaches('w'), 'FieldConflict')?.status).toBe('False');
+  expect(await label()).toBe('w');
+});
+
 describe('the shared objects', () => {
-  test('defects 10 and 13: let workers read ConfigMaps and resolve, and are mended', async () => {
+  test('defects 10 and 13: let workers read ConfigMaps and resolve, and are made again', async () => {
     await site.start('w');
     const account = `--as=system:serviceaccount:${site.namespace}:ds-service-account`;
     await eventually(() => site.kubectl('auth', 'can-i', 'list', 'configmaps', account));
@@ -281,12 +308,38 @@ describe('the shared objects', () => {
     expect(spec).toMatchObject({ clusterIP: 'None', publishNotReadyAddresses: true });
     expect(spec?.selector).toEqual({ 'service-name': pod.metadata.labels?.['service-name'] });
 
-    await cluster.client.patch(Services, site.key('ds-service'), { spec: { selector: { stray: 'x' } } });
+    await cluster.client.delete(Services, site.key('ds-service'));
     await cluster.client.delete(Roles, site.key('ds-role'));
     await eventually(async () => {
       expect((await cluster.client.get(Services, site.key('ds-service'))).spec).toEqual(spec);
       await cluster.client.get(Roles, site.key('ds-role'));
     });
+  });
+
+  test('keep what somebody adds, and a change that conflicts is reported', async () => {
+    const worker = await site.start('w');
+    const somebody = cluster.client.scoped({ fieldManager: 'somebody' });
+    const key = site.key('ds-role');
+    const rule = { apiGroups: [''], resources: ['pods'], verbs: ['get'] };
+    const { rules } = await somebody.patch(Roles, key, [{ op: 'add', path: '/rules/-', value: rule }]);
+    const { subjects } = await somebody.patch(RoleBindings, key, {
+      subjects: [{ kind: 'ServiceAccount', name: 'other', namespace: site.namespace }],
+    });
+    const { spec } = await somebody.patch(Services, site.key('ds-service'), {
+      spec: { selector: { stray: 'x' } },
+    });
+    await site.start('joining');
+    await manager.idle();
+    for (const name of ['w', 'joining']) {
+      const conflict = findCondition(await site.reaches(name), 'FieldConflict');
+      expect(conflict?.status).toBe('True');
+      expect(conflict?.message).toContain(
+        'RoleBinding ds-role differs from the spec in subjects (set by somebody)',
+      );
+      expect(conflict?.message).not.toContain('rules');
+    }
+    await site.event(worker, 'Warning', 'FieldConflict');
+    expect(await site.shared()).toMatchObject([{}, { rules }, { subjects }, { spec }]);
   });
 
   test("stay until the last DSWorker's last pod has stopped", async () => {

@@ -10,7 +10,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { DSMasters } from '../src/master/kind.ts';
+import { DSMasters } from '../src/api/kinds.ts';
 import { namesOf, Site } from './support.ts';
 
 let cluster: TestCluster;

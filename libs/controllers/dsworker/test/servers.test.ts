@@ -14,9 +14,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { UPSTREAM_FINALIZER } from '../src/common/api.ts';
-import { DSAlerts, DSApis } from '../src/deployment/kinds.ts';
-import { DSMasters } from '../src/master/kind.ts';
+import { DSAlerts, DSApis, DSMasters, UPSTREAM_FINALIZER } from '../src/api/kinds.ts';
 import { DATASOURCE, PASSWORD, specOf, upstreamDeployment, upstreamPod } from './fixtures.ts';
 import { Site, uidsOf } from './support.ts';
 

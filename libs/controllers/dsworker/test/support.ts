@@ -13,7 +13,7 @@ import {
 } from '@tutti/kube';
 import { isControlledBy } from '@tutti/runtime';
 import { eventsOf, eventually, findCondition, type TestCluster } from '@tutti/testing';
-import { type DSWorker, DSWorkers } from '../src/worker/kind.ts';
+import { type DSWorker, DSWorkers } from '../src/api/kinds.ts';
 import { DATASOURCE } from './fixtures.ts';
 
 export const SHARED: [Resource, string][] = [

@@ -12,8 +12,8 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { FINALIZER, UPSTREAM_FINALIZER } from '../src/common/api.ts';
-import { DSWorkers, type WorkerSpec } from '../src/worker/kind.ts';
+import { DSWorkers, FINALIZER, UPSTREAM_FINALIZER } from '../src/api/kinds.ts';
+import type { WorkerSpec } from '../src/api/schemas.ts';
 import { DATASOURCE, PASSWORD, specOf, upstreamPod } from './fixtures.ts';
 import { imageOf, namesOf, Site } from './support.ts';
 

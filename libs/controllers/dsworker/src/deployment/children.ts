@@ -1,88 +1,56 @@
-import type { Deployment, PodTemplateSpec, Service, ServiceSpec } from '@tutti/kube';
-import type { ChildPlan } from '@tutti/runtime';
-import { podSpecOf } from '../common/pod-spec.ts';
-import {
-  imageOf,
-  REVISION_KEY,
-  runsTemplate,
-  serverContainer,
-  type Template,
-  templateOf,
-} from '../common/revision.ts';
-import { portsOf, type Server } from '../common/servers.ts';
-import type { DeployedSpec } from './kinds.ts';
+import { type Deployment, Deployments, type Service, Services, type ServiceSpec } from '@tutti/kube';
+import { type ChildPlan, REVISION_KEY } from '@tutti/runtime';
+import { podSpecOf } from '../server/pod-spec.ts';
+import { type Running, runningOf, runsTemplate, type Template } from '../server/revision.ts';
+import { portsOf, type Server } from '../server/servers.ts';
 
-type Wanted<T extends Deployment | Service> = ReturnType<ChildPlan<T>['wanted']>;
+type Plan<T extends Deployment | Service> = Omit<ChildPlan<T>, 'owner' | 'ownerKind'>;
+
+/** Variables' values, and all of an init container but its name. */
+const MAY_BE_SECRET = /\.env\[.*\]\.value|\.initContainers\[[^\]]*\]\.(?!name$)/s;
 
 export const deploymentName = ({ app }: Server): string => `${app}-deployment`;
 export const serviceName = ({ app }: Server): string => `${app}-service`;
 
-export function deployedTemplate(server: Server, spec: DeployedSpec): Template {
-  const { labels, annotations, ...pod } = spec.deployment ?? {};
-  return templateOf(server, server.app, { ...spec, pod });
+/** The revision is on the Deployment too, since adding it to the upstream operator's template would restart the pods. */
+export function runningIn({ metadata, spec }: Deployment): Running {
+  const running = runningOf(spec?.template ?? {});
+  return { ...running, revision: running.revision ?? metadata.annotations?.[REVISION_KEY] };
 }
 
-/** The revision is on the Deployment too, since a template that the upstream operator wrote cannot gain it unharmed. */
-export function isDeployed(template: Template, { metadata, spec }: Deployment): boolean {
-  const { metadata: podMetadata, spec: pod } = spec?.template ?? {};
-  const revision = podMetadata?.labels?.[REVISION_KEY] ?? metadata.annotations?.[REVISION_KEY];
-  return runsTemplate(template, pod, revision, () => true);
-}
-
-export function deploymentOf(
-  template: Template,
-  spec: DeployedSpec,
-  stored: Deployment | undefined,
-): Wanted<Deployment> {
-  const { server, revision } = template;
+export function deploymentPlan(template: Template): Plan<Deployment> {
+  const { server, spec, revision } = template;
   const selector = { app: server.app };
   const { maxSurge = 1, maxUnavailable = 0 } = spec.rollout ?? {};
-  const kept = stored?.spec && isDeployed(template, stored) ? stored.spec.template : undefined;
   return {
-    metadata: {
-      labels: { ...spec.deployment?.labels, ...selector },
-      annotations: { ...spec.deployment?.annotations, [REVISION_KEY]: revision },
-    },
-    spec: {
-      selector: { matchLabels: selector },
-      ...stored?.spec,
-      replicas: spec.replicas,
-      paused: false,
-      strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge, maxUnavailable } },
-      template: kept ? withImage(kept, template) : podTemplateOf(template, stored?.spec?.template),
-    },
+    kind: Deployments,
+    name: deploymentName(server),
+    adoptable: (orphan) => orphan.spec?.selector.matchLabels?.app === server.app,
+    keep: ['spec.selector'],
+    confidential: MAY_BE_SECRET,
+    rollOut: (stored) => !runsTemplate(template, runningIn(stored)),
+    wanted: () => ({
+      metadata: {
+        labels: { ...spec.deployment?.labels, ...selector },
+        annotations: { ...spec.deployment?.annotations, [REVISION_KEY]: revision },
+      },
+      spec: {
+        selector: { matchLabels: selector },
+        replicas: spec.replicas,
+        paused: false,
+        strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge, maxUnavailable } },
+        template: {
+          metadata: { labels: { ...selector, [REVISION_KEY]: revision } },
+          // A server registers its host name for others to call, and that of a Deployment's pod would not resolve.
+          spec: { ...podSpecOf(template), hostname: server.rpc && serviceName(server) },
+        },
+      },
+    }),
   };
 }
 
-/** The stored annotations stay, so that undoing an edit gives the serving template back after a `rollout restart`. */
-function podTemplateOf(template: Template, stored: PodTemplateSpec | undefined): PodTemplateSpec {
-  const { server, revision } = template;
-  // A server registers its host name for others to call, and that of a Deployment's pod would not resolve.
-  const hostname = server.rpc && serviceName(server);
-  return {
-    metadata: {
-      labels: { app: server.app, [REVISION_KEY]: revision },
-      annotations: stored?.metadata?.annotations,
-    },
-    spec: { ...podSpecOf(template), hostname },
-  };
-}
-
-/** Undoes `kubectl set image`. All else that others add stays, or `kubectl rollout restart` could not work. */
-function withImage(stored: PodTemplateSpec, template: Template): PodTemplateSpec {
-  const server = serverContainer(template, stored.spec);
-  const containers = (stored.spec?.containers ?? []).map((container) =>
-    container === server ? { ...container, image: imageOf(template.spec) } : container,
-  );
-  return { ...stored, spec: { ...stored.spec, containers } };
-}
-
-export function serviceOf(
-  template: Template,
-  spec: DeployedSpec,
-  stored: Service | undefined,
-): Wanted<Service> {
-  const { server } = template;
+export function servicePlan({ server, spec }: Template): Plan<Service> {
+  const name = serviceName(server);
   const { http, rpc } = portsOf(server, spec.deployment?.envs);
   const nodePort = spec.node_port === 0 ? undefined : spec.node_port;
   // The alert server is called by other servers, and the API server by people.
@@ -93,7 +61,12 @@ export function serviceOf(
         ports: [{ port: server.httpPort, targetPort: http, nodePort }],
       };
   return {
-    metadata: { labels: { app: serviceName(server) } },
-    spec: { ...stored?.spec, ...exposure, selector: { app: server.app } },
+    kind: Services,
+    name,
+    adoptable: (orphan) => orphan.metadata.labels?.app === name,
+    wanted: () => ({
+      metadata: { labels: { app: name } },
+      spec: { ...exposure, selector: { app: server.app } },
+    }),
   };
 }

@@ -1,4 +1,5 @@
 import { formatTime, type Pod } from '@tutti/kube';
+import { type Cause, listOf, type Member } from '@tutti/runtime';
 
 /** Tasks on each worker, by the pod's name. A worker that is absent has an unknown load. */
 export type Loads = ReadonlyMap<string, number>;
@@ -9,9 +10,12 @@ export interface Wait {
   since: string;
 }
 
-interface Candidate {
+/** A pod that may be removed. */
+export interface Candidate extends Member {
   pod: Pod;
-  current: boolean;
+  load?: number;
+  /** When the wait for it began, if it is, or was, waited for. */
+  sinceMs?: number;
 }
 
 /** How a set's running tasks are spared. */
@@ -20,14 +24,11 @@ export interface Drain {
   /** The waits under way. */
   waits: readonly Wait[];
   /** Whether the pod may have tasks, and may be able to tell. Any other is neither asked nor waited for. */
-  isMetered(pod: Pod): boolean;
+  isDrainable(pod: Pod): boolean;
 }
 
 /** The status must fit in one object. Any further wait counts from the last of these. */
-export const MAX_RECORDED_WAITS = 1000;
-
-/** For the kubelet to kill and remove a pod whose grace period has ended. */
-const KILL_MS = 60_000;
+const MAX_RECORDED_WAITS = 1000;
 
 /** When each recorded wait began, by pod. One that lies ahead, by another manager's clock, begins now. */
 export function startsOf({ waits }: Drain, nowMs: number): Map<string, number> {
@@ -36,9 +37,9 @@ export function startsOf({ waits }: Drain, nowMs: number): Map<string, number> {
 
 /**
  * When the wait for each of the `chosen` began. A pod that is chosen in place of one that now stays takes over its
- * clock, so that a change of choice never puts the deadline off. One of another revision is a new removal.
+ * start, so that a change of choice never puts the deadline off. One of another revision is a new removal.
  */
-export function clocksOf(
+export function assignStarts(
   chosen: readonly Candidate[],
   staying: readonly Candidate[],
   starts: ReadonlyMap<string, number>,
@@ -56,14 +57,23 @@ export function clocksOf(
   );
 }
 
-/** How long a deleted owner still waits for its pods. One on a lost node stays listed, and is given up. */
-export function stoppingMs(pods: readonly Pod[], nowMs: number): number {
-  return pods.reduce((longest, { metadata: { deletionTimestamp } }) => {
-    const dueMs = deletionTimestamp ? Date.parse(deletionTimestamp) : nowMs;
-    return Math.max(longest, dueMs + KILL_MS - nowMs);
-  }, 0);
+/** For `status.draining`. Those of the candidates that have no wait are left out. */
+export function waitsOf(candidates: readonly Candidate[]): Wait[] | undefined {
+  const waits = candidates
+    .flatMap(({ pod, sinceMs }) =>
+      sinceMs === undefined ? [] : { pod: pod.metadata.name, since: formatTime(new Date(sinceMs)) },
+    )
+    .sort((a, b) => (a.since + a.pod < b.since + b.pod ? -1 : 1))
+    .slice(0, MAX_RECORDED_WAITS);
+  return waits.length > 0 ? waits : undefined;
 }
 
-export function waitOf({ metadata }: Pod, sinceMs: number): Wait {
-  return { pod: metadata.name, since: formatTime(new Date(sinceMs)) };
+export function waitingForIdle(waiting: readonly Candidate[], { timeoutMs }: Drain): Cause | undefined {
+  if (waiting.length === 0) return undefined;
+  const pods = waiting.map(
+    ({ pod, load }) => `${pod.metadata.name} (${load === undefined ? 'its load cannot be read' : 'busy'})`,
+  );
+  const last = waiting.reduce((latest, { sinceMs = 0 }) => Math.max(latest, sinceMs), 0);
+  const message = `Waiting until ${formatTime(new Date(last + timeoutMs))} at most for ${listOf(pods.sort())}`;
+  return { reason: 'WaitingForIdle', message };
 }

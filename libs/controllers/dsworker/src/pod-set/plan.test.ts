@@ -2,16 +2,15 @@ import { describe, expect, test } from '@jest/globals';
 import type { Pod } from '@tutti/kube';
 import fc from 'fast-check';
 import { stored, workerPod, workerTemplate } from '../../test/fixtures.ts';
-import type { Template } from '../common/revision.ts';
-import { rolloutLimits } from '../common/rollout.ts';
-import { WORKER } from '../common/servers.ts';
-import { reportOf } from '../common/status.ts';
-import type { DSWorker } from '../worker/kind.ts';
-import { isMetered } from '../worker/load.ts';
-import { WORKERS } from '../worker/reconciler.ts';
-import { censusOf, withWaits } from './census.ts';
-import { type Drain, stoppingMs, type Wait } from './drain.ts';
-import { planPods, type PodPlan } from './plan.ts';
+import type { Template } from '../server/revision.ts';
+import { rolloutLimits } from '../api/schemas.ts';
+import { WORKER } from '../server/servers.ts';
+import { statusOf } from '../status.ts';
+import type { DSWorker } from '../api/kinds.ts';
+import { isDrainable } from './load.ts';
+import type { Drain, Wait } from './drain.ts';
+import { planPods, type PodPlan, stoppingMs, waitsAfter } from './plan.ts';
+import { observePods } from './workload.ts';
 
 const NOW = Date.parse('2025-01-02T00:00:00Z');
 const templateFor = (replicas: number, rollout?: object): Template => workerTemplate({ replicas, rollout });
@@ -19,7 +18,7 @@ const OLD = workerTemplate({ version: '3.1.9' });
 const drainOf = (timeoutMs: number, waits: Wait[] = []): Drain => ({
   timeoutMs,
   waits,
-  isMetered: (pod) => isMetered(OLD, pod),
+  isDrainable: (pod) => isDrainable(OLD, pod),
 });
 const PULLING = { name: 'w', image: 'bad', imageID: '', ready: false, restartCount: 0 };
 
@@ -63,7 +62,7 @@ function podsOf(text: string): Pod[] {
 }
 const named = (pods: Pod[]): string => pods.map(({ metadata }) => metadata.name).join(' ');
 
-const NOTHING = { create: 0, remove: '', waiting: '', dead: '', ask: '', reprieved: [] };
+const NOTHING = { create: 0, remove: '', waiting: '', dead: '', poll: '', postponed: [] };
 
 function summaryOf(plan: PodPlan): object {
   return {
@@ -71,8 +70,8 @@ function summaryOf(plan: PodPlan): object {
     remove: named(plan.remove.map(({ pod }) => pod)),
     waiting: named(plan.waiting.map(({ pod }) => pod)),
     dead: named(plan.dead),
-    ask: named(plan.ask),
-    stall: plan.stall?.reason,
+    poll: named(plan.poll),
+    podProblem: plan.podProblem?.reason,
   };
 }
 
@@ -81,19 +80,24 @@ describe('the plan, with no wait', () => {
     ['creates the whole shortfall', 9, 'a b:unready', { create: 7 }],
     ['rests', 2, 'a b c:leaving', {}],
     ['replaces a dead pod', 2, 'a b:dead', { create: 1, dead: 'b' }],
-    ['lets a pod that died at once wait', 1, 'a:dead:young', { stall: 'PodFailed', requeueAfterMs: 4000 }],
+    [
+      'lets a pod that died at once wait',
+      1,
+      'a:dead:young',
+      { podProblem: 'PodFailed', requeueAfterMs: 4000 },
+    ],
     ['removes the unready without asking', 1, 'a b:unready', { remove: 'b' }],
     ['removes what never started first', 1, 'a:unready b:stuck', { remove: 'b' }],
     ['removes all without asking', 0, 'a b', { remove: 'a b' }],
-    ['asks before it chooses, and falls back on the newest', 1, 'a b:young', { remove: 'b', ask: 'b a' }],
+    ['asks before it chooses, and falls back on the newest', 1, 'a b:young', { remove: 'b', poll: 'b a' }],
     ['starts an upgrade by creating', 2, 'a:old b:old', { create: 1 }],
     ['waits for the new pod', 2, 'a:old b:old c:unready', {}],
-    ['asks only the old pods', 2, 'a:old b:old c', { remove: 'a', ask: 'a b' }],
+    ['asks only the old pods', 2, 'a:old b:old c', { remove: 'a', poll: 'a b' }],
     ['removes the last old pod without asking', 2, 'b:old c d', { remove: 'b' }],
     ['waits for an old pod to leave', 2, 'a:old:leaving b:old c', { requeueAfterMs: 30_000 }],
     ['does not wait for a pod on a lost node', 2, 'a:overdue b:old c:old', { create: 1 }],
-    ['stalls on a bad image', 1, 'a:old b:stuck', { stall: 'ImagePullBackOff' }],
-    ['scales up during a stall', 3, 'a:old b:stuck', { create: 2, stall: 'ImagePullBackOff' }],
+    ['stalls on a bad image', 1, 'a:old b:stuck', { podProblem: 'ImagePullBackOff' }],
+    ['scales up during a stall', 3, 'a:old b:stuck', { create: 2, podProblem: 'ImagePullBackOff' }],
     ['drops the bad pod after a revert', 1, 'a b:old:stuck', { remove: 'b' }],
   ])('%s', (_name, replicas, pods, expected) => {
     const plan = planPods(templateFor(replicas), podsOf(pods), NOW, drainOf(0));
@@ -102,8 +106,8 @@ describe('the plan, with no wait', () => {
 
   test('names a pod that runs and stays unready for five minutes', () => {
     const planAt = (ms: number) => planPods(templateFor(1), podsOf('a:old b:slow'), NOW + ms, drainOf(0));
-    expect(planAt(0)).toMatchObject({ stall: undefined, requeueAfterMs: 60_000 });
-    expect(planAt(60_000).stall).toMatchObject({
+    expect(planAt(0)).toMatchObject({ podProblem: undefined, requeueAfterMs: 60_000 });
+    expect(planAt(60_000).podProblem).toMatchObject({
       reason: 'PodNotReady',
       message: expect.stringMatching(/^Pod b .* probes fail/),
     });
@@ -169,7 +173,7 @@ describe('waiting for idleness', () => {
 
   test('keeps the clock of an old pod while its successor is unready', () => {
     const plan = planFor(1, 'a:old n:unready', {}, [ago('a', 50)]);
-    const { draining } = withWaits({ live: 0, ready: 0 }, plan, new Set(), drainOf(60_000)).fields;
+    const draining = waitsAfter(plan, new Set());
     expect(planFor(1, 'a:old n', {}, draining).waiting[0].sinceMs).toBe(NOW - 50_000);
   });
 
@@ -190,7 +194,7 @@ describe('waiting for idleness', () => {
   test('more waits than the status lists all end at the deadline', () => {
     const pods = podsOf(Array.from({ length: 1200 }, (_, index) => `p${index}`).join(' '));
     const first = planPods(templateFor(0), pods, NOW, drainOf(60_000));
-    const { draining } = withWaits({ live: 0, ready: 0 }, first, new Set(), drainOf(60_000)).fields;
+    const draining = waitsAfter(first, new Set());
     expect(draining).toHaveLength(1000);
     expect(planPods(templateFor(0), pods, NOW + 60_000, drainOf(60_000, draining)).remove).toHaveLength(1200);
   });
@@ -228,7 +232,7 @@ describe('a rollout', () => {
         const plan = planPods(templateFor(replicas, rollout), pods, now, drain, loads);
         for (const { load, sinceMs } of plan.remove) expect(load === 0 || now - sinceMs >= 60_000).toBe(true);
         const deleted = new Set(plan.remove.map(({ pod }) => pod));
-        waits = withWaits({ live: 0, ready: 0 }, plan, deleted, drain).fields.draining ?? [];
+        waits = waitsAfter(plan, deleted) ?? [];
         words = words.filter((_, index) => !deleted.has(pods[index]));
         expect(words.filter((word) => !word.includes('unready')).length).toBeGreaterThanOrEqual(
           replicas - rollout.maxUnavailable,
@@ -245,7 +249,7 @@ describe('a rollout', () => {
   });
 });
 
-describe('the report', () => {
+describe('the status', () => {
   const workerIn = (phase: string, paused: boolean): DSWorker =>
     ({ metadata: { name: 'w' }, spec: { paused }, status: { phase } }) as DSWorker;
 
@@ -262,8 +266,8 @@ describe('the report', () => {
     'defect 17: from phase "%s" with pods "%s", paused %s, is %s',
     (before, pods, paused, phase, reason, holding) => {
       const [owner, template] = [workerIn(before, paused), templateFor(2)];
-      const census = censusOf(WORKERS, owner, template, podsOf(pods));
-      const { fields, conditions } = reportOf({ owner, server: WORKER, template, census });
+      const observed = observePods(WORKER, owner, template, podsOf(pods));
+      const { status: fields, conditions } = statusOf({ owner, server: WORKER, template, observed });
       expect(fields).toMatchObject({ phase, controlPaused: paused });
       expect(conditions[0]).toMatchObject({ type: 'Ready', reason });
       expect(conditions.flatMap(({ type, status }) => (status ? type : [])).join(' ')).toBe(holding);
@@ -273,8 +277,8 @@ describe('the report', () => {
   test('still counts the pods when the spec cannot be read', () => {
     const problem = { reason: 'InvalidSpec', message: 'spec.replicas: too big' };
     const owner = workerIn('', false);
-    const census = censusOf(WORKERS, owner, undefined, podsOf('a'));
-    const { fields, conditions } = reportOf({ owner, server: WORKER, census, problem });
+    const observed = observePods(WORKER, owner, undefined, podsOf('a'));
+    const { status: fields, conditions } = statusOf({ owner, server: WORKER, observed, problem });
     expect(fields).toMatchObject({ phase: 'Failed', replicas: 1, members: { ready: ['a'] } });
     expect(conditions.map(({ status }) => status)).toEqual([false, undefined, undefined, undefined]);
   });

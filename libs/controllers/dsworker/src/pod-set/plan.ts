@@ -5,44 +5,44 @@ import {
   graceLeft,
   isPodLive,
   isPodReady,
-  type Member,
   planPodSet,
   type Problem,
   slowStartOf,
   soonest,
-  stallOf,
+  firstPodProblem,
 } from '@tutti/runtime';
-import type { Template } from '../common/revision.ts';
-import { rolloutLimits } from '../common/rollout.ts';
-import { clocksOf, type Drain, type Loads, startsOf } from './drain.ts';
+import { rolloutLimits } from '../api/schemas.ts';
+import type { Template } from '../server/revision.ts';
+import {
+  assignStarts,
+  type Candidate,
+  type Drain,
+  type Loads,
+  startsOf,
+  type Wait,
+  waitsOf,
+} from './drain.ts';
 import { isCurrent, stageOf } from './pod.ts';
 
 const POLL_MS = 2_000;
 /** A large set is asked less often, to bound the calls per second. */
 const POLL_MS_PER_WORKER = 20;
-
-const NO_DRAIN: Drain = { timeoutMs: 0, waits: [], isMetered: () => false };
-
-export interface Removal extends Member {
-  pod: Pod;
-  load?: number;
-  /** When the wait for it began, if it is, or was, waited for. */
-  sinceMs?: number;
-}
+/** For the kubelet to kill and remove a pod whose grace period has ended. */
+const KILL_MS = 60_000;
 
 export interface PodPlan {
   create: number;
-  remove: Removal[];
+  remove: Candidate[];
   /** They are to go, but may still have tasks and have time left. */
-  waiting: Removal[];
-  /** Outdated ones that were waited for, and are needed again for now. Their clocks run on. */
-  reprieved: Removal[];
+  waiting: Candidate[];
+  /** Outdated ones that were waited for, and are needed again for now. Their deadlines stand. */
+  postponed: Candidate[];
   /** Pods that have ended, to delete now. */
   dead: Pod[];
   /** The pods whose loads matter, the most important first. Plan again with those. */
-  ask: Pod[];
+  poll: Pod[];
   /** Why a pod that stays is not getting ready. */
-  stall?: Problem;
+  podProblem?: Problem;
   requeueAfterMs?: number;
 }
 
@@ -50,7 +50,7 @@ export function planPods(
   template: Template,
   pods: readonly Pod[],
   nowMs: number,
-  drain: Drain = NO_DRAIN,
+  drain: Drain,
   loads: Loads = new Map(),
 ): PodPlan {
   const { replicas } = template.spec;
@@ -72,20 +72,20 @@ export function planPods(
   const graces = pods.map((pod) => graceLeft(pod, nowMs)).filter((ms) => ms > 0);
   const step = planPodSet({ replicas, members, leaving: graces.length, ...limits });
 
-  const going = new Set<Removal>(step.remove);
+  const going = new Set<Candidate>(step.remove);
   const staying = members.filter((member) => !going.has(member));
-  const occupied = step.remove.filter(
+  const busy = step.remove.filter(
     ({ pod, load }) =>
       drain.timeoutMs > 0 &&
-      drain.isMetered(pod) &&
+      drain.isDrainable(pod) &&
       (load === undefined ? stageOf(template, pod) === 'started' : load > 0),
   );
-  const clocks = clocksOf(occupied, staying, starts, nowMs);
-  occupied.forEach((removal: Removal, index) => (removal.sinceMs = clocks[index]));
-  const timeLeft = ({ sinceMs = -Infinity }: Removal): number => sinceMs + drain.timeoutMs - nowMs;
-  const waiting = occupied.filter((removal) => timeLeft(removal) > 0);
+  const assigned = assignStarts(busy, staying, starts, nowMs);
+  busy.forEach((removal: Candidate, index) => (removal.sinceMs = assigned[index]));
+  const timeLeft = ({ sinceMs = -Infinity }: Candidate): number => sinceMs + drain.timeoutMs - nowMs;
+  const waiting = busy.filter((removal) => timeLeft(removal) > 0);
   const isRolling = step.remove.some(({ current }) => !current);
-  const reprieved = staying
+  const postponed = staying
     .filter((member) => !isRolling && !member.current && starts.has(nameOf(member)))
     .map((member) => ({ ...member, sinceMs: starts.get(nameOf(member)) }));
   const unready = staying.filter(({ available }) => !available).map(({ pod }) => pod);
@@ -94,29 +94,45 @@ export function planPods(
   // A worker that is waited for still serves, so it uses up the surge.
   const room =
     replicas + limits.maxSurge - staying.length - waiting.filter(({ available }) => available).length;
-  const ask = worthAsking(members, going, drain);
+  const poll = podsToPoll(members, going, drain);
   const requeueAfterMs = soonest([
     deadWait,
     slow.dueInMs,
     // No watch tells when a pod that holds back a rollout has outstayed its grace period.
     members.some(({ current }) => !current) ? soonest(graces) : undefined,
-    waiting.length > 0 ? Math.max(POLL_MS, ask.length * POLL_MS_PER_WORKER) : undefined,
+    waiting.length > 0 ? Math.max(POLL_MS, poll.length * POLL_MS_PER_WORKER) : undefined,
     soonest(waiting.map(timeLeft)),
   ]);
   return {
     create: Math.min(step.create, Math.max(room, 0)),
     remove: step.remove.filter((removal) => timeLeft(removal) <= 0),
     waiting,
-    reprieved,
+    postponed,
     dead: expired,
-    ask,
-    stall: stallOf(unready) ?? slow.problem,
+    poll,
+    podProblem: firstPodProblem(unready) ?? slow.problem,
     requeueAfterMs,
   };
 }
 
+/** A wait stays on record until its pod is deleted, so that a refused deletion does not start it again. */
+export function waitsAfter(
+  { remove, waiting, postponed }: PodPlan,
+  deleted: ReadonlySet<Pod>,
+): Wait[] | undefined {
+  return waitsOf([...remove, ...waiting, ...postponed].filter(({ pod }) => !deleted.has(pod)));
+}
+
+/** How long a deleted owner still waits for its pods. One on a lost node stays listed, and is given up. */
+export function stoppingMs(pods: readonly Pod[], nowMs: number): number {
+  return pods.reduce((longest, { metadata: { deletionTimestamp } }) => {
+    const dueMs = deletionTimestamp ? Date.parse(deletionTimestamp) : nowMs;
+    return Math.max(longest, dueMs + KILL_MS - nowMs);
+  }, 0);
+}
+
 /** Those that are to go, if they would be waited for, and those that could go in their place. */
-function worthAsking(members: readonly Removal[], going: ReadonlySet<Removal>, drain: Drain): Pod[] {
+function podsToPoll(members: readonly Candidate[], going: ReadonlySet<Candidate>, drain: Drain): Pod[] {
   if (going.size === 0) return [];
   const classes = [true, false].flatMap((available) =>
     [true, false].map((current) =>
@@ -127,7 +143,7 @@ function worthAsking(members: readonly Removal[], going: ReadonlySet<Removal>, d
     .filter((peers) => peers.some((peer) => going.has(peer) && peer.pod.status?.phase === 'Running'))
     .filter((peers) => drain.timeoutMs > 0 || peers.some((peer) => !going.has(peer)))
     .flat()
-    .filter(({ pod }) => drain.isMetered(pod));
+    .filter(({ pod }) => drain.isDrainable(pod));
   return [...matter.filter((m) => going.has(m)), ...matter.filter((m) => !going.has(m))].map(
     ({ pod }) => pod,
   );
@@ -138,17 +154,17 @@ function worthAsking(members: readonly Removal[], going: ReadonlySet<Removal>, d
  * for stays the choice until another is idle or the time is up, so that changing loads do not rewrite the status.
  */
 function inRemovalOrder(
-  members: Removal[],
+  members: Candidate[],
   isAwaited: (pod: Pod) => boolean,
   hasStarted: (pod: Pod) => boolean,
-): Removal[] {
-  const cost = ({ pod, load }: Removal): number => {
+): Candidate[] {
+  const cost = ({ pod, load }: Candidate): number => {
     if (load === undefined && !hasStarted(pod)) return pod.status?.phase === 'Running' ? -1 : -2;
     return load !== 0 && isAwaited(pod) ? Number.MIN_VALUE : (load ?? Number.MAX_VALUE);
   };
   return members.sort((a, b) => cost(a) - cost(b) || byNewest(a.pod, b.pod));
 }
 
-function nameOf({ pod }: Removal): string {
+function nameOf({ pod }: Candidate): string {
   return pod.metadata.name;
 }

@@ -1,11 +1,20 @@
 import { describe, expect, test } from '@jest/globals';
-import { DATASOURCE, stored, upstreamPod, workerPod, workerTemplate } from '../../test/fixtures.ts';
-import { REVISION_KEY, type Template } from '../common/revision.ts';
-import { WORKERS } from '../worker/reconciler.ts';
+import { REVISION_KEY } from '@tutti/runtime';
+import {
+  AS_WRITTEN,
+  DATASOURCE,
+  RESPELT,
+  stored,
+  upstreamPod,
+  workerPod,
+  workerTemplate,
+} from '../../test/fixtures.ts';
+import type { Template } from '../server/revision.ts';
+import { WORKER } from '../server/servers.ts';
 import { memberLabels } from './membership.ts';
 import { isCurrent, missingLabels } from './pod.ts';
 
-const LABELS = memberLabels(WORKERS, 'w');
+const LABELS = memberLabels(WORKER, 'w');
 const POD = { envs: [{ name: 'THREADS', value: '1000' }], nodeSelector: { disk: 'fast' } };
 const templateWith = (edit: object = {}): Template => workerTemplate({ pod: POD, ...edit });
 const base = templateWith();
@@ -63,6 +72,22 @@ describe("our pod, upstream's, and upstream's once labelled", () => {
   ])('are outdated after %j, unless the edit came before the takeover', (edit) =>
     expect(verdicts(edit)).toEqual([false, true, false]),
   );
+});
+
+test("a respelling outdates neither our pod nor upstream's, labelled or not", () => {
+  // The upstream operator makes no init containers or volumes.
+  const [written, respelt] = [AS_WRITTEN, RESPELT].map(({ envs, resources }) =>
+    workerTemplate({ pod: { envs, resources } }),
+  );
+  const upstreams = stored(upstreamPod('w', 'abc123', written.spec));
+  const labels = { ...upstreams.metadata.labels, ...missingLabels(written, LABELS, upstreams) };
+  expect(labels[REVISION_KEY]).toBe(written.revision);
+  expect([upstreams, stored(upstreams, { labels })].map((pod) => isCurrent(respelt, pod))).toEqual([
+    true,
+    true,
+  ]);
+  const own = stored(workerPod(workerTemplate({ pod: AS_WRITTEN }), 'p'));
+  expect(isCurrent(workerTemplate({ pod: RESPELT }), own)).toBe(true);
 });
 
 test('what admission does to our pod does not outdate it', () => {

@@ -1,7 +1,8 @@
 import type { Draft, Labels, Pod } from '@tutti/kube';
-import { labelValueOf, SUBDOMAIN, SUBDOMAIN_LABELS } from '../common/names.ts';
-import { podSpecOf } from '../common/pod-spec.ts';
-import { LIB_VOLUME, LOG_VOLUME, REVISION_KEY, runsTemplate, type Template } from '../common/revision.ts';
+import { REVISION_KEY } from '@tutti/runtime';
+import { labelValueOf, LIB_VOLUME, LOG_VOLUME, SUBDOMAIN, SUBDOMAIN_LABELS } from '../server/names.ts';
+import { podSpecOf } from '../server/pod-spec.ts';
+import { runningOf, runsTemplate, type Template } from '../server/revision.ts';
 
 export const VERSION_LABEL = 'ds-version';
 
@@ -22,8 +23,7 @@ export function memberPods(template: Template, memberLabels: Labels): (name: str
 }
 
 export function isCurrent(template: Template, pod: Pod): boolean {
-  const revision = pod.metadata.labels?.[REVISION_KEY];
-  return runsTemplate(template, pod.spec, revision, () => hasLabelsAndClaims(template, pod));
+  return runsTemplate(template, runningOf(pod), () => hasLabelsAndClaims(template, pod));
 }
 
 /** A server is `starting` until its startup probe has passed. */
@@ -33,9 +33,10 @@ export function stageOf({ containerName }: Template, pod: Pod): 'stopped' | 'sta
   return status.started === false ? 'starting' : 'started';
 }
 
-/** The labels that a pod lacks. The revision is among them only if the pod is known to match it. */
+/** The labels that a pod lacks. One of the upstream operator's gets the revision if it matches the spec. */
 export function missingLabels(template: Template, memberLabels: Labels, pod: Pod): Labels {
-  const wanted = { ...memberLabels, ...(isCurrent(template, pod) && { [REVISION_KEY]: template.revision }) };
+  const getsRevision = !pod.metadata.labels?.[REVISION_KEY] && isCurrent(template, pod);
+  const wanted = { ...memberLabels, ...(getsRevision && { [REVISION_KEY]: template.revision }) };
   return Object.fromEntries(
     Object.entries(wanted).filter(([key, value]) => pod.metadata.labels?.[key] !== value),
   );

@@ -9,6 +9,8 @@ export const SUBDOMAIN_LABELS = { 'service-name': SUBDOMAIN };
 /** Selects the same pods, under the name that the upstream operator gave it. */
 export const MASTERS_SERVICE = 'ds-operator-service';
 export const ALERT_SERVICE = 'ds-alert-service';
+export const LOG_VOLUME = 'ds-log';
+export const LIB_VOLUME = 'ds-soft';
 
 const MAX_LABEL_LENGTH = 63;
 const POD_INFIX = '-pod';

@@ -1,12 +1,12 @@
 import { isDeleting } from '@tutti/kube';
 import { blockedBy, type Cause, type ConditionUpdate, pending, type StatusFields } from '@tutti/runtime';
-import type { Owner, Phase } from './api.ts';
-import type { Template } from './revision.ts';
-import { rolloutLimits } from './rollout.ts';
-import type { Server } from './servers.ts';
+import type { Owner, Phase } from './api/kinds.ts';
+import { rolloutLimits } from './api/schemas.ts';
+import type { Template } from './server/revision.ts';
+import type { Server } from './server/servers.ts';
 
-/** An object's pods, as counted by whatever runs them. */
-export interface Census {
+/** The state of an object's pods, whether it owns them directly or through a Deployment. */
+export interface Observed {
   live: number;
   ready: number;
   /** Of the live ones. Absent when the spec cannot be read. */
@@ -14,22 +14,17 @@ export interface Census {
   /** What it waits for in the ordinary course of things. It is not Ready meanwhile. */
   waiting?: Cause;
   /** Status fields and conditions that only this kind has. */
-  fields?: object;
+  fields?: Partial<StatusFields<Owner>>;
   conditions?: ConditionUpdate[];
 }
 
-export interface Observed {
+interface StatusInput {
   owner: Owner;
   server: Server;
   /** Absent when the spec cannot be read. */
   template?: Template;
-  census: Census;
+  observed: Observed;
   problem?: Cause;
-}
-
-export interface Report {
-  fields: StatusFields<Owner>;
-  conditions: ConditionUpdate[];
 }
 
 interface Counts {
@@ -43,28 +38,28 @@ interface Counts {
   unavailable: number;
 }
 
-export function reportOf(observed: Observed): Report {
-  const { owner, template, census } = observed;
-  const counts = template && countsOf(template, census);
-  const readiness = readinessOf(observed, counts);
+export function statusOf(input: StatusInput): { status: StatusFields<Owner>; conditions: ConditionUpdate[] } {
+  const { owner, template, observed } = input;
+  const counts = template && countsOf(template, observed);
+  const readiness = readinessOf(input, counts);
   return {
-    fields: {
-      ...census.fields,
+    status: {
+      ...observed.fields,
       phase: phaseOf(owner.status?.phase, readiness),
       controlPaused: owner.spec?.paused === true,
-      replicas: census.live,
-      readyReplicas: census.ready,
-      updatedReplicas: census.updated,
+      replicas: observed.live,
+      readyReplicas: observed.ready,
+      updatedReplicas: observed.updated,
     },
     conditions: [
       readiness,
       ...(counts ? progressOf(counts) : unknownProgress()),
-      ...(census.conditions ?? []),
+      ...(observed.conditions ?? []),
     ],
   };
 }
 
-function countsOf({ server, spec }: Template, { live, ready, updated = 0 }: Census): Counts {
+function countsOf({ server, spec }: Template, { live, ready, updated = 0 }: Observed): Counts {
   const outdated = live - updated;
   const { maxSurge, maxUnavailable } = rolloutLimits(spec);
   const [surge, unavailable] = outdated > 0 ? [maxSurge, maxUnavailable] : [0, 0];
@@ -72,13 +67,13 @@ function countsOf({ server, spec }: Template, { live, ready, updated = 0 }: Cens
 }
 
 function readinessOf(
-  { owner, server, census, problem }: Observed,
+  { owner, server, observed, problem }: StatusInput,
   counts: Counts | undefined,
 ): ConditionUpdate {
   if (problem) return blockedBy(problem);
   if (isDeleting(owner) || !counts)
     return pending('Deleting', `Waiting for the ${server.noun.toLowerCase()} to stop`);
-  if (census.waiting) return pending(census.waiting.reason, census.waiting.message);
+  if (observed.waiting) return pending(observed.waiting.reason, observed.waiting.message);
   const { noun, wanted, live, ready, outdated } = counts;
   const message = `${noun}: ${ready} ready, ${wanted} wanted${outdated > 0 ? `, ${outdated} outdated` : ''}`;
   if (outdated === 0 && live === wanted && ready === wanted)

@@ -1,14 +1,14 @@
 import type { Pod } from '@tutti/kube';
 import { PodCallError, PodCaller, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { serverContainer, type Template } from '../common/revision.ts';
-import { portsOf } from '../common/servers.ts';
-import type { Loads } from '../pod-set/drain.ts';
-import { stageOf, VERSION_LABEL } from '../pod-set/pod.ts';
+import { serverContainer, type Template } from '../server/revision.ts';
+import { portsOf } from '../server/servers.ts';
+import type { Loads } from './drain.ts';
+import { stageOf, VERSION_LABEL } from './pod.ts';
 
 const CALL_TIMEOUT_MS = 2_000;
 /** No call starts later than this, however many workers there are. */
-const ROUND_MS = 3_000;
+const LAST_CALL_MS = 3_000;
 const CALLS_IN_PARALLEL = 32;
 const MAX_BYTES = 4 * 1024 * 1024;
 
@@ -18,7 +18,7 @@ const PRERELEASES = /^v?3\.0\.0-(alpha|beta)/;
 const OLD_RELEASES = /(^|\/)apache\/dolphinscheduler[\w-]*:v?[12]\.\d/;
 
 /** Whether a worker may have tasks and a way to tell. */
-export function isMetered(template: Template, pod: Pod): boolean {
+export function isDrainable(template: Template, pod: Pod): boolean {
   return (
     stageOf(template, pod) !== 'stopped' &&
     !PRERELEASES.test(pod.metadata.labels?.[VERSION_LABEL] ?? '') &&
@@ -51,7 +51,7 @@ export class LoadReader {
 
   async read(context: ReconcileContext, template: Template, pods: readonly Pod[]): Promise<Loads> {
     const loads = new Map<string, number>();
-    const lastStart = performance.now() + ROUND_MS;
+    const lastStart = performance.now() + LAST_CALL_MS;
     const unread = pods.values();
     const readSome = async (): Promise<void> => {
       for (const pod of unread) {

@@ -1,9 +1,11 @@
 import type { EnvVar } from '@tutti/kube';
+import { DSAlerts, DSApis, DSMasters, DSWorkers, type OwnerKind } from '../api/kinds.ts';
 import { portIn } from './environment.ts';
-import { ALERT_SERVICE } from './names.ts';
+import { ALERT_SERVICE, MASTERS_SERVICE, SUBDOMAIN } from './names.ts';
 
 /** What differs between DolphinScheduler's four servers and their images. */
 export interface Server {
+  kind: OwnerKind;
   /** The value of its pods' `app` label. */
   app: string;
   /** Its pods, in reasons and messages. */
@@ -19,9 +21,14 @@ export interface Server {
   env?: readonly EnvVar[];
   /** Mounts `lib_pvc_name`. */
   hasTools?: boolean;
+  /** Runs in a Deployment, and not as pods of its object. */
+  inDeployment?: boolean;
+  /** The shared headless Services that it needs. */
+  headlessServices?: readonly string[];
 }
 
 export const WORKER: Server = {
+  kind: DSWorkers,
   app: 'ds-worker',
   noun: 'Workers',
   httpPort: 1235,
@@ -31,33 +38,40 @@ export const WORKER: Server = {
   heapShare: 0.5,
   env: [{ name: 'WORKER_ALERT_LISTEN_HOST', value: ALERT_SERVICE }],
   hasTools: true,
+  headlessServices: [SUBDOMAIN],
 };
 
 export const MASTER: Server = {
+  kind: DSMasters,
   app: 'ds-master',
   noun: 'Masters',
   httpPort: 5679,
   rpc: { port: 5678, variable: 'MASTER_LISTEN_PORT' },
   imageHeapMiB: 4096,
   heapShare: 0.6,
+  headlessServices: [SUBDOMAIN, MASTERS_SERVICE],
 };
 
 export const API: Server = {
+  kind: DSApis,
   app: 'ds-api',
   noun: 'Servers',
   httpPort: 12345,
   contextPath: '/dolphinscheduler',
   imageHeapMiB: 1024,
   heapShare: 0.6,
+  inDeployment: true,
 };
 
 export const ALERT: Server = {
+  kind: DSAlerts,
   app: 'ds-alert',
   noun: 'Servers',
   httpPort: 50053,
   rpc: { port: 50052, variable: 'ALERT_PORT' },
   imageHeapMiB: 1024,
   heapShare: 0.6,
+  inDeployment: true,
 };
 
 export interface Ports {

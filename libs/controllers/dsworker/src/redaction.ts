@@ -1,8 +1,8 @@
 import { ApiError, type EnvVar, type PodSpec } from '@tutti/kube';
 import * as z from 'zod';
-import { literal, PASSWORD_VARIABLE, URL_VARIABLE } from './environment.ts';
+import { literal, PASSWORD_VARIABLE, URL_VARIABLE } from './server/environment.ts';
 
-export type Redact = (text: string) => string;
+type Redact = (text: string) => string;
 
 const MASK = '[redacted]';
 const PASSWORD_IN_URL = /[?&;]password=([^&;]+)|\/\/[^/:@]*:([^/@]+)@/gi;
@@ -45,12 +45,12 @@ const storedSpec = z.object({
 });
 
 /** The passwords in an object's spec, valid or not, and in what runs for it. */
-export function passwordsOf(spec: unknown, running: readonly PodSpec[]): string[] {
+export function passwordsOf(spec: unknown, running: readonly { spec?: PodSpec }[]): string[] {
   const { datasource, pod, deployment } = storedSpec.safeParse(spec).data ?? storedSpec.parse({});
-  const containers = [
+  const containers: { env?: EnvVar[] }[] = [
     ...pod.initContainers,
     ...deployment.initContainers,
-    ...running.flatMap(({ containers, initContainers = [] }) => [...containers, ...initContainers]),
+    ...running.flatMap(({ spec: pod }) => [...(pod?.containers ?? []), ...(pod?.initContainers ?? [])]),
   ];
   return passwordsIn([
     { name: URL_VARIABLE, value: datasource.url },

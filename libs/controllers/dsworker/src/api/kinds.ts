@@ -1,18 +1,20 @@
-import type { Resource } from '@tutti/kube';
 import {
   commonStatus,
   condition,
   conditionColumn,
   type CustomKind,
   type CustomObject,
+  defineKind,
   int32,
   listMap,
+  type ObjectOf,
   type PrinterColumn,
+  timestamp,
 } from '@tutti/runtime';
 import * as z from 'zod';
+import { alertSpec, apiSpec, masterSpec, type ServerSpec, workerSpec } from './schemas.ts';
 
 export const GROUP = 'ds.apache.dolphinscheduler.dev';
-export const VERSION = 'v1alpha1';
 
 export const FINALIZER = 'tutti.operator/dolphinscheduler';
 export const UPSTREAM_FINALIZER = 'github.com.apache.dolphinscheduler-operator';
@@ -21,7 +23,7 @@ const phase = z.enum(['', 'Creating', 'Running', 'Failed', 'Finished']);
 export type Phase = z.output<typeof phase>;
 
 /** The status fields that every DolphinScheduler kind has. */
-export const serverStatus = {
+const serverStatus = {
   ...commonStatus,
   conditions: listMap(
     z.array(
@@ -42,10 +44,16 @@ export const serverStatus = {
   replicas: int32.default(0).describe('Pods that have not ended and are not being deleted.'),
   readyReplicas: int32.optional().describe('Of `replicas`, those that are ready.'),
   updatedReplicas: int32.optional().describe('Of `replicas`, those that match the present spec.'),
+  podSpelling: z
+    .string()
+    .optional()
+    .describe(
+      'Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.',
+    ),
 };
 
 /** Beside those, for the kinds that own their pods directly. */
-export const memberStatus = {
+const memberStatus = {
   selector: z.string().optional().describe("Selects this object's pods and no others."),
   members: z
     .object({
@@ -55,6 +63,26 @@ export const memberStatus = {
     .optional()
     .describe('The names of the pods that `replicas` counts.'),
 };
+
+const workerStatus = z
+  .object({
+    ...serverStatus,
+    ...memberStatus,
+    draining: z
+      .array(
+        z.object({
+          pod: z.string().describe('The name of the pod.'),
+          since: timestamp.describe('When the wait began.'),
+        }),
+      )
+      .optional()
+      .describe(
+        'The workers that go once they are idle, or after `drainTimeoutSeconds`. At most 1000 are listed.',
+      ),
+  })
+  .describe('The workers as last seen.');
+
+const deploymentStatus = z.object(serverStatus).describe('The servers as last seen.');
 
 const COLUMNS: PrinterColumn[] = [
   { name: 'replicas', type: 'integer', jsonPath: '.spec.replicas' },
@@ -66,14 +94,60 @@ const COLUMNS: PrinterColumn[] = [
   { name: 'age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
 ];
 
-export const SERVER_KIND = {
+const SERVER_KIND = {
   group: GROUP,
-  version: VERSION,
+  version: 'v1alpha1',
   namespaced: true,
   statusSubresource: true,
   columns: COLUMNS,
 } satisfies Partial<CustomKind>;
 
+export const DSWorkers = defineKind({
+  ...SERVER_KIND,
+  kind: 'DSWorker',
+  plural: 'dsworkers',
+  description: 'A set of identical Apache DolphinScheduler workers.',
+  spec: workerSpec,
+  status: workerStatus,
+  scale: {
+    specReplicasPath: '.spec.replicas',
+    statusReplicasPath: '.status.replicas',
+    labelSelectorPath: '.status.selector',
+  },
+});
+
+export const DSMasters = defineKind({
+  ...SERVER_KIND,
+  kind: 'DSMaster',
+  plural: 'dsmasters',
+  description: 'A set of identical Apache DolphinScheduler masters.',
+  spec: masterSpec,
+  status: z.object({ ...serverStatus, ...memberStatus }).describe('The masters as last seen.'),
+});
+
+export const DSApis = defineKind({
+  ...SERVER_KIND,
+  kind: 'DSApi',
+  plural: 'dsapis',
+  description: "Apache DolphinScheduler's API server and web interface. A namespace holds one.",
+  spec: apiSpec,
+  status: deploymentStatus,
+});
+
+export const DSAlerts = defineKind({
+  ...SERVER_KIND,
+  kind: 'DSAlert',
+  plural: 'dsalerts',
+  description: "Apache DolphinScheduler's alert server. A namespace holds one.",
+  spec: alertSpec,
+  status: deploymentStatus,
+});
+
+export type DSWorker = ObjectOf<typeof DSWorkers>;
+
 /** An object of any of the four kinds, as stored. */
-export type Owner = CustomObject<{ paused?: boolean }, z.input<z.ZodObject<typeof serverStatus>>>;
-export type OwnerKind = Resource<Owner> & { statusSubresource: boolean };
+export type Owner = CustomObject<{ paused?: boolean }, z.input<typeof workerStatus>>;
+export type OwnerKind = CustomKind<
+  z.ZodType<ServerSpec, { paused?: boolean }>,
+  z.ZodType<unknown, NonNullable<Owner['status']>>
+>;

@@ -13,7 +13,6 @@ import {
   changedBesidesStatus,
   Children,
   type ConditionUpdate,
-  hashOf,
   owns,
   type Permission,
   type Problem,
@@ -23,10 +22,9 @@ import {
   watches,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { REVISION_KEY } from '../common/revision.ts';
-import { allInNamespace } from '../common/shared-objects.ts';
-import { type DSWorker, DSWorkers } from '../worker/kind.ts';
-import { type Autoscaling, type DSMaster, DSMasters } from './kind.ts';
+import { DSMasters, type DSWorker, DSWorkers, type Owner } from '../api/kinds.ts';
+import type { Autoscaling } from '../api/schemas.ts';
+import { allInNamespace } from '../shared-objects.ts';
 
 const NAME = 'ds-worker-hpa';
 const CONDITION = 'Autoscaling';
@@ -34,18 +32,18 @@ const CONDITION = 'Autoscaling';
 export const AUTOSCALER_WATCHES: Watch[] = [
   owns(HorizontalPodAutoscalers, {
     keep: ({ metadata }) => metadata.name === NAME,
-    changed: changedBesidesStatus,
-    wakes: allInNamespace,
+    predicate: changedBesidesStatus,
+    mapToRequests: allInNamespace,
   }),
   watches(DSWorkers, {
-    changed: (previous, current) => isDeleting(previous) !== isDeleting(current),
-    wakes: allInNamespace,
+    predicate: (previous, current) => isDeleting(previous) !== isDeleting(current),
+    mapToRequests: allInNamespace,
   }),
 ];
 
 export const AUTOSCALER_PERMISSIONS: Permission[] = [
   allow(HorizontalPodAutoscalers, ['create']),
-  allow(HorizontalPodAutoscalers, ['update', 'delete'], { names: [NAME] }),
+  allow(HorizontalPodAutoscalers, ['patch', 'delete'], { names: [NAME] }),
 ];
 
 /** Keeps the HorizontalPodAutoscaler that a DSMaster's `hpa` asks for. */
@@ -57,11 +55,7 @@ export class Autoscaler {
     @inject(Children) private readonly children: Children,
   ) {}
 
-  keep(
-    context: ReconcileContext,
-    owner: DSMaster,
-    hpa: Autoscaling | undefined,
-  ): Promise<Problem | undefined> {
+  sync(context: ReconcileContext, owner: Owner, hpa: Autoscaling | undefined): Promise<Problem | undefined> {
     const child = {
       owner,
       ownerKind: DSMasters,
@@ -71,27 +65,22 @@ export class Autoscaler {
     };
     const subject = `${HorizontalPodAutoscalers.kind} ${NAME}`;
     if (!hpa) return attempt(`delete ${subject}`, () => this.children.remove(context, child));
-    const spec = specOf(hpa);
     return attempt(`write ${subject}`, () =>
-      this.children.replace(context, {
+      this.children.ensure(context, {
         ...child,
         adoptable: (orphan) => orphan.spec.scaleTargetRef.kind === DSWorkers.kind,
-        wanted: (stored) => ({
-          metadata: { annotations: { [REVISION_KEY]: hashOf(spec) } },
-          // The spec has no field for it, so a `behavior` that somebody added stays.
-          spec: { behavior: stored?.spec.behavior, ...spec },
-        }),
+        wanted: () => ({ metadata: {}, spec: specOf(hpa) }),
       }),
     );
   }
 
   /** Apart from Ready, since the masters are usually applied, and waited for, before the workers. */
   condition(
-    { metadata: { namespace } }: DSMaster,
+    { metadata: { namespace } }: Owner,
     hpa: Autoscaling | undefined,
-    refusal?: Problem,
+    problem?: Problem,
   ): ConditionUpdate {
-    if (refusal) return { ...blockedBy(refusal, CONDITION), warn: false };
+    if (problem) return { ...blockedBy(problem, CONDITION), warn: false };
     if (!hpa)
       return { type: CONDITION, status: false, reason: 'NotRequested', message: 'spec.hpa is not set' };
     const { worker_name: name, min_replicas: min, max_replicas: max } = hpa;

@@ -1,11 +1,25 @@
-import type { EnvVar, PodSpec, Probe, Volume, VolumeMount } from '@tutti/kube';
-import { datasourceEnv, literal, overridden, REGISTRY_VARIABLE } from './environment.ts';
-import { heapEnv } from './heap.ts';
-import { SERVICE_ACCOUNT } from './names.ts';
-import { imageOf, LIB_VOLUME, LOG_VOLUME, REVISION_VARIABLE, type Template } from './revision.ts';
+import {
+  type EnvVar,
+  parseQuantity,
+  type PodSpec,
+  type Probe,
+  type Volume,
+  type VolumeMount,
+} from '@tutti/kube';
+import { datasourceEnv, findVariable, literal, overridden, REGISTRY_VARIABLE } from './environment.ts';
+import { LIB_VOLUME, LOG_VOLUME, SERVICE_ACCOUNT } from './names.ts';
+import { imageOf, REVISION_VARIABLE, type Template } from './revision.ts';
 import { portsOf } from './servers.ts';
 
 const POD_NAME_VARIABLE = 'TUTTI_POD_NAME';
+const OPTIONS_VARIABLE = 'JAVA_OPTS';
+const ZONE_VARIABLE = 'SPRING_JACKSON_TIME_ZONE';
+/** The JVM reads these itself, before its command line. */
+const JVM_VARIABLES = ['JAVA_TOOL_OPTIONS', 'JDK_JAVA_OPTIONS'];
+const HEAP_FLAG = /(^|\s)-(Xm[sx]|XX:Max(HeapSize|RAM\w*)=)/;
+/** Later versions follow `TZ`. */
+const DEFAULTS_TO_UTC = /^v?3\.[01]\./;
+const MIB = 2 ** 20;
 
 /**
  * The images run the JVM under a shell that drops SIGTERM. Without this, a deleted server stays registered, and
@@ -55,7 +69,8 @@ export function podSpecOf(template: Template): PodSpec {
   };
 }
 
-function environmentOf({ server, spec, envRevision }: Template): EnvVar[] {
+function environmentOf(template: Template): EnvVar[] {
+  const { server, spec, envRevision } = template;
   const { zookeeper_connect, datasource, pod } = spec;
   const builtIn = [
     ...(zookeeper_connect ? [{ name: REGISTRY_VARIABLE, value: zookeeper_connect }] : []),
@@ -63,10 +78,32 @@ function environmentOf({ server, spec, envRevision }: Template): EnvVar[] {
     ...(server.env ?? []),
   ];
   return overridden<EnvVar>('name', overridden('name', builtIn, pod?.envs), [
-    ...heapEnv(server, spec),
+    ...heapEnv(template),
     { name: POD_NAME_VARIABLE, valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } },
     { name: REVISION_VARIABLE, value: envRevision },
   ]);
+}
+
+/**
+ * `JAVA_OPTS` for a server whose image would ask for more heap than its limit has room for. It must come after
+ * the user's variables, to which it may refer. The size is spelt out, since the images hide the limit from the JVM.
+ */
+function heapEnv({ server: { imageHeapMiB, heapShare }, spec: { version, pod } }: Template): EnvVar[] {
+  const { envs, resources } = pod ?? {};
+  const limit = parseQuantity(resources?.limits?.memory ?? 0) ?? 0;
+  const heapMiB = Math.floor((limit * heapShare) / MIB);
+  if (heapMiB <= 0 || heapMiB >= imageHeapMiB || findVariable(envs, OPTIONS_VARIABLE)) return [];
+  const usersHeap = JVM_VARIABLES.some((name) => HEAP_FLAG.test(findVariable(envs, name)?.value ?? ''));
+  // This replaces all of the start script's options, so it must choose the time zone as that does.
+  const zone = findVariable(envs, ZONE_VARIABLE)
+    ? `$(${ZONE_VARIABLE})`
+    : DEFAULTS_TO_UTC.test(version) && 'UTC';
+  const options = [
+    '-XX:+ExitOnOutOfMemoryError',
+    zone && `-Duser.timezone=${zone}`,
+    !usersHeap && `-Xmx${heapMiB}m`,
+  ];
+  return [{ name: OPTIONS_VARIABLE, value: options.filter(Boolean).join(' ') }];
 }
 
 function storageOf({ server, spec }: Template): { volumes: Volume[]; mounts: VolumeMount[] } {

@@ -2,7 +2,7 @@ import { expect, test } from '@jest/globals';
 import { gaugePage } from '@tutti/testing';
 import fc from 'fast-check';
 import { stored, workerPod, workerTemplate } from '../../test/fixtures.ts';
-import { isMetered, parseLoad } from './load.ts';
+import { isDrainable, parseLoad } from './load.ts';
 
 test.each([
   ['3.2: running and waiting', gaugePage(2, 3), 5],
@@ -63,18 +63,18 @@ test.each([
   ['latest', true],
 ])('a running worker of version %s is waited for: %s', (version, metered) => {
   const pod = stored(workerPod(workerTemplate({ version }), 'p'));
-  expect(isMetered(workerTemplate(), pod)).toBe(metered);
+  expect(isDrainable(workerTemplate(), pod)).toBe(metered);
 });
 
 test("a low version in another repository may be its owner's numbering, and is waited for", () => {
   const pod = stored(workerPod(workerTemplate({ repository: 'corp/worker', version: '1.4.0' }), 'p'));
-  expect(isMetered(workerTemplate(), pod)).toBe(true);
+  expect(isDrainable(workerTemplate(), pod)).toBe(true);
 });
 
 test.each([[[]], [[{ name: 'w', state: { waiting: {} } }]]])(
   'a worker with the container states %j has no tasks',
   (containerStatuses) => {
     const pod = stored(workerPod(workerTemplate(), 'p'), {}, { containerStatuses });
-    expect(isMetered(workerTemplate(), pod)).toBe(false);
+    expect(isDrainable(workerTemplate(), pod)).toBe(false);
   },
 );

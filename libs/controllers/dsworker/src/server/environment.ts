@@ -1,5 +1,5 @@
 import type { EnvVar } from '@tutti/kube';
-import type { Datasource } from './spec-schema.ts';
+import type { Datasource } from '../api/schemas.ts';
 
 export const REGISTRY_VARIABLE = 'REGISTRY_ZOOKEEPER_CONNECT_STRING';
 export const URL_VARIABLE = 'SPRING_DATASOURCE_URL';

@@ -11,11 +11,11 @@ import type {
 import { embedded, int32, intOrString, stringMap, withRules } from '@tutti/runtime';
 import * as z from 'zod';
 
-export const MAX_REPLICAS = 10_000;
+const MAX_REPLICAS = 10_000;
 
 const ONE_PASSWORD = 'set exactly one of password and password_secret_ref';
 
-export const datasource = withRules(
+const datasource = withRules(
   z
     .object({
       drive_name: z.string().describe('The JDBC driver class, such as org.postgresql.Driver.'),
@@ -116,12 +116,25 @@ const rollout = withRules(
   { rule: `!${isZeroInCel('maxSurge')} || !${isZeroInCel('maxUnavailable')}`, message: NO_PROGRESS },
 );
 
-export function repository(image: string): z.ZodDefault<z.ZodString> {
+/** In pods, rounded as for a Deployment. */
+export function rolloutLimits({ replicas, rollout }: ServerSpec): {
+  maxSurge: number;
+  maxUnavailable: number;
+} {
+  const pods = (amount: number | string): number =>
+    typeof amount === 'number' ? amount : (parseInt(amount, 10) * replicas) / 100;
+  const maxSurge = Math.ceil(pods(rollout?.maxSurge ?? 1));
+  const maxUnavailable = Math.floor(pods(rollout?.maxUnavailable ?? 0));
+  // A small percentage may leave both at zero, and nothing could ever be replaced.
+  return { maxSurge, maxUnavailable: maxSurge === 0 ? Math.max(maxUnavailable, 1) : maxUnavailable };
+}
+
+function repository(image: string): z.ZodDefault<z.ZodString> {
   return z.string().default(`apache/dolphinscheduler-${image}`).describe('The image, without its tag.');
 }
 
 /** The spec fields that every DolphinScheduler kind has. */
-export const serverSpec = {
+const serverSpec = {
   datasource: datasource.describe("How to reach DolphinScheduler's database."),
   replicas: int32.min(0).max(MAX_REPLICAS).default(3).describe('How many pods to run.'),
   version: z.string().default('3.0.0-alpha').describe('The tag of the image.'),
@@ -139,9 +152,84 @@ export const serverSpec = {
   zookeeper_connect: z.string().optional().describe("ZooKeeper's address, such as zookeeper:2181."),
 };
 
-/** What the four specs have in common, as the shared code reads them. */
-export interface ServerSpec extends z.output<z.ZodObject<typeof serverSpec>> {
-  repository: string;
-  lib_pvc_name?: string;
-  pod?: PodPolicy;
-}
+const IN_ORDER = 'min_replicas must not exceed max_replicas, which is 5 by default';
+const workers = int32.min(1).max(MAX_REPLICAS);
+
+const hpa = withRules(
+  z
+    .object({
+      worker_name: z.string().min(1).max(253).default('ds-worker').describe('The DSWorker to scale.'),
+      min_replicas: workers.default(1).describe('The fewest workers.'),
+      max_replicas: workers.default(5).describe('The most workers.'),
+      cpu_average_utilization: int32
+        .min(0)
+        .optional()
+        .describe('The CPU use to aim for, as a percentage of the request. 0 leaves it out.'),
+      mem_average_utilization: int32
+        .min(0)
+        .optional()
+        .describe('The same for memory. With neither, Kubernetes aims for 80% CPU.'),
+    })
+    .refine(({ min_replicas, max_replicas }) => min_replicas <= max_replicas, { error: IN_ORDER }),
+  { rule: 'self.min_replicas <= self.max_replicas', message: IN_ORDER },
+);
+export type Autoscaling = z.output<typeof hpa>;
+
+export const workerSpec = z
+  .object({
+    ...serverSpec,
+    repository: repository('worker'),
+    lib_pvc_name: z
+      .string()
+      .optional()
+      .describe('An existing claim with tools for tasks, mounted read-only at /opt/soft.'),
+    drainTimeoutSeconds: int32
+      .min(0)
+      .default(600)
+      .describe(
+        'How long each removal in a scale-down or an upgrade waits for a worker to go idle. With 0 it does not wait.',
+      ),
+    pod: podPolicy.optional().describe('Settings for each pod.'),
+  })
+  .describe('The workers to run. A change to what their pods hold replaces them.');
+
+export const masterSpec = z
+  .object({
+    ...serverSpec,
+    repository: repository('master'),
+    pod: podPolicy.optional().describe('Settings for each pod.'),
+    hpa: hpa
+      .optional()
+      .describe('Makes the HorizontalPodAutoscaler ds-worker-hpa, which scales the workers.'),
+  })
+  .describe('The masters to run. A change to what their pods hold replaces them.');
+
+const deployment = podPolicy
+  .extend({
+    labels: stringMap.optional().describe('Labels for the Deployment, and not for its pods.'),
+    annotations: stringMap.optional().describe('Annotations for the Deployment, and not for its pods.'),
+  })
+  .optional()
+  .describe('Settings for the Deployment and its pods.');
+
+export const apiSpec = z
+  .object({
+    ...serverSpec,
+    repository: repository('api'),
+    node_port: int32
+      .min(0)
+      .max(65_535)
+      .optional()
+      .describe('Makes ds-api-service a NodePort on this port. Without it, or with 0, it is a LoadBalancer.'),
+    deployment,
+  })
+  .describe('The API servers to run.');
+
+export const alertSpec = z
+  .object({ ...serverSpec, repository: repository('alert-server'), deployment })
+  .describe('The alert servers to run.');
+
+export type WorkerSpec = z.output<typeof workerSpec>;
+
+/** The spec of any of the four kinds. */
+export type ServerSpec = z.output<typeof apiSpec> & z.output<typeof masterSpec> & Partial<WorkerSpec>;

@@ -1,0 +1,148 @@
+import { type Deployment, Deployments, type Pod, Pods, type Service, Services } from '@tutti/kube';
+import {
+  allow,
+  attempt,
+  type Cache,
+  cacheOf,
+  Children,
+  controllerOf,
+  creationProblem,
+  findCondition,
+  firstPodProblem,
+  type Index,
+  isControlledBy,
+  isPodLive,
+  isPodReady,
+  owns,
+  type Permission,
+  Problem,
+  type ReconcileContext,
+  type Watch,
+  watches,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Owner } from '../api/kinds.ts';
+import type { Progress, Workload } from '../reconciler.ts';
+import { type Running, runningOf, runsTemplate, type Template } from '../server/revision.ts';
+import type { Server } from '../server/servers.ts';
+import { allInNamespace } from '../shared-objects.ts';
+import type { Observed } from '../status.ts';
+import { deploymentName, deploymentPlan, runningIn, serviceName, servicePlan } from './children.ts';
+
+/** The Deployment of a pod, going by the name of its ReplicaSet. Such pods are only ever read. */
+function deploymentNameOf(pod: Pod): string | undefined {
+  const controller = controllerOf(pod);
+  return controller?.kind === 'ReplicaSet' ? controller.name.replace(/-[^-]*$/, '') : undefined;
+}
+
+const byDeployment: Index<Pod> = (pod) => {
+  const name = deploymentNameOf(pod);
+  return name === undefined ? [] : [`${pod.metadata.namespace ?? ''}/${name}`];
+};
+
+/** The names are fixed, so each child also reconciles the objects that wait for its name. */
+export function deploymentWatches(server: Server): Watch[] {
+  const [deployment, service] = [deploymentName(server), serviceName(server)];
+  return [
+    owns(Deployments, {
+      keep: ({ metadata }) => metadata.name === deployment,
+      mapToRequests: allInNamespace,
+    }),
+    owns(Services, { keep: ({ metadata }) => metadata.name === service, mapToRequests: allInNamespace }),
+    watches<Pod>(Pods, {
+      keep: (pod) => pod.metadata.labels?.app === server.app && deploymentNameOf(pod) === deployment,
+      mapToRequests: allInNamespace,
+    }),
+  ];
+}
+
+export function deploymentPermissions(server: Server): Permission[] {
+  // Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
+  return [
+    allow(Deployments, ['create']),
+    allow(Deployments, ['patch', 'delete'], { names: [deploymentName(server)] }),
+    allow(Services, ['patch', 'delete'], { names: [serviceName(server)] }),
+  ];
+}
+
+/** Runs API or alert servers in a Deployment behind a Service, both with the upstream operator's fixed names. */
+@injectable()
+export class DeploymentWorkload implements Workload {
+  constructor(
+    @inject(cacheOf(Deployments)) private readonly deployments: Cache<Deployment>,
+    @inject(cacheOf(Services)) private readonly services: Cache<Service>,
+    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+    @inject(Children) private readonly children: Children,
+  ) {}
+
+  running(server: Server, owner: Owner): Running[] {
+    // Also one that is yet to be adopted, since a refusal of that may quote its password.
+    const stored = this.cached(server, owner);
+    return [...(stored ? [runningIn(stored)] : []), ...this.podsOf(server, owner).map(runningOf)];
+  }
+
+  observe(server: Server, owner: Owner, template?: Template): Observed {
+    return observeDeployment(template, this.deploymentOf(server, owner));
+  }
+
+  async sync(context: ReconcileContext, owner: Owner, template: Template): Promise<Progress> {
+    const { server } = template;
+    const owned = { owner, ownerKind: server.kind };
+    let deployment = this.deploymentOf(server, owner);
+    const undeployed = await attempt(`write Deployment ${deploymentName(server)}`, async () => {
+      deployment = await this.children.ensure(context, {
+        ...deploymentPlan(template),
+        ...owned,
+        cache: this.deployments,
+      });
+    });
+    // Of two objects that start together, the one that gets the Deployment must get the Service too.
+    if (undeployed?.reason === 'NameConflict')
+      return { observed: observeDeployment(template), problem: undeployed };
+    const unserved = await attempt(`write Service ${serviceName(server)}`, () =>
+      this.children.ensure(context, { ...servicePlan(template), ...owned, cache: this.services }),
+    );
+    return {
+      observed: observeDeployment(template, deployment),
+      problem: undeployed ?? unserved,
+      podProblem: deployment && podProblemOf(deployment, this.podsOf(server, owner)),
+    };
+  }
+
+  private cached(server: Server, { metadata: { namespace } }: Owner): Deployment | undefined {
+    return this.deployments.get({ namespace, name: deploymentName(server) });
+  }
+
+  private deploymentOf(server: Server, owner: Owner): Deployment | undefined {
+    const stored = this.cached(server, owner);
+    return stored && isControlledBy(stored, owner) ? stored : undefined;
+  }
+
+  private podsOf(server: Server, { metadata }: Owner): Pod[] {
+    return this.pods.lookup(byDeployment, `${metadata.namespace ?? ''}/${deploymentName(server)}`);
+  }
+}
+
+function observeDeployment(template: Template | undefined, deployment?: Deployment): Observed {
+  if (!deployment) return { live: 0, ready: 0, updated: template && 0 };
+  const { metadata, status } = deployment;
+  const { replicas = 0, readyReplicas = 0, updatedReplicas = 0, observedGeneration } = status ?? {};
+  const updated = template && (runsTemplate(template, runningIn(deployment)) ? updatedReplicas : 0);
+  const observed = { live: replicas, ready: readyReplicas, updated };
+  if (observedGeneration === metadata.generation) return observed;
+  // Its counts are still those of the previous spec.
+  const message = `Waiting for Kubernetes to act on Deployment ${metadata.name}`;
+  return { ...observed, waiting: { reason: 'DeploymentPending', message } };
+}
+
+/** Why a Deployment is not getting ready, by its pods or else by its own conditions. */
+function podProblemOf(deployment: Deployment, pods: readonly Pod[]): Problem | undefined {
+  const { metadata, status } = deployment;
+  if (status?.observedGeneration !== metadata.generation) return undefined;
+  const problem =
+    firstPodProblem(pods.filter((pod) => isPodLive(pod) && !isPodReady(pod))) ??
+    creationProblem(deployment, 'A pod');
+  if (problem) return problem;
+  const { reason, message = '' } = findCondition(status?.conditions, 'Progressing') ?? {};
+  return reason === 'ProgressDeadlineExceeded' ? new Problem(reason, message) : undefined;
+}

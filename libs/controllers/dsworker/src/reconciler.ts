@@ -1,0 +1,160 @@
+import { isDeleting } from '@tutti/kube';
+import {
+  asReconciler,
+  EventRecorder,
+  Finalizers,
+  isOrphaning,
+  type ObjectReconciler,
+  type Outcome,
+  Problem,
+  problemOf,
+  readSpec,
+  type ReconcileContext,
+  type ReconcilerDescriptor,
+  type Watch,
+} from '@tutti/runtime';
+import { inject, injectable, type InjectionToken } from 'tsyringe';
+import { FINALIZER, type Owner, UPSTREAM_FINALIZER } from './api/kinds.ts';
+import type { ServerSpec } from './api/schemas.ts';
+import { passwordsOf, redactError, redactor } from './redaction.ts';
+import { podSpellingOf, type Running, type Template, templateOf } from './server/revision.ts';
+import type { Server } from './server/servers.ts';
+import { SharedObjects, sharedWatches } from './shared-objects.ts';
+import { type Observed, statusOf } from './status.ts';
+
+export interface Progress extends Pick<Outcome<Owner>, 'problem' | 'requeueAfterMs'> {
+  observed: Observed;
+  /** Why a pod is not getting ready. Unlike `problem` it is not retried: the pod's next change starts a reconcile. */
+  podProblem?: Problem;
+}
+
+/** Runs an object's servers, as its own pods or in a Deployment. Only `sync` and `stop` write. */
+export interface Workload {
+  running(server: Server, owner: Owner): Running[];
+  /** There is no template when the spec cannot be read. */
+  observe(server: Server, owner: Owner, template?: Template): Observed;
+  sync(context: ReconcileContext, owner: Owner, template: Template): Promise<Progress>;
+  /**
+   * Deletes the pods, and returns how long to wait for them. With this method, a finalizer holds the object, and through
+   * it the shared objects, until the pods have stopped.
+   */
+  stop?(context: ReconcileContext, server: Server, owner: Owner): Promise<number>;
+}
+
+/** All four kinds have the same finalizers, pausing, shared objects and status, and a password to hide. */
+export function serverReconciler(
+  name: string,
+  server: Server,
+  workloadToken: InjectionToken<Workload>,
+  watches: readonly Watch[],
+): ReconcilerDescriptor {
+  const { kind } = server;
+
+  @injectable()
+  class ServerReconciler implements ObjectReconciler<Owner, ServerSpec> {
+    constructor(
+      @inject(workloadToken) private readonly workload: Workload,
+      @inject(SharedObjects) private readonly shared: SharedObjects,
+      @inject(Finalizers) private readonly finalizers: Finalizers,
+      @inject(EventRecorder) private readonly events: EventRecorder,
+    ) {}
+
+    /** Puts our finalizer, if any, in place of the upstream operator's. */
+    async prepare(context: ReconcileContext, owner: Owner): Promise<void> {
+      if (isDeleting(owner)) return;
+      const held = this.workload.stop
+        ? await this.finalizers.add(context, kind, owner, FINALIZER).catch(finalizersRefused)
+        : owner;
+      await this.finalizers.remove(context, kind, held, UPSTREAM_FINALIZER).catch(finalizersRefused);
+    }
+
+    async reconcile(context: ReconcileContext, owner: Owner, spec: ServerSpec): Promise<Outcome<Owner>> {
+      if (spec.paused) return this.observe(owner, await this.shared.hold(context, server, owner));
+      const template = templateFor(server, owner, spec);
+      const running = this.workload.running(server, owner);
+      const unshared = await this.shared.ensure(context, server, owner);
+      const progress = await this.workload.sync(context, owner, template);
+      return this.outcomeOf(owner, template, running, { ...progress, problem: unshared ?? progress.problem });
+    }
+
+    async finalize(context: ReconcileContext, owner: Owner): Promise<Outcome<Owner>> {
+      if (this.workload.stop && !isOrphaning(owner)) {
+        const requeueAfterMs = await this.workload.stop(context, server, owner).catch(cannot('delete a pod'));
+        if (requeueAfterMs > 0) return { ...this.observe(owner), requeueAfterMs };
+      }
+      await this.finalizers
+        .remove(context, kind, owner, FINALIZER, UPSTREAM_FINALIZER)
+        .catch(finalizersRefused);
+      return {};
+    }
+
+    async blocked(context: ReconcileContext, owner: Owner, problem: Problem): Promise<Outcome<Owner>> {
+      // Its pods run on, and still need the shared objects.
+      if (!isDeleting(owner)) await this.shared.hold(context, server, owner);
+      return this.observe(owner, problem);
+    }
+
+    redact(owner: Owner, error: unknown): void {
+      redactError(error, redactor(passwordsOf(owner.spec, this.workload.running(server, owner))));
+    }
+
+    /** The outcome of a pass that leaves the pods as they are. */
+    private observe(owner: Owner, problem?: Problem): Outcome<Owner> {
+      const spec = readSpec(kind, owner);
+      const template = spec instanceof Problem ? undefined : templateFor(server, owner, spec);
+      const observed = this.workload.observe(server, owner, template);
+      return this.outcomeOf(owner, template, this.workload.running(server, owner), { observed, problem });
+    }
+
+    private outcomeOf(
+      owner: Owner,
+      template: Template | undefined,
+      running: Running[],
+      { observed, problem, podProblem, requeueAfterMs }: Progress,
+    ): Outcome<Owner> {
+      const cause = problem ?? podProblem;
+      const redacted = cause && {
+        reason: cause.reason,
+        message: redactor(passwordsOf(owner.spec, running))(cause.message),
+      };
+      const { status, conditions } = statusOf({ owner, server, template, observed, problem: redacted });
+      const { podSpelling, controlPaused = false } = owner.status ?? {};
+      return {
+        status: {
+          ...status,
+          podSpelling: template ? podSpellingOf(template, running, podSpelling) : podSpelling,
+        },
+        conditions,
+        problem,
+        requeueAfterMs,
+        afterStatus: (stored): void => {
+          if (status.controlPaused === controlPaused) return;
+          if (status.controlPaused) this.events.normal(stored, 'Paused', 'Leaving the pods as they are');
+          else this.events.normal(stored, 'Resumed', 'Managing the pods again');
+        },
+      };
+    }
+  }
+
+  return {
+    name,
+    for: kind,
+    watches: [...watches, ...sharedWatches(server)],
+    reconciler: asReconciler(kind, ServerReconciler),
+  };
+}
+
+function templateFor(server: Server, { metadata, status }: Owner, spec: ServerSpec): Template {
+  if (!server.inDeployment) return templateOf(server, metadata.name, spec, status?.podSpelling);
+  const { labels, annotations, ...pod } = spec.deployment ?? {};
+  return templateOf(server, server.app, { ...spec, pod }, status?.podSpelling);
+}
+
+const finalizersRefused = cannot('change the finalizers');
+
+/** Rethrows a refused write as a problem that names the action. */
+function cannot(action: string): (error: unknown) => never {
+  return (error) => {
+    throw problemOf(error, action) ?? error;
+  };
+}

@@ -1,0 +1,241 @@
+import { isDeepStrictEqual } from 'node:util';
+import {
+  ConfigMaps,
+  isDeleting,
+  type KubeObject,
+  type Labels,
+  type ObjectKey,
+  type Resource,
+  type Role,
+  type RoleBinding,
+  RoleBindings,
+  Roles,
+  type Service,
+  type ServiceAccount,
+  ServiceAccounts,
+  Services,
+} from '@tutti/kube';
+import {
+  allow,
+  attempt,
+  byNamespace,
+  type Cache,
+  cacheOf,
+  type ChildPlan,
+  Children,
+  inParallel,
+  type Lookups,
+  patchMetadata,
+  type Permission,
+  type Problem,
+  type ReconcileContext,
+  staleRead,
+  type Watch,
+  watches,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import { GROUP, type Owner } from './api/kinds.ts';
+import { ROLE, SERVICE_ACCOUNT, SUBDOMAIN_LABELS } from './server/names.ts';
+import { MASTER, type Server } from './server/servers.ts';
+
+/** Marks what Tutti made. Owner references cannot, since deleting with orphaning removes them. */
+const SHARED_LABEL = 'tutti.operator/shared';
+const MARK = { [SHARED_LABEL]: 'dolphinscheduler' };
+
+/** The servers reload a ConfigMap named after their application. */
+const CONFIG_VERBS = ['get', 'list', 'watch'] as const;
+
+/** An object with a fixed name that several DolphinScheduler objects in a namespace rely on. */
+type Shared = Pick<ChildPlan<KubeObject>, 'kind' | 'name' | 'wanted'>;
+
+function define<T extends KubeObject>(
+  kind: Resource<T>,
+  name: string,
+  labels: Labels,
+  body: Omit<T, keyof KubeObject>,
+): Shared {
+  return { kind, name, wanted: () => ({ metadata: { labels: { ...labels, ...MARK } }, ...body }) };
+}
+
+function sharedObjects({ headlessServices = [] }: Server, namespace?: string): Shared[] {
+  const rules = [{ apiGroups: [''], resources: [ConfigMaps.plural], verbs: [...CONFIG_VERBS] }];
+  const roleRef = { apiGroup: Roles.group, kind: Roles.kind, name: ROLE };
+  const subjects = [{ kind: ServiceAccounts.kind, name: SERVICE_ACCOUNT, namespace }];
+  // A server registers its name, and is called by it, before its probe passes.
+  const spec = { clusterIP: 'None', publishNotReadyAddresses: true, selector: SUBDOMAIN_LABELS };
+  return [
+    define(ServiceAccounts, SERVICE_ACCOUNT, {}, {}),
+    define(Roles, ROLE, { app: 'ds-role' }, { rules }),
+    define(RoleBindings, ROLE, { app: 'ds-role-binding' }, { roleRef, subjects }),
+    ...headlessServices.map((name) => define(Services, name, { app: name }, { spec })),
+  ];
+}
+
+/** Others' objects are cached too, so that their loss is seen. */
+export function sharedWatches(server: Server): Watch[] {
+  return sharedObjects(server).map(({ kind, name }) =>
+    watches(kind, {
+      keep: ({ metadata }) => metadata.name === name,
+      predicate: changedBesidesNewOwners,
+      mapToRequests: allInNamespace,
+    }),
+  );
+}
+
+/** Every object of the reconciler's kind that is in this one's namespace. */
+export function allInNamespace({ metadata }: KubeObject, lookups: Lookups): ObjectKey[] {
+  return lookups
+    .cache(lookups.primary)
+    .lookup(byNamespace, metadata.namespace ?? '')
+    .map((owner) => owner.metadata);
+}
+
+export const SHARED_PERMISSIONS: Permission[] = [
+  ...sharedObjects(MASTER).flatMap(({ kind, name }) => [
+    allow(kind, ['create']),
+    // Nothing is deleted, but clusters that enforce owner permissions ask for that right to add an owner.
+    allow(kind, ['patch', 'delete'], { names: [name] }),
+  ]),
+  // Only who holds a right may grant it.
+  allow(ConfigMaps, CONFIG_VERBS),
+];
+
+/** One more owner is no reason to reconcile the others. */
+function changedBesidesNewOwners(previous: KubeObject, current: KubeObject): boolean {
+  const rest = ({ metadata, ...body }: KubeObject): object => ({ body, labels: metadata.labels });
+  const owners = new Set(current.metadata.ownerReferences?.map(({ uid }) => uid));
+  const lostOwner = previous.metadata.ownerReferences?.some(({ uid }) => !owners.has(uid)) ?? false;
+  return lostOwner || !isDeepStrictEqual(rest(previous), rest(current));
+}
+
+/**
+ * Keeps a namespace's service account, Role, RoleBinding and headless Services. Each object that needs them is one of
+ * their owners, so the garbage collector removes them after the last. One made by a stranger is left as it is.
+ */
+@injectable()
+export class SharedObjects {
+  private readonly caches: Map<Resource, Pick<Cache<KubeObject>, 'get'>>;
+  /** By namespace, the last in line of those that add owners. */
+  private readonly queues = new Map<string | undefined, Promise<unknown>>();
+
+  constructor(
+    @inject(cacheOf(ServiceAccounts)) accounts: Cache<ServiceAccount>,
+    @inject(cacheOf(Roles)) roles: Cache<Role>,
+    @inject(cacheOf(RoleBindings)) bindings: Cache<RoleBinding>,
+    @inject(cacheOf(Services)) services: Cache<Service>,
+    @inject(Children) private readonly children: Children,
+  ) {
+    this.caches = new Map<Resource, Pick<Cache<KubeObject>, 'get'>>([
+      [ServiceAccounts, accounts],
+      [Roles, roles],
+      [RoleBindings, bindings],
+      [Services, services],
+    ]);
+  }
+
+  /** Tries them all, and returns the first problem. */
+  ensure(context: ReconcileContext, server: Server, owner: Owner): Promise<Problem | undefined> {
+    const all = sharedObjects(server, owner.metadata.namespace);
+    // A binding's roleRef cannot be changed.
+    const common = { owner, ownerKind: server.kind, adoptable: isOurs, keep: ['roleRef'] };
+    const ensureAll = async (): Promise<Problem | undefined> => {
+      const joined = new Map(all.map((shared) => [shared, this.joined(shared, owner)]));
+      const sharedBy = all.every((shared) => joined.get(shared))
+        ? []
+        : await liveOwners(context, server, owner);
+      return writeAll(all, (shared) => {
+        const cached = joined.get(shared);
+        // One that needs owners is read past the cache, which may not show yet what the last in line has written.
+        const source = cached ? { cache: { get: () => cached }, sharedBy: [] } : { sharedBy };
+        return this.children.ensure(context, { ...shared, ...common, ...source });
+      });
+    };
+    return all.every((shared) => this.joined(shared, owner)) ? ensureAll() : this.inTurn(owner, ensureAll);
+  }
+
+  /** For an object that may change no child: it only becomes an owner of those that exist. */
+  async hold(context: ReconcileContext, server: Server, owner: Owner): Promise<Problem | undefined> {
+    const unheld = (): Shared[] =>
+      sharedObjects(server).filter((shared) => this.cached(shared, owner) && !this.joined(shared, owner));
+    if (unheld().length === 0) return undefined;
+    return this.inTurn(owner, async () => {
+      const owners = await liveOwners(context, server, owner);
+      return writeAll(unheld(), async ({ kind, name }) => {
+        const stored = await context.client.find(kind, { namespace: owner.metadata.namespace, name });
+        if (!stored || !needsOwner(stored, owner)) return;
+        const joining = owners
+          .filter((each) => !isOwnedBy(stored, each))
+          .map(({ apiVersion, kind, metadata: { name, uid } }) => ({ apiVersion, kind, name, uid }));
+        const ownerReferences = [...(stored.metadata.ownerReferences ?? []), ...joining];
+        await patchMetadata(context, kind, stored, { labels: MARK, ownerReferences });
+      });
+    });
+  }
+
+  private cached({ kind, name }: Shared, { metadata: { namespace } }: Owner): KubeObject | undefined {
+    return this.caches.get(kind)?.get({ namespace, name });
+  }
+
+  /** The cached object, unless this owner has yet to be added to it. */
+  private joined(shared: Shared, owner: Owner): KubeObject | undefined {
+    const cached = this.cached(shared, owner);
+    return cached && !needsOwner(cached, owner) ? cached : undefined;
+  }
+
+  /** Objects that start together would conflict. In turn, the first adds all of its kind, and the rest write nothing. */
+  private inTurn<T>({ metadata: { namespace } }: Owner, work: () => Promise<T>): Promise<T> {
+    const turn = (this.queues.get(namespace) ?? Promise.resolve()).then(work, work).finally(() => {
+      if (this.queues.get(namespace) === turn) this.queues.delete(namespace);
+    });
+    this.queues.set(namespace, turn);
+    return turn;
+  }
+}
+
+async function writeAll(
+  all: readonly Shared[],
+  write: (shared: Shared) => Promise<unknown>,
+): Promise<Problem | undefined> {
+  const problems: (Problem | undefined)[] = [];
+  // The API server accepts a binding only to a Role that exists.
+  for (const isBinding of [false, true]) {
+    const batch = all.filter(({ kind }) => (kind === RoleBindings) === isBinding);
+    problems.push(
+      ...(await inParallel(batch, (shared) =>
+        attempt(`write ${shared.kind.kind} ${shared.name}`, () => write(shared)),
+      )),
+    );
+  }
+  // A stranger's object serves as well as ours.
+  return problems.find((problem) => problem && problem.reason !== 'NameConflict');
+}
+
+/** Read past the cache: naming an owner that has just been deleted with orphaning would have the objects collected. */
+async function liveOwners(
+  { client }: ReconcileContext,
+  { kind }: Server,
+  { metadata }: Owner,
+): Promise<KubeObject[]> {
+  const all = await client.list(kind, { namespace: metadata.namespace, metadataOnly: true });
+  const live = all.filter((each) => !isDeleting(each));
+  if (live.some((each) => each.metadata.uid === metadata.uid)) return live;
+  throw staleRead(`${kind.kind} ${metadata.name} has just been deleted`);
+}
+
+/** The upstream operator's have no mark, and the DSMaster as their only owner. */
+function isOurs(stored: KubeObject): boolean {
+  const { ownerReferences = [] } = stored.metadata;
+  return isMarked(stored) || ownerReferences.some(({ apiVersion }) => apiVersion.startsWith(`${GROUP}/`));
+}
+
+function needsOwner(stored: KubeObject, owner: Owner): boolean {
+  return isOurs(stored) && !isDeleting(stored) && !(isMarked(stored) && isOwnedBy(stored, owner));
+}
+
+function isMarked({ metadata }: KubeObject): boolean {
+  return metadata.labels?.[SHARED_LABEL] === MARK[SHARED_LABEL];
+}
+
+function isOwnedBy({ metadata }: KubeObject, owner: KubeObject): boolean {
+  return metadata.ownerReferences?.some(({ uid }) => uid === owner.metadata.uid) ?? false;
+}

@@ -1,0 +1,89 @@
+// The tests run in order, on what the released manager made.
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { Deployments } from '@tutti/kube';
+import {
+  chartArguments,
+  ensureRelease,
+  eventually,
+  type Manager,
+  RELEASES,
+  SimulatedWorkers,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { DSApis } from '../src/api/kinds.ts';
+import { AS_WRITTEN, RESPELT } from './fixtures.ts';
+import { Site, uidsOf } from './support.ts';
+
+let cluster: TestCluster;
+let manager: Manager;
+/** Each namespace has a DSWorker and a DSApi. */
+let respelt: Site, paused: Site, editedMeanwhile: Site;
+const before = new Map<Site, Awaited<ReturnType<typeof stateOf>>>();
+
+async function stateOf(site: Site) {
+  const { spec } = await cluster.client.get(Deployments, site.key('ds-api-deployment'));
+  return { pods: uidsOf(await site.pods()), template: spec.template };
+}
+
+const settings = (policy: object) => [{ pod: policy }, { deployment: policy }];
+const both = <T>(site: Site, act: (each: Site, index: number) => Promise<T>) =>
+  Promise.all([site, site.of(DSApis)].map(act));
+const ready = (site: Site) => both(site, (each) => each.reaches('x'));
+const edit = (site: Site, spec: object) => both(site, (each) => each.edit('x', spec));
+const respell = (site: Site) =>
+  both(site, (each, index) =>
+    each.edit('x', settings({ ...RESPELT, resources: { ...RESPELT.resources, requests: null } })[index]),
+  );
+
+async function expectReplaced(site: Site, password: string): Promise<void> {
+  await ready(site);
+  const pods = await site.pods();
+  expect(pods).toHaveLength(2);
+  for (const { spec } of pods)
+    expect(spec.containers[0].env).toContainEqual({ name: 'SPRING_DATASOURCE_PASSWORD', value: password });
+}
+
+beforeAll(async () => {
+  const { chart, bundle } = await ensureRelease(RELEASES[0]);
+  cluster = await startTestCluster({ chart, controllers: ['dsworker'], workloads: [new SimulatedWorkers()] });
+  manager = await cluster.startManager({ bundle });
+  [respelt, paused, editedMeanwhile] = await Promise.all([1, 2, 3].map(() => Site.open(cluster)));
+  for (const site of [respelt, paused, editedMeanwhile]) {
+    await both(site, (each, index) => each.start('x', settings(AS_WRITTEN)[index]));
+    before.set(site, await stateOf(site));
+  }
+  await manager.stop();
+  await edit(paused, { paused: true });
+  await edit(editedMeanwhile, { datasource: { password: 'meanwhile' } });
+  await cluster.helm(chartArguments(['dsworker'], { replicas: 0 }));
+  manager = await cluster.startManager();
+  await manager.idle();
+}, 600_000);
+afterAll(() => cluster?.stop());
+
+test('a password that changed while no manager ran rolls out', () =>
+  expectReplaced(editedMeanwhile, 'meanwhile'));
+
+test('a respelling after the upgrade rolls nothing, also after a restart', async () => {
+  await respell(respelt);
+  await ready(respelt);
+  await manager.restart();
+  await manager.idle();
+  expect(await stateOf(respelt)).toEqual(before.get(respelt));
+});
+
+test('nor does one while the object is paused', async () => {
+  await respell(paused);
+  await edit(paused, { paused: false });
+  await ready(paused);
+  expect(await stateOf(paused)).toEqual(before.get(paused));
+});
+
+test('a new password then rolls out, and the record of the old spelling goes', async () => {
+  await edit(respelt, { datasource: { password: 'later' } });
+  await expectReplaced(respelt, 'later');
+  await eventually(async () =>
+    expect((await ready(respelt)).map(({ status }) => status?.podSpelling)).toEqual([undefined, undefined]),
+  );
+});
