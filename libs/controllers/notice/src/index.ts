@@ -1,5 +1,5 @@
 import { ConfigMaps } from '@tutti/kube';
-import { allow, type ControllerDescriptor, owns } from '@tutti/runtime';
+import { allow, asReconciler, type ControllerDescriptor, owns } from '@tutti/runtime';
 import { Notices } from './kind.ts';
 import { LABELS, NoticeReconciler } from './reconciler.ts';
 
@@ -12,7 +12,7 @@ export const notice: ControllerDescriptor = {
       name: 'notice',
       for: Notices,
       watches: [owns(ConfigMaps, { selector: { matchLabels: LABELS } })],
-      reconciler: NoticeReconciler,
+      reconciler: asReconciler(Notices, NoticeReconciler),
     },
   ],
   permissions: [allow(ConfigMaps, ['create', 'patch'])],

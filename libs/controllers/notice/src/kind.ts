@@ -20,3 +20,4 @@ export const Notices = defineKind({
 });
 
 export type Notice = ObjectOf<typeof Notices>;
+export type NoticeSpec = z.output<typeof Notices.spec>;

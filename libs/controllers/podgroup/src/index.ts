@@ -1,18 +1,18 @@
 import { Pods } from '@tutti/kube';
 import { allow, type ControllerDescriptor, type Feature, tallies } from '@tutti/runtime';
-import { NoGatekeeper, QuorumGatekeeper, RoomGatekeeper } from './admission/gatekeeper.ts';
-import { RoomQueue } from './admission/queue.ts';
+import { DisabledAdmitter, QuorumAdmitter, CapacityAdmitter } from './admission/admitter.ts';
+import { CapacityQueue } from './admission/queue.ts';
 import { APIS } from './apis.ts';
 import { groupMetrics, WaitMetrics } from './metrics.ts';
 import { reconcilerFor } from './reconciler.ts';
-import { OFFERS, USAGE } from './room/ledgers.ts';
+import { NODES, USAGE } from './capacity/tallies.ts';
 
 // A feature's reconcilers take the place of the earlier ones, which have the same names.
 const admission: Feature = {
   name: 'admission',
   description: 'Holds pods with the gate tutti.operator/gang until their whole gang can start.',
   enabledByDefault: true,
-  reconcilers: APIS.map((api) => reconcilerFor(api, QuorumGatekeeper)),
+  reconcilers: APIS.map((api) => reconcilerFor(api, QuorumAdmitter)),
   permissions: [allow(Pods, ['patch', 'delete'])],
 };
 
@@ -23,15 +23,15 @@ const roomCheck: Feature = {
   enabledByDefault: true,
   requires: admission.name,
   needsAllNamespaces: true,
-  reconcilers: APIS.map((api) => reconcilerFor(api, RoomGatekeeper, [tallies(USAGE), tallies(OFFERS)])),
-  services: [RoomQueue],
+  reconcilers: APIS.map((api) => reconcilerFor(api, CapacityAdmitter, [tallies(USAGE), tallies(NODES)])),
+  services: [CapacityQueue],
 };
 
 export const podgroup: ControllerDescriptor = {
   name: 'podgroup',
   description: 'Starts gangs all at once and reports on PodGroups, in both API groups of scheduler-plugins.',
   kinds: APIS.map(({ kind }) => kind),
-  reconcilers: APIS.map((api) => reconcilerFor(api, NoGatekeeper)),
+  reconcilers: APIS.map((api) => reconcilerFor(api, DisabledAdmitter)),
   permissions: [],
   services: [WaitMetrics],
   metrics: APIS.map(groupMetrics),

@@ -8,7 +8,7 @@ import {
   defineKind,
   int32,
   listMap,
-  Problem,
+  type Problem,
   quantity,
   readSpec,
   timestamp,
@@ -49,6 +49,15 @@ const admission = z.object({
 });
 
 export type AdmissionRecord = z.infer<typeof admission>;
+
+export const PHASES = ['Pending', 'Scheduling', 'Running', 'Finished', 'Failed'] as const;
+/** Only the legacy API reports these. Releases up to 0.25 of scheduler-plugins wrote them in the current one too. */
+export const BINDING_PHASES = ['PreScheduling', 'Scheduled'] as const;
+
+export type Phase = (typeof PHASES | typeof BINDING_PHASES)[number];
+
+// Upstream declares Unknown, and its clients write '' for no phase.
+const phase = z.enum(['', 'Unknown', ...PHASES, ...BINDING_PHASES]).optional();
 
 function statusFields<Counter extends z.ZodType>(
   counter: Counter,
@@ -104,7 +113,7 @@ export const PodGroups = defineKind({
   spec,
   status: z
     .object({
-      phase: z.string().optional().describe('Pending, Scheduling, Running, Finished or Failed.'),
+      phase: phase.describe('Pending, Scheduling, Running, Finished or Failed.'),
       ...statusFields(int32.optional()),
       ...commonStatus,
     })
@@ -130,10 +139,7 @@ export const LegacyPodGroups = defineKind({
     .describe(spec.description ?? ''),
   status: z
     .object({
-      phase: z
-        .string()
-        .optional()
-        .describe('Pending, PreScheduling, Scheduling, Scheduled, Running, Finished or Failed.'),
+      phase: phase.describe('Pending, PreScheduling, Scheduling, Scheduled, Running, Finished or Failed.'),
       scheduled: zeroByDefault.describe('Members that are bound to a node.'),
       ...statusFields(zeroByDefault),
       conditions: listMap(z.array(condition.omit({ observedGeneration: true })), 'type')
@@ -159,8 +165,9 @@ const storedSpec = spec.extend({
     .optional(),
 });
 
-/** Why the spec of a group of either API cannot be used. */
-export function specFaultOf(group: PodGroup): Problem | undefined {
-  const read = readSpec({ spec: storedSpec }, group);
-  return read instanceof Problem ? read : undefined;
+export type GroupSpec = z.output<typeof storedSpec>;
+
+/** The spec of a group of either API. */
+export function readGroupSpec(group: PodGroup): GroupSpec | Problem {
+  return readSpec({ spec: storedSpec }, group);
 }

@@ -36,18 +36,25 @@ function ownedBy(...names: string[]): Partial<ObjectMeta> {
   return { ownerReferences: names.map((name) => ({ apiVersion: 'batch/v1', kind: 'Job', name, uid: name })) };
 }
 
-test.each<[string, Status, string | undefined]>([
-  ['still runs', { phase: 'Running' }, undefined],
-  ['was killed', { phase: 'Failed', containerStatuses: exited(143, 20) }, undefined],
-  ['shut down cleanly', { phase: 'Succeeded', containerStatuses: exited(0, 25) }, undefined],
-  ['never started', { phase: 'Failed', initContainerStatuses: exited(0, 11) }, undefined],
-  ['lost its node', { phase: 'Failed', containerStatuses: containers({ running: {} }) }, undefined],
-  ['had succeeded', { phase: 'Succeeded', containerStatuses: exited(0, 19) }, 'succeeded'],
-  ['had failed', { phase: 'Failed', containerStatuses: exited(1, 19) }, 'failed'],
-  ['had failed to initialise', { phase: 'Failed', initContainerStatuses: exited(1, 19) }, 'failed'],
-])('a pod deleted at second 20 that %s', (_name, status, state) => {
-  const deleted = pod(status, { deletionTimestamp: at(50), deletionGracePeriodSeconds: 30 });
-  expect(memberOf(CURRENT, deleted)?.state).toBe(state);
+test.each<[string, Status]>([
+  ['still runs', { phase: 'Running' }],
+  ['was killed', { phase: 'Failed', containerStatuses: exited(143, 20) }],
+  ['shut down cleanly', { phase: 'Succeeded', containerStatuses: exited(0, 25) }],
+  ['never started', { phase: 'Failed', initContainerStatuses: exited(0, 11) }],
+  ['lost its node', { phase: 'Failed', containerStatuses: containers({ running: {} }) }],
+  ['had succeeded', { phase: 'Succeeded', containerStatuses: exited(0, 19) }],
+  ['had failed', { phase: 'Failed', containerStatuses: exited(1, 19) }],
+  ['had failed to initialise', { phase: 'Failed', initContainerStatuses: exited(1, 19) }],
+])('a pod deleted at second 20 that %s does not count', (_name, status) => {
+  expect(memberOf(CURRENT, pod(status))).toBeDefined();
+  // As first deleted, and after the kubelet's last delete has moved the time.
+  for (const [second, deletionGracePeriodSeconds] of [
+    [50, 30],
+    [27, 0],
+  ]) {
+    const deleted = pod(status, { deletionTimestamp: at(second), deletionGracePeriodSeconds });
+    expect(memberOf(CURRENT, deleted)).toBeUndefined();
+  }
 });
 
 test.each([

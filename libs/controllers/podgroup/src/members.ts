@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
-import { keyOf, type ObjectKey, type Pod } from '@tutti/kube';
-import { type Cache, type Index, podProblem, wasPodStopped } from '@tutti/runtime';
+import { isDeleting, keyOf, type ObjectKey, type Pod } from '@tutti/kube';
+import { type Cache, type Index, podProblem } from '@tutti/runtime';
 import { APIS, type PodGroupApi } from './apis.ts';
 
 export type MemberState = 'pending' | 'running' | 'succeeded' | 'failed';
@@ -36,9 +36,9 @@ export function membersIn(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey):
   return pods.lookup(byGroup, `${api.name}:${keyOf(group)}`);
 }
 
-/** Undefined for a pod that no longer counts. */
+/** Undefined for a pod that is being deleted: the phase that it gets then says only how it took the signal. */
 export function memberOf(api: PodGroupApi, pod: Pod): Member | undefined {
-  if (wasPodStopped(pod)) return undefined;
+  if (isDeleting(pod)) return undefined;
   const { name, namespace = '', ownerReferences = [] } = pod.metadata;
   const state = STATES[pod.status?.phase ?? ''] ?? 'pending';
   const problem = state === 'pending' || state === 'failed' ? podProblem(pod) : undefined;

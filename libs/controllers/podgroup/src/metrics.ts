@@ -1,11 +1,8 @@
 import { findCondition, type KindMetrics, measures, Metrics } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { APIS, type PodGroupApi } from './apis.ts';
-import type { PodGroup, PodGroupStatus } from './kinds.ts';
-import type { Phase } from './phase.ts';
+import { BINDING_PHASES, PHASES, type PodGroup, type PodGroupStatus } from './kinds.ts';
 
-const PHASES: Phase[] = ['Pending', 'Scheduling', 'Running', 'Finished', 'Failed'];
-const BINDING_PHASES: Phase[] = ['PreScheduling', 'Scheduled'];
 const WAIT_BUCKETS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 48 * 3600];
 
 export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics {

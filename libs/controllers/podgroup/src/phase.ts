@@ -1,12 +1,11 @@
 import { findCondition } from '@tutti/runtime';
 import type { PodGroupApi } from './apis.ts';
-import type { PodGroup, PodGroupStatus } from './kinds.ts';
+import type { Phase, PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
 
 export type EndPhase = 'Finished' | 'Failed';
-export type Phase = 'Pending' | 'PreScheduling' | 'Scheduling' | 'Scheduled' | 'Running' | EndPhase;
 
-export interface Tally extends Record<MemberState, number> {
+export interface MemberCounts extends Record<MemberState, number> {
   /** Members that have not failed: those that count towards the quorum. */
   viable: number;
   viableAndBound: number;
@@ -17,15 +16,15 @@ export function quorumOf({ spec }: Pick<PodGroup, 'spec'>): number {
   return Math.max(spec?.minMember ?? 1, 1);
 }
 
-export function tallyOf(members: readonly Member[]): Tally {
-  const tally = { pending: 0, running: 0, succeeded: 0, failed: 0, viable: 0, viableAndBound: 0 };
+export function countMembers(members: readonly Member[]): MemberCounts {
+  const counts = { pending: 0, running: 0, succeeded: 0, failed: 0, viable: 0, viableAndBound: 0 };
   for (const { state, bound } of members) {
-    tally[state]++;
+    counts[state]++;
     if (state === 'failed') continue;
-    tally.viable++;
-    if (bound) tally.viableAndBound++;
+    counts.viable++;
+    if (bound) counts.viableAndBound++;
   }
-  return tally;
+  return counts;
 }
 
 export function isEndPhase(phase: string | undefined): phase is EndPhase {
@@ -46,20 +45,25 @@ export function storedEnd({ phase, conditions }: PodGroupStatus): EndPhase | und
  * An end phase is left only on a sign that removing pods cannot give, so no record of past members is
  * needed: removal neither restores a quorum nor raises the number of unfinished members.
  */
-export function nextPhase(api: PodGroupApi, quorum: number, tally: Tally, stored: PodGroupStatus): Phase {
+export function nextPhase(
+  api: PodGroupApi,
+  quorum: number,
+  counts: MemberCounts,
+  stored: PodGroupStatus,
+): Phase {
   const end = storedEnd(stored);
-  if (end === 'Failed' && tally.viable < quorum) return end;
-  if (end === 'Finished' && !hasNewMembers(tally, stored)) return end;
-  return phaseOfMembers(api, quorum, tally);
+  if (end === 'Failed' && counts.viable < quorum) return end;
+  if (end === 'Finished' && !hasNewMembers(counts, stored)) return end;
+  return phaseOfMembers(api, quorum, counts);
 }
 
-function hasNewMembers(tally: Tally, { pending, running = 0 }: PodGroupStatus): boolean {
+function hasNewMembers(counts: MemberCounts, { pending, running = 0 }: PodGroupStatus): boolean {
   // The upstream controller's counters are frozen and have no `pending`, so they are nothing to compare with.
-  return pending !== undefined && tally.pending + tally.running > pending + running;
+  return pending !== undefined && counts.pending + counts.running > pending + running;
 }
 
-function phaseOfMembers(api: PodGroupApi, quorum: number, tally: Tally): Phase {
-  const { running, succeeded, failed, viable, viableAndBound } = tally;
+function phaseOfMembers(api: PodGroupApi, quorum: number, counts: MemberCounts): Phase {
+  const { running, succeeded, failed, viable, viableAndBound } = counts;
   if (succeeded >= quorum) return 'Finished';
   if (running + succeeded >= quorum) return 'Running';
   if (viable < quorum) return running + succeeded + failed >= quorum ? 'Failed' : 'Pending';

@@ -1,83 +1,88 @@
 import { type Pod, Pods } from '@tutti/kube';
 import {
+  asReconciler,
   blockedBy,
   type Cache,
   cacheOf,
   type ConditionUpdate,
   EventRecorder,
-  notePodUpdate,
+  type ObjectReconciler,
+  type Outcome,
+  Problem,
   type ReconcileContext,
-  type Reconciler,
   type ReconcilerDescriptor,
   type Result,
   soonest,
-  StatusWriter,
   type Watch,
   watches,
 } from '@tutti/runtime';
 import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { isGated } from './admission/gate.ts';
-import type { Gatekeeper } from './admission/gatekeeper.ts';
+import type { Admitter } from './admission/admitter.ts';
 import { ADMITTED, type AdmissionPlan } from './admission/plan.ts';
 import type { PodGroupApi } from './apis.ts';
-import { assess } from './assess.ts';
-import { type PodGroup, specFaultOf } from './kinds.ts';
+import { assess } from './status.ts';
+import { type GroupSpec, type PodGroup, readGroupSpec } from './kinds.ts';
 import { affectsStatus, groupKeyOf, memberOf, membersIn } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
 
 /** The reconciler of one API group, with its watch on pods. */
 export function reconcilerFor(
   api: PodGroupApi,
-  keeper: InjectionToken<Gatekeeper>,
+  admitter: InjectionToken<Admitter>,
   more: readonly Watch[] = [],
 ): ReconcilerDescriptor {
   @injectable()
-  class PodGroupReconciler implements Reconciler {
+  class PodGroupReconciler implements ObjectReconciler<PodGroup, GroupSpec> {
+    readonly readSpec = readGroupSpec;
+
     constructor(
-      @inject(cacheOf(api.kind)) private readonly groups: Cache<PodGroup>,
       @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
-      @inject(keeper) private readonly gatekeeper: Gatekeeper,
-      @inject(StatusWriter) private readonly status: StatusWriter,
+      @inject(admitter) private readonly admitter: Admitter,
       @inject(EventRecorder) private readonly events: EventRecorder,
       @inject(WaitMetrics) private readonly waits: WaitMetrics,
     ) {}
 
-    async reconcile(context: ReconcileContext): Promise<Result | undefined> {
-      const group = this.groups.get(context.key);
+    async reconcile(context: ReconcileContext, group: PodGroup): Promise<Outcome<PodGroup>> {
       const pods = membersIn(this.pods, api, context.key);
-      if (!group) return { requeueAfterMs: this.gatekeeper.strays(context, api, pods) };
-      const fault = specFaultOf(group);
-      if (fault) {
-        this.gatekeeper.forget(context, api);
-        return this.status.giveUp<PodGroup>(context, api.kind, group, fault);
-      }
-
-      const plan = this.gatekeeper.plan(context, api, group, pods);
       const members = pods.flatMap((pod) => memberOf(api, pod) ?? []);
-      const assessment = assess(api, group, members, new Date());
-      const fields = { ...assessment.fields, admission: plan.record };
-      const write = (object: PodGroup, admitted = plan.condition): Promise<PodGroup | undefined> =>
-        this.status.write<PodGroup>(
-          context,
-          api.kind,
-          object,
-          fields,
-          conditionsOf(assessment.ready, admitted),
-        );
+      const plan = this.admitter.plan(context, api, group, pods);
+      const { fields, ready, requeueAfterMs } = assess(api, group, members, new Date());
+      const outcomeOf = (problem?: Problem): Outcome<PodGroup> => ({
+        status: { ...fields, admission: plan.record },
+        conditions: conditionsOf(ready, problem ? blockedBy(problem, ADMITTED) : plan.condition),
+        problem,
+        requeueAfterMs: soonest([requeueAfterMs, plan.requeueAfterMs]),
+      });
 
-      // With the decision on record already, the gates come first, so that a refusal is part of the one write.
+      // A new decision is stored before any gate goes. Later the gates come first, so that a refusal costs one write.
       const isRecorded = plan.record?.time === group.status?.admission?.time;
-      let refusal = isRecorded ? await this.gatekeeper.act(context, plan) : undefined;
-      let stored = await write(group, refusal && blockedBy(refusal, ADMITTED));
-      if (!stored) return undefined;
-      this.waits.observe(api, group, stored);
-      this.announce(group, stored, assessment.ready, plan);
-      if (!isRecorded) {
-        refusal = await this.gatekeeper.act(context, plan);
-        if (refusal) stored = await write(stored, blockedBy(refusal, ADMITTED));
-      }
-      if (refusal && stored) throw refusal;
-      return { requeueAfterMs: soonest([assessment.requeueAfterMs, plan.requeueAfterMs]) };
+      return {
+        ...outcomeOf(isRecorded ? await this.admitter.act(context, plan) : undefined),
+        afterStatus: async (stored) => {
+          this.waits.observe(api, group, stored);
+          this.announce(group, stored, ready, plan);
+          const problem = isRecorded ? undefined : await this.admitter.act(context, plan);
+          return problem && outcomeOf(problem);
+        },
+      };
+    }
+
+    /** While somebody's finalizer holds the group, its members still run or wait. */
+    finalize(context: ReconcileContext, group: PodGroup): Promise<Outcome<PodGroup>> {
+      const spec = readGroupSpec(group);
+      if (spec instanceof Problem) throw spec;
+      return this.reconcile(context, group);
+    }
+
+    blocked(context: ReconcileContext, _group: PodGroup, problem: Problem): Outcome<PodGroup> {
+      this.admitter.forget(context, api);
+      return { problem };
+    }
+
+    absent(context: ReconcileContext): Result {
+      const pods = membersIn(this.pods, api, context.key);
+      return { requeueAfterMs: this.admitter.warnOfMissingGroup(context, api, pods) };
     }
 
     private announce(
@@ -98,15 +103,13 @@ export function reconcilerFor(
   return {
     name: api.name,
     for: api.kind,
-    reconciler: PodGroupReconciler,
+    reconciler: asReconciler<PodGroup, GroupSpec>(api.kind, PodGroupReconciler),
     watches: [
       watches(Pods, {
         selector: { matchExpressions: [{ key: api.label, operator: 'Exists' }] },
-        changed: (previous, current) => {
-          notePodUpdate(previous, current);
-          return affectsStatus(api, previous, current) || affectsAdmission(previous, current);
-        },
-        wakes: (pod, lookups) => {
+        predicate: (previous, current) =>
+          affectsStatus(api, previous, current) || affectsAdmission(previous, current),
+        mapToRequests: (pod, lookups) => {
           const key = groupKeyOf(api, pod);
           return key && (isGated(pod) || lookups.cache(api.kind).get(key)) ? [key] : [];
         },
@@ -116,7 +119,7 @@ export function reconcilerFor(
   };
 }
 
-/** Any change to a pod that had no node can, and a deletion. */
+/** Admission depends on every field of a pod that has no node, and on any pod's deletion. */
 function affectsAdmission(previous: Pod, current: Pod): boolean {
   return (
     !previous.spec.nodeName || previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp

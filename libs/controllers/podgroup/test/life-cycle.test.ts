@@ -12,7 +12,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { CURRENT, LEGACY } from '../src/apis.ts';
-import { LONG_WAIT_MS } from '../src/assess.ts';
+import { LONG_WAIT_MS } from '../src/status.ts';
 import { Gang } from './gang.ts';
 
 let cluster: TestCluster;
@@ -102,6 +102,8 @@ describe.each([
     await report({ phase: 'Failed', containerStatuses: [container] });
     await eventually(() => expect(Date.now() - exit.getTime()).toBeGreaterThan(1000));
     await cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
+    // A new leader sees only this last version.
+    await manager.restart();
 
     await gang.add('b');
     await gang.reaches({ phase: 'Running', running: 1, failed: 0 });

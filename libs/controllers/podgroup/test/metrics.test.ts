@@ -54,7 +54,8 @@ test("a user's text in a stored status never becomes a label's value", async () 
     message: '',
     lastTransitionTime: formatTime(new Date()),
   };
-  await gang.patchStatus({ phase: 'my "own"\ntext', conditions: [ready] });
+  await expect(gang.patchStatus({ phase: 'my "own"\ntext' })).rejects.toThrow('Unsupported value');
+  await gang.patchStatus({ phase: '', conditions: [ready] });
   await eventually(async () => expect(await manager.metric('tutti_objects', { phase: 'Unknown' })).toBe(1));
   expect(JSON.stringify(await manager.metrics())).not.toContain('my ');
   hang.remove();

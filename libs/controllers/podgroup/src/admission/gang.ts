@@ -27,7 +27,7 @@ export function gangOf(api: PodGroupApi, group: PodGroup, pods: readonly Pod[]):
   const live = pods.filter(isPodLive).sort(byName);
   const gated = live.filter(isGated);
   const record = group.status?.admission;
-  // Before the first gate has gone, the witness shows that these are still the pods that were admitted.
+  // Before the first gate has gone, the recorded uid (`witness`) shows that these are still the admitted pods.
   const quorum = quorumOf(group);
   const isIntact = live.length >= quorum && live.some(({ metadata }) => metadata.uid === record?.witness);
   const isAlive = gated.length < live.length || isIntact;

@@ -1,7 +1,7 @@
 import type { Pod } from '@tutti/kube';
 import { CURRENT } from '../apis.ts';
 import type { PodGroup } from '../kinds.ts';
-import { Room } from '../room/fit.ts';
+import { Capacity } from '../capacity/fit.ts';
 import { gangOf } from './gang.ts';
 import { GATE } from './gate.ts';
 import { decide } from './order.ts';
@@ -23,7 +23,7 @@ function verdictsOf(gpus: number, usedByOtherGangs: number, entries: Entry[]): s
     return gangOf(CURRENT, group as unknown as PodGroup, pods as unknown as Pod[]);
   });
   const roomOf = (gpu: number) =>
-    new Room([{ site: { name: 'n', labels: {}, taints: [] }, free: { gpu, pods: 99 } }]);
+    new Capacity([{ info: { name: 'n', labels: {}, taints: [] }, free: { gpu, pods: 99 } }]);
   const used = entries.reduce((sum, { bound = 0 }) => sum + bound, usedByOtherGangs);
   const verdicts = decide(gangs, { now: roomOf(gpus - used), withoutGangs: roomOf(gpus) });
   return gangs

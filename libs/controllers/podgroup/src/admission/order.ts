@@ -1,15 +1,15 @@
 import { keyOf } from '@tutti/kube';
-import { type Room, type Shape, shapeOf } from '../room/fit.ts';
-import { addTo, amountsOf } from '../room/resources.ts';
+import { type Capacity, type PodShape, shapeOf } from '../capacity/fit.ts';
+import { addTo, resourcesOf } from '../capacity/resources.ts';
 import { type Gang, unboundOf } from './gang.ts';
 
 export type Verdict = { admit: true } | { admit: false; reason: string; message: string };
 
 export interface Cluster {
   /** Less what released pods are about to take. */
-  now: Room;
+  now: Capacity;
   /** As it will be once every gang has ended. */
-  withoutGangs: Room;
+  withoutGangs: Capacity;
 }
 
 /** A waiting gang that the ones behind it must leave room for. */
@@ -69,9 +69,9 @@ function inOrder(gangs: readonly Gang[]): Gang[] {
 
 function shortfallOf(
   { group, quorum }: Gang,
-  pods: readonly Shape[],
-  bound: readonly Shape[],
-  room: Room,
+  pods: readonly PodShape[],
+  bound: readonly PodShape[],
+  room: Capacity,
 ): { message: string; resources: string[] } | undefined {
   const { placed, lacking } = room.fit(pods);
   if (bound.length + placed < quorum) {
@@ -81,7 +81,7 @@ function shortfallOf(
         : 'no node passes their selectors and tolerations';
     return { message: `room for ${bound.length + placed} of ${quorum}: ${cause}`, resources: lacking };
   }
-  const wanted = { ...amountsOf(group.spec?.minResources) };
+  const wanted = { ...resourcesOf(group.spec?.minResources) };
   for (const { requests } of bound) addTo(wanted, requests, -1);
   const resources = room.shortOf(wanted, pods);
   return resources.length > 0
@@ -89,7 +89,7 @@ function shortfallOf(
     : undefined;
 }
 
-function competes({ nodes, resources }: Reservation, pods: readonly Shape[], room: Room): boolean {
-  const rivals = pods.filter(({ requests }) => resources.some((name) => name in requests));
-  return [...room.nodesFor(rivals)].some((node) => nodes.has(node));
+function competes({ nodes, resources }: Reservation, pods: readonly PodShape[], room: Capacity): boolean {
+  const competing = pods.filter(({ requests }) => resources.some((name) => name in requests));
+  return [...room.nodesFor(competing)].some((node) => nodes.has(node));
 }

@@ -7,15 +7,16 @@ import {
   isPodLive,
   LOGGER,
   type Logger,
+  Problem,
   tallyOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { CURRENT, LEGACY, type PodGroupApi } from '../apis.ts';
-import { type PodGroup, specFaultOf } from '../kinds.ts';
+import { type PodGroup, readGroupSpec } from '../kinds.ts';
 import { groupKeyOf, membersIn } from '../members.ts';
-import { Room, shapeOf } from '../room/fit.ts';
-import { type NodeLedger, OFFERS, USAGE, type UsageLedger } from '../room/ledgers.ts';
-import { addTo } from '../room/resources.ts';
+import { Capacity, shapeOf } from '../capacity/fit.ts';
+import { type NodeTally, NODES, USAGE, type UsageTally } from '../capacity/tallies.ts';
+import { addTo } from '../capacity/resources.ts';
 import { type Gang, gangId, gangOf, isQueued, unboundOf } from './gang.ts';
 import { decide, type Verdict } from './order.ts';
 
@@ -47,7 +48,7 @@ const unplaced = new Map<PodGroupApi, Index<Pod>>(
 
 /** One queue for the whole cluster and both APIs, passed over outside any reconcile. */
 @injectable()
-export class RoomQueue implements Queue {
+export class CapacityQueue implements Queue {
   private readonly waiting = new Map<string, { wake: () => void; basis: string; verdict?: Verdict }>();
   /** The gang whose admission is being written, which the cache may not show yet. */
   private claim?: string;
@@ -65,8 +66,8 @@ export class RoomQueue implements Queue {
     @inject(cacheOf(CURRENT.kind)) private readonly current: Cache<PodGroup>,
     @inject(cacheOf(LEGACY.kind)) private readonly legacy: Cache<PodGroup>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
-    @inject(tallyOf(USAGE)) private readonly usage: UsageLedger,
-    @inject(tallyOf(OFFERS)) private readonly nodes: NodeLedger,
+    @inject(tallyOf(USAGE)) private readonly usage: UsageTally,
+    @inject(tallyOf(NODES)) private readonly nodes: NodeTally,
     @inject(LOGGER) private readonly log: Logger,
   ) {
     usage.onChange = nodes.onChange = () => this.schedule(this.pauseMs);
@@ -188,19 +189,21 @@ export class RoomQueue implements Queue {
       return [...keys.values()].flatMap((key) => {
         const group = (api === CURRENT ? this.current : this.legacy).get(key);
         // One that is never admitted must not be given the turn.
-        return group && !specFaultOf(group) ? gangOf(api, group, membersIn(this.pods, api, key)) : [];
+        return group && !(readGroupSpec(group) instanceof Problem)
+          ? gangOf(api, group, membersIn(this.pods, api, key))
+          : [];
       });
     });
   }
 
-  private room(withGangs: boolean, allowed: Map<string, number[]>): Room {
-    return new Room(
-      [...this.nodes.offers.values()].map((site) => {
-        const { gangs = {}, others = {} } = this.usage.of(site.name) ?? {};
-        const free = { ...site.allocatable };
+  private room(withGangs: boolean, allowed: Map<string, number[]>): Capacity {
+    return new Capacity(
+      [...this.nodes.byName.values()].map((info) => {
+        const { gangs = {}, others = {} } = this.usage.of(info.name) ?? {};
+        const free = { ...info.allocatable };
         addTo(free, others, -1);
         if (withGangs) addTo(free, gangs, -1);
-        return { site, free };
+        return { info, free };
       }),
       allowed,
     );

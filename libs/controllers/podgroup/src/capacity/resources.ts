@@ -1,9 +1,9 @@
 import { type Container, parseQuantity, type PodSpec } from '@tutti/kube';
 
 /** Whole numbers, as the scheduler counts them: CPU in thousandths, all else in units. Zero is left out. */
-export type Amounts = Readonly<Record<string, number>>;
+export type ResourceList = Readonly<Record<string, number>>;
 
-export function amountsOf(quantities: Record<string, string | number> | undefined): Amounts {
+export function resourcesOf(quantities: Record<string, string | number> | undefined): ResourceList {
   const amounts: Record<string, number> = {};
   for (const [name, quantity] of Object.entries(quantities ?? {})) {
     const exact = (parseQuantity(quantity) ?? 0) * (name === 'cpu' ? 1000 : 1);
@@ -14,13 +14,13 @@ export function amountsOf(quantities: Record<string, string | number> | undefine
   return amounts;
 }
 
-export function addTo(sum: Record<string, number>, amounts: Amounts, times = 1): void {
+export function addTo(sum: Record<string, number>, amounts: ResourceList, times = 1): void {
   for (const [name, amount] of Object.entries(amounts)) sum[name] = (sum[name] ?? 0) + amount * times;
 }
 
 /** What the scheduler sets aside for a pod, its place in the node's pod count included. */
-export function requestsOf({ containers, initContainers = [], overhead, resources }: PodSpec): Amounts {
-  const of = (container: Container): Amounts => amountsOf(container.resources?.requests);
+export function requestsOf({ containers, initContainers = [], overhead, resources }: PodSpec): ResourceList {
+  const of = (container: Container): ResourceList => resourcesOf(container.resources?.requests);
   const total: Record<string, number> = {};
   const peak: Record<string, number> = {};
   // An init container runs beside the sidecars before it, and sidecars stay for good.
@@ -31,13 +31,13 @@ export function requestsOf({ containers, initContainers = [], overhead, resource
   }
   for (const container of containers) addTo(total, of(container));
   for (const [name, amount] of Object.entries(peak)) total[name] = Math.max(total[name] ?? 0, amount);
-  Object.assign(total, amountsOf(resources?.requests), { pods: 1 });
-  addTo(total, amountsOf(overhead));
+  Object.assign(total, resourcesOf(resources?.requests), { pods: 1 });
+  addTo(total, resourcesOf(overhead));
   return total;
 }
 
 /** How many pods with these requests fit. */
-export function timesIn(free: Amounts, requests: Amounts): number {
+export function timesIn(free: ResourceList, requests: ResourceList): number {
   let times = Infinity;
   for (const name in requests) times = Math.min(times, Math.floor((free[name] ?? 0) / (requests[name] ?? 1)));
   return Math.max(times, 0);

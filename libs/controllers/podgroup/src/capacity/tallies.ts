@@ -2,15 +2,15 @@ import { isDeepStrictEqual } from 'node:util';
 import { type Node, Nodes, type Pod, Pods } from '@tutti/kube';
 import { isPodFinished, type Tally, type TallyOf } from '@tutti/runtime';
 import { APIS } from '../apis.ts';
-import { type Site, siteOf } from './constraints.ts';
-import { addTo, type Amounts, amountsOf, requestsOf } from './resources.ts';
+import { type NodeInfo, nodeInfoOf } from './constraints.ts';
+import { addTo, type ResourceList, resourcesOf, requestsOf } from './resources.ts';
 
 /** The pods on one node that ask for the same, which therefore cost one map entry each. */
 interface Share {
   id: string;
   node: string;
   inGang: boolean;
-  requests: Amounts;
+  requests: ResourceList;
   pods: number;
 }
 
@@ -20,7 +20,7 @@ export interface Usage {
 }
 
 /** What the bound pods use of each node. It keeps no pod. */
-export class UsageLedger implements Tally<Pod> {
+export class UsageTally implements Tally<Pod> {
   onChange = (): void => undefined;
   private readonly byPod = new Map<string, Share>();
   private readonly shares = new Map<string, Share>();
@@ -65,35 +65,35 @@ export class UsageLedger implements Tally<Pod> {
   }
 }
 
-export interface Offer extends Site {
-  allocatable: Amounts;
+export interface AllocatableNode extends NodeInfo {
+  allocatable: ResourceList;
 }
 
-/** What each node offers. It keeps no Node, whose list of images alone is far larger. */
-export class NodeLedger implements Tally<Node> {
+/** What each node has allocatable. It keeps no Node, whose list of images alone is far larger. */
+export class NodeTally implements Tally<Node> {
   onChange = (): void => undefined;
-  readonly offers = new Map<string, Offer>();
+  readonly byName = new Map<string, AllocatableNode>();
 
   keys(): Iterable<string> {
-    return this.offers.keys();
+    return this.byName.keys();
   }
 
   put(key: string, node: Node | undefined): void {
-    const offer = node && { ...siteOf(node), allocatable: amountsOf(node.status?.allocatable) };
-    if (isDeepStrictEqual(offer, this.offers.get(key))) return;
-    if (offer) this.offers.set(key, offer);
-    else this.offers.delete(key);
+    const info = node && { ...nodeInfoOf(node), allocatable: resourcesOf(node.status?.allocatable) };
+    if (isDeepStrictEqual(info, this.byName.get(key))) return;
+    if (info) this.byName.set(key, info);
+    else this.byName.delete(key);
     this.onChange();
   }
 }
 
-export const USAGE: TallyOf<Pod, UsageLedger> = {
+export const USAGE: TallyOf<Pod, UsageTally> = {
   name: 'usage',
   resource: Pods,
-  create: () => new UsageLedger(),
+  create: () => new UsageTally(),
 };
-export const OFFERS: TallyOf<Node, NodeLedger> = {
-  name: 'offers',
+export const NODES: TallyOf<Node, NodeTally> = {
+  name: 'nodes',
   resource: Nodes,
-  create: () => new NodeLedger(),
+  create: () => new NodeTally(),
 };

@@ -2,7 +2,7 @@ import { formatTime } from '@tutti/kube';
 import { mergeConditions } from '@tutti/runtime';
 import fc from 'fast-check';
 import { CURRENT, LEGACY, type PodGroupApi } from './apis.ts';
-import { assess, LONG_WAIT_MS } from './assess.ts';
+import { assess, LONG_WAIT_MS } from './status.ts';
 import type { PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
 

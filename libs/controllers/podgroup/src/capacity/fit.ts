@@ -1,23 +1,23 @@
 import type { Pod } from '@tutti/kube';
-import { allows, type Constraints, constraintsOf, type Site } from './constraints.ts';
-import { addTo, type Amounts, requestsOf, timesIn } from './resources.ts';
+import { allows, type Constraints, constraintsOf, type NodeInfo } from './constraints.ts';
+import { addTo, type ResourceList, requestsOf, timesIn } from './resources.ts';
 
 /** Pods that the scheduler cannot tell apart. */
-export interface Shape {
+export interface PodShape {
   id: string;
   /** Equal for pods that may go to the same nodes. */
   placement: string;
-  requests: Amounts;
+  requests: ResourceList;
   constraints: Constraints;
 }
 
-export interface Slot {
-  site: Site;
-  free: Amounts;
+export interface NodeCapacity {
+  info: NodeInfo;
+  free: ResourceList;
 }
 
 interface Batch {
-  shape: Shape;
+  shape: PodShape;
   count: number;
 }
 
@@ -28,9 +28,9 @@ export interface Fit {
 }
 
 // Cached pods never change, and each waiting one is looked at in every pass.
-const shapes = new WeakMap<Pod, Shape>();
+const shapes = new WeakMap<Pod, PodShape>();
 
-export function shapeOf(pod: Pod): Shape {
+export function shapeOf(pod: Pod): PodShape {
   let shape = shapes.get(pod);
   if (!shape) {
     const parts = { requests: requestsOf(pod.spec), constraints: constraintsOf(pod.spec) };
@@ -43,22 +43,22 @@ export function shapeOf(pod: Pod): Shape {
 }
 
 /** The free room of each node at one moment. */
-export class Room {
+export class Capacity {
   private readonly fits = new Map<string, Fit>();
 
   constructor(
-    private readonly slots: readonly Slot[],
+    private readonly slots: readonly NodeCapacity[],
     /** By placement: the places in `slots` of the nodes that it may go to. */
     private readonly allowed = new Map<string, number[]>(),
   ) {}
 
   /** The places of the nodes that any of these pods may go to. */
-  nodesFor(pods: readonly Shape[]): Set<number> {
+  nodesFor(pods: readonly PodShape[]): Set<number> {
     return new Set([...new Set(pods.map((shape) => this.allowedFor(shape)))].flat());
   }
 
   /** The resources of which the nodes for these pods have, in sum, less than wanted. */
-  shortOf(wanted: Amounts, pods: readonly Shape[]): string[] {
+  shortOf(wanted: ResourceList, pods: readonly PodShape[]): string[] {
     const names = Object.keys(wanted)
       .filter((name) => (wanted[name] ?? 0) > 0)
       .sort();
@@ -72,7 +72,7 @@ export class Room {
    * Exact for like pods, where the order cannot matter. Of unlike ones the choosiest and largest go first, each
    * to the emptiest node, which is what the scheduler prefers too.
    */
-  fit(pods: readonly Shape[]): Fit {
+  fit(pods: readonly PodShape[]): Fit {
     const batches = batchesOf(pods);
     const id = batches
       .map(({ shape, count }) => `${count}${shape.id}`)
@@ -84,13 +84,13 @@ export class Room {
   }
 
   /** What is left once these pods are placed, as far as they can be. */
-  after(pods: readonly Shape[]): Room {
-    return new Room(this.place(batchesOf(pods)).slots, this.allowed);
+  after(pods: readonly PodShape[]): Capacity {
+    return new Capacity(this.place(batchesOf(pods)).slots, this.allowed);
   }
 
-  private place(batches: readonly Batch[]): Fit & { slots: Slot[] } {
+  private place(batches: readonly Batch[]): Fit & { slots: NodeCapacity[] } {
     const slots = [...this.slots];
-    const placesFor = (shape: Shape): number[] =>
+    const placesFor = (shape: PodShape): number[] =>
       this.allowedFor(shape).map((node) => timesIn(slots[node]?.free ?? {}, shape.requests));
     const ordered = batches
       .map((batch) => ({ ...batch, capacity: batches.length > 1 ? sum(placesFor(batch.shape)) : 0 }))
@@ -114,9 +114,9 @@ export class Room {
     return { placed, lacking: [...lacking].sort(), slots };
   }
 
-  private allowedFor({ constraints, placement: id }: Shape): number[] {
+  private allowedFor({ constraints, placement: id }: PodShape): number[] {
     const nodes =
-      this.allowed.get(id) ?? this.slots.flatMap(({ site }, node) => (allows(site, constraints) ? node : []));
+      this.allowed.get(id) ?? this.slots.flatMap(({ info }, node) => (allows(info, constraints) ? node : []));
     this.allowed.set(id, nodes);
     return nodes;
   }
@@ -138,13 +138,17 @@ export function spread(places: readonly number[], count: number): number[] {
 }
 
 /** What every node lacks for one more pod, or else what any does. */
-function scarcest(slots: readonly Slot[], nodes: readonly number[], { requests }: Shape): string[] {
+function scarcest(
+  slots: readonly NodeCapacity[],
+  nodes: readonly number[],
+  { requests }: PodShape,
+): string[] {
   const lacks = (name: string) => (node: number) => (slots[node]?.free[name] ?? 0) < (requests[name] ?? 0);
   const everywhere = Object.keys(requests).filter((name) => nodes.length > 0 && nodes.every(lacks(name)));
   return everywhere.length > 0 ? everywhere : Object.keys(requests).filter((name) => nodes.some(lacks(name)));
 }
 
-function batchesOf(pods: readonly Shape[]): Batch[] {
+function batchesOf(pods: readonly PodShape[]): Batch[] {
   const batches = new Map<string, Batch>();
   for (const shape of pods) batches.set(shape.id, { shape, count: (batches.get(shape.id)?.count ?? 0) + 1 });
   return [...batches.values()];

@@ -17,26 +17,26 @@ import type { PodGroup } from '../kinds.ts';
 import { gangId, gangOf } from './gang.ts';
 import { GATE, isGated, removeGate } from './gate.ts';
 import { ADMITTED, type AdmissionPlan, planAdmission } from './plan.ts';
-import { type Queue, RoomQueue } from './queue.ts';
+import { type Queue, CapacityQueue } from './queue.ts';
 
 /** A group is often made just after its first pods. */
 const GROUP_MS = 3_000;
 const REMIND_MS = 30 * 60_000;
 
 /** One way of dealing with gated members. */
-export interface Gatekeeper {
+export interface Admitter {
   plan(context: ReconcileContext, api: PodGroupApi, group: PodGroup, pods: readonly Pod[]): AdmissionPlan;
   /** Call it once the plan's record is stored. */
   act(context: ReconcileContext, plan: AdmissionPlan): Promise<Problem | undefined>;
   /** For pods whose group does not exist. Returns when to look again. */
-  strays(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined;
+  warnOfMissingGroup(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined;
   /** Takes a group whose spec cannot be used out of the queue. */
   forget(context: ReconcileContext, api: PodGroupApi): void;
 }
 
 /** With admission off: it only says why gated members stay where they are. */
 @injectable()
-export class NoGatekeeper implements Gatekeeper {
+export class DisabledAdmitter implements Admitter {
   plan(_context: ReconcileContext, api: PodGroupApi, group: PodGroup, pods: readonly Pod[]): AdmissionPlan {
     const message = `gang admission is switched off, so nothing removes the gate ${GATE}`;
     const isHeld = gangOf(api, group, pods).gated.length > 0;
@@ -62,7 +62,7 @@ export class NoGatekeeper implements Gatekeeper {
     return Promise.resolve(undefined);
   }
 
-  strays(): undefined {
+  warnOfMissingGroup(): undefined {
     return undefined;
   }
 
@@ -72,10 +72,10 @@ export class NoGatekeeper implements Gatekeeper {
 }
 
 @injectable()
-export class QuorumGatekeeper implements Gatekeeper {
+export class QuorumAdmitter implements Admitter {
   protected queue: Queue = { consult: () => ({ admit: true }) };
   protected unchecked?: string;
-  private readonly strayNotes = new ObjectMemory(2 * REMIND_MS, () => ({ dueAt: Date.now() + GROUP_MS }));
+  private readonly reminders = new ObjectMemory(2 * REMIND_MS, () => ({ dueAt: Date.now() + GROUP_MS }));
 
   constructor(
     @inject(PodSet) private readonly podSet: PodSet,
@@ -105,11 +105,11 @@ export class QuorumGatekeeper implements Gatekeeper {
     this.queue.consult(gangId(api, key), undefined, wake);
   }
 
-  strays(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined {
+  warnOfMissingGroup(context: ReconcileContext, api: PodGroupApi, pods: readonly Pod[]): number | undefined {
     this.forget(context, api);
     let wait: number | undefined;
     for (const pod of pods.filter((each) => isPodLive(each) && isGated(each))) {
-      const note = this.strayNotes.open(pod);
+      const note = this.reminders.open(pod);
       if (note.dueAt <= Date.now()) {
         const message = `The pod is held for PodGroup ${context.key.name} (${api.kind.group}), which does not exist`;
         this.events.warning(pod, 'PodGroupNotFound', message);
@@ -123,11 +123,11 @@ export class QuorumGatekeeper implements Gatekeeper {
 }
 
 @injectable()
-export class RoomGatekeeper extends QuorumGatekeeper {
+export class CapacityAdmitter extends QuorumAdmitter {
   constructor(
     @inject(PodSet) podSet: PodSet,
     @inject(EventRecorder) events: EventRecorder,
-    @inject(RoomQueue) queue: RoomQueue,
+    @inject(CapacityQueue) queue: CapacityQueue,
   ) {
     super(podSet, events, { namespaces: [] });
     this.queue = queue;

@@ -1,8 +1,8 @@
 import type { Node } from '@tutti/kube';
-import { allows, type Constraints, siteOf } from './constraints.ts';
+import { allows, type Constraints, nodeInfoOf } from './constraints.ts';
 
-const site = (spec = {}) =>
-  siteOf({ metadata: { name: 'n', labels: { zone: 'a', rank: '5' } }, spec } as unknown as Node);
+const info = (spec = {}) =>
+  nodeInfoOf({ metadata: { name: 'n', labels: { zone: 'a', rank: '5' } }, spec } as unknown as Node);
 const where = (key: string, operator: string, ...values: string[]) => ({
   matchExpressions: [{ key, operator, values }],
 });
@@ -23,5 +23,5 @@ test.each<[object, Constraints, boolean]>([
   [{ unschedulable: true }, {}, false],
   [{ unschedulable: true }, { tolerations: [{ operator: 'Exists' }] }, true],
 ])('whether a node with %j takes a pod with %j', (spec, constraints, expected) => {
-  expect(allows(site(spec), constraints)).toBe(expected);
+  expect(allows(info(spec), constraints)).toBe(expected);
 });

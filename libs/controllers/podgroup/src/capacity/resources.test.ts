@@ -1,5 +1,5 @@
 import type { PodSpec } from '@tutti/kube';
-import { amountsOf, requestsOf } from './resources.ts';
+import { resourcesOf, requestsOf } from './resources.ts';
 
 const cpu = (amount: string, restartPolicy?: string) => ({
   name: 'c',
@@ -37,7 +37,7 @@ test.each<[string, Partial<PodSpec>, number | undefined]>([
 });
 
 test('amounts are rounded up, and zero or rubbish is none', () => {
-  expect(amountsOf({ cpu: '0.0001', memory: '1Ki', a: 0, b: 'x', c: 2 })).toEqual({
+  expect(resourcesOf({ cpu: '0.0001', memory: '1Ki', a: 0, b: 'x', c: 2 })).toEqual({
     cpu: 1,
     memory: 1024,
     c: 2,

@@ -1,15 +1,15 @@
 import fc from 'fast-check';
-import { Room, type Shape, spread } from './fit.ts';
+import { Capacity, type PodShape, spread } from './fit.ts';
 
-const shape = (requests: Shape['requests'], nodeSelector = {}): Shape => ({
+const shape = (requests: PodShape['requests'], nodeSelector = {}): PodShape => ({
   id: JSON.stringify([requests, nodeSelector]),
   placement: JSON.stringify(nodeSelector),
   requests,
   constraints: { nodeSelector },
 });
-const roomOf = (...frees: Shape['requests'][]) =>
-  new Room(
-    frees.map((free, index) => ({ site: { name: '', labels: { index: String(index) }, taints: [] }, free })),
+const roomOf = (...frees: PodShape['requests'][]) =>
+  new Capacity(
+    frees.map((free, index) => ({ info: { name: '', labels: { index: String(index) }, taints: [] }, free })),
   );
 
 test('spreading places as many as there is room for, each on a node with the most places left', () => {

@@ -17,7 +17,7 @@ type Term = Required['nodeSelectorTerms'][number];
 type Requirement = NonNullable<Term['matchExpressions']>[number];
 
 /** What decides whether a pod may go to a node at all. */
-export interface Site {
+export interface NodeInfo {
   name: string;
   labels: Labels;
   /** Those that keep pods away, a cordon among them. */
@@ -30,7 +30,7 @@ export interface Constraints {
   tolerations?: Toleration[];
 }
 
-export function siteOf({ metadata: { name, labels = {} }, spec }: Node): Site {
+export function nodeInfoOf({ metadata: { name, labels = {} }, spec }: Node): NodeInfo {
   const taints = (spec?.taints ?? [])
     .filter(({ effect }) => effect !== 'PreferNoSchedule')
     .map(({ key, value, effect }) => ({ key, value, effect }));
@@ -42,24 +42,24 @@ export function constraintsOf({ nodeSelector, affinity, tolerations }: PodSpec):
   return { nodeSelector, terms, tolerations };
 }
 
-export function allows(site: Site, { nodeSelector = {}, terms, tolerations = [] }: Constraints): boolean {
+export function allows(info: NodeInfo, { nodeSelector = {}, terms, tolerations = [] }: Constraints): boolean {
   return (
-    Object.entries(nodeSelector).every(([key, value]) => labelOf(site, key) === value) &&
-    (terms?.some((term) => meets(site, term)) ?? true) &&
-    site.taints.every((taint) => tolerations.some((toleration) => tolerates(toleration, taint)))
+    Object.entries(nodeSelector).every(([key, value]) => labelOf(info, key) === value) &&
+    (terms?.some((term) => meets(info, term)) ?? true) &&
+    info.taints.every((taint) => tolerations.some((toleration) => tolerates(toleration, taint)))
   );
 }
 
-function labelOf({ labels }: Site, key: string): string | undefined {
+function labelOf({ labels }: NodeInfo, key: string): string | undefined {
   return Object.hasOwn(labels, key) ? labels[key] : undefined;
 }
 
 /** An empty term selects no node. */
-function meets(site: Site, { matchExpressions = [], matchFields = [] }: Term): boolean {
+function meets(info: NodeInfo, { matchExpressions = [], matchFields = [] }: Term): boolean {
   return (
     matchExpressions.length + matchFields.length > 0 &&
-    matchExpressions.every((each) => holds(each, labelOf(site, each.key))) &&
-    matchFields.every((each) => holds(each, each.key === 'metadata.name' ? site.name : undefined))
+    matchExpressions.every((each) => holds(each, labelOf(info, each.key))) &&
+    matchFields.every((each) => holds(each, each.key === 'metadata.name' ? info.name : undefined))
   );
 }
 

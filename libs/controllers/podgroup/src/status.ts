@@ -1,17 +1,16 @@
 import { formatTime } from '@tutti/kube';
 import { blockedBy, type ConditionUpdate, findCondition, type StatusFields } from '@tutti/runtime';
 import type { PodGroupApi } from './apis.ts';
-import type { PodGroup, PodGroupStatus } from './kinds.ts';
+import type { Phase, PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
 import {
   isEndPhase,
   isStarting,
   nextPhase,
-  type Phase,
   quorumOf,
   storedEnd,
-  type Tally,
-  tallyOf,
+  type MemberCounts,
+  countMembers,
 } from './phase.ts';
 
 const LONG_WAIT_HOURS = 48;
@@ -24,11 +23,11 @@ export interface Assessment {
   requeueAfterMs?: number;
 }
 
-interface Situation {
+interface GroupState {
   quorum: number;
   /** By name, so that the one reported does not depend on the cache's order. */
   members: readonly Member[];
-  tally: Tally;
+  counts: MemberCounts;
   phase: Phase;
   stored: PodGroupStatus;
 }
@@ -42,10 +41,10 @@ export function assess(
 ): Assessment {
   const quorum = quorumOf({ spec });
   const members = unsorted.toSorted((a, b) => (a.name < b.name ? -1 : 1));
-  const tally = tallyOf(members);
-  const phase = nextPhase(api, quorum, tally, stored);
-  const situation = { quorum, members, tally, phase, stored };
-  const { pending, running, succeeded, failed } = tally;
+  const counts = countMembers(members);
+  const phase = nextPhase(api, quorum, counts, stored);
+  const state = { quorum, members, counts, phase, stored };
+  const { pending, running, succeeded, failed } = counts;
   const fields = {
     phase,
     pending,
@@ -53,25 +52,25 @@ export function assess(
     succeeded,
     failed,
     ...(api.reportsBinding && { scheduled: members.filter(({ bound }) => bound).length }),
-    occupiedBy: occupantOf(situation),
-    scheduleStartTime: startTimeOf(situation, now),
+    occupiedBy: occupantOf(state),
+    scheduleStartTime: startTimeOf(state, now),
   };
-  const ready = readinessOf(situation);
+  const ready = readinessOf(state);
   if (!isStarting(phase)) return { fields, ready };
 
-  const patienceMs = Date.parse(fields.scheduleStartTime ?? '') + LONG_WAIT_MS - now.getTime();
-  if (patienceMs > 0) return { fields, ready, requeueAfterMs: Math.min(patienceMs, LONG_WAIT_MS) };
+  const leftMs = Date.parse(fields.scheduleStartTime ?? '') + LONG_WAIT_MS - now.getTime();
+  if (leftMs > 0) return { fields, ready, requeueAfterMs: Math.min(leftMs, LONG_WAIT_MS) };
   const message = `Still waiting ${LONG_WAIT_HOURS} hours after reaching quorum: ${ready.message}`;
   return { fields, ready: blockedBy({ reason: 'Timeout', message }) };
 }
 
 /** It stays for as long as a member has those owners, or none has any. */
-function occupantOf({ members, stored: { occupiedBy } }: Situation): string | undefined {
+function occupantOf({ members, stored: { occupiedBy } }: GroupState): string | undefined {
   const candidates = members.map(({ owners }) => owners).filter(Boolean);
   return candidates.find((owners) => owners === occupiedBy) ?? candidates[0] ?? occupiedBy;
 }
 
-function startTimeOf({ phase, stored }: Situation, now: Date): string | undefined {
+function startTimeOf({ phase, stored }: GroupState, now: Date): string | undefined {
   if (phase === 'Pending') return undefined;
   const { scheduleStartTime, conditions } = stored;
   const end = storedEnd(stored);
@@ -82,14 +81,14 @@ function startTimeOf({ phase, stored }: Situation, now: Date): string | undefine
   return restarts ? formatTime(now) : scheduleStartTime;
 }
 
-function readinessOf({ quorum, members, tally, phase, stored }: Situation): ConditionUpdate {
+function readinessOf({ quorum, members, counts, phase, stored }: GroupState): ConditionUpdate {
   const problemOf = (state: MemberState): Member['problem'] =>
     members.find((member) => member.state === state && member.problem)?.problem;
   const withFailure = (text: string): string =>
     [text, problemOf('failed')?.message].filter(Boolean).join('; ');
 
   if (isEndPhase(phase)) {
-    // The first account stays, because the pods that it tells of may be gone.
+    // The first message stays, because the pods that it names may be gone.
     const told = findCondition(stored.conditions, 'Ready');
     const kept = told?.reason === phase ? told.message : undefined;
     if (phase === 'Finished') return ready(true, phase, kept ?? 'A quorum of members succeeded');
@@ -100,14 +99,14 @@ function readinessOf({ quorum, members, tally, phase, stored }: Situation): Cond
   }
   if (phase === 'Running') return ready(true, phase, `The quorum of ${quorum} is running`);
   if (phase === 'Pending')
-    return ready(false, 'WaitingForMembers', withFailure(`${tally.viable} of ${quorum} members`));
+    return ready(false, 'WaitingForMembers', withFailure(`${counts.viable} of ${quorum} members`));
 
   const problem = problemOf('pending');
   if (problem) return blockedBy(problem);
   return ready(
     false,
     'MembersStarting',
-    `${tally.running + tally.succeeded} of ${quorum} members have started`,
+    `${counts.running + counts.succeeded} of ${quorum} members have started`,
   );
 }
 
