@@ -1,16 +1,14 @@
 import { Nodes, Pods } from '@tutti/kube';
-import { allow, type ControllerDescriptor, type Feature } from '@tutti/runtime';
+import { allow, asReconciler, type ControllerDescriptor, type Feature } from '@tutti/runtime';
 import { RuntimeTaskGroups } from './api/group.ts';
 import { Operations } from './api/operation.ts';
 import { RuntimeTasks } from './api/task.ts';
 import { GroupReconciler } from './group/reconciler.ts';
-import { groupWatches } from './group/watches.ts';
 import { kindMetrics, TaskMetrics } from './metrics.ts';
 import { OperationReconciler } from './operation/reconciler.ts';
-import { operationWatches } from './operation/watches.ts';
 import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
-import { AgentlessTaskReconciler, TaskReconciler } from './task/reconciler.ts';
-import { agentPodWatch, taskWatches } from './task/watches.ts';
+import { AgentTaskReconciler, TaskReconciler } from './task/reconciler.ts';
+import { agentPodWatch, groupWatches, operationWatches, taskWatches } from './watches.ts';
 
 export { ALLOWED_COMMANDS, MIRROR };
 
@@ -22,7 +20,13 @@ const agent: Feature = {
   description: "Runs tasks' commands on their nodes, through agent pods that the chart must provide for.",
   enabledByDefault: false,
   // It takes the place of the controller's own, which has the same name.
-  reconcilers: [{ ...tasks, watches: [...taskWatches, agentPodWatch], reconciler: TaskReconciler }],
+  reconcilers: [
+    {
+      ...tasks,
+      watches: [...taskWatches, agentPodWatch],
+      reconciler: asReconciler(RuntimeTasks, AgentTaskReconciler),
+    },
+  ],
   permissions: [allow(Nodes, ['patch']), allow(Pods, ['create'], { subresource: 'eviction' })],
 };
 
@@ -31,13 +35,18 @@ export const runtimetaskgroup: ControllerDescriptor = {
   description: 'Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice',
   kinds: [Operations, RuntimeTaskGroups, RuntimeTasks],
   reconcilers: [
-    { name: 'runtimetaskgroup', for: RuntimeTaskGroups, watches: groupWatches, reconciler: GroupReconciler },
-    { ...tasks, watches: taskWatches, reconciler: AgentlessTaskReconciler },
+    {
+      name: 'runtimetaskgroup',
+      for: RuntimeTaskGroups,
+      watches: groupWatches,
+      reconciler: asReconciler(RuntimeTaskGroups, GroupReconciler),
+    },
+    { ...tasks, watches: taskWatches, reconciler: asReconciler(RuntimeTasks, TaskReconciler) },
     {
       name: 'runtimetaskgroup_operation',
       for: Operations,
       watches: operationWatches,
-      reconciler: OperationReconciler,
+      reconciler: asReconciler(Operations, OperationReconciler),
       eventSource: 'operation-controller',
     },
   ],

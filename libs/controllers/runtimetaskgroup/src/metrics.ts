@@ -1,17 +1,16 @@
 import { type KindMetrics, measures, Metrics } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { phase } from './api/common.ts';
 import { type Group, type NodeRecord, RuntimeTaskGroups } from './api/group.ts';
 import { Operations } from './api/operation.ts';
 import { RuntimeTasks } from './api/task.ts';
-import { type Phase, phaseOf } from './family/lifecycle.ts';
-
-const PHASES: Phase[] = ['Pending', 'Running', 'Paused', 'Succeeded', 'Failed', 'Deleted'];
+import { phaseOf } from './phase.ts';
 
 /** Each is Ready only at its end. These reasons mean that it is at work, or held on purpose. */
 const UNDER_WAY = ['Running', 'Paused', 'WaitingForApproval', 'WaitingForWindow', 'Draining'];
 
 const phasing = {
-  phases: PHASES,
+  phases: phase.options,
   phaseOf,
   isUnreadyByDesign: (reason: string) => UNDER_WAY.includes(reason),
 };

@@ -3,7 +3,8 @@ import { isDnsLabel } from '@tutti/kube';
 import type { Setting } from '@tutti/runtime';
 
 export const AGENT_NAMESPACE: Setting<string> = {
-  flag: '--agent-namespace <name>',
+  name: 'agentNamespace',
+  placeholder: 'name',
   description: "Where the agent's pod template is, and its pods go",
   default: 'tutti-agent',
   parse(text) {
@@ -13,7 +14,8 @@ export const AGENT_NAMESPACE: Setting<string> = {
 };
 
 export const ALLOWED_COMMANDS: Setting<readonly string[]> = {
-  flag: '--agent-allowed-commands <list>',
+  name: 'agentAllowedCommands',
+  placeholder: 'list',
   description: 'The commands that tasks may use, separated by commas',
   default: DEFAULT_ALLOWED_COMMANDS.join(','),
   parse(text) {
@@ -25,7 +27,8 @@ export const ALLOWED_COMMANDS: Setting<readonly string[]> = {
 };
 
 export const MIRROR: Setting<string> = {
-  flag: '--agent-mirror <url>',
+  name: 'agentMirror',
+  placeholder: 'url',
   description: 'Where agents download <version>/bin/linux/<arch>/<name>, and the same with .sha256',
   default: 'https://dl.k8s.io/release',
   parse(text) {

@@ -36,7 +36,7 @@ async function setSchemas(
   }
 }
 
-/** A step of an Operation as upstream stores it: no stamp, and the template's labels pruned. */
+/** A step of an Operation as upstream stores it: no mode, and the template's labels pruned. */
 async function upstreamGroup(
   name: string,
   executionMode: string,
@@ -84,7 +84,7 @@ async function storeAsUpstream(): Promise<void> {
     { status: { phase: 'Running', startTime: DONE.startTime } },
     'status',
   );
-  await upstreamTask(running, 'n1', DONE);
+  await upstreamTask(running, 'n1', { ...DONE, phase: 'Unknown' });
   await upstreamTask(running, 'n2', { startTime: DONE.startTime });
   const finished = await upstreamGroup('finished', 'Auto');
   await world.cluster.client.patch(
@@ -118,7 +118,7 @@ beforeAll(async () => {
 afterAll(() => world.cluster.stop());
 
 describe('taking over', () => {
-  test("unstamped tasks keep counting, and new ones get the Operation's mode and the group's labels", async () => {
+  test("tasks with no mode keep counting, and new ones get the Operation's mode and the group's labels", async () => {
     const { uid } = (await world.task('manual-old-n2')).metadata;
     await world.begin('manual-old-n2');
     const status = {
@@ -148,6 +148,11 @@ describe('taking over', () => {
     await create(RuntimeTaskGroups, 'manual-old', group.spec ?? {}, { labels, ownerReferences });
     await world.reaches('manual-old', 'WaitingForAgent', { succeededNodes: 2 });
     expect(await world.creations('manual-old')).toEqual(['n3']);
+  });
+
+  test('a phase that the schema lacks is replaced, and cannot be written again', async () => {
+    await eventually(async () => expect((await world.task('manual-old-n1')).status?.phase).toBe('Succeeded'));
+    await expect(world.setStatus('manual-old-n1', { phase: 'Unknown' })).rejects.toThrow(/Unsupported value/);
   });
 
   test.each([

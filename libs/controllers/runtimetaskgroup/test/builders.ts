@@ -3,7 +3,7 @@ import { controllerReference } from '@tutti/runtime';
 import type { Group } from '../src/api/group.ts';
 import type { Operation } from '../src/api/operation.ts';
 import type { Task } from '../src/api/task.ts';
-import { type Observation, type Plan, planGroup } from '../src/group/plan.ts';
+import { type GroupObservation, stepGroup } from '../src/group/step.ts';
 
 export const TIME = '2024-01-01T00:00:00Z';
 export const RUNNING = { startTime: TIME, currentCommand: 1 };
@@ -30,7 +30,7 @@ export function group(spec: object = {}, status?: Group['status'], metadata?: Pa
   };
 }
 
-/** A task of `group()`, without a stamp unless `spec` gives one. */
+/** A task of `group()`, without a mode unless `spec` gives one. */
 export function task(
   nodeName: string,
   status?: Task['status'],
@@ -57,9 +57,18 @@ export const UNDER_OPERATION = { ownerReferences: [controllerReference(operation
 
 export const nodes = (...names: string[]): KubeObject[] => names.map((name) => object('Node', name));
 
-export function plan(observation: Partial<Observation>): Plan {
-  const defaults = { group: group(), nodes: nodes('n1', 'n2', 'n3'), tasks: [], now: new Date(TIME) };
-  return planGroup({ ...defaults, lostNodes: new Set(), ...observation });
+interface Observation extends Omit<GroupObservation, 'parent' | 'children'> {
+  group: Group;
+  tasks: Task[];
+}
+
+/** A group's decision, with the nodes in place of the tasks to create. */
+type Plan = Omit<ReturnType<typeof stepGroup>, 'create'> & { create: unknown[] };
+
+export function plan({ group: parent = group(), tasks: children = [], ...more }: Partial<Observation>): Plan {
+  const defaults = { nodes: nodes('n1', 'n2', 'n3'), lostNodes: new Set<string>(), now: new Date(TIME) };
+  const { create = [], ...decision } = stepGroup({ parent, children, ...defaults, ...more });
+  return { ...decision, create: create.map(({ wanted }) => wanted.spec?.nodeName) };
 }
 
 /** Plans once for each set of changes, storing the status in between, and then until an intent would be due. */

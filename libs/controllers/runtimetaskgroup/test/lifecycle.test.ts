@@ -11,7 +11,7 @@ import {
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
-import { UID_LABEL } from '../src/operation/naming.ts';
+import { UID_LABEL } from '../src/metadata.ts';
 import { reaches } from './operations.ts';
 import { groupDraft, NODES, World } from './world.ts';
 
@@ -226,7 +226,7 @@ describe('nodes', () => {
 });
 
 describe('under an Operation', () => {
-  test('a group without a stamp takes its mode and follows its pause', async () => {
+  test("a group without a mode takes its Operation's, and follows its pause", async () => {
     const commands = [{ fail: {} }];
     await world.createOperation('dry', { executionMode: 'DryRun', paused: true }, commands);
     const operation = await reaches(world.cluster, 'dry', 'Paused');

@@ -16,7 +16,7 @@ import type { Commands } from '../src/api/commands.ts';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { type Operation, Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
-import { OPERATION_LABEL, UID_LABEL } from '../src/operation/naming.ts';
+import { OPERATION_LABEL, UID_LABEL } from '../src/metadata.ts';
 import { CONTROL_PLANE, isGone, patchRelease, reaches, startClusterWithAgents } from './operations.ts';
 
 type Spec = NonNullable<Operation['spec']>;

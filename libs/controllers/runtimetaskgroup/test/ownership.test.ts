@@ -9,7 +9,7 @@ import {
 } from '@tutti/testing';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { RuntimeTasks, type Task } from '../src/api/task.ts';
-import { TASK_FINALIZER } from '../src/task/reconciler.ts';
+import { TASK_FINALIZER } from '../src/metadata.ts';
 import { DONE } from './builders.ts';
 import { groupDraft, NODES, World } from './world.ts';
 
@@ -243,7 +243,9 @@ describe('under faults', () => {
     const body = { kind: 'Status', code: 403, reason: 'Forbidden', message: 'denied by policy' };
     const refusal = proxy.respond(CREATE_TASK, { code: 403, body });
     const group = await world.createGroup('refused');
-    expect((await world.reaches('refused', 'Forbidden')).ready.message).toMatch(/node n1: denied by policy/);
+    expect((await world.reaches('refused', 'Forbidden')).ready.message).toMatch(
+      /RuntimeTask refused-n1: denied by policy/,
+    );
     await world.hasEvent(group, 'Forbidden', 'Warning');
     refusal.remove();
     await world.reaches('refused', 'Succeeded');

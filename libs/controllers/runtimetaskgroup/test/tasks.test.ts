@@ -367,6 +367,10 @@ test('a drain outlasts its manager, and a refusal that passes', async () => {
   const refusal = proxy.respond({ method: 'PATCH', path: '/nodes/' }, { code: 403 });
   manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
   await reaches('handover', 'Forbidden', { phase: 'Running' });
+  // The refusal counts as a failure, though the drain's deadline is waited for too.
+  const failures = () => manager.metric('controller_runtime_reconcile_errors_total');
+  const before = await failures();
+  await eventually(async () => expect(await failures()).toBeGreaterThan(before));
   refusal.remove();
   await reaches('handover', 'Succeeded');
   expect([await app.exists(), await isCordoned(node)]).toEqual([false, false]);

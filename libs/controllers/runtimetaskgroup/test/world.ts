@@ -14,7 +14,7 @@ import {
 import { type Group, RuntimeTaskGroups } from '../src/api/group.ts';
 import { type Operation, Operations } from '../src/api/operation.ts';
 import { RuntimeTasks, type Task } from '../src/api/task.ts';
-import type { Run } from '../src/family/lifecycle.ts';
+import type { Run } from '../src/phase.ts';
 
 export const NODES = ['n1', 'n2', 'n3'];
 

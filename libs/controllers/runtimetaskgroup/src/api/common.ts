@@ -51,8 +51,10 @@ interface NestedMetadata {
   annotations?: Record<string, string>;
 }
 
+export const phase = z.enum(['Pending', 'Running', 'Paused', 'Succeeded', 'Failed', 'Deleted']);
+
 export const runStatus = {
-  phase: z.string().optional().describe('Pending, Running, Paused, Succeeded, Failed or Deleted.'),
+  phase: phase.optional().describe('A summary of the other fields.'),
   paused: z.boolean().optional().describe('Whether it is held back from starting anything further.'),
   startTime: timestamp.optional().describe('When it started.'),
   completionTime: timestamp.optional().describe('When it succeeded. This is final; a failure is not.'),

@@ -53,10 +53,9 @@ export const groupFields = {
 const nodeRecord = z.object({
   node: z.string().describe("The node's name."),
   state: z
-    .string()
+    .enum(['Waiting', 'Creating', 'Pending', 'Running', 'Failed', 'Succeeded', 'Released', 'Lost'])
     .describe(
-      'Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Released (before it started) ' +
-        'or Lost (gone, and may have run).',
+      'Waiting: for its turn. Released: before its task started. Lost: its task is gone, and may have run.',
     ),
   task: z.string().optional().describe("The task's name, until it has succeeded."),
   taskUid: z.string().optional().describe("The task's uid, until it has succeeded."),
@@ -74,7 +73,7 @@ export const RuntimeTaskGroups = defineKind({
       ...groupFields,
       executionMode: executionMode
         .optional()
-        .describe('Stamped on each task. When absent: the mode of the owning Operation, or else Auto.'),
+        .describe('Given to each task. When absent: the mode of the owning Operation, or else Auto.'),
     }),
     immutable('executionMode'),
     {

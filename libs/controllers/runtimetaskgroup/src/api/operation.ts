@@ -41,11 +41,8 @@ const plannedStep = z.object({
   commands: z.array(embedded<Commands[number]>()).describe('What runs on each node.'),
   maxParallel: int32.optional().describe('The most nodes at once. Absent means one.'),
   state: z
-    .string()
-    .describe(
-      'Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Skipped (its nodes have left) ' +
-        'or Lost (its group was deleted unfinished).',
-    ),
+    .enum(['Waiting', 'Creating', 'Pending', 'Running', 'Failed', 'Succeeded', 'Skipped', 'Lost'])
+    .describe('Waiting: for its turn. Skipped: its nodes have left. Lost: its group was deleted unfinished.'),
   groupUid: z.string().optional().describe("Its group's uid."),
   lostNodes: z
     .array(z.string())

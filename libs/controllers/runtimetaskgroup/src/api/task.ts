@@ -1,4 +1,4 @@
-import { RESULTS } from '@tutti/agent';
+import { COMMAND_NAMES, RESULTS } from '@tutti/agent';
 import {
   conditionColumn,
   defineKind,
@@ -14,21 +14,22 @@ import { executionMode, immutable, kubeadmKind, runStatus } from './common.ts';
 
 export const RECOVERY_MODES = ['RetryFailedCommand', 'SkipFailedCommand'] as const;
 
-const which = {
+const commandFields = {
   number: int32.describe("The command's place in the task, counted from 1."),
   command: z.string().describe("The command's name."),
   dryRun: z.boolean().optional().describe('It only reports what it would do.'),
   startTime: timestamp.optional().describe('When the manager saw it begin.'),
 };
 
-const told = {
+const outputFields = {
   message: z.string().max(1024).optional().describe('What was done, or what went wrong.'),
   output: z.string().max(4096).optional().describe('The end of its output, with secrets redacted.'),
 };
 
 const attempt = z.object({
   id: z.string().describe('No id is run twice.'),
-  ...which,
+  ...commandFields,
+  command: z.enum(COMMAND_NAMES).describe("The command's name."),
   arguments: embedded<Record<string, unknown>>().optional().describe("The command's fields."),
   timeoutSeconds: int32.describe('Its deadline, from its start.'),
   issueTime: timestamp.describe('When it was handed out.'),
@@ -38,14 +39,14 @@ const report = z.object({
   attempt: z.string().max(64).describe('The id of the attempt.'),
   agent: z.string().max(64).describe("Tells one run of the agent's process from the next."),
   result: z.enum(RESULTS).optional().describe('Absent while the command runs.'),
-  ...told,
+  ...outputFields,
 });
 
 const pastAttempt = z.object({
-  ...which,
+  ...commandFields,
   endTime: timestamp.describe('When the manager saw it end.'),
-  result: z.string().describe('Succeeded, Failed, DeadlineExceeded, Interrupted or Skipped.'),
-  ...told,
+  result: z.enum([...RESULTS, 'Skipped']).describe('How it ended.'),
+  ...outputFields,
 });
 
 export const RuntimeTasks = defineKind({
@@ -67,7 +68,9 @@ export const RuntimeTasks = defineKind({
         .describe('In Controlled mode, the commands up to this number may run.'),
       executionMode: executionMode
         .optional()
-        .describe("A group stamps its own mode here. Without a stamp, a task has its group's mode, or Auto."),
+        .describe(
+          "A group writes its own mode here. When absent: the mode of the task's group, or else Auto.",
+        ),
     }),
     immutable('executionMode'),
     immutable('nodeName'),
@@ -84,7 +87,7 @@ export const RuntimeTasks = defineKind({
         .describe('The command that is handed out or running, recorded before it starts.'),
       report: report
         .optional()
-        .describe("The agent's word on the latest attempt. It may write nothing else."),
+        .describe("The agent's report on the latest attempt. It may write nothing else."),
       history: z.array(pastAttempt).optional().describe('The last 20 attempts that have ended.'),
     })
     // The API server drops a status that is sent on creation, but fills in a default.
@@ -104,4 +107,5 @@ export const RuntimeTasks = defineKind({
 export type Task = ObjectOf<typeof RuntimeTasks>;
 export type TaskSpec = z.output<typeof RuntimeTasks.spec>;
 export type TaskStatus = NonNullable<Task['status']>;
+export type PastAttempt = z.infer<typeof pastAttempt>;
 export type TaskAttempt = z.infer<typeof attempt>;

@@ -1,126 +1,110 @@
-import { isDeleting } from '@tutti/kube';
-import {
-  attempt,
-  type Cache,
-  cacheOf,
-  EventRecorder,
-  Finalizers,
-  isControlledBy,
-  isOrphaning,
-  type Problem,
-  type ReconcileContext,
-  type Reconciler,
-  StatusWriter,
-} from '@tutti/runtime';
+import { Nodes } from '@tutti/kube';
+import { isSameInSubstance, Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
-import { FINALIZER, whileDeleting } from '../family/finalizer.ts';
-import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
+import { type Operation, Operations } from '../api/operation.ts';
+import { RuntimeTasks, type Task } from '../api/task.ts';
+import { FINALIZER, ownerOf } from '../metadata.ts';
 import { TaskMetrics } from '../metrics.ts';
-import { blueprintOf, taskFor } from './blueprint.ts';
-import { GroupObserver, mergeTasks } from './observer.ts';
-import { type Observation, type Plan, planGroup } from './plan.ts';
-import { succeeded } from './report.ts';
-import { TaskKeeper } from './task-keeper.ts';
+import { selectNodes } from '../nodes.ts';
+import { ParentReconciler, type Relation, withLatest } from '../parent/reconciler.ts';
+import { Services } from '../services.ts';
+import { orphanedTasks, ORPHANS, trackedTasks } from '../watches.ts';
+import { checkedSpecOf } from './spec.ts';
+import { type GroupObservation, stepGroup } from './step.ts';
+
+const TASKS: Relation<Group, Task> = {
+  parentKind: RuntimeTaskGroups,
+  childKind: RuntimeTasks,
+  noun: 'Task',
+  finalizer: FINALIZER,
+  tracked: trackedTasks,
+};
 
 @injectable()
-export class GroupReconciler implements Reconciler {
+export class GroupReconciler extends ParentReconciler<Group, Task> {
+  protected readonly step = stepGroup;
+
   constructor(
-    @inject(cacheOf(RuntimeTaskGroups)) private readonly groups: Cache<Group>,
-    @inject(GroupObserver) private readonly observer: GroupObserver,
-    @inject(TaskKeeper) private readonly keeper: TaskKeeper,
-    @inject(Finalizers) private readonly finalizers: Finalizers,
-    @inject(StatusWriter) private readonly status: StatusWriter,
-    @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(Services) services: Services,
     @inject(TaskMetrics) private readonly metrics: TaskMetrics,
-  ) {}
-
-  async reconcile(context: ReconcileContext): Promise<undefined> {
-    const group = this.groups.get(context.key);
-    let refusal: Problem | undefined;
-    if (!group) await this.keeper.freeUntracked(context, () => false);
-    else if (isDeleting(group)) refusal = await this.finalize(context, group);
-    else if (group.status?.completionTime) refusal = await this.rest(context, group);
-    else refusal = await this.advance(context, group);
-    if (refusal) throw refusal;
+  ) {
+    super(TASKS, services.tasks, services);
   }
 
-  private async advance(context: ReconcileContext, group: Group): Promise<Problem | undefined> {
-    const seen = await this.observer.observe(context, group);
-    const unheld = await attempt('add the finalizer', async () => {
-      seen.group = await this.finalizers.add(context, RuntimeTaskGroups, group, FINALIZER);
-    });
-    const { tasks } = seen;
-    const plan = planGroup(seen);
-    const refusal = unheld ?? (await this.act(context, seen, plan));
+  protected async observe(context: ReconcileContext, group: Group): Promise<GroupObservation> {
+    const { tasks, nodes } = this.services;
+    const progress = group.status?.progress;
+    const operation = await this.findOperation(context, group);
+    const cached = [...tasks.ownedBy(group), ...tasks.lookup(orphanedTasks, ORPHANS)];
+    const lostNodes = new Set<string>();
+    const seen = { parent: group, operation, lostNodes, children: cached, now: new Date() };
+    if (!progress) return { ...seen, ...(await this.readCandidates(context, group, cached)) };
 
-    const { status, conditions } = refusal || seen.tasks !== tasks ? planGroup({ ...seen, refusal }) : plan;
-    const stored = await this.status.write(context, RuntimeTaskGroups, seen.group, status, conditions);
-    if (stored) this.metrics.observe(seen.group, stored);
-    const pause = pauseEvent(group, Boolean(status.paused));
-    if (stored && status.completionTime)
-      this.events.normal(stored, 'Succeeded', succeeded(status, status.executionMode).message);
-    else if (stored && pause) this.events.normal(stored, pause.reason, pause.message);
-    return refusal;
-  }
-
-  /** Makes the planned writes, up to the first that is refused, and adds their results to `seen`. */
-  private async act(context: ReconcileContext, seen: Observation, plan: Plan): Promise<Problem | undefined> {
-    const { group, tasks } = seen;
-    const { blueprint, mode } = plan;
-    const refusal = await attempt('update a task', async () => {
-      await this.keeper.tend(context, group, tasks, plan);
-      if (blueprint && plan.adopt.length > 0)
-        seen.tasks = mergeTasks(tasks, await this.keeper.claim(context, group, blueprint, plan.adopt));
-      await this.keeper.freeUntracked(
-        context,
-        (task) =>
-          isControlledBy(task, group) ||
-          plan.adopt.some(({ metadata }) => metadata.uid === task.metadata.uid),
-      );
-    });
-    if (refusal || !blueprint || !mode || plan.create.length === 0) return refusal;
-    if (!(await this.observer.isCurrent(context, seen))) return undefined;
-
-    for (const node of plan.create) {
-      const refused = await attempt(`create the task for node ${node}`, async () => {
-        const task = await this.keeper.create(context, group, taskFor(group, blueprint, mode, node));
-        seen.tasks = mergeTasks(seen.tasks, [task]);
-      });
-      if (refused) return refused;
+    const recorded: Task[] = [];
+    for (const { node, state, task: name, taskUid, nodeLost } of progress) {
+      if (state === 'Succeeded') continue;
+      if (!nodes.get({ name: node }) && (nodeLost || (await this.hasLeft(context, node))))
+        lostNodes.add(node);
+      if (name === undefined || taskUid === undefined) continue;
+      let task = tasks.get({ name });
+      if (task?.metadata.uid !== taskUid && state !== 'Lost')
+        task = await context.client.find(RuntimeTasks, { name });
+      if (task && !cached.includes(task)) recorded.push(task);
     }
-    return undefined;
+    return { ...seen, children: withLatest(cached, recorded) };
   }
 
-  /** Completion is final. With no finalizer left, a finished group can be deleted without a manager. */
-  private async rest(context: ReconcileContext, group: Group): Promise<Problem | undefined> {
-    let current: Group | undefined = group;
-    const refusal = await attempt('remove a finalizer', async () => {
-      await this.keeper.retire(context, group, blueprintOf(group));
-      await this.keeper.freeUntracked(context, (task) => isControlledBy(task, group));
-      current = await this.finalizers.remove(context, RuntimeTaskGroups, group, FINALIZER);
-    });
-    const fields = { ...group.status, phase: phaseOf(group) };
-    await this.status.write(context, RuntimeTaskGroups, current, fields, [
-      succeeded(fields, fields.executionMode),
-    ]);
-    return refusal;
+  protected groupsOf(group: Group): Group[] {
+    return [group];
   }
 
-  private async finalize(context: ReconcileContext, group: Group): Promise<Problem | undefined> {
-    const busy = isOrphaning(group) ? [] : await this.observer.busyTasks(context, [group]);
-    let current = group as Group | undefined;
-    const refusal = await attempt('remove a finalizer', async () => {
-      // The group's other tasks are freed once the garbage collector has deleted or orphaned them.
-      await this.keeper.freeUntracked(context, (task) => isControlledBy(task, group) && !isDeleting(task));
-      if (busy.length === 0)
-        current = await this.finalizers.remove(context, RuntimeTaskGroups, group, FINALIZER);
-    });
-    if (!current?.metadata.finalizers?.length) return refusal;
+  protected override mustStay(context: ReconcileContext, task: Task): Promise<boolean> {
+    return this.isBusy(context, task);
+  }
 
-    await this.status.write(context, RuntimeTaskGroups, current, { ...group.status, phase: phaseOf(group) }, [
-      whileDeleting(current, busy, refusal),
-    ]);
-    return refusal;
+  /** Whether the group and its Operation are still as observed. If not, their watches bring another pass. */
+  protected override async isCurrent(
+    { client }: ReconcileContext,
+    { parent, operation }: GroupObservation,
+  ): Promise<boolean> {
+    const live = await client.findMetadata(RuntimeTaskGroups, parent.metadata);
+    if (live?.resourceVersion !== parent.metadata.resourceVersion) return false;
+    if (!operation) return true;
+    // A new message alone brings no pass, so it must not stop this one.
+    const liveOperation = await client.find(Operations, operation.metadata);
+    return liveOperation !== undefined && isSameInSubstance(operation, liveOperation);
+  }
+
+  protected override onStored(before: Group, stored: Group): void {
+    this.metrics.observe(before, stored);
+    super.onStored(before, stored);
+  }
+
+  /** The mode is stored once and for all, so until then the Operation is read from the API server. */
+  private async findOperation({ client }: ReconcileContext, group: Group): Promise<Operation | undefined> {
+    const reference = ownerOf(group, Operations);
+    if (!reference) return undefined;
+    const key = { name: reference.name };
+    const cached = this.services.operations.get(key);
+    return cached?.metadata.uid === reference.uid && group.status?.executionMode
+      ? cached
+      : client.find(Operations, key);
+  }
+
+  /** The nodes are chosen only once, so they and the tasks that may exist for them are read from the API server. */
+  private async readCandidates(
+    { client }: ReconcileContext,
+    group: Group,
+    cached: Task[],
+  ): Promise<Partial<GroupObservation>> {
+    const checked = checkedSpecOf(group);
+    if (checked instanceof Problem || selectNodes(checked, this.services.nodes.list()).length === 0)
+      return {};
+    const { nodeSelector, selector } = checked;
+    const nodes = await client.list(Nodes, { labelSelector: nodeSelector.text, metadataOnly: true });
+    const matching = await client.list(RuntimeTasks, { labelSelector: selector.text });
+    const others = cached.filter(({ metadata }) => !selector.matches(metadata.labels));
+    return { nodes, children: withLatest(others, matching) };
   }
 }

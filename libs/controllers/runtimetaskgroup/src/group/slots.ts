@@ -1,36 +1,28 @@
 import { isDeleting } from '@tutti/kube';
-import { byName, type Cause, claimOf, controllerOf, isControlledBy } from '@tutti/runtime';
+import { byName, type Cause, claimOf, controllerOf, isControlledBy, listOf } from '@tutti/runtime';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group, NodeRecord } from '../api/group.ts';
 import { RECOVERY_MODES, type Task } from '../api/task.ts';
-import { hasError, isExecuting, stateOf } from '../family/lifecycle.ts';
-import { declaredMode, modeOfOrphan } from '../family/mode.ts';
-import { type Pair, pair } from '../family/pairing.ts';
-import { sameWork } from '../family/signature.ts';
-import type { Blueprint } from './blueprint.ts';
-import { causes } from './causes.ts';
+import { declaredMode, modeOfOrphan } from '../execution-mode.ts';
+import { nodeOf } from '../nodes.ts';
+import { type Slot, titleOfTask } from '../parent/step.ts';
+import { hasError, isExecuting, stateOf } from '../phase.ts';
+import { sameCommands } from '../signature.ts';
+import type { CheckedSpec } from './spec.ts';
 
-/** One node's place in a group. */
-export interface Slot {
-  node: string;
-  state: 'missing' | 'pending' | 'running' | 'succeeded' | 'failed' | 'invalid' | 'lost';
-  /** What to store. Absent for a node that the group did not select. */
-  record?: NodeRecord;
-  task?: Task;
-  /** For a failed or invalid slot. */
-  cause?: Cause;
-  /** The orphan that may be adopted, for which the slot already speaks. */
-  adopt?: Task;
-}
+const MAX_QUOTED_ERROR = 300;
+const FURTHEST_FIRST = ['Succeeded', 'Failed', 'Running', 'Pending'];
 
-export interface Roster {
+export type NodeSlot = Slot<NodeRecord, Task>;
+type Verdict = Omit<NodeSlot, 'name'>;
+
+interface Inputs {
   group: Group;
-  /** Absent while the spec cannot be trusted. Tasks are then followed, but neither judged nor claimed. */
-  blueprint?: Blueprint;
+  /** Absent while the spec is invalid. Tasks are then followed, but neither compared with it nor claimed. */
+  checked?: CheckedSpec;
   mode?: ExecutionMode;
   mayAdopt: boolean;
   records: readonly NodeRecord[];
-  /** Those that the group owns or has on record, and any orphans. */
   tasks: readonly Task[];
   lostNodes: ReadonlySet<string>;
 }
@@ -38,68 +30,52 @@ export interface Roster {
 /** `released` covers a task on record that the group no longer owns, and one that it is about to release. */
 interface Member {
   task: Task;
-  tie: 'own' | 'orphan' | 'released';
-}
-
-const FURTHEST_FIRST = ['Succeeded', 'Failed', 'Running', 'Pending'];
-
-export function nodeOf(task: Task): string {
-  const name: unknown = task.spec?.nodeName;
-  return typeof name === 'string' ? name : '';
+  claim: 'own' | 'orphan' | 'released';
 }
 
 export function isRecovering(task: Task): boolean {
   return hasError(task) && RECOVERY_MODES.some((mode) => mode === task.spec?.recoveryMode);
 }
 
-/** Pairs nodes with tasks, and says how each node stands. */
-export function slotsOf(roster: Roster): Slot[] {
-  const { records, lostNodes } = roster;
-  // In a large group nearly every node is just waiting or done, and each pass must get by those quickly.
-  const eventful = eventfulNodes(roster);
-  const members = membersOf({ ...roster, tasks: roster.tasks.filter((task) => eventful.has(nodeOf(task))) });
-  const isQuiet = ({ node, taskUid, nodeLost }: NodeRecord): boolean =>
-    taskUid === undefined && nodeLost === undefined && !eventful.has(node);
-  const others = new Map<NodeRecord | string, Slot>();
-  const pairs = pair(
-    records.filter((record) => !isQuiet(record)),
-    ({ node }) => node,
-    members,
-    ({ task }) => nodeOf(task),
-  );
-  for (const entry of pairs) {
-    const slot = slotOf(roster, entry);
-    if (slot) others.set(entry.wanted ?? entry.key, withNodePresence(slot, lostNodes.has(entry.key)));
-  }
-  const unselected = [...others.values()].filter(({ record }) => !record);
-  return records.map((record) => others.get(record) ?? quietSlot(record)).concat(unselected);
-}
-
-/** Those that have left, or have any task but a claimed one whose success is on record. */
-function eventfulNodes({ records, tasks, lostNodes }: Roster): Set<string> {
-  const done = new Set<string>();
-  for (const { node, state } of records) if (state === 'Succeeded') done.add(node);
-  const eventful = new Set(lostNodes);
-  for (const task of tasks) {
-    const node = nodeOf(task);
-    if (!done.has(node) || stateOf(task) !== 'Succeeded' || !controllerOf(task)) eventful.add(node);
-  }
-  return eventful;
-}
-
-function quietSlot(record: NodeRecord): Slot {
-  return { node: record.node, state: record.state === 'Succeeded' ? 'succeeded' : 'missing', record };
-}
-
-function membersOf({ group, blueprint, mayAdopt, records, tasks }: Roster): Member[] {
-  const recorded = new Set(records.filter(({ taskUid }) => taskUid).map(({ taskUid }) => taskUid));
-  return tasks.flatMap((task): Member[] => {
-    const owned = isControlledBy(task, group);
-    const claim = claimOf(group, task, blueprint?.selector.matches(task.metadata.labels) ?? owned);
-    if (claim === 'keep') return [{ task, tie: 'own' }];
-    if (claim === 'adopt' && mayAdopt) return [{ task, tie: 'orphan' }];
-    return owned || recorded.has(task.metadata.uid) ? [{ task, tie: 'released' }] : [];
+/** Pairs nodes with tasks: a slot for each record, and then one for each other node that has a task. */
+export function slotsOf(inputs: Inputs): NodeSlot[] {
+  const { records, lostNodes } = inputs;
+  const members = new Map<string, Member[]>();
+  for (const member of membersOf(inputs).sort(furthestFirst))
+    members.set(nodeOf(member.task), [...(members.get(nodeOf(member.task)) ?? []), member]);
+  const slots = records.map((record): NodeSlot => {
+    const { node: name, state, taskUid, nodeLost } = record;
+    const ofNode = members.get(name);
+    members.delete(name);
+    // In a large group nearly every node is just waiting or done, and each pass must get by those quickly.
+    if (!ofNode && taskUid === undefined && nodeLost === undefined && !lostNodes.has(name))
+      return { name, state: state === 'Succeeded' ? 'succeeded' : 'missing', record };
+    return { name, ...withNodePresence(judgeNode(inputs, record, ofNode ?? []), lostNodes.has(name)) };
   });
+  for (const name of [...members.keys()].sort()) {
+    const child = members.get(name)?.find(({ claim }) => claim !== 'released')?.task;
+    if (!child) continue;
+    const cause = invalidTask(child, "matches the selector, but that node is not one of the group's");
+    slots.push({ name, state: 'invalid', child, cause });
+  }
+  return slots;
+}
+
+/** Leaves out the nodes whose success is on record, and whose tasks have all succeeded and have an owner. */
+function membersOf({ group, checked, mayAdopt, records, tasks }: Inputs): Member[] {
+  const settled = new Set(records.filter(({ state }) => state === 'Succeeded').map(({ node }) => node));
+  for (const task of tasks)
+    if (stateOf(task) !== 'Succeeded' || !controllerOf(task)) settled.delete(nodeOf(task));
+  const recorded = new Set(records.filter(({ taskUid }) => taskUid).map(({ taskUid }) => taskUid));
+  return tasks
+    .filter((task) => !settled.has(nodeOf(task)))
+    .flatMap((task): Member[] => {
+      const owned = isControlledBy(task, group);
+      const claim = claimOf(group, task, checked?.selector.matches(task.metadata.labels) ?? owned);
+      if (claim === 'keep') return [{ task, claim: 'own' }];
+      if (claim === 'adopt' && mayAdopt) return [{ task, claim: 'orphan' }];
+      return owned || recorded.has(task.metadata.uid) ? [{ task, claim: 'released' }] : [];
+    });
 }
 
 function furthestFirst(a: Member, b: Member): number {
@@ -107,102 +83,125 @@ function furthestFirst(a: Member, b: Member): number {
   return rank(a) - rank(b) || byName(a.task, b.task);
 }
 
-function slotOf(roster: Roster, { key: node, wanted, children }: Pair<NodeRecord, Member>): Slot | undefined {
-  children.sort(furthestFirst);
-  const claimable = children.filter(({ tie }) => tie !== 'released');
-  if (!wanted) {
-    const task = claimable[0]?.task;
-    return task && { node, state: 'invalid', task, cause: causes.unselectedNode(task) };
-  }
-  if (wanted.state === 'Succeeded') return succeededSlot(roster, wanted, claimable);
+function judgeNode(inputs: Inputs, previous: NodeRecord, members: Member[]): Verdict {
+  const claimable = members.filter(({ claim }) => claim !== 'released');
+  if (previous.state === 'Succeeded') return judgeSucceeded(inputs, previous, claimable);
 
-  // A released task still speaks for its node if it is the one on record, or if there is no other.
-  const recorded = children.find(({ task }) => task.metadata.uid === wanted.taskUid);
-  const others = claimable.filter((member) => member !== recorded);
-  const [first, ...rivals] = recorded ? [recorded, ...others] : others;
-  const member = first ?? (wanted.taskUid === undefined ? children[0] : undefined);
-  if (!member) return emptySlot(wanted);
+  // A released task still counts for its node if it is the one on record, or if there is no other.
+  const recorded = members.find(({ task }) => task.metadata.uid === previous.taskUid);
+  const candidates = recorded ? [recorded, ...claimable.filter((member) => member !== recorded)] : claimable;
+  const member = candidates[0] ?? (previous.taskUid === undefined ? members[0] : undefined);
+  if (!member) return judgeEmpty(previous);
 
-  const { task, tie } = member;
-  const cause =
-    rivals.length > 0
-      ? causes.duplicates([task, ...rivals.map((rival) => rival.task)])
-      : differenceOf(roster, member);
-  if (!cause) return { ...followTask(wanted, member), ...(tie === 'orphan' && { adopt: task }) };
-  const followed = recorded ?? claimable.find((candidate) => candidate.tie === 'own');
+  const cause = candidates.length > 1 ? duplicates(previous, candidates) : differenceOf(inputs, member);
+  if (!cause)
+    return { ...judgeTask(previous, member), ...(member.claim === 'orphan' && { adopt: member.task }) };
+  const child = (recorded ?? claimable.find(({ claim }) => claim === 'own'))?.task;
   // A task that is not as wanted may have run, so it goes on record, but never as a success.
-  const record = followed ? recordOf(wanted, followed.task, false) : wanted;
-  return { node, state: 'invalid', record, task: followed?.task, cause };
+  return { state: 'invalid', record: child ? recordOf(previous, child, false) : previous, child, cause };
 }
 
 /** A success on record stands whatever becomes of its task, but the node must not get another. */
-function succeededSlot(roster: Roster, record: NodeRecord, members: Member[]): Slot {
-  const { node } = record;
+function judgeSucceeded(inputs: Inputs, record: NodeRecord, members: Member[]): Verdict {
   const again = members.find(({ task }) => stateOf(task) !== 'Succeeded' && !isDeleting(task));
-  if (again) return { node, state: 'invalid', record, cause: causes.alreadyDone(again.task) };
+  if (again)
+    return {
+      state: 'invalid',
+      record,
+      cause: invalidTask(again.task, 'would repeat work that has succeeded'),
+    };
   const [only, ...more] = members;
-  const returns = only?.tie === 'orphan' && more.length === 0 && !differenceOf(roster, only);
-  return { node, state: 'succeeded', record, ...(returns && { adopt: only.task }) };
+  const returns = only?.claim === 'orphan' && more.length === 0 && !differenceOf(inputs, only);
+  return { state: 'succeeded', record, ...(returns && { adopt: only.task }) };
 }
 
-function emptySlot(record: NodeRecord): Slot {
-  const { node, state, taskUid } = record;
-  // Tasks are born with the finalizer, so an intent with no task behind it was never carried out.
-  if (taskUid === undefined) return { node, state: 'missing', record };
-  if (state === 'Released') return { node, state: 'missing', record: blank(record, 'Waiting') };
-  return { node, state: 'invalid', record: { ...record, state: 'Lost' }, cause: causes.taskLost(record) };
+function judgeEmpty(record: NodeRecord): Verdict {
+  // A task is created with the finalizer and cannot vanish unrecorded, so this one was never created.
+  if (record.taskUid === undefined) return { state: 'missing', record };
+  if (record.state === 'Released') return { state: 'missing', record: withoutTask(record, 'Waiting') };
+  return { state: 'invalid', record: { ...record, state: 'Lost' }, cause: taskLost(record) };
 }
 
-function differenceOf({ blueprint, mode }: Roster, { task, tie }: Member): Cause | undefined {
+function differenceOf({ checked, mode }: Inputs, { task, claim }: Member): Cause | undefined {
   // What a released task has become matters only once it could pass for the node's success.
-  if (!blueprint || (tie === 'released' && stateOf(task) !== 'Succeeded')) return undefined;
-  const theirs = tie === 'orphan' ? modeOfOrphan(task) : (declaredMode(task) ?? mode);
-  if (mode && theirs !== mode) return causes.otherMode(task, theirs, mode);
-  return sameWork(task.spec?.commands, blueprint.spec.template.spec.commands)
-    ? undefined
-    : causes.otherCommands(task);
+  if (!checked || (claim === 'released' && stateOf(task) !== 'Succeeded')) return undefined;
+  const theirs = claim === 'orphan' ? modeOfOrphan(task) : (declaredMode(task) ?? mode);
+  if (mode && theirs !== mode)
+    return invalidTask(task, `has the execution mode ${theirs ?? '(unknown)'}, and the group ${mode}`);
+  if (sameCommands(task.spec?.commands, checked.spec.template.spec.commands)) return undefined;
+  return invalidTask(task, 'has other commands than the template');
 }
 
-function followTask(previous: NodeRecord, { task, tie }: Member): Slot {
+function judgeTask(previous: NodeRecord, { task, claim }: Member): Verdict {
   const record = recordOf(previous, task, true);
-  const slot = { node: record.node, record, task };
+  const slot = { record, child: task };
   const state = stateOf(task);
   if (state === 'Succeeded') return { ...slot, state: 'succeeded' };
   if (isExecuting(task)) return { ...slot, state: 'running' };
-  if (tie === 'released') {
-    const released = record.state === 'Pending' ? { ...record, state: 'Released' } : record;
-    return { ...slot, state: 'invalid', record: released, cause: causes.released(task) };
+  if (claim === 'released') {
+    const message = `${titleOfTask(task)} has left the group unfinished, and no second task is made while it exists. Restore its labels to go on`;
+    const released: NodeRecord = record.state === 'Pending' ? { ...record, state: 'Released' } : record;
+    return { ...slot, state: 'invalid', record: released, cause: { reason: 'TaskReleased', message } };
   }
   if (state === 'Pending') return { ...slot, state: 'pending' };
-  if (isDeleting(task)) return { ...slot, state: 'invalid', cause: causes.taskLost(record) };
-  if (state === 'Failed' && !isRecovering(task))
-    return { ...slot, state: 'failed', cause: causes.failed(task) };
+  if (isDeleting(task)) return { ...slot, state: 'invalid', cause: taskLost(record) };
+  if (state === 'Failed' && !isRecovering(task)) return { ...slot, state: 'failed', cause: taskFailed(task) };
   return { ...slot, state: 'running' };
 }
 
 function recordOf(previous: NodeRecord, task: Task, asWanted: boolean): NodeRecord {
   const { name, uid } = task.metadata;
   const state = stateOf(task);
-  if (state === 'Succeeded' && asWanted) return blank(previous, state);
+  if (state === 'Succeeded' && asWanted) return withoutTask(previous, state);
   // Neither wiping a task's status nor deleting its replacement undoes what has run on the node.
   const hasRun = ['Running', 'Failed', 'Lost'].includes(previous.state);
-  if (state === 'Pending' && !hasRun && isDeleting(task)) return blank(previous, 'Waiting');
+  if (state === 'Pending' && !hasRun && isDeleting(task)) return withoutTask(previous, 'Waiting');
   const begun = state === 'Succeeded' || (state === 'Pending' && hasRun);
-  return { ...blank(previous, begun ? 'Running' : state), task: name, taskUid: uid };
+  return { ...withoutTask(previous, begun ? 'Running' : state), task: name, taskUid: uid };
 }
 
-function blank({ node, controlPlane }: NodeRecord, state: string): NodeRecord {
+function withoutTask({ node, controlPlane }: NodeRecord, state: NodeRecord['state']): NodeRecord {
   return { node, state, ...(controlPlane && { controlPlane }) };
 }
 
 /** A node that has left is skipped. A failure there still stops the group until somebody has looked at it. */
-function withNodePresence(slot: Slot, lost: boolean): Slot {
+function withNodePresence(slot: Verdict, lost: boolean): Verdict {
   if (!slot.record || slot.record.state === 'Succeeded') return slot;
   const { nodeLost, ...record } = slot.record;
   if (!lost) return { ...slot, record };
   return {
     ...slot,
-    state: slot.state === 'failed' ? 'failed' : 'lost',
+    state: slot.state === 'failed' ? 'failed' : 'skipped',
     record: { ...record, nodeLost: true },
+  };
+}
+
+function invalidTask(task: Task, why: string): Cause {
+  return { reason: 'InvalidTask', message: `${titleOfTask(task)} ${why}` };
+}
+
+function duplicates({ node }: NodeRecord, members: Member[]): Cause {
+  const names = members.map(({ task }) => task.metadata.name).sort();
+  return { reason: 'InvalidTask', message: `Node ${node} has more than one task: ${listOf(names)}` };
+}
+
+function taskLost({ task = '', node }: NodeRecord): Cause {
+  const message =
+    `Task ${task} on node ${node} was deleted unfinished and may have run, so it is not made again. ` +
+    'To repeat it, create an equal task yourself';
+  return { reason: 'TaskLost', message };
+}
+
+function taskFailed(task: Task): Cause {
+  const { currentCommand: number = 0, errorReason, errorMessage } = task.status ?? {};
+  const spec: Partial<Task['spec']> = task.spec;
+  const [name] = Object.keys(spec?.commands?.[number - 1] ?? {});
+  const place = number ? ` at command ${number}${name ? ` (${name})` : ''}` : '';
+  const characters = Array.from([errorReason, errorMessage].filter(Boolean).join(': '));
+  const error =
+    characters.slice(0, MAX_QUOTED_ERROR).join('') + (characters.length > MAX_QUOTED_ERROR ? '...' : '');
+  return {
+    reason: 'TaskFailed',
+    message: `${titleOfTask(task)} failed${place}: ${error}. Set its spec.recoveryMode to go on`,
   };
 }

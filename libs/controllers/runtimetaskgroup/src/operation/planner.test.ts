@@ -2,13 +2,12 @@ import { COMMAND_NAMES, DEFAULT_ALLOWED_COMMANDS } from '@tutti/agent';
 import { isDnsSubdomain, isLabelValue, type Labels, type Node } from '@tutti/kube';
 import { Problem, readSpec } from '@tutti/runtime';
 import { object, operation, TIME } from '../../test/builders.ts';
+import { nameOf } from '../api/commands.ts';
 import type { Group } from '../api/group.ts';
 import { type Operation, Operations, type OperationSpec } from '../api/operation.ts';
-import { nameOf } from '../family/commands.ts';
-import { type Charter, groupFor } from './blueprint.ts';
-import { UID_LABEL } from './naming.ts';
-import { draftCharter, rivalOf, type Survey } from './planner.ts';
-import { nodesOf } from './steps.ts';
+import { UID_LABEL } from '../metadata.ts';
+import { draftPlan, nodeConflictOf, type ClusterSnapshot } from './planner.ts';
+import { groupFor, nodesOf, type StoredPlan } from './stored-plan.ts';
 import { parseVersion, type Version, versionsBetween } from './versions.ts';
 
 const LABELS = { [UID_LABEL]: 'u', team: 'a' };
@@ -31,31 +30,32 @@ function nodesFrom(text: string): Node[] {
 function draft(
   spec: object,
   nodes = 'cp1 cp2 w1',
-  survey: Partial<Survey> = {},
+  cluster: Partial<ClusterSnapshot> = {},
   name = 'op',
-): Charter | Problem {
+): StoredPlan | Problem {
   const subject = operation(spec, undefined, { name, labels: LABELS });
-  return draftCharter(subject, readSpec(Operations, subject) as OperationSpec, {
+  return draftPlan(subject, readSpec(Operations, subject) as OperationSpec, {
     ...{ serverVersion: 'v1.30.2', nodes: nodesFrom(nodes), groups: [], operations: [] },
     allowedCommands: COMMAND_NAMES,
-    ...survey,
+    ...cluster,
   });
 }
 
-function charter(...args: Parameters<typeof draft>): Charter {
+function planned(...args: Parameters<typeof draft>): StoredPlan {
   const result = draft(...args);
   if (result instanceof Problem) throw result;
   return result;
 }
 
-function groupsOf(spec: object, made: Charter): Group[] {
-  const subject = operation(spec, undefined, { labels: LABELS });
-  return made.plan.map(
-    (step) => groupFor(subject, readSpec(Operations, subject) as OperationSpec, made, step) as Group,
-  );
+function groupsOf(spec: object, made: StoredPlan, labels: Labels = LABELS): Group[] {
+  const subject = operation(spec, undefined, { labels });
+  return made.plan.map((step) => {
+    const { name, wanted } = groupFor(subject, readSpec(Operations, subject) as OperationSpec, made, step);
+    return { ...wanted, metadata: { ...wanted.metadata, name } } as Group;
+  });
 }
 
-const outline = ({ plan }: Charter): string[] =>
+const outline = ({ plan }: StoredPlan): string[] =>
   plan.map((step) => `${step.order} ${nodesOf(step, plan).join()}`);
 const to = (kubernetesVersion: string, more: object = {}): object => ({
   upgrade: { kubernetesVersion, ...more },
@@ -66,7 +66,7 @@ test.each([
   ['v1.0.0', 'v1.1.0', []],
   ['v1.0.0', 'v1.2.1', ['v1.1.0']],
   ['v1.0.0', 'v1.5.2', ['v1.1.0', 'v1.2.0', 'v1.3.0', 'v1.4.0']],
-  ['v1.22.9', 'v1.25.1', ['v1.23.0', 'v1.24.2']],
+  ['v1.30.9', 'v1.33.1', ['v1.31.0', 'v1.32.0']],
 ])('between %s and %s lie %j', (from, target, expected) => {
   const between = versionsBetween(parseVersion(from) as Version, parseVersion(target) as Version);
   expect(between.map(({ text }) => text)).toEqual(expected);
@@ -105,7 +105,7 @@ describe('an upgrade', () => {
       ['v1.30.2-04 w1', 'v1.31.0-01 cp1', 'v1.31.0-04 w1,w2', 'v1.32.1-01 cp1', 'v1.32.1-04 w1,w2'],
     ],
   ])('plans %s', (_title, spec, nodes, expected) => {
-    expect(outline(charter(spec, nodes))).toEqual(expected);
+    expect(outline(planned(spec, nodes))).toEqual(expected);
   });
 
   test.each([
@@ -146,7 +146,7 @@ describe('an upgrade', () => {
   test('hands its settings down, and lets only workers go side by side', () => {
     const settings = { local: true, maxParallel: 4, drainTimeoutSeconds: 30, drainForce: true };
     const spec = { ...to('v1.31.0', settings), executionMode: 'DryRun' };
-    const [apply, others, workers] = groupsOf(spec, charter(spec));
+    const [apply, others, workers] = groupsOf(spec, planned(spec));
     const binaries = { kubernetesVersion: 'v1.31.0', local: true };
     expect(apply?.spec?.template.spec.commands.map(nameOf)).toContain('kubeadmUpgradeApply');
     expect(others?.spec).toMatchObject({ createStrategy: 'Serial', nodeNames: ['cp2'] });
@@ -172,15 +172,15 @@ describe('an upgrade', () => {
   ])(
     'that is created again with the server at %s and %s has the plan that it had',
     (serverVersion, nodes) => {
-      const first = charter(to('v1.32.0'));
+      const first = planned(to('v1.32.0'));
       const groups = groupsOf(to('v1.32.0'), first).slice(0, nodes.includes('cp2@') ? 2 : 1);
-      expect(charter(to('v1.32.0'), nodes, { serverVersion, groups }).plan).toEqual(first.plan);
+      expect(planned(to('v1.32.0'), nodes, { serverVersion, groups }).plan).toEqual(first.plan);
     },
   );
 
   test('gives valid and distinct names and labels, whatever the name and the version', () => {
     const spec = to(`v1.31.0+Build.${'7'.repeat(70)}`);
-    const groups = groupsOf(spec, charter(spec, undefined, {}, 'n'.repeat(253)));
+    const groups = groupsOf(spec, planned(spec, undefined, {}, 'n'.repeat(253)));
     expect(new Set(groups.map(({ metadata }) => metadata.name).filter(isDnsSubdomain)).size).toBe(3);
     expect(groups.flatMap(({ metadata }) => Object.values(metadata.labels ?? {})).every(isLabelValue)).toBe(
       true,
@@ -192,7 +192,7 @@ describe('an upgrade', () => {
       { length: 5000 },
       (_, index) => `ip-10-20-${index}.eu-central-1.compute.internal`,
     );
-    const { plan } = charter(to('v1.34.0'), ['cp1', ...workers].join(' '));
+    const { plan } = planned(to('v1.34.0'), ['cp1', ...workers].join(' '));
     expect(plan.map((step) => nodesOf(step, plan).length)).toEqual([1, 5000, 1, 5000, 1, 5000, 1, 5000]);
     expect(JSON.stringify(plan).length).toBeLessThan(250_000);
   });
@@ -213,7 +213,7 @@ describe('a workflow', () => {
       entry({ name: 'z', labels: { own: 'group', [UID_LABEL]: 'theirs' } }, { nodeFilter: 'Head' }),
       entry({}, { nodeFilter: 'Tail' }),
     );
-    const [first, second] = groupsOf(spec, charter(spec));
+    const [first, second] = groupsOf(spec, planned(spec));
     expect(first?.metadata).toMatchObject({ name: 'z', labels: { ...LABELS, own: 'group' } });
     expect(first?.spec).toMatchObject({
       nodeNames: ['cp1'],
@@ -236,8 +236,8 @@ describe('a workflow', () => {
 });
 
 describe('another Operation', () => {
-  const renewal = (nodes: string, executionMode = 'Auto'): Charter =>
-    charter({ renewCertificates: {}, executionMode }, nodes);
+  const renewal = (nodes: string, executionMode = 'Auto'): StoredPlan =>
+    planned({ renewCertificates: {}, executionMode }, nodes);
   const other = (status?: Operation['status']): Operation =>
     operation({}, status, { name: 'other', uid: 'other' });
 
@@ -245,7 +245,7 @@ describe('another Operation', () => {
     ['on a shared node', renewal('cp1 cp2'), renewal('cp2 cp3'), 'Operation other has cp2 until'],
     ['that has failed', renewal('cp1'), { ...renewal('cp1'), errorReason: 'FailedReplics' }, 'has cp1'],
   ])('%s is waited for', (_title, own, theirs, message) => {
-    expect(rivalOf(operation(), own, [other(theirs)])?.message).toContain(message);
+    expect(nodeConflictOf(operation(), own, [other(theirs)])?.message).toContain(message);
   });
 
   test.each([
@@ -255,6 +255,12 @@ describe('another Operation', () => {
     ['that is a dry run', renewal('cp1'), renewal('cp1', 'DryRun')],
     ['beside a dry run', renewal('cp1', 'DryRun'), renewal('cp1')],
   ])('%s is not', (_title, own, theirs) => {
-    expect(rivalOf(operation(), own, [other(theirs)])).toBeUndefined();
+    expect(nodeConflictOf(operation(), own, [other(theirs)])).toBeUndefined();
   });
+});
+
+test("neither a group nor its tasks inherit a tool's bookkeeping", () => {
+  const spec = { renewCertificates: {} };
+  const tools = { 'applyset.kubernetes.io/part-of': 'set', 'kustomize.toolkit.fluxcd.io/name': 'app' };
+  expect(groupsOf(spec, planned(spec), { ...LABELS, ...tools })).toEqual(groupsOf(spec, planned(spec)));
 });

@@ -1,22 +1,27 @@
-import type { Node } from '@tutti/kube';
+import { isDnsSubdomain, type KubeObject, type Node } from '@tutti/kube';
 import { byName, type Cause, claimOf, listOf, Problem, readSpec } from '@tutti/runtime';
+import { forbiddenAmong } from '../api/commands.ts';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, OperationSpec, Step } from '../api/operation.ts';
-import { forbiddenAmong } from '../family/commands.ts';
-import { isControlPlane } from '../group/node-selection.ts';
-import { type Charter, charterOf } from './blueprint.ts';
-import { causes } from './causes.ts';
-import { customSteps } from './custom.ts';
-import { groupName, UID_LABEL } from './naming.ts';
-import { signatureOf } from './signature.ts';
-import { nodesOf, withSharedNodes } from './steps.ts';
+import { isOpen, type MaintenanceWindow } from '../api/window.ts';
+import { checkLabels, invalidSpec, readSelector } from '../group/spec.ts';
+import { groupName, UID_LABEL } from '../metadata.ts';
+import { isControlPlane, selectNodes } from '../nodes.ts';
+import {
+  nodesOf,
+  operationSignature,
+  type StoredPlan,
+  storedPlanOf,
+  withSharedNodes,
+} from './stored-plan.ts';
 import { upgradeSteps } from './upgrade.ts';
+import { NO_CONTROL_PLANE } from './versions.ts';
 
 /** etcd takes 1.5 MiB by default, and the plan grows a little as it runs. */
 const MAX_PLAN_BYTES = 1_000_000;
 
 /** The cluster as an Operation finds it. */
-export interface Survey {
+export interface ClusterSnapshot {
   serverVersion?: string;
   nodes: readonly Node[];
   groups: readonly Group[];
@@ -25,28 +30,32 @@ export interface Survey {
 }
 
 /** The plan, or why the Operation is refused. */
-export function draftCharter(operation: Operation, spec: OperationSpec, survey: Survey): Charter | Problem {
+export function draftPlan(
+  operation: Operation,
+  spec: OperationSpec,
+  cluster: ClusterSnapshot,
+): StoredPlan | Problem {
   const uidLabel = operation.metadata.labels?.[UID_LABEL] ?? '';
-  const steps = causes.unknownZone('', spec.maintenanceWindow) ?? stepsOf(operation, spec, survey);
+  const steps = checkTimeZone('', spec.maintenanceWindow) ?? stepsOf(operation, spec, cluster);
   if (steps instanceof Problem) return steps;
   const forbidden = forbiddenAmong(
     steps.flatMap(({ commands }) => commands),
-    survey.allowedCommands,
+    cluster.allowedCommands,
   );
-  if (forbidden) return new Problem(forbidden.reason, forbidden.message);
+  if (forbidden) return forbidden;
   const plan = withSharedNodes(steps);
   if (JSON.stringify(plan).length > MAX_PLAN_BYTES)
     return new Problem(
       'PlanTooLarge',
       'The plan does not fit into one object. Split it into several Operations',
     );
-  return { plan, executionMode: spec.executionMode ?? 'Auto', uidLabel, signature: signatureOf(spec) };
+  return { plan, executionMode: spec.executionMode ?? 'Auto', uidLabel, signature: operationSignature(spec) };
 }
 
 function stepsOf(
   operation: Operation,
   spec: OperationSpec,
-  { serverVersion, nodes, groups }: Survey,
+  { serverVersion, nodes, groups }: ClusterSnapshot,
 ): Step[] | Problem {
   const { renewCertificates, upgrade, custom, executionMode = 'Auto' } = spec;
   if (renewCertificates) {
@@ -54,7 +63,7 @@ function stepsOf(
       .filter(isControlPlane)
       .map(({ metadata }) => metadata.name)
       .sort();
-    if (names.length === 0) return causes.noControlPlane();
+    if (names.length === 0) return NO_CONTROL_PLANE;
     const commands = [{ kubeadmRenewCertificates: renewCertificates }];
     const group = groupName(operation, '01', 'renew');
     return [{ name: 'renew', order: '01', group, nodes: names, commands, state: 'Waiting' }];
@@ -77,21 +86,72 @@ function stepsOf(
   });
 }
 
-/** The nodes that an Operation keeps others away from: all of its plan, until it has succeeded or is gone. */
-function nodesHeldBy(charter: Charter | undefined): string[] {
-  if (!charter || charter.executionMode === 'DryRun') return [];
-  return charter.plan.flatMap((step) => nodesOf(step, charter.plan));
+/** Every step is checked now, so that a mistake in the last does not show only after the first has run. */
+function customSteps(
+  operation: KubeObject,
+  workflow: NonNullable<OperationSpec['custom']>['workflow'],
+  nodes: readonly KubeObject[],
+): Step[] | Problem {
+  const steps: Step[] = [];
+  for (const [index, { metadata = {}, spec }] of workflow.entries()) {
+    const field = `custom.workflow[${index}]`;
+    const order = String(index + 1).padStart(2, '0');
+    const { name = 'custom', labels } = metadata;
+    const group = metadata.name ?? groupName(operation, order, name);
+    if (!isDnsSubdomain(group))
+      return invalidSpec(`${field}.metadata.name`, `${JSON.stringify(group)} is not a valid name`);
+    if (steps.some((step) => step.group === group))
+      return invalidSpec(`${field}.metadata.name`, `an earlier step is named ${group} too`);
+    const nodeSelector =
+      checkLabels(field, labels) ??
+      checkLabels(field, spec.template.metadata?.labels) ??
+      checkTimeZone(`${field}.spec.`, spec.maintenanceWindow) ??
+      readSelector(`${field}.spec.nodeSelector`, spec.nodeSelector);
+    if (nodeSelector instanceof Problem) return nodeSelector;
+
+    const selected = selectNodes({ spec, nodeSelector }, nodes).map(({ node }) => node);
+    if (selected.length === 0)
+      return new Problem(
+        'NoNodesSelected',
+        `spec.${field} selects no node. The Operation starts when it does`,
+      );
+    steps.push({
+      name,
+      order,
+      group,
+      nodes: selected,
+      commands: spec.template.spec.commands,
+      ...(spec.createStrategy === 'Parallel' && { maxParallel: spec.maxParallel ?? selected.length }),
+      state: 'Waiting',
+    });
+  }
+  return steps;
 }
 
-export function rivalOf(
+function checkTimeZone(path: string, window: MaintenanceWindow | undefined): Problem | undefined {
+  if (!window || isOpen(window, new Date(0)) !== undefined) return undefined;
+  return invalidSpec(
+    `${path}maintenanceWindow.timeZone`,
+    `${JSON.stringify(window.timeZone)} is no known zone`,
+  );
+}
+
+/** The nodes that an Operation keeps others away from: all of its plan, until it has succeeded or is gone. */
+function nodesHeldBy(stored: StoredPlan | undefined): string[] {
+  if (!stored || stored.executionMode === 'DryRun') return [];
+  return stored.plan.flatMap((step) => nodesOf(step, stored.plan));
+}
+
+/** Names the Operation, if any, for whose nodes this one has to wait. */
+export function nodeConflictOf(
   operation: Operation,
-  charter: Charter,
+  stored: StoredPlan,
   operations: readonly Operation[],
 ): Cause | undefined {
-  const wanted = new Set(nodesHeldBy(charter));
+  const wanted = new Set(nodesHeldBy(stored));
   for (const other of [...operations].sort(byName)) {
     if (other.metadata.uid === operation.metadata.uid || other.status?.completionTime) continue;
-    const shared = [...new Set(nodesHeldBy(charterOf(other)))].filter((node) => wanted.has(node));
+    const shared = [...new Set(nodesHeldBy(storedPlanOf(other)))].filter((node) => wanted.has(node));
     if (shared.length === 0) continue;
     const message = `Operation ${other.metadata.name} has ${listOf(shared)} until it has succeeded or is deleted`;
     return { reason: 'WaitingForNodes', message };

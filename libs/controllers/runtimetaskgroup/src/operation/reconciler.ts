@@ -1,103 +1,117 @@
 import { randomUUID } from 'node:crypto';
-import { isDeleting } from '@tutti/kube';
+import { Nodes } from '@tutti/kube';
 import {
   attempt,
-  blockedBy,
-  type Cache,
-  cacheOf,
   controllerOf,
-  EventRecorder,
-  Finalizers,
-  hasFinalizer,
-  isOrphaning,
   listOf,
+  type Outcome,
   patchMetadata,
   Problem,
   readSpec,
   type ReconcileContext,
-  type Reconciler,
   StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
-import { type Operation, Operations } from '../api/operation.ts';
-import { FINALIZER, whileDeleting } from '../family/finalizer.ts';
-import { pauseEvent, phaseOf } from '../family/lifecycle.ts';
-import { GroupObserver } from '../group/observer.ts';
-import { type Charter, charterOf, groupFor } from './blueprint.ts';
-import { GroupKeeper } from './group-keeper.ts';
-import { labelValueFor, OPERATION_LABEL, UID_LABEL } from './naming.ts';
-import { OperationObserver } from './observer.ts';
-import { decide, type Observation } from './plan.ts';
-import { draftCharter, rivalOf, type Survey } from './planner.ts';
-import { succeeded } from './report.ts';
-import { specChangeOf } from './signature.ts';
+import { type Operation, Operations, type Step } from '../api/operation.ts';
+import { RuntimeTasks } from '../api/task.ts';
+import { labelValueFor, OPERATION_LABEL, STEP_FINALIZER, UID_LABEL } from '../metadata.ts';
+import { ParentReconciler, type Relation } from '../parent/reconciler.ts';
+import { Services } from '../services.ts';
+import { orphansByUidLabel, trackedGroups } from '../watches.ts';
+import { type ClusterSnapshot, draftPlan, nodeConflictOf } from './planner.ts';
+import { chosenBy } from './slots.ts';
+import { type OperationObservation, stepOperation } from './step.ts';
+import { isOver, nodesOf, operationStateOf, storedPlanOf } from './stored-plan.ts';
+
+const GROUPS: Relation<Operation, Group> = {
+  parentKind: Operations,
+  childKind: RuntimeTaskGroups,
+  noun: 'Group',
+  finalizer: STEP_FINALIZER,
+  tracked: trackedGroups,
+};
+
+type Draft = Pick<OperationObservation, 'draft' | 'nodeConflict'>;
 
 @injectable()
-export class OperationReconciler implements Reconciler {
-  /** Plans are made one at a time, so that each sees the one before it. Only the leader writes. */
+export class OperationReconciler extends ParentReconciler<Operation, Group> {
+  protected readonly step = stepOperation;
+  /** Plans are made and stored one at a time, so that each sees the one before it. Only the leader writes. */
   private planning: Promise<unknown> = Promise.resolve();
 
   constructor(
-    @inject(cacheOf(Operations)) private readonly operations: Cache<Operation>,
-    @inject(cacheOf(RuntimeTaskGroups)) private readonly groups: Cache<Group>,
-    @inject(OperationObserver) private readonly observer: OperationObserver,
-    @inject(GroupObserver) private readonly groupObserver: GroupObserver,
-    @inject(GroupKeeper) private readonly keeper: GroupKeeper,
-    @inject(Finalizers) private readonly finalizers: Finalizers,
+    @inject(Services) services: Services,
     @inject(StatusWriter) private readonly status: StatusWriter,
-    @inject(EventRecorder) private readonly events: EventRecorder,
-  ) {}
-
-  async reconcile(context: ReconcileContext): Promise<undefined> {
-    const operation = this.operations.get(context.key);
-    const charter = operation && charterOf(operation);
-    let refusal: Problem | undefined;
-    if (!operation) await this.keeper.freeUntracked(context);
-    else if (isDeleting(operation)) refusal = await this.finalize(context, operation);
-    else if (operation.status?.completionTime) refusal = await this.rest(context, operation);
-    else if (charter) refusal = await this.advance(context, operation, charter);
-    else refusal = await this.begin(context, operation);
-    if (refusal) throw refusal;
+  ) {
+    super(GROUPS, services.groups, services);
   }
 
-  /** Stores the plan, or says why there is none yet. Nothing else is made before that. */
-  private async begin(context: ReconcileContext, found: Operation): Promise<Problem | undefined> {
+  override async reconcile(context: ReconcileContext, found: Operation): Promise<Outcome<Operation>> {
+    if (operationStateOf(found).name !== 'Unplanned') return super.reconcile(context, found);
     let operation = found;
-    const refusal = await attempt('label the Operation', async () => {
-      await this.keeper.freeUntracked(context, found);
+    const writeProblem = await attempt('label the Operation', async () => {
       operation = await this.label(context, found);
     });
-    const bare = {
-      operation,
-      groups: [],
-      lostNodes: new Set<string>(),
-      applied: new Set<string>(),
-      now: new Date(),
-    };
-    const spec = readSpec(Operations, operation);
-    if (refusal || spec instanceof Problem) return this.record(context, { ...bare, refusal });
-
-    const consider = (survey: Survey): Pick<Observation, 'charter' | 'rival'> => {
-      const charter = draftCharter(operation, spec, survey);
-      const rival = charter instanceof Problem ? undefined : rivalOf(operation, charter, survey.operations);
-      return rival ? { rival } : { charter };
-    };
-    const guess = consider(await this.observer.cachedSurvey(context, operation));
-    if (!guess.charter || guess.charter instanceof Problem)
-      return this.record(context, { ...bare, ...guess });
+    // The caches are good enough to refuse an Operation or make it wait, since the next change takes that back.
+    const guess = writeProblem ? {} : await this.draft(context, operation, {});
+    if (!guess.draft || guess.draft instanceof Problem)
+      return this.run(context, { ...this.observeOwned(operation), ...guess, writeProblem });
 
     const planned = this.planning.then(async () => {
-      const { charter, rival } = consider(await this.observer.liveSurvey(context, operation));
-      const roster =
-        charter && !(charter instanceof Problem) && (await this.observer.roster(context, operation, charter));
-      return this.record(context, { ...bare, ...roster, charter, rival });
+      const draft = await this.draft(context, operation, await readCluster(context, operation));
+      const outcome = await this.run(context, await this.observe(context, operation, draft));
+      // Here and not after returning, so that the next plan is not begun before this one is stored.
+      await this.status.write(context, Operations, operation, outcome.status ?? {}, outcome.conditions ?? []);
+      return outcome;
     });
     this.planning = planned.catch(() => undefined);
     return planned;
   }
 
-  /** One that is created again takes the uid label of the groups that it left behind. */
+  protected async observe(
+    context: ReconcileContext,
+    operation: Operation,
+    draft: Draft = {},
+  ): Promise<OperationObservation> {
+    const seen = { ...this.observeOwned(operation), ...draft };
+    const stored = draft.draft ?? storedPlanOf(operation);
+    if (!stored || stored instanceof Problem) return seen;
+    const cached = [...seen.children, ...this.services.groups.lookup(orphansByUidLabel, stored.uidLabel)];
+    const groups = new Map(cached.map((group) => [group.metadata.name, group]));
+    const lostNodes = new Set<string>();
+    const applied = new Set<string>();
+    for (const step of stored.plan.filter((each) => !isOver(each))) {
+      const { group: name, groupUid, state } = step;
+      if (groupUid !== undefined && state !== 'Lost' && groups.get(name)?.metadata.uid !== groupUid) {
+        const live = await context.client.find(RuntimeTaskGroups, { name });
+        if (live) groups.set(name, live);
+        else groups.delete(name);
+      }
+      const group = groups.get(name);
+      const nodes = nodesOf(step, stored.plan);
+      const known = new Set(step.lostNodes);
+      for (const node of new Set([...nodes, ...((group && chosenBy(group)) ?? [])])) {
+        if (lostNodes.has(node) || this.services.nodes.get({ name: node })) continue;
+        if (known.has(node) || (await this.hasLeft(context, node))) lostNodes.add(node);
+      }
+      if (group && nodes.every((node) => lostNodes.has(node)) && (await hasApplied(context, step, group)))
+        applied.add(name);
+    }
+    return { ...seen, children: [...groups.values()], lostNodes, applied };
+  }
+
+  protected groupsOf(operation: Operation): Group[] {
+    return this.services.groups.ownedBy(operation);
+  }
+
+  protected override onStored(before: Operation, stored: Operation): void {
+    const steps = before.status?.plan ? undefined : stored.status?.plan?.map(({ name }) => name);
+    if (steps) this.services.events.normal(stored, 'Planned', `Steps: ${listOf(steps) || 'none'}`);
+    super.onStored(before, stored);
+  }
+
+  /** An Operation that is created again takes the uid label of the groups that it left behind. */
   private async label(context: ReconcileContext, operation: Operation): Promise<Operation> {
     const { name, labels = {} } = operation.metadata;
     if (OPERATION_LABEL in labels && UID_LABEL in labels) return operation;
@@ -115,83 +129,58 @@ export class OperationReconciler implements Reconciler {
     });
   }
 
-  private async advance(
-    context: ReconcileContext,
-    found: Operation,
-    charter: Charter,
-  ): Promise<Problem | undefined> {
-    const roster = await this.observer.roster(context, found, charter);
-    const seen = { ...roster, now: new Date() };
-    const decision = decide(seen);
-    const spec = readSpec(Operations, found);
-    const refusal = await attempt('update a group', async () => {
-      if (charter.plan.length > 0)
-        seen.operation = await this.finalizers.add(context, Operations, found, FINALIZER);
-      await this.keeper.freeUntracked(context, found);
-      await this.keeper.tend(context, roster, decision);
-    });
-    const step = decision.create;
-    if (refusal || !step || spec instanceof Problem) return this.record(context, { ...seen, refusal });
-
-    const refused = await attempt(`create group ${step.group}`, async () => {
-      const group = await this.keeper.create(context, found, groupFor(found, spec, charter, step));
-      seen.groups = [...seen.groups.filter(({ metadata }) => metadata.name !== step.group), group];
-    });
-    return this.record(context, { ...seen, refusal: refused });
+  /** Drafts a plan from the caches, or from `live` as far as that goes. */
+  private async draft(
+    { client }: ReconcileContext,
+    operation: Operation,
+    live: Partial<ClusterSnapshot>,
+  ): Promise<Draft> {
+    const spec = readSpec(Operations, operation);
+    if (spec instanceof Problem) return {};
+    const version =
+      spec.upgrade && (await client.request<{ gitVersion?: string }>({ method: 'GET', path: '/version' }));
+    const { nodes, groups, operations, allowedCommands } = this.services;
+    const cluster = {
+      serverVersion: version?.gitVersion,
+      nodes: nodes.list(),
+      groups: groups.list(),
+      operations: operations.list(),
+      allowedCommands,
+      ...live,
+    };
+    const draft = draftPlan(operation, spec, cluster);
+    const nodeConflict =
+      draft instanceof Problem ? undefined : nodeConflictOf(operation, draft, cluster.operations);
+    return nodeConflict ? { nodeConflict } : { draft };
   }
+}
 
-  private async record(context: ReconcileContext, seen: Observation): Promise<Problem | undefined> {
-    const { operation, refusal } = seen;
-    const { status, conditions } = decide(seen);
-    const stored = await this.status.write(context, Operations, operation, status, conditions);
-    if (!stored) return undefined;
-    if (status.plan && !operation.status?.plan)
-      this.events.normal(
-        stored,
-        'Planned',
-        `Steps: ${listOf(status.plan.map(({ name }) => name)) || 'none'}`,
-      );
-    const pause = pauseEvent(operation, Boolean(status.paused));
-    if (status.completionTime) this.events.normal(stored, 'Succeeded', succeeded(status).message);
-    else if (pause) this.events.normal(stored, pause.reason, pause.message);
-    return refusal;
-  }
+async function readCluster(
+  { client }: ReconcileContext,
+  { metadata }: Operation,
+): Promise<Partial<ClusterSnapshot>> {
+  const labelSelector = `${UID_LABEL}=${metadata.labels?.[UID_LABEL] ?? ''}`;
+  return {
+    // First, so that the versions are no older than the end of an Operation that changed them.
+    operations: await client.list(Operations),
+    nodes: await client.list(Nodes),
+    groups: await client.list(RuntimeTaskGroups, { labelSelector }),
+  };
+}
 
-  /** Completion is final. With no finalizer left, a finished Operation can be deleted without a manager. */
-  private async rest(context: ReconcileContext, operation: Operation): Promise<Problem | undefined> {
-    let current = operation as Operation | undefined;
-    const refusal = await attempt('remove a finalizer', async () => {
-      await this.keeper.freeUntracked(context);
-      current = await this.finalizers.remove(context, Operations, operation, FINALIZER);
-    });
-    if (!current) return refusal;
-    const fields = { ...operation.status, phase: phaseOf(operation) };
-    const ready = succeeded(fields);
-    // Whoever turns a finished dry run into a real one must not take it for done.
-    const message = `${ready.message}, with an earlier spec. To run the present one, delete the Operation and create it again`;
-    await this.status.write(context, Operations, current, fields, [
-      specChangeOf(operation) ? blockedBy({ reason: 'SpecChanged', message }) : ready,
-    ]);
-    return refusal;
-  }
-
-  private async finalize(context: ReconcileContext, operation: Operation): Promise<Problem | undefined> {
-    const waits = hasFinalizer(operation, FINALIZER) && !isOrphaning(operation);
-    const busy = waits ? await this.groupObserver.busyTasks(context, this.groups.ownedBy(operation)) : [];
-    let current = operation as Operation | undefined;
-    const refusal = await attempt('remove a finalizer', async () => {
-      await this.keeper.freeUntracked(context);
-      if (busy.length === 0)
-        current = await this.finalizers.remove(context, Operations, operation, FINALIZER);
-    });
-    if (!current?.metadata.finalizers?.length) return refusal;
-    await this.status.write(
-      context,
-      Operations,
-      current,
-      { ...operation.status, phase: phaseOf(operation) },
-      [whileDeleting(current, busy, refusal)],
+async function hasApplied(
+  { client }: ReconcileContext,
+  { commands }: Step,
+  { status }: Group,
+): Promise<boolean> {
+  const number = commands.findIndex(({ kubeadmUpgradeApply }) => kubeadmUpgradeApply) + 1;
+  if (number === 0) return false;
+  for (const { task: name, state } of status?.progress ?? []) {
+    const task = name === undefined ? undefined : await client.find(RuntimeTasks, { name });
+    const succeeded = task?.status?.history?.some(
+      (past) => past.number === number && past.result === 'Succeeded',
     );
-    return refusal;
+    if (state === 'Succeeded' || succeeded) return true;
   }
+  return false;
 }

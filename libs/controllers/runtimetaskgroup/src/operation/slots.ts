@@ -1,46 +1,31 @@
 import { isDeleting } from '@tutti/kube';
-import { type Cause, claimOf, Problem, readSpec } from '@tutti/runtime';
+import {
+  byName,
+  type Cause,
+  type Claim,
+  claimOf,
+  findCondition,
+  listOf,
+  Problem,
+  readSpec,
+} from '@tutti/runtime';
 import { type Group, RuntimeTaskGroups } from '../api/group.ts';
 import type { Operation, Step } from '../api/operation.ts';
-import { stateOf } from '../family/lifecycle.ts';
-import { pair } from '../family/pairing.ts';
-import { sameWork } from '../family/signature.ts';
-import type { Charter } from './blueprint.ts';
-import { causes } from './causes.ts';
-import { UID_LABEL } from './naming.ts';
-import { isOver, nodesOf } from './steps.ts';
+import { UID_LABEL } from '../metadata.ts';
+import type { Observation, Slot } from '../parent/step.ts';
+import { stateOf } from '../phase.ts';
+import { sameCommands } from '../signature.ts';
+import { isOver, nodesOf, type StoredPlan } from './stored-plan.ts';
 
-/** One group's place in an Operation. */
-export interface Slot {
-  state: 'missing' | 'pending' | 'running' | 'succeeded' | 'failed' | 'invalid' | 'skipped';
-  /** What to store. Absent for a group that is not in the plan. */
-  step?: Step;
-  group?: Group;
-  /** For a failed or invalid slot. */
-  cause?: Cause;
-  /** The group is an orphan, and may be adopted now. */
-  adopts?: boolean;
+export type StepSlot = Slot<Step, Group>;
+type Verdict = Omit<StepSlot, 'name'>;
+
+interface Inputs extends Observation<Operation, Group> {
+  stored: StoredPlan;
+  applied?: ReadonlySet<string>;
 }
 
-export interface Roster {
-  operation: Operation;
-  charter: Charter;
-  /** Those that the Operation owns or has on record, and the orphans with its uid label. */
-  groups: readonly Group[];
-  /** Of the nodes that matter now, those that have left the cluster. */
-  lostNodes: ReadonlySet<string>;
-  /** The groups in which `kubeadm upgrade apply` is behind a task that could not finish. */
-  applied: ReadonlySet<string>;
-}
-
-const SLOT_STATES = {
-  Pending: 'pending',
-  Running: 'running',
-  Succeeded: 'succeeded',
-  Failed: 'failed',
-} as const;
-
-export function isSelected({ uidLabel }: Charter, { metadata }: Group): boolean {
+export function isSelected({ uidLabel }: StoredPlan, { metadata }: Group): boolean {
   return metadata.labels?.[UID_LABEL] === uidLabel;
 }
 
@@ -49,130 +34,152 @@ export function chosenBy({ spec, status }: Group): string[] | undefined {
   return spec?.nodeNames ?? status?.progress?.map(({ node }) => node);
 }
 
-/** Pairs steps with groups by name, in the plan's order, and says how each stands. */
-export function slotsOf(roster: Roster): Slot[] {
-  const { operation, charter, groups } = roster;
-  const recorded = new Set(charter.plan.map(({ groupUid }) => groupUid));
-  const members = groups.filter(
-    (group) =>
-      recorded.has(group.metadata.uid) ||
-      (isSelected(charter, group) && claimOf(operation, group, true) !== 'ignore'),
-  );
+/** Pairs steps with groups by name: a slot for each step, and then one for each other group. */
+export function slotsOf(inputs: Inputs): StepSlot[] {
+  const { parent, stored, children } = inputs;
+  const recorded = new Set(stored.plan.map(({ groupUid }) => groupUid));
+  const isMember = (group: Group): boolean =>
+    recorded.has(group.metadata.uid) ||
+    (isSelected(stored, group) && claimOf(parent, group, true) !== 'ignore');
+  const members = new Map(children.filter(isMember).map((group) => [group.metadata.name, group]));
   let isTurn = true;
-  return pair(
-    charter.plan,
-    ({ group }) => group,
-    members,
-    ({ metadata }) => metadata.name,
-  ).flatMap(({ wanted, children: [group] }) => {
-    if (!wanted) return group && !isDeleting(group) ? [unplannedSlot(roster, group)] : [];
-    const slot = isOver(wanted)
-      ? finishedSlot(roster, wanted, group)
-      : openSlot(roster, wanted, group, isTurn);
-    isTurn &&= slot.step !== undefined && isOver(slot.step);
-    return [slot];
+  const slots = stored.plan.map((step) => {
+    const group = members.get(step.group);
+    members.delete(step.group);
+    const slot = isOver(step) ? judgeFinished(inputs, step, group) : judgeOpen(inputs, step, group, isTurn);
+    isTurn &&= slot.record !== undefined && isOver(slot.record);
+    return { name: step.group, ...slot };
   });
+  const others = [...members.values()].filter((group) => !isDeleting(group)).sort(byName);
+  return [
+    ...slots,
+    ...others.map((group) => ({ name: group.metadata.name, ...judgeUnplanned(inputs, group) })),
+  ];
 }
 
-function isOrphan({ operation, charter }: Roster, group: Group): boolean {
-  return claimOf(operation, group, isSelected(charter, group)) === 'adopt';
+function claimOn({ parent, stored }: Inputs, group: Group): Claim {
+  return claimOf(parent, group, isSelected(stored, group));
 }
 
-function modeDifference(roster: Roster, group: Group): Cause | undefined {
-  const ours = roster.charter.executionMode;
+/** The group, if it is an orphan with the Operation's uid label. */
+function asOrphan(inputs: Inputs, group: Group): Group | undefined {
+  return claimOn(inputs, group) === 'adopt' ? group : undefined;
+}
+
+function modeDifference(inputs: Inputs, group: Group): Cause | undefined {
+  const ours = inputs.stored.executionMode;
   // Upstream's groups have no mode of their own. An orphan among them may have been a dry run.
   const theirs =
-    group.spec?.executionMode ?? group.status?.executionMode ?? (isOrphan(roster, group) ? undefined : ours);
-  return theirs === ours ? undefined : causes.otherMode(group, theirs, ours);
+    group.spec?.executionMode ?? group.status?.executionMode ?? (asOrphan(inputs, group) ? undefined : ours);
+  if (theirs === ours) return undefined;
+  return invalidGroup(group, `has the execution mode ${theirs ?? '(unknown)'}, and the Operation ${ours}`);
 }
 
-function workDifference(roster: Roster, step: Step, group: Group): Cause | undefined {
+function workDifference(inputs: Inputs, step: Step, group: Group): Cause | undefined {
+  const differs = (what: string): Cause => invalidGroup(group, `has other ${what} than the plan`);
+  const orphan = asOrphan(inputs, group);
   // What upstream has finished for this Operation stands, though its commands were in another order.
-  if (!group.spec?.executionMode && !isOrphan(roster, group) && stateOf(group) === 'Succeeded')
-    return undefined;
+  if (!group.spec?.executionMode && !orphan && stateOf(group) === 'Succeeded') return undefined;
   const spec = readSpec(RuntimeTaskGroups, group);
-  if (spec instanceof Problem || !sameWork(spec.template.spec.commands, step.commands))
-    return causes.otherWork(group, 'commands');
+  if (spec instanceof Problem || !sameCommands(spec.template.spec.commands, step.commands))
+    return differs('commands');
   if (group.metadata.uid === step.groupUid) return undefined;
   const present = (nodes: readonly string[]): string =>
     nodes
-      .filter((node) => !roster.lostNodes.has(node))
+      .filter((node) => !inputs.lostNodes.has(node))
       .sort()
       .join();
   const theirs = chosenBy(group);
-  // One that has not chosen could take any node. Only upstream's own are trusted with that.
-  if (theirs ? present(theirs) !== present(nodesOf(step, roster.charter.plan)) : isOrphan(roster, group))
-    return causes.otherWork(group, 'nodes');
+  // A group that has not chosen yet could take any node, so it is accepted only if the Operation already owns it.
+  if (theirs ? present(theirs) !== present(nodesOf(step, inputs.stored.plan)) : orphan)
+    return differs('nodes');
   const limit = spec.createStrategy === 'Parallel' ? (spec.maxParallel ?? Infinity) : 1;
   const isWider =
     stateOf(group) !== 'Succeeded' && Math.min(limit, theirs?.length ?? Infinity) > (step.maxParallel ?? 1);
-  return isWider ? causes.otherWork(group, 'limits') : undefined;
+  return isWider ? differs('limits') : undefined;
 }
 
-function unplannedSlot(roster: Roster, group: Group): Slot {
+function judgeUnplanned(inputs: Inputs, group: Group): Verdict {
   const state = stateOf(group);
-  const cause = modeDifference(roster, group);
-  if (cause) return { state: 'invalid', group, cause };
-  if (state === 'Succeeded') return { state: 'succeeded', group, adopts: isOrphan(roster, group) };
-  return { state: state === 'Failed' ? 'failed' : 'invalid', group, cause: causes.unplanned(group) };
+  const difference = modeDifference(inputs, group);
+  if (difference) return { state: 'invalid', cause: difference };
+  if (state === 'Succeeded') return { state: 'succeeded', adopt: asOrphan(inputs, group) };
+  const cause = invalidGroup(group, "has the Operation's uid label, but is not in its plan");
+  return { state: state === 'Failed' ? 'failed' : 'invalid', cause };
 }
 
 /** An outcome on record stands whatever becomes of its group. */
-function finishedSlot(roster: Roster, step: Step, group: Group | undefined): Slot {
-  const state = step.state === 'Skipped' ? 'skipped' : 'succeeded';
-  if (!group || isDeleting(group)) return { state, step };
-  if (group.metadata.uid !== step.groupUid)
-    return { state: 'invalid', step, group, cause: causes.alreadyDone(group) };
-  return { state, step, group, adopts: isOrphan(roster, group) };
+function judgeFinished(inputs: Inputs, record: Step, group: Group | undefined): Verdict {
+  const state = record.state === 'Skipped' ? 'skipped' : 'succeeded';
+  if (!group || isDeleting(group)) return { state, record };
+  if (group.metadata.uid === record.groupUid) return { state, record, adopt: asOrphan(inputs, group) };
+  return { state: 'invalid', record, cause: invalidGroup(group, 'would repeat a step that is over') };
 }
 
-function openSlot(roster: Roster, step: Step, group: Group | undefined, isTurn: boolean): Slot {
-  const nodes = nodesOf(step, roster.charter.plan);
-  const isDeserted = isTurn && nodes.every((node) => roster.lostNodes.has(node));
-  const lost: Slot = { state: 'invalid', step: { ...step, state: 'Lost' }, cause: causes.groupLost(step) };
+function judgeOpen(inputs: Inputs, step: Step, group: Group | undefined, isTurn: boolean): Verdict {
+  const nodes = nodesOf(step, inputs.stored.plan);
+  const allNodesLost = isTurn && nodes.every((node) => inputs.lostNodes.has(node));
   if (!group) {
-    if (step.groupUid !== undefined) return lost;
-    // Groups are born with the finalizer, so an intent with no group behind it was never carried out.
-    return isDeserted ? desertedSlot(roster, step, nodes) : { state: 'missing', step };
+    if (step.groupUid !== undefined) return groupLost(step);
+    // A group is created with the finalizer and cannot vanish unrecorded, so this one was never created.
+    return allNodesLost ? judgeWithoutNodes(inputs, step, nodes) : { state: 'missing', record: step };
   }
 
   const state = stateOf(group);
-  const adopts = isOrphan(roster, group);
-  const cause = modeDifference(roster, group) ?? workDifference(roster, step, group);
-  const isRecorded = group.metadata.uid === step.groupUid;
-  if (isDeleting(group) && (cause ?? state !== 'Succeeded'))
-    return isRecorded || !cause
-      ? { ...lost, step: { ...step, state: 'Lost', groupUid: group.metadata.uid } }
-      : { state: 'invalid', step, cause };
-  if (cause) return { state: 'invalid', step, group, cause };
+  const groupUid = group.metadata.uid;
+  const adopt = asOrphan(inputs, group);
+  const cause = modeDifference(inputs, group) ?? workDifference(inputs, step, group);
+  if (isDeleting(group) && (cause ? groupUid === step.groupUid : state !== 'Succeeded'))
+    return groupLost({ ...step, groupUid });
+  if (cause) return { state: 'invalid', record: step, cause };
 
-  const followed = { ...step, state, groupUid: group.metadata.uid, lostNodes: lostIn(group, nodes) };
-  if (state === 'Succeeded') return { state: 'succeeded', step: followed, group, adopts };
-  if (adopts && !isTurn) return { state: 'missing', step };
-  if (!adopts && claimOf(roster.operation, group, isSelected(roster.charter, group)) !== 'keep')
-    return { state: 'invalid', step: followed, group, cause: causes.released(step) };
+  const record = { ...step, state, groupUid, lostNodes: lostIn(group, nodes) };
+  if (state === 'Succeeded') return { state: 'succeeded', record, adopt };
+  if (adopt && !isTurn) return { state: 'missing', record: step };
+  if (!adopt && claimOn(inputs, group) !== 'keep') {
+    const message = `Group ${step.group} has left the Operation unfinished. Restore its uid label to go on`;
+    return { state: 'invalid', record, cause: { reason: 'GroupReleased', message } };
+  }
   // A failure on a node that has left still waits for somebody to look at it.
-  if (isDeserted && !group.status?.failedNodes && group.status?.lostNodes === group.status?.nodes)
-    return { ...desertedSlot(roster, followed, nodes), group, adopts };
-  return {
-    state: SLOT_STATES[state],
-    step: followed,
-    group,
-    adopts,
-    ...(state === 'Failed' && { cause: causes.failed(group) }),
-  };
+  if (allNodesLost && !group.status?.failedNodes && group.status?.lostNodes === group.status?.nodes)
+    return { ...judgeWithoutNodes(inputs, record, nodes), adopt };
+  if (state === 'Failed') return { state: 'failed', record, adopt, cause: groupFailed(group) };
+  return { state: state === 'Pending' ? 'pending' : 'running', record, child: group, adopt };
 }
 
-function desertedSlot({ applied }: Roster, step: Step, lostNodes: string[]): Slot {
-  if (step.commands.some(({ kubeadmUpgradeApply }) => kubeadmUpgradeApply) && !applied.has(step.group))
-    return { state: 'failed', step: { ...step, lostNodes }, cause: causes.applyLost(lostNodes) };
-  return { state: 'skipped', step: { ...step, state: 'Skipped', lostNodes } };
+/** A step whose nodes have all left is skipped, unless the rest of an upgrade depends on it. */
+function judgeWithoutNodes({ applied }: Inputs, step: Step, lostNodes: string[]): Verdict {
+  if (!step.commands.some(({ kubeadmUpgradeApply }) => kubeadmUpgradeApply) || applied?.has(step.group))
+    return { state: 'skipped', record: { ...step, state: 'Skipped', lostNodes } };
+  const message =
+    `${listOf(lostNodes)} left the cluster before kubeadm upgrade apply had succeeded, so no further node is ` +
+    'upgraded. Delete the Operation and create it again';
+  return { state: 'failed', record: { ...step, lostNodes }, cause: { reason: 'UpgradeNotApplied', message } };
 }
 
-/** Those that left while the group ran, and those that had left before it chose. */
+/** The nodes that left while the group ran, and those that had left before it chose. */
 function lostIn({ status }: Group, nodes: readonly string[]): string[] | undefined {
   if (!status?.progress) return undefined;
   const present = new Set(status.progress.filter(({ nodeLost }) => !nodeLost).map(({ node }) => node));
   const lost = nodes.filter((node) => !present.has(node));
   return lost.length > 0 ? lost : undefined;
+}
+
+function invalidGroup({ metadata }: Group, why: string): Cause {
+  return {
+    reason: 'InvalidGroup',
+    message: `Group ${metadata.name} ${why}. It runs nothing; delete it to go on`,
+  };
+}
+
+function groupFailed({ metadata, status = {} }: Group): Cause {
+  const reason = findCondition(status.conditions, 'Ready')?.reason ?? 'GroupFailed';
+  return { reason, message: `Group ${metadata.name}: ${status.errorMessage ?? status.errorReason ?? ''}` };
+}
+
+function groupLost(step: Step): Verdict {
+  const message =
+    `Group ${step.group} was deleted unfinished and may have run, so it is not made again. ` +
+    'To repeat it, delete the Operation with --cascade=orphan and create it again';
+  return { state: 'invalid', record: { ...step, state: 'Lost' }, cause: { reason: 'GroupLost', message } };
 }

@@ -3,12 +3,15 @@ import { Problem } from '@tutti/runtime';
 import type { Commands } from '../api/commands.ts';
 import type { Group } from '../api/group.ts';
 import type { OperationSpec, Step } from '../api/operation.ts';
-import { causes } from './causes.ts';
-import { groupName } from './naming.ts';
-import { checkDirection, checkSkew, type Kubelet, kubeletsOf } from './upgrade-policy.ts';
+import { groupName } from '../metadata.ts';
 import {
+  checkDirection,
+  checkSkew,
   compareVersions,
   isOlder,
+  type Kubelet,
+  kubeletsOf,
+  NO_CONTROL_PLANE,
   parseVersion,
   releaseOf,
   type Version,
@@ -31,7 +34,7 @@ export interface UpgradeRequest {
   dryRun: boolean;
   serverVersion?: string;
   nodes: readonly Node[];
-  /** What a predecessor of this Operation left. Their steps keep their nodes, though versions have moved on. */
+  /** The groups that an earlier Operation of this name left. Their steps keep their nodes, though versions have moved on. */
   earlier: readonly Group[];
 }
 
@@ -51,8 +54,7 @@ export function upgradeSteps(request: UpgradeRequest): Step[] | Problem {
   if (kubelets instanceof Problem) return kubelets;
   const downgrade = checkDirection(server, kubelets, target);
   if (downgrade) return downgrade;
-  if (!kubelets.some(({ controlPlane, upgradable }) => controlPlane && upgradable))
-    return causes.noControlPlane();
+  if (!kubelets.some(({ controlPlane, upgradable }) => controlPlane && upgradable)) return NO_CONTROL_PLANE;
 
   const begun = roundsBegun(request).filter((version) => !isOlder(target, version));
   // Midway through a round, any one of the API servers may have answered.
@@ -114,7 +116,7 @@ function stepsOf(
       ...(name === 'upgrade-worker' && maxParallel > 1 && { maxParallel }),
       state: 'Waiting',
     });
-    // An apply that was cut short leaves the API server new and kubeadm's stored version old. A kubelet comes after it.
+    // An interrupted apply may leave the API server upgraded, so only an upgraded kubelet proves that it finished.
     const isApplied =
       isOlder(version, server) || (!isOlder(server, version) && behind(true).length < controlPlanes.length);
     const first = isApplied ? [] : [...behind(true), ...controlPlanes].slice(0, 1);

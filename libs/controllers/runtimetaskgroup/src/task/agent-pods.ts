@@ -16,44 +16,27 @@ import {
   findCondition,
   type Index,
   isPodFinished,
+  isPodLive,
   isPodReady,
   podProblem,
   Problem,
   type ReconcileContext,
   shorten,
-  slowStart,
+  slowStartOf,
+  soonest,
   valueOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { needsHost } from '../api/commands.ts';
 import type { Task } from '../api/task.ts';
-import { needsHost } from '../family/commands.ts';
 import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from '../settings.ts';
-import type { Hold } from './clearance.ts';
-import type { AgentState } from './plan.ts';
+import { blockedOn, type Wait } from './preconditions.ts';
+import type { AgentState } from './step.ts';
 
 const TEMPLATE_FRESH_MS = 5_000;
-const RETRY_MS = 5_000;
 /** A pod that its node refuses at once must not be made in a hot loop. */
 const MIN_LIFETIME_MS = 15_000;
 const TASK_UID_ANNOTATION = 'tutti.operator/task-uid';
-
-/** The agents of a manager. */
-export interface Agents {
-  observe(context: ReconcileContext, task: Task, node: Node | undefined): Promise<AgentState>;
-  /** Starts the task's agent, and returns what keeps it from that. */
-  provide(context: ReconcileContext, task: Task, node: Node): Promise<Hold | undefined>;
-  /** Removes the agents of the reconciled name, apart from that of this very task. */
-  dismiss(context: ReconcileContext, keep?: Task): Promise<void>;
-}
-
-export const NO_AGENTS: Agents = {
-  observe: () => {
-    const message = "Nothing can run the task's commands until the chart's agent.enabled is set";
-    return Promise.resolve({ hold: { reason: 'NoAgent', message, warn: true } });
-  },
-  provide: () => Promise.resolve(undefined),
-  dismiss: () => Promise.resolve(),
-};
 
 export function taskNameOf({ metadata }: Pod): string | undefined {
   return metadata.annotations?.[TASK_ANNOTATION];
@@ -61,9 +44,12 @@ export function taskNameOf({ metadata }: Pod): string | undefined {
 
 const byTask: Index<Pod> = (pod) => [`${pod.metadata.namespace ?? ''}/${taskNameOf(pod) ?? ''}`];
 
-/** One pod for each task that has work. It is named after the node, so that a node never has two. */
+/**
+ * One pod for each task that has work. It is named after the node, so that a node never has two. The tasks of a node
+ * take turns with that name and none owns the pod, so `Children` does not apply.
+ */
 @injectable()
-export class AgentPods implements Agents {
+export class AgentPods {
   private read?: { at: number; template?: PodTemplate };
 
   constructor(
@@ -75,26 +61,27 @@ export class AgentPods implements Agents {
 
   async observe(context: ReconcileContext, task: Task, node: Node | undefined): Promise<AgentState> {
     let template: PodTemplate | undefined;
-    const refusal = await attempt("read the agent's pod template", async () => {
+    const problem = await attempt("read the agent's pod template", async () => {
       template = await this.template(context);
     });
     if (!template) {
       const message =
-        refusal?.message ?? `The chart's PodTemplate ${this.namespace}/${AGENT_TEMPLATE} is missing`;
-      return { hold: { reason: 'NoAgent', message, warn: true, requeueAfterMs: RETRY_MS } };
+        problem?.message ?? `The chart's PodTemplate ${this.namespace}/${AGENT_TEMPLATE} is missing`;
+      return { wait: blockedOn(new Problem('NoAgent', message)) };
     }
     const installedAt = template.metadata.creationTimestamp;
     const pod = node && this.podOn(node);
     if (pod && serves(pod, task) && isPodReady(pod)) return { installedAt };
-    return { installedAt, hold: waitFor(context, pod, task, node) };
+    return { installedAt, wait: waitFor(pod, task, node) };
   }
 
-  async provide(context: ReconcileContext, task: Task, node: Node): Promise<Hold | undefined> {
+  /** Starts the task's agent, and returns what keeps it from that. */
+  async start(context: ReconcileContext, task: Task, node: Node): Promise<Wait | undefined> {
     const pod = this.podOn(node);
     const wait = pod ? Date.parse(pod.metadata.creationTimestamp) + MIN_LIFETIME_MS - Date.now() : 0;
     const isDead = pod && serves(pod, task) && isPodFinished(pod) && !isDeleting(pod);
-    if (isDead && wait > 0) return { ...waitFor(context, pod, task, node), requeueAfterMs: wait };
-    const refusal = await attempt("create the agent's pod", async () => {
+    if (isDead && wait > 0) return { ...waitFor(pod, task, node), requeueAfterMs: wait };
+    const problem = await attempt("create the agent's pod", async () => {
       if (isDead) await context.client.delete(Pods, pod.metadata);
       const template = pod ? undefined : await this.template(context);
       if (!template) return;
@@ -103,12 +90,11 @@ export class AgentPods implements Agents {
         if (!isAlreadyExists(error)) throw error;
       });
     });
-    return (
-      refusal && { reason: 'AgentRefused', message: refusal.message, warn: true, requeueAfterMs: RETRY_MS }
-    );
+    return problem && blockedOn(new Problem('AgentRefused', problem.message));
   }
 
-  async dismiss({ client, key }: ReconcileContext, keep?: Task): Promise<void> {
+  /** Deletes the agents of the reconciled name, apart from that of the task to keep. */
+  async remove({ client, key }: ReconcileContext, keep?: Task): Promise<void> {
     for (const pod of this.pods.lookup(byTask, `${this.namespace}/${key.name}`))
       if (!isDeleting(pod) && !(keep && serves(pod, keep))) await client.delete(Pods, pod.metadata);
   }
@@ -183,7 +169,7 @@ function serves({ metadata }: Pod, task: Task): boolean {
   return metadata.annotations?.[TASK_UID_ANNOTATION] === task.metadata.uid;
 }
 
-function waitFor(context: ReconcileContext, pod: Pod | undefined, task: Task, node: Node | undefined): Hold {
+function waitFor(pod: Pod | undefined, task: Task, node: Node | undefined): Wait {
   const name = node?.metadata.name ?? '';
   if (findCondition(node?.status?.conditions, 'Ready')?.status !== 'True')
     return {
@@ -196,8 +182,16 @@ function waitFor(context: ReconcileContext, pod: Pod | undefined, task: Task, no
       reason: 'WaitingForAgent',
       message: `Node ${name} still has the agent of task ${taskNameOf(pod) ?? ''}`,
     };
-  const problem = pod && !isDeleting(pod) ? (podProblem(pod) ?? slowStart(context, [pod])) : undefined;
+  const { problem: slowStart, dueInMs } = slowStartOf(
+    pod && isPodLive(pod) && !isPodReady(pod) ? [pod] : [],
+    Date.now(),
+  );
+  const problem = pod && !isDeleting(pod) ? (podProblem(pod) ?? slowStart) : undefined;
   if (problem)
     return { reason: 'AgentNotReady', message: `The agent does not start. ${problem.message}`, warn: true };
-  return { reason: 'WaitingForAgent', message: `The agent is starting on node ${name}` };
+  return {
+    reason: 'WaitingForAgent',
+    message: `The agent is starting on node ${name}`,
+    requeueAfterMs: soonest([dueInMs]),
+  };
 }

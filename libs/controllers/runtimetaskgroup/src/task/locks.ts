@@ -1,16 +1,15 @@
 import { type Node, Nodes } from '@tutti/kube';
 import { type Cache, cacheOf, type Index } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { changesNode, type Command } from '../api/commands.ts';
 import type { ExecutionMode } from '../api/common.ts';
 import { RuntimeTasks, type Task } from '../api/task.ts';
-import { changesNode, type Command } from '../family/commands.ts';
-import { isControlPlane } from '../group/node-selection.ts';
-import { nodeOf } from '../group/slots.ts';
-import type { Hold } from './clearance.ts';
+import { isControlPlane, nodeOf } from '../nodes.ts';
+import type { Wait } from './preconditions.ts';
 
 /** Two control-plane nodes restarting at once can cost etcd its quorum, and may each skip the add-ons. */
 const CONTROL_PLANE = 'control-plane';
-const CLAIM_RECHECK_MS = 500;
+const RESERVATION_RECHECK_MS = 500;
 
 /** `others` finds the nodes that commands name. */
 export function locksFor(
@@ -40,20 +39,20 @@ export function yieldsTo(task: Task, holder: Task, lock: string): boolean {
 
 const byLock: Index<Task> = ({ status }) => status?.locks ?? [];
 
-/** A lock is held by the task whose status names it. All of a task's are taken at once, so none waits in a ring. */
+/** A lock is held by the task whose status names it. All of a task's are taken at once, so there is no deadlock. */
 @injectable()
 export class LockTable {
-  /** By task name: what is being written, and the cache may not show yet. Only the leader writes. */
-  private readonly claims = new Map<string, readonly string[]>();
+  /** By task name: the locks that are being written, which the cache may not show yet. Only the leader writes. */
+  private readonly reservations = new Map<string, readonly string[]>();
 
   constructor(
     @inject(cacheOf(RuntimeTasks)) private readonly tasks: Cache<Task>,
     @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
   ) {}
 
-  holdOn(task: Task, names: readonly string[]): Hold | undefined {
+  waitFor(task: Task, names: readonly string[]): Wait | undefined {
     const own = task.metadata.name;
-    const waitFor = (holder: string, lock: string): Hold => ({
+    const heldBy = (holder: string, lock: string): Wait => ({
       reason: 'WaitingForNode',
       message: `Task ${holder} has ${lock === CONTROL_PLANE ? 'the control plane' : lock.replace('/', ' ')} until it has ended or is deleted`,
     });
@@ -65,22 +64,22 @@ export class LockTable {
         .filter((other) => yieldsTo(task, other, lock))
         .map(({ metadata }) => metadata.name)
         .sort();
-      if (holder !== undefined) return waitFor(holder, lock);
-      for (const [claimant, claimed] of this.claims) {
-        if (claimant !== own && claimed.includes(lock))
-          return { ...waitFor(claimant, lock), requeueAfterMs: CLAIM_RECHECK_MS };
+      if (holder !== undefined) return heldBy(holder, lock);
+      for (const [other, reserved] of this.reservations) {
+        if (other !== own && reserved.includes(lock))
+          return { ...heldBy(other, lock), requeueAfterMs: RESERVATION_RECHECK_MS };
       }
     }
     return undefined;
   }
 
-  /** Call it in the same tick as `holdOn`, and before the write. */
-  claim(task: string, names: readonly string[]): void {
-    this.claims.set(task, names);
+  /** Call it in the same tick as `waitFor`, and before the write. */
+  reserve(task: string, names: readonly string[]): void {
+    this.reservations.set(task, names);
   }
 
   /** Call it when the task's next reconcile begins, by when the cache shows what became of the write. */
-  settle(task: string): void {
-    this.claims.delete(task);
+  unreserve(task: string): void {
+    this.reservations.delete(task);
   }
 }

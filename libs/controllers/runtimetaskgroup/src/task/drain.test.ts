@@ -1,0 +1,72 @@
+import type { Node, Pod } from '@tutti/kube';
+import { type DrainInputs, selectPods } from './drain.ts';
+
+const SINCE = '2030-01-01T00:00:00Z';
+
+function pod(name: string, owner: string | undefined, metadata: object = {}, rest: object = {}): Pod {
+  const ownerReferences = owner && [{ kind: owner, controller: true }];
+  const base = { name, namespace: 'ns', creationTimestamp: '2029-01-01T00:00:00Z', ownerReferences };
+  return { metadata: { ...base, ...metadata }, spec: {}, ...rest } as Pod;
+}
+
+function nodeOf(os = 'linux', spec = {}, ready = 'True'): Node {
+  const status = { conditions: [{ type: 'Ready', status: ready }] };
+  return { metadata: { labels: { 'kubernetes.io/os': os } }, spec, status } as unknown as Node;
+}
+
+function select(pods: Pod[], scene: Partial<DrainInputs> = {}): Record<string, string> {
+  const self = { namespace: 'ns', labels: { app: 'tutti' } };
+  const selection = selectPods({ pods, since: SINCE, force: false, self, otherNodes: [nodeOf()], ...scene });
+  return Object.fromEntries(
+    Object.entries(selection).map(([part, each]) => [
+      part,
+      (each as Pod[]).map(({ metadata }) => metadata.name).join(),
+    ]),
+  );
+}
+
+const app = pod('app', 'ReplicaSet');
+const manager = pod('manager', 'ReplicaSet', { labels: { app: 'tutti' } });
+const tolerant = { spec: { tolerations: [{ operator: 'Exists' }] } };
+
+test("the node's own pods and finished ones stay", () => {
+  const own = [
+    pod('daemon', 'DaemonSet'),
+    pod('agent', 'Node'),
+    pod('static', undefined, { annotations: { 'kubernetes.io/config.mirror': '' } }),
+  ];
+  const done = pod('done', undefined, {}, { status: { phase: 'Succeeded' } });
+  expect(select([...own, done, app])).toEqual({ leaving: 'app', evict: 'app', unmanaged: '' });
+});
+
+test('a pod that tolerates the cordon is evicted once, and its successor is not', () => {
+  const pods = [
+    pod('first', 'ReplicaSet', {}, tolerant),
+    pod('second', 'ReplicaSet', { creationTimestamp: SINCE }, tolerant),
+  ];
+  expect(select([...pods, pod('late', 'ReplicaSet', { creationTimestamp: SINCE })]).evict).toBe('first,late');
+});
+
+test('a pod with no controller needs force', () => {
+  expect(select([pod('bare', undefined)]).unmanaged).toBe('bare');
+  expect(select([pod('bare', undefined)], { force: true })).toMatchObject({ unmanaged: '', evict: 'bare' });
+});
+
+test('the manager goes last, and only if it has somewhere to go', () => {
+  const going = pod('app', 'ReplicaSet', { deletionTimestamp: SINCE });
+  expect(select([manager, app])).toMatchObject({ leaving: 'app,manager', evict: 'app' });
+  expect(select([manager, going]).evict).toBe('');
+  expect(select([manager]).evict).toBe('manager');
+  const unfit = [
+    nodeOf('windows'),
+    nodeOf('linux', { unschedulable: true }),
+    nodeOf('linux', { taints: [{ effect: 'NoSchedule' }] }),
+    nodeOf('linux', {}, 'Unknown'),
+  ];
+  expect(select([manager], { otherNodes: unfit }).leaving).toBe('');
+  const pinned = [
+    { nodeSelector: { infra: 'yes' } },
+    { affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: {} } } },
+  ];
+  expect(select(pinned.map((spec) => ({ ...manager, spec }) as Pod)).leaving).toBe('');
+});

@@ -1,0 +1,152 @@
+import {
+  ApiError,
+  isConflict,
+  isDeleting,
+  isNotFound,
+  type KubeClient,
+  type Node,
+  Nodes,
+  type Pod,
+  Pods,
+  resourcePath,
+} from '@tutti/kube';
+import {
+  type Cache,
+  cacheOf,
+  OPTIONS,
+  problemOf,
+  type ReconcileContext,
+  type RuntimeOptions,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Task, TaskAttempt } from '../api/task.ts';
+import { nodeOf } from '../nodes.ts';
+import { type AttemptProgress, msLeft } from './attempts.ts';
+import {
+  CORDON_ANNOTATION,
+  decideDrain,
+  decideUncordon,
+  type DrainDecision,
+  hasOurCordon,
+  selectPods,
+} from './drain.ts';
+
+/**
+ * Runs the two commands that need rights on nodes and pods. Each pass starts from what the API server shows,
+ * so a manager that has just evicted its predecessor carries on.
+ */
+@injectable()
+export class Drainer {
+  constructor(
+    @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
+    @inject(OPTIONS) private readonly options: Pick<RuntimeOptions, 'self'>,
+  ) {}
+
+  async run({ client }: ReconcileContext, task: Task, attempt: TaskAttempt): Promise<AttemptProgress> {
+    if (isDeleting(task)) return { result: 'Interrupted', message: 'The task was deleted' };
+    try {
+      const now = new Date();
+      const decision = await this.readAndDecide(client, task, attempt, now);
+      for (const node of decision.cordon ?? []) await patchCordon(client, node, task.metadata.name, true);
+      for (const node of decision.uncordon ?? []) await uncordon(client, node);
+      const refusals = new Map<Pod, string | undefined>();
+      // Past the deadline, an eviction is only tried, to learn what stands in its way.
+      for (const pod of decision.evict ?? [])
+        refusals.set(pod, await evict(client, pod, msLeft(attempt, now) <= 0));
+      return decision.progress(refusals);
+    } catch (error) {
+      const problem = problemOf(error, `run ${attempt.command}`);
+      if (!problem) throw error;
+      // An API server that has just been upgraded refuses everybody for a moment, so the command does not fail yet.
+      const { reason, message } = problem;
+      const left = msLeft(attempt, new Date());
+      return left > 0
+        ? { reason, message, problem, requeueAfterMs: left }
+        : { result: 'DeadlineExceeded', message };
+    }
+  }
+
+  /** For a task that is deleted unfinished. */
+  async undoCordons({ client }: ReconcileContext, task: Task): Promise<void> {
+    const drained = (task.status?.locks ?? []).flatMap((lock) => /^node\/(.+)$/.exec(lock)?.[1] ?? []);
+    for (const name of drained) {
+      const node = await client.find(Nodes, { name });
+      if (node?.metadata.annotations?.[CORDON_ANNOTATION] === task.metadata.name)
+        await uncordon(client, node);
+    }
+  }
+
+  private async readAndDecide(
+    client: KubeClient,
+    task: Task,
+    attempt: TaskAttempt,
+    now: Date,
+  ): Promise<DrainDecision> {
+    const { nodes: named = [], force = false } = (attempt.arguments ?? {}) as {
+      nodes?: string[];
+      force?: boolean;
+    };
+    const names = named.length > 0 ? named : [nodeOf(task)];
+    const nodes: Node[] = [];
+    for (const name of names) {
+      const node = await client.find(Nodes, { name });
+      if (!node) return { progress: () => ({ result: 'Failed', message: `Node ${name} does not exist` }) };
+      nodes.push(node);
+    }
+    if (attempt.command !== 'kubectlDrain') return decideUncordon(attempt, nodes);
+    const pods: Pod[] = [];
+    for (const name of names)
+      pods.push(...(await client.list(Pods, { fieldSelector: `spec.nodeName=${name}` })));
+    const otherNodes = this.nodes.list().filter(({ metadata }) => !names.includes(metadata.name));
+    const selection = selectPods({
+      pods,
+      since: attempt.issueTime,
+      force,
+      self: this.options.self,
+      otherNodes,
+    });
+    return decideDrain(attempt, nodes, selection, now);
+  }
+}
+
+/** Somebody else's cordon stays, and loses only our annotation. */
+async function uncordon(client: KubeClient, node: Node): Promise<void> {
+  if (node.metadata.annotations?.[CORDON_ANNOTATION] !== undefined)
+    await patchCordon(client, node, null, hasOurCordon(node) ? null : undefined);
+}
+
+async function patchCordon(
+  client: KubeClient,
+  { metadata }: Node,
+  task: string | null,
+  unschedulable: true | null | undefined,
+): Promise<void> {
+  await client.patch(Nodes, metadata, {
+    metadata: { resourceVersion: metadata.resourceVersion, annotations: { [CORDON_ANNOTATION]: task } },
+    spec: { unschedulable },
+  });
+}
+
+/** Returns why the API server refuses, in its words, which name the disruption budget. */
+async function evict(client: KubeClient, { metadata }: Pod, dryRun: boolean): Promise<string | undefined> {
+  const { name, namespace, uid } = metadata;
+  try {
+    await client.request({
+      method: 'POST',
+      path: `${resourcePath(Pods, metadata)}/eviction`,
+      query: dryRun ? { dryRun: 'All' } : undefined,
+      body: {
+        apiVersion: 'policy/v1',
+        kind: 'Eviction',
+        metadata: { name, namespace },
+        deleteOptions: { preconditions: { uid } },
+      },
+      retry: false,
+    });
+    return undefined;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    if (isNotFound(error) || isConflict(error)) return undefined;
+    return error.status.details?.causes?.[0]?.message ?? error.message;
+  }
+}
