@@ -625,6 +625,11 @@ spec:
                 clusterStatus:
                   description: Pending with no scheduler pod, Starting until it is Ready, Running, or Stopping.
                   type: string
+                  enum:
+                    - Pending
+                    - Starting
+                    - Running
+                    - Stopping
                 reason:
                   description: The Ready condition's reason, while something blocks it.
                   type: string

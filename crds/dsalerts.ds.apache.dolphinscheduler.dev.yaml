@@ -354,3 +354,6 @@ spec:
                   description: Of `replicas`, those that match the present spec.
                   type: integer
                   format: int32
+                podSpelling:
+                  description: Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.
+                  type: string

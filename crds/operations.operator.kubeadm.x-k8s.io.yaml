@@ -600,8 +600,15 @@ spec:
               description: How far it has come.
               properties:
                 phase:
-                  description: Pending, Running, Paused, Succeeded, Failed or Deleted.
+                  description: A summary of the other fields.
                   type: string
+                  enum:
+                    - Pending
+                    - Running
+                    - Paused
+                    - Succeeded
+                    - Failed
+                    - Deleted
                 paused:
                   description: Whether it is held back from starting anything further.
                   type: boolean
@@ -708,7 +715,16 @@ spec:
                         format: int32
                       state:
                         type: string
-                        description: Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Skipped (its nodes have left) or Lost (its group was deleted unfinished).
+                        enum:
+                          - Waiting
+                          - Creating
+                          - Pending
+                          - Running
+                          - Failed
+                          - Succeeded
+                          - Skipped
+                          - Lost
+                        description: "Waiting: for its turn. Skipped: its nodes have left. Lost: its group was deleted unfinished."
                       groupUid:
                         description: Its group's uid.
                         type: string

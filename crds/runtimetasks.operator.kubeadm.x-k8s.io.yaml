@@ -299,7 +299,7 @@ spec:
                   minimum: 0
                   format: int32
                 executionMode:
-                  description: A group stamps its own mode here. Without a stamp, a task has its group's mode, or Auto.
+                  description: "A group writes its own mode here. When absent: the mode of the task's group, or else Auto."
                   type: string
                   enum:
                     - Auto
@@ -312,8 +312,15 @@ spec:
               type: object
               properties:
                 phase:
-                  description: Pending, Running, Paused, Succeeded, Failed or Deleted.
+                  description: A summary of the other fields.
                   type: string
+                  enum:
+                    - Pending
+                    - Running
+                    - Paused
+                    - Succeeded
+                    - Failed
+                    - Deleted
                 paused:
                   description: Whether it is held back from starting anything further.
                   type: boolean
@@ -400,6 +407,19 @@ spec:
                       description: The command's place in the task, counted from 1.
                     command:
                       type: string
+                      enum:
+                        - preflight
+                        - kubeadmRenewCertificates
+                        - kubeadmUpgradeApply
+                        - kubeadmUpgradeNode
+                        - kubectlDrain
+                        - kubectlUncordon
+                        - upgradeKubeadm
+                        - upgradeKubeletAndKubeactl
+                        - kubeadmUpgradeKubeProxy
+                        - pass
+                        - fail
+                        - wait
                       description: The command's name.
                     dryRun:
                       description: It only reports what it would do.
@@ -421,7 +441,7 @@ spec:
                       format: date-time
                       description: When it was handed out.
                 report:
-                  description: The agent's word on the latest attempt. It may write nothing else.
+                  description: The agent's report on the latest attempt. It may write nothing else.
                   type: object
                   required:
                     - attempt
@@ -482,7 +502,13 @@ spec:
                         description: When the manager saw it end.
                       result:
                         type: string
-                        description: Succeeded, Failed, DeadlineExceeded, Interrupted or Skipped.
+                        enum:
+                          - Succeeded
+                          - Failed
+                          - DeadlineExceeded
+                          - Interrupted
+                          - Skipped
+                        description: How it ended.
                       message:
                         description: What was done, or what went wrong.
                         type: string

@@ -11,9 +11,11 @@ RUN node apps/manager/build.js
 FROM gcr.io/distroless/nodejs24-debian13:nonroot
 LABEL org.opencontainers.image.title=tutti org.opencontainers.image.licenses=Apache-2.0
 COPY --from=build /src/dist/tutti.mjs /app/tutti.mjs
+COPY --from=build /src/dist/tutti-agent.mjs /app/tutti-agent.mjs
 COPY --from=build /src/LICENSE /app/LICENSE
 ENV PATH=/nodejs/bin NODE_ENV=production
 USER 65532:65532
 WORKDIR /app
 EXPOSE 8080 8081
-ENTRYPOINT ["node", "/app/tutti.mjs"]
+# These flags keep V8's heap small: see docs/performance.md. Tests and the benchmark read them from this line.
+ENTRYPOINT ["node", "--max-semi-space-size=2", "--heap-growing-percent=50", "--no-turbo-inlining", "/app/tutti.mjs"]

@@ -1,50 +1,80 @@
 // `npm start` and `npm run test:e2e` run this directly: under sudo, Nx would leave a cache that root owns.
 import { renameSync } from 'node:fs';
-import { join } from 'node:path';
+import { createRequire } from 'node:module';
+import { join, resolve } from 'node:path';
 import { build } from 'esbuild';
+import { LEFT_OUT } from './left-out.js';
 
-const bundle = join(import.meta.dirname, '../../dist/tutti.mjs');
-const unfinished = `${bundle}.${process.pid}`;
-
-const own = (file) => ({ path: join(import.meta.dirname, file) });
-
-/** The unused parts of client-node and undici would cost a fifth of the idle memory. */
+/** client-node's own request code would cost a fifth of the idle memory. */
 const leaveOutUnused = {
   name: 'leave-out-unused',
   setup: (plugin) =>
-    plugin.onResolve(
-      { filter: /^(undici|hpagent|socks|socks-proxy-agent|\.\/gen\/index\.js)$/ },
-      ({ path, importer }) => {
-        if (importer.includes('client-node')) return own('left-out.js');
-        return path === 'undici' ? own('slim-undici.js') : undefined;
-      },
+    plugin.onResolve({ filter: LEFT_OUT }, ({ importer }) =>
+      importer.includes('client-node') ? { path: join(import.meta.dirname, 'left-out.js') } : undefined,
     ),
 };
 
-await build({
+/** Any use of `z.core` would pull in zod's messages in every language, 300 kB of source. English is imported apart. */
+const leaveOutLocales = {
+  name: 'leave-out-locales',
+  setup: (plugin) =>
+    plugin.onLoad({ filter: /zod[\\/]v4[\\/]locales[\\/]index\.js$/ }, () => ({ contents: 'export {};' })),
+};
+
+const AGENT_BUNDLE = 'tutti-agent.mjs';
+let agentEntry;
+
+/** V8 keeps a bundle's whole source in memory, so the node agent's commands and libraries get a file of their own. */
+const splitOffAgent = {
+  name: 'split-off-agent',
+  setup: (plugin) =>
+    plugin.onResolve({ filter: /^\.\/commands\/executor\.[jt]s$/ }, ({ path, resolveDir }) => {
+      agentEntry = resolve(resolveDir, path);
+      return { path: `./${AGENT_BUNDLE}`, external: true };
+    }),
+};
+
+const REQUIRE = [
+  "import { createRequire as createBundleRequire } from 'node:module';",
+  'const require = createBundleRequire(import.meta.url);',
+].join('\n');
+
+async function bundle(name, options) {
+  const outfile = join(import.meta.dirname, '../../dist', name);
+  const unfinished = `${outfile}.${process.pid}`;
+  await build({
+    outfile: unfinished,
+    // Modules are named by their path from here, so the bundle is the same wherever this is run.
+    absWorkingDir: join(import.meta.dirname, '../..'),
+    bundle: true,
+    platform: 'node',
+    target: 'node20',
+    logLevel: 'warning',
+    // V8 keeps the source in memory. Names stay, so that stack traces can be read.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    lineLimit: 160,
+    alias: {
+      '@kubernetes/client-node': '@kubernetes/client-node/dist/config.js',
+      // npm may install a copy for each package, and each would be bundled.
+      yaml: createRequire(join(import.meta.dirname, '../../libs/kube/package.json')).resolve('yaml'),
+    },
+    ...options,
+  });
+  // A test may be starting a manager at this moment.
+  renameSync(unfinished, outfile);
+}
+
+await bundle('tutti.mjs', {
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
-  outfile: unfinished,
-  // Modules are named by their path from here, so the bundle is the same wherever this is run.
-  absWorkingDir: join(import.meta.dirname, '../..'),
-  bundle: true,
-  platform: 'node',
   // With `require`, Node loads only the parts of its own modules that are used. `import` loads them all.
   format: 'iife',
-  target: 'node20',
-  logLevel: 'warning',
-  // V8 keeps the source in memory. Names stay, so that stack traces can be read.
-  minifyWhitespace: true,
-  minifySyntax: true,
-  lineLimit: 160,
-  alias: { '@kubernetes/client-node': '@kubernetes/client-node/dist/config.js' },
-  plugins: [leaveOutUnused],
-  banner: {
-    js: [
-      '#!/usr/bin/env node',
-      "import { createRequire as createBundleRequire } from 'node:module';",
-      'const require = createBundleRequire(import.meta.url);',
-    ].join('\n'),
-  },
+  plugins: [leaveOutUnused, leaveOutLocales, splitOffAgent],
+  banner: { js: `#!/usr/bin/env node\n${REQUIRE}` },
 });
-// A test may be starting a manager at this moment.
-renameSync(unfinished, bundle);
+await bundle(AGENT_BUNDLE, {
+  entryPoints: [agentEntry],
+  format: 'esm',
+  plugins: [leaveOutUnused],
+  banner: { js: REQUIRE },
+});

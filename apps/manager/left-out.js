@@ -3,6 +3,9 @@ function refuse() {
   throw new Error("client-node's own requests are left out of the bundle");
 }
 
+/** The imports of client-node that this file replaces. */
+export const LEFT_OUT = /^(undici|hpagent|socks|socks-proxy-agent|\.\/gen\/index\.js)$/;
+
 export {
   refuse as Agent,
   refuse as createConfiguration,

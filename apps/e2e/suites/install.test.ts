@@ -53,7 +53,7 @@ test("the container runs Node 24 with the Dockerfile's user, environment and ent
     node: process.version,
     user: process.getuid() + ":" + process.getgid(),
     folder: process.cwd(),
-    command: fs.readFileSync("/proc/1/cmdline", "utf8").split("\\0").slice(0, 2),
+    command: fs.readFileSync("/proc/1/cmdline", "utf8").split("\\0").slice(0, ${stage.config.Entrypoint!.length}),
     env: fs.readFileSync("/proc/1/environ", "utf8").split("\\0"),
     hasShell: fs.existsSync("/bin/sh"),
   }`)) as object;
@@ -76,6 +76,7 @@ builtInTest(
     ["/app/" + name, crypto.createHash("sha256").update(fs.readFileSync("/app/" + name)).digest("hex")]))`);
     expect(inImage).toEqual({
       '/app/tutti.mjs': digestOf(bundlePath()),
+      '/app/tutti-agent.mjs': digestOf(repositoryPath('dist/tutti-agent.mjs')),
       '/app/LICENSE': digestOf(repositoryPath('LICENSE')),
     });
     expect(Object.keys(inImage as object).sort()).toEqual(stage.files.map(({ target }) => target).sort());

@@ -79,7 +79,7 @@ export const SAFEGUARDS: readonly Safeguard[] = [
   {
     name: 'no-progress-record',
     title: "A command's success is recorded",
-    module: 'libs/controllers/runtimetaskgroup/src/task/progress.ts',
+    module: 'libs/controllers/runtimetaskgroup/src/task/attempts.ts',
     patch: 'advance = (status) => status;',
     scenario: 'runtimetaskgroup',
     fault: lostAnswers,
@@ -88,7 +88,7 @@ export const SAFEGUARDS: readonly Safeguard[] = [
   {
     name: 'no-finalizer-removal',
     title: 'A finalizer goes when its work is done',
-    module: 'libs/runtime/src/objects/finalizers.ts',
+    module: 'libs/runtime/src/objects/metadata.ts',
     patch: 'Finalizers.prototype.remove = async (context, resource, object) => object;',
     scenario: 'dsworker',
     fault: lostAnswers,

@@ -1,9 +1,9 @@
 import { apiVersionOf, resourceName } from '@tutti/kube';
+import { featureFlag } from '@tutti/manager';
 import {
   type ControllerDescriptor,
   type CustomKind,
   type Feature,
-  featureFlag,
   permissionsOf,
   type Rule,
   type Schema,

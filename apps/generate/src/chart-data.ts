@@ -1,29 +1,14 @@
 import { Pods, resourceName } from '@tutti/kube';
+import { featureFlag } from '@tutti/manager';
 import {
   type CustomKind,
   type ControllerDescriptor,
   type Feature,
-  featureFlag,
-  type Permission,
   permissionsOf,
+  type PolicyRule,
+  rulesByScope,
 } from '@tutti/runtime';
 import { switchPathOf } from './switches.ts';
-
-interface PolicyRule {
-  apiGroups: string[];
-  resources: string[];
-  resourceNames?: readonly string[];
-  verbs: readonly string[];
-}
-
-export function rulesOf(permissions: readonly Permission[]): PolicyRule[] {
-  return permissions.map(({ resource, subresource, names, verbs }) => ({
-    apiGroups: [resource.group],
-    resources: [subresource ? `${resource.plural}/${subresource}` : resource.plural],
-    resourceNames: names,
-    verbs,
-  }));
-}
 
 /** What the built-in roles gain. Status stays the manager's, and cluster-scoped kinds the administrator's. */
 function userRulesOf(kinds: readonly CustomKind[]): Record<'view' | 'edit', PolicyRule[]> {
@@ -68,7 +53,7 @@ function needsOf(part: ControllerDescriptor | Feature): Record<string, unknown> 
   const { kinds = [], reconcilers = [] } = part;
   const permissions = permissionsOf(part);
   const anywhere = permissions.filter(({ namespace }) => !namespace);
-  const fixedNamespaces = new Set(permissions.flatMap(({ namespace }) => namespace ?? []));
+  const { cluster, watched, fixed } = rulesByScope(permissions);
   return {
     reconciles: reconcilers.length > 0,
     clusterScoped: kinds.some((kind) => !kind.namespaced),
@@ -78,13 +63,8 @@ function needsOf(part: ControllerDescriptor | Feature): Record<string, unknown> 
         resourceName(resource) === resourceName(Pods) && !subresource && verbs.includes('create'),
     ),
     userRules: userRulesOf(kinds),
-    clusterRules: rulesOf(anywhere.filter(({ resource }) => !resource.namespaced)),
-    watchedNamespaceRules: rulesOf(anywhere.filter(({ resource }) => resource.namespaced)),
-    fixedNamespaceRules: Object.fromEntries(
-      [...fixedNamespaces].map((fixed) => [
-        fixed,
-        rulesOf(permissions.filter(({ namespace }) => namespace === fixed)),
-      ]),
-    ),
+    clusterRules: cluster,
+    watchedNamespaceRules: watched,
+    fixedNamespaceRules: Object.fromEntries(fixed),
   };
 }

@@ -1,6 +1,5 @@
 import { resourceName } from '@tutti/kube';
-import { crdsYaml } from '@tutti/manager';
-import { type ControllerDescriptor, withAllFeatures } from '@tutti/runtime';
+import { type ControllerDescriptor, crdOf, toYaml, withAllFeatures } from '@tutti/runtime';
 import { stringify } from 'yaml';
 import { apiReferenceOf } from './api-reference.ts';
 import { chartDataOf } from './chart-data.ts';
@@ -37,7 +36,7 @@ export function generatedFiles(controllers: readonly ControllerDescriptor[]): Ma
       HEADER + stringify(chartDataOf(controller), { aliasDuplicateObjects: false }),
     );
     for (const kind of kinds) {
-      const crd = HEADER + crdsYaml([kind]);
+      const crd = HEADER + toYaml([crdOf(kind)]);
       files.set(`crds/${resourceName(kind)}.yaml`, crd);
       // A chart cannot read a file outside its own folder.
       files.set(`${CHART_DATA}/${name}/crds/${resourceName(kind)}.yaml`, crd);

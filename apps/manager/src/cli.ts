@@ -1,10 +1,9 @@
-import type { ControllerDescriptor } from '@tutti/runtime';
+import { type ControllerDescriptor, crdsOf, OptionsError, toYaml } from '@tutti/runtime';
 import { Command, CommanderError } from 'commander';
 import { type Flags, managerFlags } from './flags.ts';
-import { crdsYaml } from './print-crds.ts';
+import { selectionOf } from './manager-options.ts';
 import { type AgentFlags, agentFlags, runAgent } from './run-agent.ts';
 import { runManager } from './run-manager.ts';
-import { selectControllers, UsageError } from './settings.ts';
 import { VERSION } from './version.ts';
 
 const USAGE_EXIT_CODE = 2;
@@ -33,9 +32,7 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
     .command('crds')
     .description('Print the CRDs of the selected controllers and their enabled features')
     .action(() => {
-      process.stdout.write(
-        crdsYaml(selectControllers(known, program.opts<Flags>()).flatMap(({ kinds }) => kinds)),
-      );
+      process.stdout.write(toYaml(crdsOf(selectionOf(known, program.opts<Flags>()))));
     });
   const agent = program
     .command('agent')
@@ -50,7 +47,7 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
   try {
     await program.parseAsync();
   } catch (error) {
-    if (error instanceof UsageError) process.stderr.write(`error: ${error.message}\n`);
+    if (error instanceof OptionsError) process.stderr.write(`error: ${error.message}\n`);
     else if (!(error instanceof CommanderError)) throw error;
     process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
   }

@@ -40,6 +40,12 @@ export function parseLabels(text: string): Record<string, string> {
   return Object.fromEntries(labels);
 }
 
+export function formatLabels(labels: Record<string, string>): string {
+  return Object.entries(labels)
+    .map(([key, value]) => `${key}=${value}`)
+    .join(',');
+}
+
 export function parseBoolean(text: string): boolean {
   if (/^(true|1)$/i.test(text)) return true;
   if (/^(false|0|)$/i.test(text)) return false;
@@ -52,6 +58,11 @@ export function parseDurationMs(text: string): number {
   const ms = parts.reduce((sum, [, amount, unit = '']) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
   if (parts.map(([part]) => part).join('') === text && ms >= 1 && ms <= MAX_DURATION_MS) return ms;
   throw new InvalidArgumentError('Use a duration from 1ms to 24h, such as 500ms, 15s or 1m30s.');
+}
+
+export function formatDuration(ms: number): string {
+  const [unit, size] = Object.entries(UNIT_MS).findLast(([, size]) => ms % size === 0) ?? ['ms', 1];
+  return `${ms / size}${unit}`;
 }
 
 export function parseCount(text: string): number {

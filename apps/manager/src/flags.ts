@@ -2,15 +2,19 @@ import { messageOf } from '@tutti/kube';
 import {
   type BindAddress,
   type ControllerDescriptor,
+  DEFAULT_LOG_LEVEL,
   type Feature,
-  featureFlag,
   LOG_FORMATS,
   LOG_LEVELS,
   type LogOptions,
+  MANAGER_DEFAULTS as DEFAULTS,
+  type ManagerOptions,
   type Setting,
 } from '@tutti/runtime';
 import { InvalidArgumentError, Option } from 'commander';
 import {
+  formatDuration,
+  formatLabels,
   parseBindAddress,
   parseBoolean,
   parseCount,
@@ -23,7 +27,7 @@ import {
   parseRate,
 } from './flag-values.ts';
 
-/** The parsed flags. Durations are in milliseconds. `isFeatureOn` reads the features' flags. */
+/** The parsed flags. Durations are in milliseconds. `featuresOf` and `settingsOf` read the controllers' own. */
 export interface Flags {
   controllers: string[];
   kubeconfig?: string;
@@ -64,6 +68,19 @@ function group(heading: string, options: Option[]): Option[] {
   return options.map((option) => option.helpGroup(heading));
 }
 
+function kebabCase(name: string): string {
+  return name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`);
+}
+
+/** The flag behind one of the manager's options. A flag's duration carries its own unit. */
+export function optionFlag(option: string): string {
+  return `--${kebabCase(option.replace(/Ms$/, ''))}`;
+}
+
+export function featureFlag(controller: string, feature: string): string {
+  return `--${controller}-${kebabCase(feature)}`;
+}
+
 function featureOption(controller: ControllerDescriptor, feature: Feature): Option {
   return flag(
     `${featureFlag(controller.name, feature.name)} [bool]`,
@@ -74,11 +91,7 @@ function featureOption(controller: ControllerDescriptor, feature: Feature): Opti
   ).preset('true');
 }
 
-export function isFeatureOn(flags: object, controller: ControllerDescriptor, feature: Feature): boolean {
-  const values = flags as Record<string, boolean | undefined>;
-  return values[featureOption(controller, feature).attributeName()] ?? feature.enabledByDefault;
-}
-
+/** A setting's flag, whose value is the parsed one. */
 export function settingOption(setting: Setting): Option {
   const parse = (text: string): unknown => {
     try {
@@ -87,11 +100,56 @@ export function settingOption(setting: Setting): Option {
       throw new InvalidArgumentError(messageOf(error));
     }
   };
-  return flag(setting.flag, setting.description, parse, setting.default);
+  return flag(
+    `--${kebabCase(setting.name)} <${setting.placeholder}>`,
+    setting.description,
+    parse,
+    setting.default,
+  );
 }
 
-export function settingValue(flags: object, setting: Setting): unknown {
-  return (flags as Record<string, unknown>)[settingOption(setting).attributeName()];
+/** The manager takes a setting as text. It is checked here too, so that a refusal names the flag. */
+function settingTextOption(setting: Setting): Option {
+  const parse = (text: string): string => {
+    setting.parse(text);
+    return text;
+  };
+  return settingOption({ ...setting, parse });
+}
+
+function valuesOf<Part extends { name: string }, Value>(
+  flags: object,
+  parts: readonly Part[] | undefined,
+  optionOf: (part: Part) => Option,
+): Record<string, Value> {
+  const values = flags as Record<string, Value>;
+  return Object.fromEntries(
+    (parts ?? []).map((part) => [part.name, values[optionOf(part).attributeName()] as Value]),
+  );
+}
+
+export function featuresOf(
+  controllers: readonly ControllerDescriptor[],
+  flags: Flags,
+): ManagerOptions['features'] {
+  return Object.fromEntries(
+    controllers.map((one) => [
+      one.name,
+      valuesOf<Feature, boolean>(flags, one.features, (feature) => featureOption(one, feature)),
+    ]),
+  );
+}
+
+export function settingsOf(
+  controllers: readonly ControllerDescriptor[],
+  flags: Flags,
+): ManagerOptions['settings'] {
+  return Object.fromEntries(
+    controllers.map(({ name, settings }) => [
+      name,
+      valuesOf<Setting, string>(flags, settings, settingTextOption),
+    ]),
+  );
 }
 
 export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
@@ -116,7 +174,7 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
     ...known.flatMap((controller) =>
       group(`Features of ${controller.name}:`, [
         ...(controller.features ?? []).map((feature) => featureOption(controller, feature)),
-        ...(controller.settings ?? []).map(settingOption),
+        ...(controller.settings ?? []).map(settingTextOption),
       ]),
     ),
     ...group("The manager's own pods, which generated network policies admit:", [
@@ -129,36 +187,39 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
         '--manager-labels <list>',
         'Labels that select them, as key=value, separated by commas',
         parseLabels,
-        'app.kubernetes.io/name=tutti',
+        formatLabels(DEFAULTS.managerLabels),
       ),
     ]),
     ...group('Leader election:', [
-      flag('--leader-elect [bool]', 'Elect one leader among several replicas', parseBoolean, 'false').preset(
-        'true',
-      ),
+      flag(
+        '--leader-elect [bool]',
+        'Elect one leader among several replicas',
+        parseBoolean,
+        String(DEFAULTS.leaderElect),
+      ).preset('true'),
       flag(
         '--leader-election-namespace <name>',
         "The Lease's namespace. When absent: the pod's, or the kubeconfig context's",
         parseNamespace,
       ),
-      flag('--leader-election-id <name>', "The Lease's name", parseObjectName, 'tutti'),
+      flag('--leader-election-id <name>', "The Lease's name", parseObjectName, DEFAULTS.leaderElectionId),
       flag(
         '--leader-election-lease-duration <time>',
         'How long a standby waits for a silent leader',
         parseDurationMs,
-        '15s',
+        formatDuration(DEFAULTS.leaderElectionLeaseDurationMs),
       ),
       flag(
         '--leader-election-renew-deadline <time>',
         'How long a leader goes on without a renewal before it exits',
         parseDurationMs,
-        '10s',
+        formatDuration(DEFAULTS.leaderElectionRenewDeadlineMs),
       ),
       flag(
         '--leader-election-retry-period <time>',
         'The time between renewals, and between tries to acquire',
         parseDurationMs,
-        '2s',
+        formatDuration(DEFAULTS.leaderElectionRetryPeriodMs),
       ),
     ]),
     ...group('Metrics, probes and logs:', [
@@ -166,15 +227,17 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
         '--metrics-bind-address <address>',
         'Where to serve /metrics; 0 turns it off',
         parseBindAddress,
-        ':8080',
+        `:${DEFAULTS.metricsBindAddress.port}`,
       ),
       flag(
         '--health-probe-bind-address <address>',
         'Where to serve /healthz and /readyz; 0 turns them off',
         parseBindAddress,
-        ':8081',
+        `:${DEFAULTS.healthProbeBindAddress.port}`,
       ),
-      flag('--log-level <level>', 'The least severe level to log', undefined, 'info').choices(LOG_LEVELS),
+      flag('--log-level <level>', 'The least severe level to log', undefined, DEFAULT_LOG_LEVEL).choices(
+        LOG_LEVELS,
+      ),
       flag('--log-format <format>', 'When absent: text on a terminal, otherwise json').choices(LOG_FORMATS),
     ]),
     ...group('Tuning:', [
@@ -182,26 +245,31 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
         '--max-concurrent-reconciles <count>',
         'Objects of one kind that are reconciled at once',
         parseCount,
-        '16',
+        String(DEFAULTS.maxConcurrentReconciles),
       ),
-      flag('--reconcile-timeout <time>', 'The deadline of one reconcile', parseDurationMs, '2m'),
+      flag(
+        '--reconcile-timeout <time>',
+        'The deadline of one reconcile',
+        parseDurationMs,
+        formatDuration(DEFAULTS.reconcileTimeoutMs),
+      ),
       flag(
         '--graceful-shutdown-timeout <time>',
         'How long running reconciles get to finish after SIGTERM',
         parseDurationMs,
-        '10s',
+        formatDuration(DEFAULTS.gracefulShutdownTimeoutMs),
       ),
       flag(
         '--kube-api-qps <rate>',
         "Requests a second to the API server; 0 leaves it to the server's priority and fairness",
         parseRate,
-        '0',
+        String(DEFAULTS.kubeApiQps),
       ),
       flag(
         '--kube-api-burst <count>',
         'Requests that may exceed --kube-api-qps in a burst',
         parseCount,
-        '100',
+        String(DEFAULTS.kubeApiBurst),
       ),
     ]),
   ];

@@ -1,3 +1,2 @@
 export { CONTROLLERS } from './controllers.ts';
-export { managerFlags } from './flags.ts';
-export { crdsYaml } from './print-crds.ts';
+export { featureFlag, managerFlags } from './flags.ts';

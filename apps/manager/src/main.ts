@@ -1,4 +1,3 @@
-import './v8-flags.ts';
 import 'reflect-metadata';
 import { runCommand } from './cli.ts';
 import { CONTROLLERS } from './controllers.ts';

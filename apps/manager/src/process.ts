@@ -4,10 +4,7 @@ import type { Flags } from './flags.ts';
 
 /** The process's logger, which also has the last word on an uncaught error. */
 export function startLogging({ logLevel, logFormat }: Pick<Flags, 'logLevel' | 'logFormat'>): Logger {
-  const log = createLogger({
-    level: logLevel,
-    format: logFormat ?? (process.stderr.isTTY ? 'text' : 'json'),
-  });
+  const log = createLogger({ level: logLevel, format: logFormat });
   process.on('uncaughtException', (error) => fail(log, error));
   return log;
 }

@@ -1,5 +1,5 @@
 import { isAbsolute } from 'node:path';
-import { Agent, FileJournal, hostExecutor } from '@tutti/agent';
+import { Agent, FileJournal, loadHostExecutor } from '@tutti/agent';
 import { KubeClient, loadClusterAccess, messageOf } from '@tutti/kube';
 import { FatalError } from '@tutti/runtime';
 import { ALLOWED_COMMANDS, MIRROR } from '@tutti/runtimetaskgroup';
@@ -34,8 +34,8 @@ export function agentFlags(): Option[] {
   ];
   return [
     ...required.map((option) => option.makeOptionMandatory()),
-    settingOption({ ...ALLOWED_COMMANDS, flag: '--allowed-commands <list>' }),
-    settingOption({ ...MIRROR, flag: '--mirror <url>' }),
+    settingOption({ ...ALLOWED_COMMANDS, name: 'allowedCommands' }),
+    settingOption({ ...MIRROR, name: 'mirror' }),
     flag(
       '--cri-socket <path>',
       "The container runtime's socket, as a path on the node",
@@ -61,7 +61,7 @@ export async function runAgent(flags: AgentFlags): Promise<never> {
     const journal = await FileJournal.open(flags.journal).catch((error: unknown) => {
       throw new FatalError(`cannot keep the journal in ${flags.journal}: ${messageOf(error)}`);
     });
-    const execute = hostExecutor({ node, hostRoot, criSocket, mirror });
+    const execute = await loadHostExecutor({ node, hostRoot, criSocket, mirror });
     log.info({ version: VERSION, node, task, allowedCommands }, 'Starting');
     await new Agent({ client, node, task, allowedCommands, journal, execute, log }).run(stop);
   } catch (error) {

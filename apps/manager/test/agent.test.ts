@@ -1,5 +1,5 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { AgentTasks } from '@tutti/agent';
 import { bundlePath, eventually, Sandbox, startTestCluster, type TestCluster } from '@tutti/testing';
@@ -48,6 +48,14 @@ test.each<[Record<string, string | undefined>, number, string]>([
   expect(agent.output).toContain(message);
   expect(agent.output).not.toContain('bug');
 });
+
+test.each(['grpc.max_receive_message_length', 'org.freedesktop.DBus', 'invalid wire type'])(
+  "%s is in the agent's bundle, and not in the manager's",
+  (text) => {
+    expect(readFileSync(join(dirname(bundlePath()), 'tutti-agent.mjs')).includes(text)).toBe(true);
+    expect(readFileSync(bundlePath()).includes(text)).toBe(false);
+  },
+);
 
 test('SIGTERM cuts a command short and exits with 0, and the next agent reports that without running it', async () => {
   const key = { name: 'work' };

@@ -2,9 +2,9 @@ import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import { dask } from '@tutti/dask';
-import { featureFlag } from '@tutti/runtime';
 import { repositoryPath } from '@tutti/testing';
 import { parse, parseAllDocuments } from 'yaml';
+import { featureFlag } from '../src/flags.ts';
 
 const DASK_OFF = dask.features.map(({ name }) => `${featureFlag('dask', name)}=false`);
 

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { repositoryPath, Sandbox } from '@tutti/testing';
+import { userEnvironment } from './user-environment.ts';
 
 // Each installation runs `npm ci` in a clone of its own.
 const INSTALL_MS = 600_000;
@@ -12,20 +13,7 @@ const at = (...parts) => join(sandbox.folder, ...parts);
 const clone = at('clone');
 const gitUrl = `git+${pathToFileURL(clone)}`;
 
-/** As from a user's shell, without the settings and the PATH entries that `npm test` passes down. */
-const env = {
-  ...Object.fromEntries(
-    Object.entries(process.env).filter(
-      ([name]) => !/^(npm_(?!config_(cache|registry)$)|NODE_ENV$|TUTTI_|GIT_)/.test(name),
-    ),
-  ),
-  PATH: process.env.PATH.split(':')
-    .filter((folder) => !folder.includes('node_modules'))
-    .join(':'),
-  npm_config_prefer_offline: 'true',
-  npm_config_audit: 'false',
-};
-const run = (command, ...args) => sandbox.run(command, args, { env });
+const run = (command, ...args) => sandbox.run(command, args, { env: userEnvironment });
 
 beforeAll(async () => {
   const files = await run(
@@ -66,7 +54,18 @@ async function expectWorkingCommand(tutti) {
 }
 
 test(
-  'a tarball packed in a fresh clone installs a command that needs nothing else',
+  'a library packs in a fresh clone, before those that it needs are built',
+  async () => {
+    const packed = await run('sh', '-c', 'cd "$0" && npm pack --workspace @tutti/podgroup --json', clone);
+    expect(JSON.parse(packed)[0].files.map(({ path }) => path)).toEqual(
+      expect.arrayContaining(['dist/index.js', 'dist/index.d.ts']),
+    );
+  },
+  INSTALL_MS,
+);
+
+test(
+  'a tarball packed in that clone installs a command that needs nothing else',
   async () => {
     const tarball = (await run('sh', '-c', 'cd "$0" && npm pack --silent', clone)).trim();
     await run('npm', 'install', '--global', `--prefix=${at('from-tarball')}`, join(clone, tarball));
@@ -75,6 +74,7 @@ test(
       'LICENSE',
       'README.md',
       'dist',
+      'dist/tutti-agent.mjs',
       'dist/tutti.mjs',
       'package.json',
     ]);

@@ -64,11 +64,6 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
     await expect(render(values)).rejects.toThrow(message);
   });
 
-  test('the agent needs Kubernetes 1.30', async () => {
-    await expect(render(withAgent(), { args: ['--kube-version=1.29.9'] })).rejects.toThrow('1.30 or later');
-    one(await render(withAgent(), { args: ['--kube-version=1.30.0-eks.1'] }), 'ValidatingAdmissionPolicy');
-  });
-
   test("the agent's values reach the manager and the pod template as text", async () => {
     const objects = await render({
       ...withAgent({

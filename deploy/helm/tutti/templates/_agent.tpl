@@ -25,9 +25,6 @@
 {{- if or (has $namespace (list .Release.Namespace "default")) (hasPrefix "kube-" $namespace) }}
   {{- fail (printf "agent.namespace cannot be %s: the agent needs a namespace of its own, since whoever can create pods there is root on every node" $namespace) }}
 {{- end }}
-{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
-  {{- fail (printf "agent.enabled needs Kubernetes 1.30 or later for its admission policy, and this is %s" .Capabilities.KubeVersion.Version) }}
-{{- end }}
 {{- end }}
 
 {{/* Not empty if the object exists, and this release made it. */}}

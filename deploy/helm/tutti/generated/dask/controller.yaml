@@ -102,7 +102,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - ""
@@ -135,7 +135,6 @@ features:
           - list
           - watch
           - create
-          - update
           - patch
           - delete
       - apiGroups:
@@ -272,7 +271,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - ""
@@ -304,7 +303,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - ""
@@ -315,7 +314,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - ""
@@ -326,7 +325,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - networking.k8s.io
@@ -337,7 +336,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - autoscaling
@@ -348,7 +347,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - distributed-compute.dominodatalab.com
@@ -404,7 +403,7 @@ features:
         verbs:
           - get
           - create
-          - update
+          - patch
           - delete
     fixedNamespaceRules: {}
   - name: officialApi
@@ -580,7 +579,6 @@ features:
           - list
           - watch
           - create
-          - update
           - patch
           - delete
       - apiGroups:
@@ -592,7 +590,7 @@ features:
           - list
           - watch
           - create
-          - update
+          - patch
           - delete
       - apiGroups:
           - ""
@@ -625,7 +623,6 @@ features:
           - list
           - watch
           - create
-          - update
           - patch
           - delete
       - apiGroups:
@@ -645,7 +642,6 @@ features:
           - list
           - watch
           - create
-          - update
           - patch
           - delete
       - apiGroups:

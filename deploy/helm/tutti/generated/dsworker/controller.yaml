@@ -304,7 +304,6 @@ own:
       resourceNames:
         - ds-service-account
       verbs:
-        - update
         - patch
         - delete
     - apiGroups:
@@ -314,7 +313,6 @@ own:
       resourceNames:
         - ds-role
       verbs:
-        - update
         - patch
         - delete
     - apiGroups:
@@ -324,7 +322,6 @@ own:
       resourceNames:
         - ds-role
       verbs:
-        - update
         - patch
         - delete
     - apiGroups:
@@ -334,7 +331,6 @@ own:
       resourceNames:
         - ds-service
       verbs:
-        - update
         - patch
         - delete
     - apiGroups:
@@ -344,7 +340,6 @@ own:
       resourceNames:
         - ds-operator-service
       verbs:
-        - update
         - patch
         - delete
     - apiGroups:
@@ -362,7 +357,7 @@ own:
       resourceNames:
         - ds-worker-hpa
       verbs:
-        - update
+        - patch
         - delete
     - apiGroups:
         - apps
@@ -371,7 +366,7 @@ own:
       resourceNames:
         - ds-api-deployment
       verbs:
-        - update
+        - patch
         - delete
     - apiGroups:
         - ""
@@ -380,7 +375,7 @@ own:
       resourceNames:
         - ds-api-service
       verbs:
-        - update
+        - patch
         - delete
     - apiGroups:
         - apps
@@ -389,7 +384,7 @@ own:
       resourceNames:
         - ds-alert-deployment
       verbs:
-        - update
+        - patch
         - delete
     - apiGroups:
         - ""
@@ -398,7 +393,7 @@ own:
       resourceNames:
         - ds-alert-service
       verbs:
-        - update
+        - patch
         - delete
   fixedNamespaceRules: {}
 features: []

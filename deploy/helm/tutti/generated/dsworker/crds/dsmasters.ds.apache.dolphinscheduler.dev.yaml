@@ -391,6 +391,9 @@ spec:
                   description: Of `replicas`, those that match the present spec.
                   type: integer
                   format: int32
+                podSpelling:
+                  description: Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.
+                  type: string
                 selector:
                   description: Selects this object's pods and no others.
                   type: string

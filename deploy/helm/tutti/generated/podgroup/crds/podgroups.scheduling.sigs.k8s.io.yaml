@@ -86,6 +86,16 @@ spec:
                 phase:
                   description: Pending, PreScheduling, Scheduling, Scheduled, Running, Finished or Failed.
                   type: string
+                  enum:
+                    - ""
+                    - Unknown
+                    - Pending
+                    - Scheduling
+                    - Running
+                    - Finished
+                    - Failed
+                    - PreScheduling
+                    - Scheduled
                 scheduled:
                   default: 0
                   description: Members that are bound to a node.

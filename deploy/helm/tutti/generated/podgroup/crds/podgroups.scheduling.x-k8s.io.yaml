@@ -91,6 +91,16 @@ spec:
                 phase:
                   description: Pending, Scheduling, Running, Finished or Failed.
                   type: string
+                  enum:
+                    - ""
+                    - Unknown
+                    - Pending
+                    - Scheduling
+                    - Running
+                    - Finished
+                    - Failed
+                    - PreScheduling
+                    - Scheduled
                 pending:
                   description: Members that neither run nor have ended.
                   type: integer

@@ -455,7 +455,7 @@ spec:
                       type: string
                       maxLength: 64
                 executionMode:
-                  description: "Stamped on each task. When absent: the mode of the owning Operation, or else Auto."
+                  description: "Given to each task. When absent: the mode of the owning Operation, or else Auto."
                   type: string
                   enum:
                     - Auto
@@ -466,8 +466,15 @@ spec:
               description: How far the group has come.
               properties:
                 phase:
-                  description: Pending, Running, Paused, Succeeded, Failed or Deleted.
+                  description: A summary of the other fields.
                   type: string
+                  enum:
+                    - Pending
+                    - Running
+                    - Paused
+                    - Succeeded
+                    - Failed
+                    - Deleted
                 paused:
                   description: Whether it is held back from starting anything further.
                   type: boolean
@@ -571,7 +578,16 @@ spec:
                         description: The node's name.
                       state:
                         type: string
-                        description: Waiting (for its turn), Creating, Pending, Running, Failed, Succeeded, Released (before it started) or Lost (gone, and may have run).
+                        enum:
+                          - Waiting
+                          - Creating
+                          - Pending
+                          - Running
+                          - Failed
+                          - Succeeded
+                          - Released
+                          - Lost
+                        description: "Waiting: for its turn. Released: before its task started. Lost: its task is gone, and may have run."
                       task:
                         description: The task's name, until it has succeeded.
                         type: string
