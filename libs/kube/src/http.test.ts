@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
-import { afterEach, beforeEach, expect, test } from '@jest/globals';
+import { type AddressInfo, createServer as createTcpServer } from 'node:net';
+import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
 import { type HttpRequest, readBody, send } from './http.ts';
 import { Deadline } from './waiting.ts';
 
@@ -62,4 +62,21 @@ test('a request that is refused or given up while it connects is not sent', asyn
   deadline = newDeadline();
   await readBody(await call({ path: '/sent' }), 100);
   expect(seen).toEqual(['/sent']);
+});
+
+test('a connection that does not come about is given up after 10 s, and a slow answer is not', async () => {
+  const silent = createTcpServer((socket) => socket.resume());
+  await once(silent.listen(0, '127.0.0.1'), 'listening');
+  jest.useFakeTimers({ doNotFake: ['nextTick', 'setImmediate'] });
+  try {
+    const slow = await call({ method: 'POST', body: 'abc' });
+    const unconnected = call({ protocol: 'https:', port: (silent.address() as AddressInfo).port });
+    await once(silent, 'connection');
+    jest.advanceTimersByTime(10_000);
+    await expect(unconnected).rejects.toMatchObject({ code: 'ETIMEDOUT' });
+    expect(await readBody(slow, 100)).toBe('abc');
+  } finally {
+    jest.useRealTimers();
+    silent.close();
+  }
 });

@@ -1,9 +1,12 @@
-import { type IncomingMessage, request as httpRequest } from 'node:http';
+import { type ClientRequest, type IncomingMessage, request as httpRequest } from 'node:http';
 import { request as httpsRequest, type RequestOptions } from 'node:https';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { ConnectionError } from './errors.ts';
 import type { Deadline } from './waiting.ts';
+
+/** A server that is switched off refuses nothing, and must not cost a watch its whole deadline. */
+const CONNECT_TIMEOUT_MS = 10_000;
 
 export interface HttpRequest extends Omit<RequestOptions, 'signal'> {
   body?: string;
@@ -32,24 +35,41 @@ export function send(options: HttpRequest, deadline: Deadline): Promise<Incoming
     request.on('error', (error) => reject(withCode(error)));
     // Node would send a DELETE's body with no length.
     if (body !== undefined) request.setHeader('content-length', Buffer.byteLength(body));
-    if (!beforeSend) {
-      request.end(body);
-      return;
-    }
-    const write = (): void => {
-      try {
-        beforeSend();
-        request.end(body);
-      } catch (error) {
-        abort(error as Error);
-      }
-    };
-    request.on('socket', (socket: Socket) => {
-      if (request.reusedSocket) write();
-      else if (socket instanceof TLSSocket) socket.once('secureConnect', write);
-      else if (socket.connecting) socket.once('connect', write);
-      else write();
-    });
+    onceConnected(
+      request,
+      () => {
+        try {
+          beforeSend?.();
+          request.end(body);
+        } catch (error) {
+          abort(error as Error);
+        }
+      },
+      abort,
+    );
+  });
+}
+
+function onceConnected(request: ClientRequest, connected: () => void, fail: (reason: Error) => void): void {
+  if (request.reusedSocket) {
+    request.on('socket', connected);
+    return;
+  }
+  const message = `no connection within ${CONNECT_TIMEOUT_MS / 1000} s`;
+  const timer = setTimeout(
+    () => fail(Object.assign(new Error(message), { code: 'ETIMEDOUT' })),
+    CONNECT_TIMEOUT_MS,
+  ).unref();
+  const done = (): void => {
+    clearTimeout(timer);
+    connected();
+  };
+  request.on('close', () => clearTimeout(timer));
+  request.on('socket', (socket: Socket) => {
+    if (request.reusedSocket) done();
+    else if (socket instanceof TLSSocket) socket.once('secureConnect', done);
+    else if (socket.connecting) socket.once('connect', done);
+    else done();
   });
 }
 
