@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { type Labels, Nodes, PodDisruptionBudgets, Pods } from '@tutti/kube';
+import { ApiError, type Labels, Nodes, PodDisruptionBudgets, Pods } from '@tutti/kube';
 import { controllerReference } from '@tutti/runtime';
 import {
   AGENT_NAMESPACE,
@@ -15,6 +15,7 @@ import {
 } from '@tutti/testing';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { RuntimeTasks, type Task } from '../src/api/task.ts';
+import { Drainer } from '../src/task/drainer.ts';
 
 type Spec = NonNullable<Task['spec']>;
 
@@ -374,6 +375,22 @@ test('a drain outlasts its manager, and a refusal that passes', async () => {
   refusal.remove();
   await reaches('handover', 'Succeeded');
   expect([await app.exists(), await isCordoned(node)]).toEqual([false, false]);
+});
+
+test('an uncordon is really tried at its deadline, though a refusal is still backing off', async () => {
+  const node = await newNode();
+  await submit('last-try', node, [{ kubectlDrain: {} }]);
+  await reaches('last-try', 'Succeeded');
+  const backingOff = cluster.client.scoped({
+    admitWrite: () => {
+      throw new ApiError(403, { reason: 'Forbidden', message: 'the last refusal' });
+    },
+  });
+  const task = await read('last-try');
+  const uncordon = (timeoutSeconds: number) =>
+    new Drainer({}, {}).run({ client: backingOff }, task, { command: 'kubectlUncordon', timeoutSeconds });
+  expect([await uncordon(60), await isCordoned(node)]).toMatchObject([{ reason: 'Forbidden' }, true]);
+  expect([await uncordon(0), await isCordoned(node)]).toMatchObject([{ result: 'Succeeded' }, false]);
 });
 
 test('a result outlasts an API server that is down, and the agent that had it', async () => {

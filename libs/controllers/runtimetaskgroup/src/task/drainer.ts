@@ -42,24 +42,25 @@ export class Drainer {
     @inject(OPTIONS) private readonly options: Pick<RuntimeOptions, 'self'>,
   ) {}
 
-  async run({ client }: ReconcileContext, task: Task, attempt: TaskAttempt): Promise<AttemptProgress> {
+  async run(context: ReconcileContext, task: Task, attempt: TaskAttempt): Promise<AttemptProgress> {
     if (isDeleting(task)) return { result: 'Interrupted', message: 'The task was deleted' };
+    const now = new Date();
+    const left = msLeft(attempt, now);
+    // The last try decides the command, so it is sent even while a refused write is backing off.
+    const client = left > 0 ? context.client : context.client.scoped({ admitWrite: undefined });
     try {
-      const now = new Date();
       const decision = await this.readAndDecide(client, task, attempt, now);
       for (const node of decision.cordon ?? []) await patchCordon(client, node, task.metadata.name, true);
       for (const node of decision.uncordon ?? []) await uncordon(client, node);
       const refusals = new Map<Pod, string | undefined>();
       // Past the deadline, an eviction is only tried, to learn what stands in its way.
-      for (const pod of decision.evict ?? [])
-        refusals.set(pod, await evict(client, pod, msLeft(attempt, now) <= 0));
+      for (const pod of decision.evict ?? []) refusals.set(pod, await evict(client, pod, left <= 0));
       return decision.progress(refusals);
     } catch (error) {
       const problem = problemOf(error, `run ${attempt.command}`);
       if (!problem) throw error;
       // An API server that has just been upgraded refuses everybody for a moment, so the command does not fail yet.
       const { reason, message } = problem;
-      const left = msLeft(attempt, new Date());
       return left > 0
         ? { reason, message, problem, requeueAfterMs: left }
         : { result: 'DeadlineExceeded', message };
