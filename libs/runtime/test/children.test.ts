@@ -112,6 +112,18 @@ describe('what the spec decides', () => {
     });
   });
 
+  test.each([
+    ['shifted', 81, 82],
+    ['swapped', 81, 80],
+  ])('ports whose numbers are %s keep their names and targets', async (_, web, api) => {
+    const portsOf = (numbers) => ({
+      ports: Object.entries(numbers).map(([name, port]) => ({ name, port, targetPort: name })),
+    });
+    await ensure(Services, service(portsOf({ web: 80, api: 81 })));
+    const { spec } = await ensure(Services, service(portsOf({ web, api })));
+    expect([spec, warnings]).toMatchObject([portsOf({ web, api }), []]);
+  });
+
   test('the pod template changes only in a rollout, and then wholly', async () => {
     const { spec } = await ensure(Deployments, deployment(env('A')));
     const edited = deployment({ image: 'app:2', ...env('B') }, { minReadySeconds: 3 });
@@ -239,6 +251,15 @@ describe('what somebody else sets', () => {
       'data.a (removed)',
       'data.b (set by somebody)',
     ]);
+  });
+
+  test('a false that takes a right away is missed when it is removed', async () => {
+    const field = 'automountServiceAccountToken';
+    const enforced = () => ensure(ServiceAccounts, { [field]: false }, { enforce: [field] });
+    await enforced();
+    await as('somebody').patch(ServiceAccounts, key, { [field]: null });
+    expect((await enforced())[field]).toBe(false);
+    expect(warnings).toEqual([expect.stringMatching(/^FieldOverwritten.*Token \(removed\)/)]);
   });
 
   test('an enforced field is put back five times, and again once the spec is edited', async () => {
@@ -390,7 +411,8 @@ describe('a child that the first release wrote', () => {
   });
 
   test('is not written for its record alone if a webhook would then restart its pods', async () => {
-    const metadata = { ...key, ownerReferences: [controllerReference(widget)] };
+    const labels = { 'applyset.kubernetes.io/part-of': 'copied' };
+    const metadata = { ...key, labels, ownerReferences: [controllerReference(widget)] };
     await as('tutti').create(Deployments, { ...deployment(), metadata });
     const stop = await startWebhook(cluster, 'test', [Deployments], ({ object }) => {
       containersOf(object)[0].image = 'mirror.example.com/app:1';
@@ -398,8 +420,12 @@ describe('a child that the first release wrote', () => {
     const held = { rollOut: () => false };
     await ensure(Deployments, deployment(), held).finally(stop);
     expect(containersOf(await cluster.client.get(Deployments, key))[0].image).toBe('app:1');
-    const { annotations } = (await ensure(Deployments, deployment(), held)).metadata;
-    expect(Object.keys(annotations)).toContain('tutti.operator/last-applied');
+    expect(warnings).toEqual([
+      expect.stringMatching(/^FieldConflict.*applyset.kubernetes.io\/part-of.*prune/),
+    ]);
+    const stored = (await ensure(Deployments, deployment(), held)).metadata;
+    expect(Object.keys(stored.annotations)).toContain('tutti.operator/last-applied');
+    expect(stored.labels).toBeUndefined();
   });
 
   test('takes replicas that were edited while no manager ran, unless somebody has scaled it', async () => {
@@ -481,6 +507,14 @@ describe('ownership', () => {
     await expect(ensure(ConfigMaps, {})).rejects.toThrow('was not made for this Widget');
     expect(written).toEqual([]);
     expect(isControlledBy(await ensure(ConfigMaps, {}, { adoptable: () => true }), widget)).toBe(true);
+  });
+
+  test('a child of an earlier owner of the same name is told from its own, and so is one that is going', async () => {
+    await ensure(ConfigMaps, { metadata: { finalizers: ['example.com/hold'] } });
+    const owner = { ...widget, metadata: { ...widget.metadata, uid: 'its successor' } };
+    await expect(ensure(ConfigMaps, {}, { owner })).rejects.toThrow('belongs to an earlier Widget widget');
+    await cluster.client.delete(ConfigMaps, key);
+    await expect(ensure(ConfigMaps, {}, { owner })).rejects.toThrow('is still being deleted');
   });
 
   test('a shared child gains each user as an owner, and has no controller', async () => {

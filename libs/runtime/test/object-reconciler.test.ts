@@ -132,5 +132,7 @@ test('a conflict over a field of a child is a condition, warned of once, until i
     status: 'True',
     message: expect.stringContaining('data.text (set by somebody)'),
   });
+  await pass({ reconcile: () => ({ conditions: [READY], skippedChildren: true }) });
+  expect(findCondition(await read(), 'FieldConflict')?.status).toBe('True');
   expect([await conflictAfter('ours'), warnings]).toMatchObject([{ status: 'False' }, ['FieldConflict']]);
 });

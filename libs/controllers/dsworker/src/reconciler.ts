@@ -22,7 +22,7 @@ import type { Server } from './server/servers.ts';
 import { SharedObjects, sharedWatches } from './shared-objects.ts';
 import { type Observed, statusOf } from './status.ts';
 
-export interface Progress extends Pick<Outcome<Owner>, 'problem' | 'requeueAfterMs'> {
+export interface Progress extends Pick<Outcome<Owner>, 'problem' | 'requeueAfterMs' | 'skippedChildren'> {
   observed: Observed;
   /** Why a pod is not getting ready. Unlike `problem` it is not retried: the pod's next change starts a reconcile. */
   podProblem?: Problem;
@@ -103,14 +103,15 @@ export function serverReconciler(
       const spec = readSpec(kind, owner);
       const template = spec instanceof Problem ? undefined : templateFor(server, owner, spec);
       const observed = this.workload.observe(server, owner, template);
-      return this.outcomeOf(owner, template, this.workload.running(server, owner), { observed, problem });
+      const running = this.workload.running(server, owner);
+      return this.outcomeOf(owner, template, running, { observed, problem, skippedChildren: true });
     }
 
     private outcomeOf(
       owner: Owner,
       template: Template | undefined,
       running: Running[],
-      { observed, problem, podProblem, requeueAfterMs }: Progress,
+      { observed, problem, podProblem, ...rest }: Progress,
     ): Outcome<Owner> {
       const cause = problem ?? podProblem;
       const redacted = cause && {
@@ -126,7 +127,7 @@ export function serverReconciler(
         },
         conditions,
         problem,
-        requeueAfterMs,
+        ...rest,
         afterStatus: (stored): void => {
           if (status.controlPaused === controlPaused) return;
           if (status.controlPaused) this.events.normal(stored, 'Paused', 'Leaving the pods as they are');

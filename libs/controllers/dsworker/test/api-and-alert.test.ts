@@ -110,7 +110,14 @@ test('defect 7: roll on any edit, report a changed image, make a deleted child a
     'spec.template.spec.containers[ds-api].image (set by kubectl-set)',
   );
 
-  await apis.edit('a', { version: '3.3.0' });
+  await apis.edit('a', { paused: true });
+  await eventually(async () => {
+    const paused = await get(DSApis, 'a');
+    expect(paused.status.controlPaused).toBe(true);
+    expect(findCondition(paused, 'FieldConflict')?.status).toBe('True');
+  });
+
+  await apis.edit('a', { paused: false, version: '3.3.0' });
   expect(findCondition(await apis.reaches('a'), 'FieldConflict')?.status).toBe('False');
   expect((await apis.pods()).map(imageOf)).toEqual(Array(2).fill('apache/dolphinscheduler-api:3.3.0'));
 });

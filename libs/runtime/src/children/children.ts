@@ -25,6 +25,7 @@ import {
 } from '../objects/owners.ts';
 import { Problem, problemOf } from '../objects/problem.ts';
 import { listOf } from '../wording.ts';
+import { droppedBookkeeping, type Metadata } from './inheritance.ts';
 import { LAST_APPLIED_KEY, LastApplied } from './last-applied.ts';
 import { CHILD_FIELD_MANAGER, FieldOwners, PREDECESSOR_KEY, predecessorsOf } from './managed-fields.ts';
 import { type Conflict, merge, POD_TEMPLATE } from './merge.ts';
@@ -75,7 +76,7 @@ export interface ChildPlan<T extends KubeObject> extends Child<T> {
 @injectable()
 export class Children {
   /** Spares reading a version of a child again to learn what is already known. */
-  private readonly settled = new WeakMap<KubeObject, { plan: string; standing: Conflict[] }>();
+  private readonly settled = new WeakMap<KubeObject, { plan: string; conflicts: string[] }>();
 
   constructor(@inject(EventRecorder) private readonly events: EventRecorder) {}
 
@@ -133,15 +134,26 @@ export class Children {
     // The cache holds only what looks like ours, so its silence does not prove that the name is free.
     const stored = child.cache?.get(key) ?? (await client.find(kind, key));
     if (!stored || (sharedBy ? adoptable?.(stored) : isControlledBy(stored, owner))) return stored;
-    const controller = controllerOf(stored);
-    if (controller || !adoptable?.(stored)) {
-      const whose = controller
-        ? `belongs to ${controller.kind} ${controller.name}`
-        : `was not made for this ${owner.kind}`;
-      throw new Problem('NameConflict', `${kind.kind} ${name} already exists and ${whose}`);
-    }
+    if (controllerOf(stored) || !adoptable?.(stored))
+      throw new Problem('NameConflict', `${kind.kind} ${name} already exists and ${whose(stored, owner)}`);
     await confirmLive(client, ownerKind, owner.metadata);
     return stored;
+  }
+
+  /**
+   * Whether `write` would leave somebody else's value in this field of the spec, even an enforced one. Ask before a
+   * step that is of use only if the write follows.
+   */
+  async hasGivenWay<T extends KubeObject>(
+    { client }: Context,
+    { owner, kind }: Pick<Child<T>, 'owner' | 'kind'>,
+    stored: T,
+    field: string,
+  ): Promise<boolean> {
+    if (Repairs.of(stored, owner).areLeft) return false;
+    // Caches drop `managedFields`.
+    const live = await client.find(kind, stored.metadata);
+    return live !== undefined && FieldOwners.of(live).field('spec').field(field).by('other') !== undefined;
   }
 
   private async update<T extends KubeObject>(
@@ -157,20 +169,26 @@ export class Children {
     const gainsOwner = ownerReferences !== stored.metadata.ownerReferences;
     // An edit to the owner allows repairs again.
     const digest = hashOf([wanted, rollOut, keep, plan.sharedBy ? undefined : owner.metadata.generation]);
-    const settle = (standing: Conflict[]): T => {
-      this.settled.set(stored, { plan: digest, standing });
+    const conflicts: string[] = [];
+    const report = (message: string): void => {
+      conflicts.push(message);
+      if (context.reportConflict) context.reportConflict(message);
+      else this.events.warning(owner, 'FieldConflict', message);
+    };
+    const settle = (): T => {
+      this.settled.set(stored, { plan: digest, conflicts });
       return stored;
     };
     const known = this.settled.get(stored);
     if (known?.plan === digest && !gainsOwner) {
-      if (known.standing.length > 0) context.reportConflict?.(standingMessage(plan, known.standing));
+      for (const message of known.conflicts) context.reportConflict?.(message);
       return stored;
     }
 
     const kept = rollOut === false ? [...keep, POD_TEMPLATE] : keep;
     const nextApplied = LastApplied.after(wanted, { stored, kept, confidential: plan.confidential });
     const isEdited = gainsOwner || nextApplied.text !== LastApplied.read(stored)?.text;
-    if (!isEdited && contains(stored, wanted)) return settle([]);
+    if (!isEdited && contains(stored, wanted)) return settle();
 
     // Caches drop `managedFields`.
     const live = stored.metadata.managedFields ? stored : await context.client.find(kind, stored.metadata);
@@ -190,12 +208,8 @@ export class Children {
       mayOverwrite: repairs.areLeft,
     };
     const { fields, differs, standing, overwritten } = merge(fieldsOf(live), wanted, rules);
-    if (standing.length > 0) {
-      const message = standingMessage(plan, standing);
-      if (context.reportConflict) context.reportConflict(message);
-      else this.events.warning(owner, 'FieldConflict', message);
-    }
-    if (!isEdited && !(differs && repairs.areLeft)) return settle(standing);
+    if (standing.length > 0) report(standingMessage(plan, standing));
+    if (!isEdited && !(differs && repairs.areLeft)) return settle();
 
     const records = {
       [LAST_APPLIED_KEY]: nextApplied.text,
@@ -213,7 +227,11 @@ export class Children {
     try {
       // A webhook that came after the child would rewrite its template on any write. The first record is not worth a restart.
       const isOptional = rollOut === false && !lastApplied && !differs && !gainsOwner;
-      if (isOptional && (await restartsPods(client, kind, live, patch))) return settle(standing);
+      if (isOptional && (await restartsPods(client, kind, live, patch))) {
+        const copied = droppedBookkeeping(live.metadata, fields.metadata as Metadata);
+        if (copied.length > 0) report(bookkeepingMessage(plan, copied));
+        return settle();
+      }
       updated = await client.patchStrictly(kind, stored.metadata, patch);
     } catch (error) {
       throw isNotFound(error)
@@ -253,6 +271,17 @@ function ownersOf(
   return [...references.filter(({ uid }) => uid !== owner.metadata.uid), controllerReference(owner)];
 }
 
+function whose(stored: KubeObject, owner: KubeObject): string {
+  if (isDeleting(stored)) return 'is still being deleted';
+  const controller = controllerOf(stored);
+  if (!controller) return `was not made for this ${owner.kind}`;
+  const isNamesake =
+    controller.apiVersion === owner.apiVersion &&
+    controller.kind === owner.kind &&
+    controller.name === owner.metadata.name;
+  return `belongs to ${isNamesake ? 'an earlier ' : ''}${controller.kind} ${controller.name}`;
+}
+
 /** A refusal becomes a `Problem` that names the child. */
 function explain(error: unknown, verb: string, { kind, name }: { kind: Resource; name: string }): unknown {
   return problemOf(error, `${verb} ${kind.kind} ${name}`) ?? error;
@@ -263,6 +292,13 @@ function standingMessage(
   conflicts: readonly Conflict[],
 ): string {
   return `${kind.kind} ${name} differs from the spec in ${describe(conflicts)}. Tutti leaves that: undo the change, or make the spec agree`;
+}
+
+function bookkeepingMessage(
+  { kind, name }: { kind: Resource; name: string },
+  keys: readonly string[],
+): string {
+  return `${kind.kind} ${name} still has its owner's ${listOf(keys)}, for which a tool may prune it. Remove that when its pods may restart: a webhook changes their template on any write`;
 }
 
 /** Never with the values, which may be secrets. */

@@ -38,6 +38,15 @@ export function isBookkeeping(key: string, value: unknown): boolean {
   return TOOL_DOMAINS.some((tool) => domain === tool || domain.endsWith(`.${tool}`));
 }
 
+/** The keys of the bookkeeping that a write would remove. */
+export function droppedBookkeeping(stored: Metadata, next: Metadata): string[] {
+  return (['labels', 'annotations'] as const).flatMap((part) =>
+    Object.entries(stored[part] ?? {})
+      .filter(([key, value]) => isBookkeeping(key, value) && next[part]?.[key] === undefined)
+      .map(([key]) => key),
+  );
+}
+
 /** The labels and annotations that an owner hands down to a child, under the child's `own`. */
 export function childMetadata({ metadata }: KubeObject, own: Metadata = {}): Required<Metadata> {
   const inherited = (entries: Labels = {}): Labels =>

@@ -132,13 +132,13 @@ class Merger {
       if (found) unmatched.delete(found);
       return found;
     };
-    const matches = wanted
-      .map((item) => take((other) => hasKey(other, Object.fromEntries(keys.map((key) => [key, item[key]])))))
-      // A port whose number has changed is still the same port, and its name must stay unique.
-      .map(
-        (match, index) =>
-          match ?? take(({ name }) => keys.includes('protocol') && name === wanted[index]?.name),
-      );
+    const byKey = (item: Fields): Fields | undefined =>
+      take((other) => hasKey(other, Object.fromEntries(keys.map((key) => [key, item[key]]))));
+    // A port goes by its name, whatever its number: that may be one that another port had.
+    const byName = (item: Fields): Fields | undefined =>
+      take(({ name }) => keys.includes('protocol') && name === item.name);
+    const matches: (Fields | undefined)[] = wanted.map((item) => (item.name ? byName(item) : undefined));
+    for (const find of [byKey, byName]) wanted.forEach((item, index) => (matches[index] ??= find(item)));
 
     const items = wanted.flatMap((item, index) => {
       const match = matches[index];
@@ -157,7 +157,10 @@ class Merger {
   private choose(stored: unknown, wanted: unknown, place: Place): unknown {
     const { path, owners, isNew, mode } = place;
     const { lastApplied, scalable, mayOverwrite } = this.rules;
-    const holds = contains(stored, wanted, place.isQuantity) && !hasOtherSource(stored, wanted, path);
+    const name = path.slice(path.lastIndexOf('.') + 1);
+    const holds =
+      contains({ [name]: stored }, { [name]: wanted }, place.isQuantity) &&
+      !hasOtherSource(stored, wanted, path);
     const isEdit = isNew && lastApplied !== undefined;
     // The scale subresource leaves out a 0, so that value has no owner.
     const isScaledToZero = path === 'spec.replicas' && stored === 0 && !holds && !owners.by('tutti');

@@ -36,6 +36,8 @@ export interface Outcome<T extends Reconciled> {
   problem?: Problem;
   /** When to look again, with a problem or without. */
   requeueAfterMs?: number;
+  /** The pass has not compared every child with the spec, as during a pause. It cannot end a `FieldConflict`. */
+  skippedChildren?: boolean;
   /**
    * For what must follow the status write: an Event about it, or a step whose intent it records. It is not called if
    * the object has gone. An outcome that it returns is handled like this one.
@@ -156,6 +158,7 @@ class Pass<T extends Reconciled, Spec> {
   }
 
   private withConflicts(outcome: Outcome<T>): Outcome<T> {
+    if (outcome.skippedChildren && this.conflicts.size === 0) return outcome;
     const conflict: ConditionUpdate | undefined =
       this.conflicts.size > 0
         ? {

@@ -3,6 +3,9 @@ import { parseQuantity } from '@tutti/kube';
 /** Whatever is under one of these is a quantity. */
 export const QUANTITY_FIELDS = new Set(['limits', 'requests', 'overhead', 'hard', 'sizeLimit', 'divisor']);
 
+/** Switches that grant something unless they are false. The API server never leaves that false out. */
+const TRUE_IF_ABSENT = new Set(['automountServiceAccountToken', 'allowPrivilegeEscalation']);
+
 /**
  * Whether a stored value holds all that was asked for. The API server adds defaults, leaves out empty
  * values and respells quantities, and others add list items: none of that counts as a difference.
@@ -18,7 +21,9 @@ export function contains(stored: unknown, wanted: unknown, isQuantity = false): 
   if (typeof wanted === 'object') {
     const fields = (stored ?? {}) as Record<string, unknown>;
     return Object.entries(wanted).every(([name, value]) =>
-      contains(fields[name], value, isQuantity || QUANTITY_FIELDS.has(name)),
+      value === false && TRUE_IF_ABSENT.has(name)
+        ? fields[name] === false
+        : contains(fields[name], value, isQuantity || QUANTITY_FIELDS.has(name)),
     );
   }
   if (stored === undefined) return !wanted;

@@ -71,7 +71,12 @@ export class PodSetWorkload implements Workload {
       async () => (pods = await this.claim(context, owner, server)),
     );
     // Going on would make new pods in place of those that wait to be adopted.
-    if (unadopted) return { observed: observePods(server, owner, template, pods), problem: unadopted };
+    if (unadopted)
+      return {
+        observed: observePods(server, owner, template, pods),
+        problem: unadopted,
+        skippedChildren: true,
+      };
     const unlabelled = await attempt('label a pod', () => labelPods(context, owner, template, pods));
 
     const drain = drainOf(owner, template);
