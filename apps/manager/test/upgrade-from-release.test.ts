@@ -9,6 +9,7 @@ import {
   ensureRelease,
   eventually,
   expectNoWritesAtRest,
+  findCondition,
   type Manager,
   RELEASES,
   SimulatedDask,
@@ -27,6 +28,7 @@ import {
   type Objects,
   pick,
   podsOf,
+  readiness,
   readObjects,
   unready,
   warnings,
@@ -129,6 +131,16 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
     for (const namespace of EDITED) await apply(await cluster.createNamespace(namespace), WORKLOADS);
     const runner = (job: string) =>
       settled(() => cluster.client.get(Pods, { namespace: 'default', name: `${job}-runner` }));
+    // The release leaves an edit to a job's cluster until the job is edited.
+    await runner('running');
+    const unforced = JSON.stringify({ spec: { worker: { forceRemovalAfterSeconds: null } } });
+    await cluster.kubectl([
+      'patch',
+      'daskcluster.kubernetes.dask.org/running',
+      '--type=merge',
+      '-p',
+      unforced,
+    ]);
     await cluster.nodes.succeed(await runner('succeeded'));
     await cluster.nodes.fail(await runner('failed'));
     await allReadyBut(FAILED);
@@ -208,6 +220,12 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
   test('every object is Ready or keeps its state, with no Warning', async () => {
     await allReadyBut({ ...FAILED, ...UNFINISHED });
     expect(await newWarnings()).toEqual([]);
+  });
+
+  test('no object that was Ready stops being so, even for a moment', async () => {
+    const ready = pick(before.custom, (_, object) => readiness(object) === 'Ready');
+    const since = (object) => findCondition(object, 'Ready')?.lastTransitionTime;
+    expect(mapValues(await custom(), since)).toMatchObject(mapValues(ready, since));
   });
 
   test("the children lose the tools' bookkeeping that the release copied to them", async () => {

@@ -39,6 +39,7 @@ items:
                   args: [dask, scheduler]
                   resources: *resources
           worker:
+            forceRemovalAfterSeconds: 600
             spec: &worker
               containers:
                 - name: worker

@@ -82,7 +82,7 @@ export class DeploymentWorkload implements Workload {
   }
 
   observe(server: Server, owner: Owner, template?: Template): Observed {
-    return observeDeployment(template, this.deploymentOf(server, owner));
+    return observeDeployment(template, this.deploymentOf(server, owner), this.podsOf(server, owner));
   }
 
   async sync(context: ReconcileContext, owner: Owner, template: Template): Promise<Progress> {
@@ -102,10 +102,11 @@ export class DeploymentWorkload implements Workload {
     const unserved = await attempt(`write Service ${serviceName(server)}`, () =>
       this.children.ensure(context, { ...servicePlan(template), ...owned, cache: this.services }),
     );
+    const pods = this.podsOf(server, owner);
     return {
-      observed: observeDeployment(template, deployment),
+      observed: observeDeployment(template, deployment, pods),
       problem: undeployed ?? unserved,
-      podProblem: deployment && podProblemOf(deployment, this.podsOf(server, owner)),
+      podProblem: deployment && podProblemOf(deployment, pods),
     };
   }
 
@@ -123,13 +124,21 @@ export class DeploymentWorkload implements Workload {
   }
 }
 
-function observeDeployment(template: Template | undefined, deployment?: Deployment): Observed {
+function observeDeployment(
+  template: Template | undefined,
+  deployment?: Deployment,
+  pods: readonly Pod[] = [],
+): Observed {
   if (!deployment) return { live: 0, ready: 0, updated: template && 0 };
-  const { metadata, status } = deployment;
+  const { metadata, spec, status } = deployment;
   const { replicas = 0, readyReplicas = 0, updatedReplicas = 0, observedGeneration } = status ?? {};
   const updated = template && (runsTemplate(template, runningIn(deployment)) ? updatedReplicas : 0);
   const observed = { live: replicas, ready: readyReplicas, updated };
   if (observedGeneration === metadata.generation) return observed;
+  // A new annotation raises the generation too, and leaves nothing to wait for.
+  const live = pods.filter(isPodLive);
+  const isCurrent = (pod: Pod): boolean => template !== undefined && runsTemplate(template, runningOf(pod));
+  if (live.length === spec?.replicas && live.every(isCurrent)) return observed;
   // Its counts are still those of the previous spec.
   const message = `Waiting for Kubernetes to act on Deployment ${metadata.name}`;
   return { ...observed, waiting: { reason: 'DeploymentPending', message } };

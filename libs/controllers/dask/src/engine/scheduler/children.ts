@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import {
   type Deployment,
   Deployments,
@@ -118,14 +119,21 @@ export class SchedulerDeployment implements SchedulerRunner {
         'and no tasks can be removed';
       this.events.warning(owner, 'HttpApiUnavailable', message);
     }
-    const { observedGeneration, updatedReplicas = 0 } = deployment.status ?? {};
     return {
       owned: true,
       pods: this.podsOf(deployment),
-      settled: observedGeneration === deployment.metadata.generation && updatedReplicas > 0,
+      settled: this.isSettled(deployment),
       problem,
       warning: scaledToZero(deployment) ?? creationProblem(deployment, "The scheduler's pod"),
     };
+  }
+
+  /** A new annotation raises the generation too, and must not make a running scheduler count as starting. */
+  private isSettled(deployment: Deployment): boolean {
+    const { metadata, spec, status } = deployment;
+    if (status?.observedGeneration === metadata.generation) return (status?.updatedReplicas ?? 0) > 0;
+    const inUse = this.replicaSets.ownedBy(deployment).filter((set) => this.pods.ownedBy(set).length > 0);
+    return spec?.replicas !== 0 && inUse.every((set) => isDeepStrictEqual(templateOf(set), spec?.template));
   }
 
   private podsOf(deployment: Deployment): Pod[] {
@@ -173,6 +181,12 @@ export class SchedulerStatefulSet implements SchedulerRunner {
  */
 function atMostOneReplica(stored: Workload | undefined): string[] {
   return stored?.spec?.replicas === 0 ? [] : ['spec.replicas'];
+}
+
+/** As its Deployment has it. */
+function templateOf({ spec }: ReplicaSet): object {
+  const { 'pod-template-hash': hash, ...labels } = spec?.template?.metadata?.labels ?? {};
+  return { ...spec?.template, metadata: { ...spec?.template?.metadata, labels } };
 }
 
 function scaledToZero({ kind, metadata, spec }: Workload): Problem | undefined {

@@ -11,6 +11,7 @@ import {
   Finalizers,
   hasFinalizer,
   type Index,
+  hashOf,
   isControlledBy,
   isPodLive,
   type ObjectReconciler,
@@ -122,10 +123,12 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
       labels: { ...labels, [CLUSTER_LABEL]: name },
       annotations: { ...annotations, [REVISION_KEY]: revision },
     };
+    // Commit 5497f89 digested the spec as it was written.
+    const isEdited = isOutdated(stored, revision) && isOutdated(stored, hashOf(cluster.spec));
     const plan: ChildPlan<OfficialCluster> = {
       ...childOf(job, OfficialClusters, name),
       wanted: () => ({ metadata, spec: cluster.spec }),
-      keep: isOutdated(stored, revision) ? [] : ['spec'],
+      keep: isEdited ? [] : ['spec'],
       scalable: [REPLICAS_PATH],
     };
     return this.children.write(context, plan, stored);
