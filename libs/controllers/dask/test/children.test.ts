@@ -99,6 +99,21 @@ test.concurrent("the workers' StatefulSet gets its strategy and size back, and l
   expect([scheduler.keys, scheduler.lost]).toEqual([keys, []]);
 });
 
+test.concurrent('workers that another controller insists on are not retired over and over', async () => {
+  const subject = await DominoSubject.running(cluster, 1);
+  await eventually(async () => {
+    await somebody().setScale(StatefulSets, subject.childKey('worker'), 3);
+    expect(conflictOf(await subject.read())?.message).toContain('spec.replicas (set by somebody)');
+  });
+  await eventually(async () => {
+    const object = await subject.read();
+    expect([object.status?.readyWorkers, object.status?.retiring]).toEqual([3, undefined]);
+    expect([findCondition(object, 'Ready')?.status, conflictOf(object)?.status]).toEqual(['True', 'True']);
+  });
+  await subject.scale(2);
+  await subject.settles(2);
+});
+
 test.concurrent("the workers' StatefulSet grows again after it is scaled to 0", async () => {
   const subject = await DominoSubject.running(cluster, 1);
   await cluster.kubectl(['scale', '-n', subject.key.namespace, 'sts/calc-dask-worker', '--replicas=0']);

@@ -74,6 +74,11 @@ export class RoleStatefulSets {
     return found;
   }
 
+  /** Whether another controller has set its size so often that Tutti no longer changes it. */
+  isSizePinned(context: ReconcileContext, role: Role & Owned, set: StatefulSet): Promise<boolean> {
+    return this.children.hasGivenWay(context, childOf(role), set, 'replicas');
+  }
+
   podsOf(set: StatefulSet): Pod[] {
     return this.pods.ownedBy(set);
   }

@@ -23,6 +23,8 @@ export interface Ordinals {
   surging: boolean;
   /** It may have pods which the cache does not show yet. */
   incomplete: boolean;
+  /** Another controller decides its size, so a worker that is retired to shrink it would only start again. */
+  isSizePinned?: boolean;
 }
 
 export interface Choice {

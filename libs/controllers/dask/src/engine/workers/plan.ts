@@ -95,7 +95,7 @@ export function planGroup(state: GroupState): GroupPlan {
   const candidates = [...live, ...dead.held].map((pod) => candidateOf(pod, state, recorded)).sort(firstToGo);
   const lost = pods.filter((pod) => untilLost(pod, now) <= 0).map(ordinalOf);
   const { create, victims, goal } = ordinals
-    ? chooseByOrdinal(group.replicas, candidates, ordinals, lost)
+    ? chooseByOrdinal(ordinals.isSizePinned ? ordinals.size : group.replicas, candidates, ordinals, lost)
     : chooseAny(group.replicas, candidates, terminating.length);
   // The set shrinks from the top, so the highest pods must be among the MAX_RETIRING that are recorded.
   if (ordinals) victims.sort((a, b) => ordinalOf(b.pod) - ordinalOf(a.pod));

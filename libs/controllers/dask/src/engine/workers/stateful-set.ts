@@ -44,6 +44,7 @@ export class WorkerStatefulSet implements WorkerRunner {
       size: stored ? (stored.spec?.replicas ?? 0) : this.orphanedSize(group),
       surging: stored?.metadata.annotations?.[SURGE_KEY] === 'true',
       incomplete: !set || !isObserved(set) || (set.status?.replicas ?? 0) > pods.length,
+      isSizePinned: set && (await this.sets.isSizePinned(context, group, set)),
     };
     let written: WrittenSet = {};
     return {
@@ -57,7 +58,8 @@ export class WorkerStatefulSet implements WorkerRunner {
         const { size, surging } = template || resize.size <= ordinals.size ? resize : ordinals;
         written = await this.sets.write(context, group, found, {
           template,
-          replicas: size,
+          // A pinned size stays. What is asked for only decides whether that is a conflict.
+          replicas: ordinals.isSizePinned ? group.replicas + Number(surging) : size,
           updateStrategy: 'OnDelete',
           annotations: surging ? { [SURGE_KEY]: 'true' } : {},
           // Otherwise the set would delete workers that have not been retired.
