@@ -25,7 +25,6 @@ import {
   Children,
   inParallel,
   type Lookups,
-  patchMetadata,
   type Permission,
   type Problem,
   type ReconcileContext,
@@ -159,16 +158,9 @@ export class SharedObjects {
       sharedObjects(server).filter((shared) => this.cached(shared, owner) && !this.joined(shared, owner));
     if (unheld().length === 0) return undefined;
     return this.inTurn(owner, async () => {
-      const owners = await liveOwners(context, server, owner);
-      return writeAll(unheld(), async ({ kind, name }) => {
-        const stored = await context.client.find(kind, { namespace: owner.metadata.namespace, name });
-        if (!stored || !needsOwner(stored, owner)) return;
-        const joining = owners
-          .filter((each) => !isOwnedBy(stored, each))
-          .map(({ apiVersion, kind, metadata: { name, uid } }) => ({ apiVersion, kind, name, uid }));
-        const ownerReferences = [...(stored.metadata.ownerReferences ?? []), ...joining];
-        await patchMetadata(context, kind, stored, { labels: MARK, ownerReferences });
-      });
+      const sharedBy = await liveOwners(context, server, owner);
+      const common = { owner, ownerKind: server.kind, adoptable: isOurs, sharedBy };
+      return writeAll(unheld(), (shared) => this.children.share(context, { ...shared, ...common }, MARK));
     });
   }
 

@@ -7,6 +7,7 @@ import {
   type JsonPatch,
   type KubeClient,
   type KubeObject,
+  type Labels,
   type OwnerReference,
   type Resource,
 } from '@tutti/kube';
@@ -15,6 +16,7 @@ import type { Cache } from '../cache/store.ts';
 import type { ReconcileContext } from '../controller/reconciler.ts';
 import { contains } from '../objects/compare.ts';
 import { EventRecorder } from '../objects/event-recorder.ts';
+import { patchMetadata } from '../objects/metadata.ts';
 import { hashOf } from '../objects/naming.ts';
 import {
   confirmLive,
@@ -114,6 +116,14 @@ export class Children {
         ? staleRead(`${kind.kind} ${name} has just been created`)
         : explain(error, 'write', child);
     }
+  }
+
+  /** Adds `sharedBy` to the owners of a shared child that exists, with the labels that mark it, and changes nothing else. */
+  async share<T extends KubeObject>(context: Context, child: Child<T>, labels: Labels): Promise<void> {
+    const stored = await this.find(context, child);
+    if (!stored || isDeleting(stored)) return;
+    const metadata = { labels, ownerReferences: ownersOf(child, stored) };
+    if (!contains(stored.metadata, metadata)) await patchMetadata(context, child.kind, stored, metadata);
   }
 
   /** Deletes the child, if the owner has it. Needs `delete`. */
