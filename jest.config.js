@@ -38,19 +38,24 @@ export const shared = {
   },
 };
 
-export default {
+export const workers = {
   // Each integration file keeps a control plane busy, which needs about one core.
   maxWorkers: 2,
   testTimeout: 180_000,
   // A worker keeps the modules of every file that it ran, and then spends its time collecting garbage.
   workerIdleMemoryLimit: '512MB',
+};
+
+export const integration = { ...shared, globalSetup: '<rootDir>/libs/testing/global-setup.js' };
+
+export default {
+  ...workers,
   projects: [
     { ...shared, displayName: 'unit', testMatch: ['<rootDir>/**/src/**/*.test.ts'] },
     {
-      ...shared,
+      ...integration,
       displayName: 'integration',
-      globalSetup: '<rootDir>/libs/testing/global-setup.js',
-      testMatch: ['<rootDir>/**/test/**/*.test.ts'],
+      testMatch: ['<rootDir>/**/test/**/*.test.ts', '!**/*.slow.test.ts'],
     },
   ],
 };
