@@ -47,6 +47,7 @@ export interface SetSettings {
   updateStrategy: 'OnDelete' | 'RollingUpdate';
   annotations?: Record<string, string>;
   enforce: readonly string[];
+  keep?: readonly string[];
 }
 
 export interface WrittenSet {
@@ -99,7 +100,7 @@ export class RoleStatefulSets {
           ...childOf(role),
           wanted: () => statefulSetOf(role, { ...settings, template }),
           rollOut: () => template !== undefined && isOutdated(stored, template.revision),
-          keep: template ? IMMUTABLE : [...IMMUTABLE, ...FROM_TEMPLATE],
+          keep: [...IMMUTABLE, ...(template ? [] : FROM_TEMPLATE), ...(settings.keep ?? [])],
           enforce: settings.enforce,
         };
         set = await this.children.write(context, plan, stored);

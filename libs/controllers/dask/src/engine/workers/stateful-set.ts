@@ -58,8 +58,12 @@ export class WorkerStatefulSet implements WorkerRunner {
         const { size, surging } = template || resize.size <= ordinals.size ? resize : ordinals;
         written = await this.sets.write(context, group, found, {
           template,
+          replicas: size,
           // A pinned size stays. What is asked for only decides whether that is a conflict.
-          replicas: ordinals.isSizePinned ? group.replicas + Number(surging) : size,
+          ...(ordinals.isSizePinned && {
+            replicas: group.replicas + Number(surging),
+            keep: ['spec.replicas'],
+          }),
           updateStrategy: 'OnDelete',
           annotations: surging ? { [SURGE_KEY]: 'true' } : {},
           // Otherwise the set would delete workers that have not been retired.
