@@ -13,6 +13,8 @@ export type Event = Stored<models.CoreV1Event>;
 export type Deployment = Stored<models.V1Deployment>;
 export type ReplicaSet = Stored<models.V1ReplicaSet>;
 export type StatefulSet = Stored<models.V1StatefulSet>;
+export type Job = Stored<models.V1Job>;
+export type ResourceQuota = Stored<models.V1ResourceQuota>;
 export type PersistentVolumeClaim = Stored<models.V1PersistentVolumeClaim>;
 export type PodDisruptionBudget = Stored<models.V1PodDisruptionBudget>;
 export type NetworkPolicy = Stored<models.V1NetworkPolicy>;
@@ -59,6 +61,8 @@ export const Events = namespaced<Event>('', 'Event', 'events');
 export const Deployments = namespaced<Deployment>('apps', 'Deployment', 'deployments');
 export const ReplicaSets = namespaced<ReplicaSet>('apps', 'ReplicaSet', 'replicasets');
 export const StatefulSets = namespaced<StatefulSet>('apps', 'StatefulSet', 'statefulsets');
+export const Jobs = namespaced<Job>('batch', 'Job', 'jobs');
+export const ResourceQuotas = namespaced<ResourceQuota>('', 'ResourceQuota', 'resourcequotas');
 export const PodDisruptionBudgets = namespaced<PodDisruptionBudget>(
   'policy',
   'PodDisruptionBudget',

@@ -12,6 +12,10 @@ export interface Tally<T> {
 export interface TallyOf<T extends KubeObject = KubeObject, Kept extends Tally<T> = Tally<T>> {
   name: string;
   resource: Resource<T>;
+  /** It sees every namespace, even when the manager serves only some. That takes the right to read them all. */
+  allNamespaces?: boolean;
+  /** The API server may not serve the kind. The tally is empty for as long as it does not. */
+  optional?: boolean;
   create(): Kept;
 }
 

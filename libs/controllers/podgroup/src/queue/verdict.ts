@@ -1,0 +1,46 @@
+// What the queue and a group's reconcile say to each other.
+import type { Labels, ObjectKey, Pod } from '@tutti/kube';
+import type { Cause } from '@tutti/runtime';
+import type { PlacementRequest } from '../placement/request.ts';
+
+/** A gang that has its quorum and waits to be released. A group has at most one at a time. */
+export interface Candidate extends PlacementRequest {
+  /** The group's id. */
+  id: string;
+  group: ObjectKey & { uid: string };
+  /** The highest of its members'. */
+  priority: number;
+  /** When this run had its quorum, in milliseconds but to the second. */
+  arrival: number;
+}
+
+export interface Victim {
+  namespace: string;
+  name: string;
+  uid: string;
+}
+
+/** The node of each member, by uid. */
+export type Nodes = ReadonlyMap<string, string>;
+
+export type Verdict =
+  /** No member is to be nominated. With `lacksNodes`, an autoscaler could help. */
+  | ({ step: 'hold'; lacksNodes: boolean } & Cause)
+  /** Exactly these nominations are to stand, on the members that have the gate. */
+  | ({ step: 'reserve'; nodes: Nodes } & Cause)
+  /** The nominations stand, and the whole gang fits once the victims have gone. */
+  | { step: 'preempt'; nodes: Nodes; victims: readonly Victim[] }
+  /** The nominations stand, and the room is still there. */
+  | { step: 'release'; nodes: Nodes; unjudged: readonly string[] };
+
+/** Decides whose turn it is. */
+export interface Queue {
+  /**
+   * Call it in each reconcile of a group, with no candidate if it has none. Undefined while there is no verdict.
+   * `wake` is called when the verdict changes. The caller acts on it in that reconcile, so by its next call the
+   * caches show what came of it.
+   */
+  consult(id: string, candidate: Candidate | undefined, wake: () => void): Verdict | undefined;
+  /** What to add to a gated member's `nodeSelector` as it is released, to keep it in its planned domain. */
+  nodeSelectorFor(pod: Pod, gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>): Labels;
+}
