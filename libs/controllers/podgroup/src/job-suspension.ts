@@ -1,0 +1,73 @@
+// The one way in which Tutti suspends and resumes a Job. The mark is written with `suspend`, so any later manager
+// knows the Jobs that are Tutti's to resume.
+import { type Job, Jobs, type KubeClient } from '@tutti/kube';
+
+/** Says why Tutti has suspended the Job. Whoever removes it keeps the Job suspended. */
+export const SUSPENDED_FOR = 'tutti.operator/suspended-for';
+
+/** `gang`: until its template has the label and the gate. `quota`: until another gang has its quorum. */
+export type SuspensionReason = 'gang' | 'quota';
+
+/** A merge patch that goes with the change of `suspend`. A null annotation is removed. */
+export interface JobChanges {
+  annotations?: Record<string, string | null>;
+  spec?: Record<string, unknown>;
+}
+
+export function isSuspendedFor({ metadata, spec }: Job, reason: SuspensionReason): boolean {
+  return spec?.suspend === true && metadata.annotations?.[SUSPENDED_FOR] === reason;
+}
+
+/** Somebody else has resumed it. Call `removeMark`, or their next suspension would pass for Tutti's. */
+export function wasResumedByAnother({ metadata, spec }: Job, reason: SuspensionReason): boolean {
+  return !spec?.suspend && metadata.annotations?.[SUSPENDED_FOR] === reason;
+}
+
+/** Whether another controller decides when it runs, and would undo a suspension. A CronJob never does. */
+export function isSuspensionManaged({ metadata, spec }: Job): boolean {
+  const parent = metadata.ownerReferences?.find(({ controller }) => controller);
+  return (
+    (parent !== undefined && parent.kind !== 'CronJob') ||
+    metadata.labels?.['kueue.x-k8s.io/queue-name'] !== undefined ||
+    (spec?.managedBy ?? 'kubernetes.io/job-controller') !== 'kubernetes.io/job-controller'
+  );
+}
+
+/**
+ * The Job controller then deletes its pods, and counts no failure. A Job that is already suspended is left as it is.
+ * Like the others here, this throws a conflict if the Job has changed since it was read.
+ */
+export async function suspendJob(
+  client: KubeClient,
+  job: Job,
+  reason: SuspensionReason,
+  { annotations, spec }: JobChanges = {},
+): Promise<Job> {
+  if (job.spec?.suspend) return job;
+  return change(client, job, { ...annotations, [SUSPENDED_FOR]: reason }, { ...spec, suspend: true });
+}
+
+/** Leaves a Job that is not suspended for this reason as it is. */
+export async function resumeJob(
+  client: KubeClient,
+  job: Job,
+  reason: SuspensionReason,
+  { annotations, spec }: JobChanges = {},
+): Promise<Job> {
+  if (!isSuspendedFor(job, reason)) return job;
+  return change(client, job, { ...annotations, [SUSPENDED_FOR]: null }, { ...spec, suspend: false });
+}
+
+export function removeMark(client: KubeClient, job: Job, { annotations }: JobChanges = {}): Promise<Job> {
+  return change(client, job, { ...annotations, [SUSPENDED_FOR]: null });
+}
+
+function change(
+  client: KubeClient,
+  { metadata }: Job,
+  annotations: JobChanges['annotations'],
+  spec?: JobChanges['spec'],
+): Promise<Job> {
+  const { resourceVersion } = metadata;
+  return client.patch(Jobs, metadata, { metadata: { resourceVersion, annotations }, spec });
+}
