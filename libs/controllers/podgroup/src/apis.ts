@@ -1,4 +1,4 @@
-import type { Resource } from '@tutti/kube';
+import { keyOf, type ObjectKey, type Resource } from '@tutti/kube';
 import type { CustomKind } from '@tutti/runtime';
 import { LegacyPodGroups, type PodGroup, PodGroups } from './kinds.ts';
 
@@ -28,3 +28,8 @@ export const LEGACY: PodGroupApi = {
 };
 
 export const APIS = [CURRENT, LEGACY];
+
+/** Distinct across both APIs. */
+export function groupId({ name }: PodGroupApi, key: ObjectKey): string {
+  return `${name}:${keyOf(key)}`;
+}

@@ -1,7 +1,6 @@
-import type { Job, ObjectKey, Pod } from '@tutti/kube';
-import { Jobs } from '@tutti/kube';
-import { type Cache, controllerOf, refersTo } from '@tutti/runtime';
-import type { PodGroupApi } from './apis.ts';
+import { isDeleting, type Job, Jobs, type ObjectKey, type Pod } from '@tutti/kube';
+import { type Cache, controllerOf, type Index, refersTo } from '@tutti/runtime';
+import { APIS, groupId, type PodGroupApi } from './apis.ts';
 
 const ENDS = ['Complete', 'Failed', 'SuccessCriteriaMet', 'FailureTarget'];
 
@@ -48,4 +47,42 @@ export function widthOf({ spec }: Job): number {
 
 export function hasEnded({ status }: Job): boolean {
   return status?.conditions?.some((each) => each.status === 'True' && ENDS.includes(each.type)) ?? false;
+}
+
+/** How many of its pods will not be run again. Its status may lag behind the `seen` pods that have succeeded. */
+export function endedOf({ status }: Job, seen: number): number {
+  const ranges = status?.failedIndexes?.split(',').filter(Boolean) ?? [];
+  const failedIndexes = ranges.reduce((sum, range) => {
+    const [first = 0, last = first] = range.split('-').map(Number);
+    return sum + last - first + 1;
+  }, 0);
+  return Math.max(status?.succeeded ?? 0, seen) + failedIndexes;
+}
+
+/** How many pods it keeps going. Without `completions`, it makes no more once one has succeeded. */
+export function podsDueOf(job: Job, seen: number): number {
+  const ended = endedOf(job, seen);
+  const left =
+    job.spec?.completions === undefined ? (ended > 0 ? 0 : Infinity) : job.spec.completions - ended;
+  return hasEnded(job) ? 0 : Math.max(Math.min(widthOf(job), left), 0);
+}
+
+const byGroup: Index<Job> = (job) =>
+  APIS.flatMap((api) => {
+    const key = groupKeyOfJob(api, job);
+    return key ? groupId(api, key) : [];
+  });
+
+/** The Jobs whose template names the group. */
+export function jobsIn(jobs: Cache<Job>, api: PodGroupApi, group: ObjectKey): Job[] {
+  return jobs.lookup(byGroup, groupId(api, group));
+}
+
+/** Whether one of these Jobs has pods that have yet to end, or to be made. */
+export function hasWorkLeft(jobs: readonly Job[], pods: readonly Pod[]): boolean {
+  const succeeded = pods.filter(({ status }) => status?.phase === 'Succeeded').map(jobUidOf);
+  return jobs.some(
+    (job) =>
+      !isDeleting(job) && podsDueOf(job, succeeded.filter((uid) => uid === job.metadata.uid).length) > 0,
+  );
 }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isDeleting, keyOf, type ObjectKey, type Pod } from '@tutti/kube';
+import { isDeleting, type ObjectKey, type Pod } from '@tutti/kube';
 import { type Cache, type Index, podProblem } from '@tutti/runtime';
-import { APIS, type PodGroupApi } from './apis.ts';
+import { APIS, groupId, type PodGroupApi } from './apis.ts';
 
 export type MemberState = 'pending' | 'running' | 'succeeded' | 'failed';
 
@@ -28,12 +28,12 @@ export function groupKeyOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | und
 const byGroup: Index<Pod> = (pod) =>
   APIS.flatMap((api) => {
     const key = groupKeyOf(api, pod);
-    return key ? `${api.name}:${keyOf(key)}` : [];
+    return key ? groupId(api, key) : [];
   });
 
 /** The pods that name the group, in any state. */
 export function membersIn(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey): Pod[] {
-  return pods.lookup(byGroup, `${api.name}:${keyOf(group)}`);
+  return pods.lookup(byGroup, groupId(api, group));
 }
 
 /** Undefined for a pod that is being deleted: the phase that it gets then says only how it took the signal. */

@@ -1,0 +1,53 @@
+// `status.admission`: what a new manager needs in order to go on where the last one stopped.
+import { int32, stringMap, timestamp } from '@tutti/runtime';
+import * as z from 'zod';
+
+export const STATES = [
+  'Idle',
+  'WaitingForMembers',
+  'Queued',
+  'Reserving',
+  'Preempting',
+  'Placing',
+  'Placed',
+  'RollingBack',
+  'BackingOff',
+] as const;
+
+const workloads = z.array(z.string()).optional();
+
+export const admissionRecord = z.object({
+  state: z
+    .enum(STATES)
+    .optional()
+    .describe(`Of the gang that is next to start, or else of the group: ${STATES.join(', ')}.`),
+  workloads: workloads.describe(
+    'What that gang is made of: the uid of each Job, and "other" for the pods that belong to none.',
+  ),
+  started: workloads.describe(
+    'The workloads that were placed and still run. Their later members are not held.',
+  ),
+  arrivalTime: timestamp.optional().describe('When the gang first had its quorum: its place in the queue.'),
+  time: timestamp
+    .optional()
+    .describe('When it was released, or its victims were chosen. It is stored before either is acted on.'),
+  quorum: int32.optional().describe('How many members must get a node after that release.'),
+  members: stringMap
+    .optional()
+    .describe('The members that are being released or rolled back, by uid, each with its planned node.'),
+  victims: z
+    .array(z.object({ namespace: z.string(), name: z.string(), uid: z.string() }))
+    .optional()
+    .describe('The pods that are being preempted.'),
+  placed: z.boolean().optional().describe('A gang of this group has been placed whole and still runs.'),
+  belowQuorumTime: timestamp
+    .optional()
+    .describe('With requeue-on-timeout: since when a gang that ran has had too few members on nodes.'),
+  requeues: int32.optional().describe('How often in a row it was rolled back.'),
+  cause: z.string().optional().describe('Why it was last rolled back.'),
+  timeoutTime: timestamp.optional().describe('When that was.'),
+  notBefore: timestamp.optional().describe('When it queues again.'),
+  witness: z.string().optional().describe('The uid of one admitted member. Only release 0.1.0 wrote it.'),
+});
+
+export type AdmissionRecord = z.infer<typeof admissionRecord>;
