@@ -44,7 +44,10 @@ export interface InformerOptions extends Pick<
 
 const ALL_NAMESPACES = '';
 
-/** The cache of one kind, fed by one watch per namespace, for as long as anybody uses it. */
+/**
+ * The cache of one kind, for as long as anybody uses it. It has one watch per namespace, or a single one if a tally
+ * sees all namespaces: the tally and the cache then hear of events in the same order.
+ */
 export class Informer<T extends KubeObject> {
   /** By namespace. Empty while nobody uses the informer. */
   readonly reflectors = new Map<string, Reflector<T>>();
@@ -55,6 +58,7 @@ export class Informer<T extends KubeObject> {
   private readonly tallies = new Map<TallyOf<T>, Tally<T>>();
   private readonly log: Logger;
   private users = 0;
+  private served = false;
   private running = new AbortController();
 
   constructor(
@@ -95,6 +99,11 @@ export class Informer<T extends KubeObject> {
     return this.store.list().filter(({ metadata }) => isVisible(this.reflectorOf(metadata)));
   }
 
+  /** Whether the API server need not serve the kind. */
+  get optional(): boolean {
+    return [...this.tallies.keys()].some(({ optional }) => optional);
+  }
+
   /** What the API server filters on our behalf. */
   get serverSelector(): Selector {
     const [first, ...others] = this.interests.map(({ selector }) => selector);
@@ -121,6 +130,7 @@ export class Informer<T extends KubeObject> {
       this.running.abort();
       this.reflectors.clear();
       this.store.clear();
+      this.setServed(false);
       this.sweepTallies(() => true);
     };
   }
@@ -144,10 +154,24 @@ export class Informer<T extends KubeObject> {
 
   private start(): void {
     const { namespaces = [], ...options } = this.options;
-    const scopes = this.resource.namespaced && namespaces.length > 0 ? namespaces : [ALL_NAMESPACES];
+    const seesAll = [...this.tallies.keys()].some(({ allNamespaces }) => allNamespaces);
+    const scopes =
+      this.resource.namespaced && namespaces.length > 0 && !seesAll ? namespaces : [ALL_NAMESPACES];
+    const onStateChange = (): void => {
+      // The last namespace to take the kind for unserved may have become forbidden.
+      if (!this.unserved && [...this.reflectors.values()].some(({ current }) => current))
+        this.setServed(true);
+      options.onStateChange?.();
+    };
     this.running = new AbortController();
     for (const namespace of scopes) {
-      const scope = { ...options, namespace, labelSelector: this.serverSelector.text };
+      const scope = {
+        ...options,
+        onStateChange,
+        namespace,
+        labelSelector: this.serverSelector.text,
+        optional: this.optional,
+      };
       const log = namespace ? this.log.child({ namespace }) : this.log;
       const reflector = new Reflector(this.client, this.resource, scope, this.sinkFor(namespace), log);
       this.reflectors.set(namespace, reflector);
@@ -169,6 +193,15 @@ export class Informer<T extends KubeObject> {
       last = intern(object, previous, previous ? sibling : this.models.choose(object, sibling));
       return last;
     };
+    const replace = (objects: T[]): void => {
+      const listed = new Set(objects.map(({ metadata }) => keyOf(metadata)));
+      const known = namespace ? this.store.lookup(byNamespace, namespace) : this.store.list();
+      for (const { metadata } of known) if (!listed.has(keyOf(metadata))) this.put(metadata, undefined);
+      for (const object of objects) this.put(object.metadata, object, initial);
+      this.sweepTallies((key) => !seen.has(key) && (!namespace || key.startsWith(`${namespace}/`)));
+      seen.clear();
+      initial = false;
+    };
     return {
       begin: () => seen.clear(),
       keep: (object) => {
@@ -178,13 +211,14 @@ export class Informer<T extends KubeObject> {
       },
       replace: (objects) => {
         if (signal.aborted) return;
-        const listed = new Set(objects.map(({ metadata }) => keyOf(metadata)));
-        const known = namespace ? this.store.lookup(byNamespace, namespace) : this.store.list();
-        for (const { metadata } of known) if (!listed.has(keyOf(metadata))) this.put(metadata, undefined);
-        for (const object of objects) this.put(object.metadata, object, initial);
-        this.sweepTallies((key) => !seen.has(key) && (!namespace || key.startsWith(`${namespace}/`)));
+        replace(objects);
+        this.setServed(!this.unserved);
+      },
+      unserved: () => {
+        if (signal.aborted) return;
+        this.setServed(false);
         seen.clear();
-        initial = false;
+        replace([]);
       },
       update: (object) => {
         delete object.metadata.managedFields;
@@ -200,8 +234,25 @@ export class Informer<T extends KubeObject> {
 
   private count(metadata: ObjectKey, object: T | undefined): string {
     const key = keyOf(metadata);
-    for (const tally of this.tallies.values()) tally.put(key, object);
+    const isListed = this.isInListedNamespace(metadata);
+    for (const [{ allNamespaces }, tally] of this.tallies)
+      if (isListed || allNamespaces) tally.put(key, object);
     return key;
+  }
+
+  private get unserved(): boolean {
+    return [...this.reflectors.values()].some(({ unserved }) => unserved);
+  }
+
+  private setServed(served: boolean): void {
+    if (served === this.served) return;
+    this.served = served;
+    for (const tally of this.tallies.values()) tally.setServed?.(served);
+  }
+
+  private isInListedNamespace({ namespace }: ObjectKey): boolean {
+    const { namespaces = [] } = this.options;
+    return !namespace || namespaces.length === 0 || namespaces.includes(namespace);
   }
 
   private sweepTallies(isGone: (key: string) => boolean): void {
@@ -210,6 +261,7 @@ export class Informer<T extends KubeObject> {
   }
 
   private wantedOf(object: T): T | undefined {
+    if (!this.isInListedNamespace(object.metadata)) return undefined;
     const [first, ...others] = this.interests.filter(
       ({ selector, keep }) => selector.matches(object.metadata.labels) && (keep?.(object) ?? true),
     );

@@ -53,8 +53,14 @@ export class Informers {
     return [...this.informers.values()].filter(({ reflectors }) => reflectors.size > 0);
   }
 
+  /** Given the name of a kind's CRD: its informer, if the API server need not serve the kind. */
+  findOptional(name: string): Informer<KubeObject> | undefined {
+    const informer = this.informers.get(name);
+    return informer?.optional ? informer : undefined;
+  }
+
   positions(): Positions {
-    const current = this.scopes().filter(([, reflector]) => reflector.current);
+    const current = this.scopes().filter(([, { current, unserved }]) => current && !unserved);
     return Object.fromEntries(current.map(([scope, { lastChange }]) => [scope, lastChange]));
   }
 
@@ -77,6 +83,11 @@ export class Informers {
   /** For when an outage has ended. */
   endBackoffs(): void {
     for (const [, reflector] of this.scopes()) reflector.endBackoff();
+  }
+
+  /** For when the API server may have been replaced by one that serves more kinds. */
+  retryUnserved(): void {
+    for (const [, reflector] of this.scopes()) if (reflector.unserved) reflector.endBackoff();
   }
 
   private scopes(): [string, Reflector<KubeObject>][] {

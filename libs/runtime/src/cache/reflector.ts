@@ -3,6 +3,7 @@ import {
   ConnectionError,
   isExpired,
   isForbidden,
+  isNotFound,
   type KubeClient,
   type KubeObject,
   type ListOptions,
@@ -28,9 +29,15 @@ const CLOCK_DRIFT_MS = 100;
 const PAGE_SIZE = 100;
 /** A healthy watch is milliseconds behind. One that needs longer to catch up is listed again instead. */
 const CATCH_UP_MS = 500;
+/** A kind that is not served is asked for this often, in case it comes with no sign. */
+const UNSERVED_RETRY_MS = 5 * 60_000;
+/** An API server may serve a kind a moment later than it shows the CRD. */
+const CRD_LAG_MS = 5_000;
 
 export interface ReflectorOptions extends ListOptions {
   silenceMs?: number;
+  /** A kind that the API server does not serve counts as having no objects. */
+  optional?: boolean;
   /** Called when `current` or `failure` has changed. */
   onStateChange?: () => void;
   /** Called when the server has left a request unanswered. */
@@ -47,6 +54,8 @@ export interface Sink<T> {
   replace(objects: T[]): void;
   update(object: T): void;
   remove(object: T): void;
+  /** The API server does not serve the kind, so there is nothing in the reflector's scope. */
+  unserved(): void;
 }
 
 /** Lists one kind in one scope, then follows it with a watch, through every fault. */
@@ -61,6 +70,8 @@ export class Reflector<T extends KubeObject> {
   failure?: string;
   /** The failure is a lack of permission. */
   forbidden = false;
+  /** The kind is optional, and has not been listed since the API server said that it does not serve it. */
+  unserved = false;
   /** The most objects that one list has brought, finished or not. */
   longestList = 0;
   readonly progress = new Notifier();
@@ -75,6 +86,7 @@ export class Reflector<T extends KubeObject> {
   private attempt = new AbortController();
   private reconnectedAt = -Infinity;
   private listedAt = -Infinity;
+  private crdChangedAt = -Infinity;
   /** What `catchUp` asked for: either this version, or this many lists. */
   private target?: { position: string | undefined; lists: number };
 
@@ -103,14 +115,17 @@ export class Reflector<T extends KubeObject> {
         }
       } catch (error) {
         if (attempt.aborted) continue;
+        if (this.options.optional && isNotFound(error)) {
+          this.noteUnserved();
+          await this.backOff(this.unservedRetryMs());
+          failures = 0;
+          continue;
+        }
         this.noteFailure(error);
       }
-      this.activity = 'backingOff';
       // A watch that ends at once, even cleanly, must not be reopened in a tight loop.
       failures = performance.now() - startedAt < HEALTHY_MS ? failures + 1 : 1;
-      await sleep(jittered(backoffMs(failures, FIRST_RETRY_MS, MAX_RETRY_MS)), attempt).catch(
-        () => undefined,
-      );
+      await this.backOff(backoffMs(failures, FIRST_RETRY_MS, MAX_RETRY_MS));
     }
   }
 
@@ -129,6 +144,7 @@ export class Reflector<T extends KubeObject> {
 
   /** Whether the sink is full and followed, and no older than `catchUp` demanded. */
   get current(): boolean {
+    if (this.unserved) return true;
     if (this.mustList || this.failure !== undefined) return false;
     if (!this.target) return true;
     const { position, lists } = this.target;
@@ -137,11 +153,12 @@ export class Reflector<T extends KubeObject> {
 
   /** The failure, unless it is a lack of permission or a new list is making up for it. */
   get stall(): string | undefined {
-    return this.forbidden || this.activity === 'listing' ? undefined : this.failure;
+    return this.forbidden || this.unserved || this.activity === 'listing' ? undefined : this.failure;
   }
 
   /** Stops being `current` until it has reached this position or, failing that, has listed again. */
   catchUp(position: string | undefined): void {
+    if (this.unserved) return this.endBackoff();
     const lists = this.listsWanted + 1;
     this.target = { position, lists };
     this.notify();
@@ -178,6 +195,12 @@ export class Reflector<T extends KubeObject> {
     if (this.activity === 'backingOff') this.attempt.abort();
   }
 
+  /** The kind may be served now, or very soon. */
+  noteCrdChange(): void {
+    this.crdChangedAt = performance.now();
+    if (this.unserved) this.endBackoff();
+  }
+
   /** Whether it has a watch open. */
   get watching(): boolean {
     return this.activity === 'watching';
@@ -197,6 +220,16 @@ export class Reflector<T extends KubeObject> {
     );
     this.listsWanted++;
     this.notify();
+  }
+
+  private async backOff(ms: number): Promise<void> {
+    this.activity = 'backingOff';
+    await sleep(jittered(ms), this.attempt.signal).catch(() => undefined);
+  }
+
+  private unservedRetryMs(): number {
+    const sinceCrdChange = performance.now() - this.crdChangedAt;
+    return sinceCrdChange < CRD_LAG_MS ? Math.max(sinceCrdChange, FIRST_RETRY_MS) : UNSERVED_RETRY_MS;
   }
 
   private get mustList(): boolean {
@@ -222,6 +255,8 @@ export class Reflector<T extends KubeObject> {
       version = page.resourceVersion;
       kept.push(...page.items);
     }
+    if (this.unserved) this.log.info('The API server now serves the kind');
+    this.unserved = false;
     this.sink.replace(kept);
     // A later list may hide a deletion, whose version is unknown.
     this.lastChange = this.version === undefined ? newest : version;
@@ -269,6 +304,21 @@ export class Reflector<T extends KubeObject> {
     this.options.onStateChange?.();
   }
 
+  private noteUnserved(): void {
+    const hadFailed = this.failure !== undefined;
+    if (!this.unserved && this.version !== undefined)
+      this.log.info('The API server no longer serves the kind');
+    this.unserved = true;
+    this.failure = undefined;
+    this.forbidden = false;
+    this.target = undefined;
+    this.listsWanted = this.listsDone + 1;
+    // Like an empty list, this shows what became of every earlier write.
+    this.lastFullList = ++this.listsBegun;
+    this.sink.unserved();
+    this.notify(hadFailed);
+  }
+
   private noteFailure(error: unknown): void {
     if (isExpired(error)) {
       this.listsWanted++;
@@ -280,6 +330,8 @@ export class Reflector<T extends KubeObject> {
     if (!this.watching && !this.mustList && isOutage(error)) this.listsWanted++;
     const failure = messageOf(error);
     this.forbidden = isForbidden(error);
+    // A refusal does not say whether the kind is served.
+    if (this.forbidden) this.unserved = false;
     // A namespace that is forbidden is reported once, and not for each kind.
     const quiet = failure === this.failure || (this.forbidden && this.options.namespace);
     this.log[quiet ? 'debug' : 'warn']({ error: failure }, 'The watch failed; retrying');

@@ -6,15 +6,17 @@ export interface Tally<T> {
   /** With no object, the key is gone. It may be told the same twice. */
   put(key: string, object: T | undefined): void;
   keys(): Iterable<string>;
+  /** Told `true` once it holds a full list, and `false` before it is emptied because the kind is not served. Assume `false` at first. */
+  setServed?(served: boolean): void;
 }
 
 /** Declare each once, as a constant. */
 export interface TallyOf<T extends KubeObject = KubeObject, Kept extends Tally<T> = Tally<T>> {
   name: string;
   resource: Resource<T>;
-  /** It sees every namespace, even when the manager serves only some. That takes the right to read them all. */
+  /** It sees every namespace, even when the manager serves only some. That takes the right to list and watch them all. */
   allNamespaces?: boolean;
-  /** The API server may not serve the kind. The tally is empty for as long as it does not. */
+  /** The API server may not serve the kind. The tally, and any cache of the kind, is empty for as long as it does not. */
   optional?: boolean;
   create(): Kept;
 }

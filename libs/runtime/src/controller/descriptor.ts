@@ -18,6 +18,8 @@ export interface Permission {
   names?: readonly string[];
   /** Only in this namespace, instead of all the watched ones. */
   namespace?: string;
+  /** In every namespace, even when only some are watched. */
+  allNamespaces?: boolean;
 }
 
 export function allow(

@@ -16,6 +16,8 @@ import {
   type Verb,
   watchesOf,
 } from './descriptor.ts';
+import type { EffectiveController } from './features.ts';
+import type { Watch } from './watches.ts';
 
 const VERB_ORDER: Verb[] = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'];
 const CONCURRENT_REVIEWS = 16;
@@ -29,7 +31,15 @@ export function permissionsOf({
   const implied = reconcilers.flatMap((reconciler) => {
     const kind = reconciler.for;
     return [
-      ...watchesOf(reconciler).map(({ resource }) => allow(resource, ['get', 'list', 'watch'])),
+      ...watchesOf(reconciler).map(({ resource, tally }) =>
+        tally
+          ? allow(
+              resource,
+              ['list', 'watch'],
+              tally.allNamespaces && resource.namespaced ? { allNamespaces: true } : {},
+            )
+          : allow(resource, ['get', 'list', 'watch']),
+      ),
       allow(kind, ['patch'], kind.statusSubresource ? { subresource: 'status' } : {}),
       // Clusters that enforce owner permissions ask for this before a child may block its owner's deletion.
       ...(reconciler.watches.some(({ owned }) => owned)
@@ -51,6 +61,24 @@ export function permissionsOf({
   ]);
 }
 
+/** The enabled features whose tallies ask for one of these, which a user who confines the manager may not expect. */
+export function featuresNeeding(
+  { features = [], enabledFeatures }: EffectiveController,
+  permissions: Permission[],
+): string[] {
+  const isAmong = ({ resource, tally }: Watch): boolean =>
+    tally !== undefined &&
+    permissions.some(
+      (permission) => !isPerNamespace(permission) && targetOf(permission) === resourceName(resource),
+    );
+  return features
+    .filter(
+      ({ name, reconcilers = [] }) =>
+        enabledFeatures.has(name) && reconcilers.flatMap(watchesOf).some(isAmong),
+    )
+    .map(({ name }) => name);
+}
+
 export function leasePermissions({ namespace, name }: { namespace: string; name: string }): Permission[] {
   return [
     allow(Leases, ['create'], { namespace }),
@@ -66,7 +94,7 @@ export interface PolicyRule {
 }
 
 export interface ScopedRules {
-  /** On cluster-scoped resources. */
+  /** On cluster-scoped resources, or needed in all namespaces whichever are watched. */
   cluster: PolicyRule[];
   /** Needed in every watched namespace. */
   watched: PolicyRule[];
@@ -77,7 +105,8 @@ export interface ScopedRules {
 /** The permissions as RBAC rules, sorted by where they must be granted. */
 export function rulesByScope(permissions: Permission[]): ScopedRules {
   const rules: ScopedRules = { cluster: [], watched: [], fixed: new Map() };
-  for (const { resource, subresource, names, verbs, namespace } of merge(permissions)) {
+  for (const permission of merge(permissions)) {
+    const { resource, subresource, names, verbs, namespace } = permission;
     const rule = {
       apiGroups: [resource.group],
       resources: [subresource ? `${resource.plural}/${subresource}` : resource.plural],
@@ -85,7 +114,7 @@ export function rulesByScope(permissions: Permission[]): ScopedRules {
       verbs,
     };
     if (namespace) rules.fixed.set(namespace, [...(rules.fixed.get(namespace) ?? []), rule]);
-    else rules[resource.namespaced ? 'watched' : 'cluster'].push(rule);
+    else rules[isPerNamespace(permission) ? 'watched' : 'cluster'].push(rule);
   }
   return rules;
 }
@@ -93,7 +122,8 @@ export function rulesByScope(permissions: Permission[]): ScopedRules {
 function merge(permissions: Permission[]): Permission[] {
   const merged = new Map<string, Permission>();
   for (const permission of permissions) {
-    const target = JSON.stringify([targetOf(permission), permission.namespace, permission.names]);
+    const { namespace, names, allNamespaces = false } = permission;
+    const target = JSON.stringify([targetOf(permission), namespace, names, allNamespaces]);
     const verbs = [...(merged.get(target)?.verbs ?? []), ...permission.verbs];
     merged.set(target, { ...permission, verbs: VERB_ORDER.filter((verb) => verbs.includes(verb)) });
   }
@@ -105,8 +135,8 @@ function targetOf({ resource, subresource }: Permission): string {
 }
 
 /** Whether it must be granted in each watched namespace, rather than cluster-wide or in one fixed namespace. */
-export function isPerNamespace({ resource, namespace }: Permission): boolean {
-  return resource.namespaced && !namespace;
+export function isPerNamespace({ resource, namespace, allNamespaces }: Permission): boolean {
+  return resource.namespaced && !namespace && !allNamespaces;
 }
 
 /** Asks the API server which of these the client lacks. One that names no namespace is asked for cluster-wide. */
@@ -143,7 +173,8 @@ export async function missingPermissions(
 }
 
 export function describePermission(permission: Permission): string {
-  const { verbs, names, namespace } = permission;
-  const place = `${names ? ` named ${names.join(', ')}` : ''}${namespace ? ` in namespace ${namespace}` : ''}`;
+  const { verbs, names, namespace, allNamespaces } = permission;
+  const scope = namespace ? ` in namespace ${namespace}` : allNamespaces ? ' in all namespaces' : '';
+  const place = `${names ? ` named ${names.join(', ')}` : ''}${scope}`;
   return `${verbs.join(', ')} ${targetOf(permission)}${place}`;
 }

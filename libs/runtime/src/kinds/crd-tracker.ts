@@ -11,6 +11,7 @@ import type { Gauge } from 'prom-client';
 import { inject } from 'tsyringe';
 import { backoffMs, jittered } from '../backoff.ts';
 import { Informer } from '../cache/informer.ts';
+import { Informers } from '../cache/informers.ts';
 import type { EffectiveController } from '../controller/features.ts';
 import { HINTS, type Hints } from '../manager/hints.ts';
 import { Notifier } from '../notifier.ts';
@@ -34,7 +35,7 @@ interface Tracked {
   checks: Promise<void>;
 }
 
-/** Knows which kinds have a usable CRD, now and as CRDs come, change and go. */
+/** Knows which kinds have a usable CRD, now and as CRDs come, change and go. It also wakes the watches of optional kinds. */
 @shared()
 export class CrdTracker {
   readonly changes = new Notifier();
@@ -44,6 +45,7 @@ export class CrdTracker {
 
   constructor(
     @inject(KUBE_CLIENT) private readonly client: KubeClient,
+    @inject(Informers) private readonly informers: Informers,
     @inject(Metrics) metrics: Metrics,
     @inject(LOGGER) private readonly log: Logger,
     @inject(HINTS) private readonly hints: Hints,
@@ -54,8 +56,14 @@ export class CrdTracker {
     // A cluster's CRDs can fill many megabytes, so watch their metadata and fetch only ours.
     this.informer = new Informer(client, CustomResourceDefinitions, log, {
       metadataOnly: true,
+      // A built-in kind has no CRD. It comes with a restart of the API server, which breaks this watch.
+      onStateChange: () => {
+        if (this.informer.settled) informers.retryUnserved();
+      },
     });
-    this.informer.addInterest({ keep: ({ metadata }) => this.tracked.has(metadata.name) });
+    this.informer.addInterest({
+      keep: ({ metadata: { name } }) => this.tracked.has(name) || informers.findOptional(name) !== undefined,
+    });
   }
 
   /** Resolves once each kind has a first verdict, and goes on tracking until the signal aborts. */
@@ -67,7 +75,11 @@ export class CrdTracker {
     signal.addEventListener('abort', this.informer.use(), { once: true });
     await this.informer.waitForSync(signal);
     this.informer.subscribe(({ previous, current, initial }) => {
-      const tracked = this.tracked.get((current ?? previous)?.metadata.name ?? '');
+      const name = (current ?? previous)?.metadata.name ?? '';
+      if (current)
+        for (const reflector of this.informers.findOptional(name)?.reflectors.values() ?? [])
+          reflector.noteCrdChange();
+      const tracked = this.tracked.get(name);
       if (tracked && !initial) this.check(tracked, signal);
     });
     for (const tracked of this.tracked.values()) this.check(tracked, signal);

@@ -3,10 +3,11 @@ import { abortable, isUnauthorized, type KubeClient } from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
 import { waitForCaches } from '../cache/first-sync.ts';
 import { Informers } from '../cache/informers.ts';
-import type { ReconcilerDescriptor } from '../controller/descriptor.ts';
+import type { Permission, ReconcilerDescriptor } from '../controller/descriptor.ts';
 import type { EffectiveController } from '../controller/features.ts';
 import {
   describePermission,
+  featuresNeeding,
   isPerNamespace,
   leasePermissions,
   missingPermissions,
@@ -25,6 +26,7 @@ import { LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { reportObjects } from '../observability/object-metrics.ts';
 import { KUBE_CLIENT, OPTIONS, type RuntimeOptions, scopesOf } from '../options.ts';
+import { listOf } from '../wording.ts';
 import { HINTS, type Hints } from './hints.ts';
 import { NamespaceAccess } from './namespace-access.ts';
 import { ReconcilerHost } from './reconciler-host.ts';
@@ -171,7 +173,7 @@ export class ControllerManager {
     const needed = [...controllers.flatMap(permissionsOf), ...(election ? leasePermissions(election) : [])];
     // What one of the listed namespaces lacks must not stop the others.
     const perNamespace = namespaces.length > 0 ? needed.filter(isPerNamespace) : [];
-    let missing: string[];
+    let missing: Permission[];
     try {
       const { gitVersion } = await client.request<{ gitVersion?: string }>({
         method: 'GET',
@@ -179,15 +181,19 @@ export class ControllerManager {
       });
       this.log.info({ server: client.server, version: gitVersion }, 'Reached the API server');
       const essential = needed.filter((permission) => !perNamespace.includes(permission));
-      missing = (await missingPermissions(client, essential)).map(describePermission);
+      missing = await missingPermissions(client, essential);
     } catch (error) {
       throw isUnauthorized(error)
         ? new FatalError(`the API server at ${client.server} refused the credentials`)
         : error;
     }
     if (missing.length > 0) {
+      const features = controllers.flatMap((controller) =>
+        featuresNeeding(controller, missing).map((feature) => this.hints.feature(controller.name, feature)),
+      );
+      const switchOff = features.length > 0 ? `switch off ${listOf(features)}, ` : '';
       throw new FatalError(
-        `missing permissions: ${missing.join('; ')}. Grant them, ${this.hints.grantPermissions}, or leave the controller that needs them out of ${this.hints.option('controllers')}`,
+        `missing permissions: ${missing.map(describePermission).join('; ')}. Grant them, ${this.hints.grantPermissions}, ${switchOff}or leave the controller that needs them out of ${this.hints.option('controllers')}`,
       );
     }
     await this.namespaces.start(perNamespace, signal);

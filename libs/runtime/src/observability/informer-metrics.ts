@@ -3,7 +3,10 @@ import type { Informer } from '../cache/informer.ts';
 import type { Metrics } from './metrics.ts';
 
 type Observed = Pick<Informer<KubeObject>, 'resource' | 'size'> & {
-  reflectors: ReadonlyMap<string, { lastContact: number; failure?: string; forbidden: boolean }>;
+  reflectors: ReadonlyMap<
+    string,
+    { lastContact: number; failure?: string; forbidden: boolean; unserved: boolean }
+  >;
 };
 
 /** Reports this replica's caches. A standby does too, since it takes over with them. */
@@ -20,11 +23,14 @@ export function reportInformers(informers: () => readonly Observed[], metrics: M
   metrics.onScrape(() => {
     for (const gauge of [sizes, staleness, failing]) gauge.reset();
     for (const { resource, size, reflectors } of informers()) {
-      if (reflectors.size === 0) continue;
-      const labels = { resource: resourceName(resource) };
       const scopes = [...reflectors.values()];
+      // A kind that is not in use, or not served, has no cache that could be stale.
+      if (scopes.every(({ unserved, failure }) => unserved && failure === undefined)) continue;
+      const labels = { resource: resourceName(resource) };
       // A forbidden namespace has a metric of its own, and must not hide how the others fare.
-      const allowed = [...reflectors].filter(([namespace, { forbidden }]) => !(namespace && forbidden));
+      const allowed = [...reflectors].filter(
+        ([namespace, { forbidden, unserved }]) => !(namespace && forbidden) && !unserved,
+      );
       const now = performance.now();
       const oldest = Math.min(now, ...allowed.map(([, { lastContact }]) => lastContact));
       sizes.set(labels, size);
