@@ -42,7 +42,6 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
       flag: featureFlag(name, feature.name),
       switch: switchPathOf(name, feature.name),
       requires: feature.requires,
-      needsAllNamespaces: feature.needsAllNamespaces,
       ...needsOf(feature),
     })),
   };

@@ -75,7 +75,7 @@ function selectControllers(known: readonly ControllerDescriptor[], flags: Flags)
 
   const features = featuresOf(known, flags);
   const canRun = (controller: ControllerDescriptor): boolean =>
-    namespaces.length === 0 || !isClusterScoped(effectiveController(controller, { features, namespaces }));
+    namespaces.length === 0 || !isClusterScoped(effectiveController(controller, { features }));
   const selected = known.filter(
     (controller) =>
       list.includes(controller.name) ||

@@ -85,18 +85,25 @@ test('switching a controller off leaves its CRDs', async () => {
   expect(await installedCrds()).toContain('podgroups.scheduling.x-k8s.io');
 });
 
-test('with namespaces, nothing namespaced is granted elsewhere', async () => {
+test('with namespaces, only the room check may read elsewhere, and switching it off takes that away', async () => {
   const namespace = await cluster.createNamespace();
+  const args = ['--controllers=*', `--namespaces=${namespace}`];
+  const elsewhere = async () =>
+    [...(await grantedIn('default'))].filter((right) => !right.includes('/customresourcedefinitions'));
   await upgrade(`--set=namespaces={${namespace}}`);
-  await eventually(async () =>
-    expect(
-      [...(await grantedIn('default'))]
-        .filter((right) => !right.includes('/customresourcedefinitions'))
-        .sort(),
-    ).toEqual(['get /nodes ', 'list /nodes ', 'watch /nodes ']),
-  );
-  await cluster.startManager({ args: ['--controllers=*', `--namespaces=${namespace}`] });
+  await eventually(async () => {
+    const rights = await elsewhere();
+    expect(rights).toEqual(expect.arrayContaining(['list /pods ', 'watch /pods ', 'watch /nodes ']));
+    expect(rights.filter((right) => !/^(list|watch) /.test(right))).toEqual(['get /nodes ']);
+  });
+  const manager = await cluster.startManager({ args });
   await expectReconciled(cluster, await createGroup(cluster, namespace, 'group'));
+  await manager.stop();
+
+  await upgrade(`--set=namespaces={${namespace}}`, '--set=controllers.podgroup.roomCheck=false');
+  await eventually(async () => expect(await elsewhere()).toEqual(['get /nodes ']));
+  await cluster.startManager({ args: [...args, '--podgroup-room-check=false'] });
+  await expectReconciled(cluster, await createGroup(cluster, namespace, 'unchecked'));
 });
 
 test.each([

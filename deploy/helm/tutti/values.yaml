@@ -17,8 +17,8 @@ controllers:
     enabled: true
     # Holds pods with the gate tutti.operator/gang until their whole gang can start.
     admission: true
-    # Admits a gang only when the nodes have room for it. Switch it off beside a node autoscaler. It is
-    # off with namespaces.
+    # Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides
+    # placement in the whole cluster, whichever namespaces are managed.
     roomCheck: true
   dsworker:
     # Runs, scales and upgrades Apache DolphinScheduler's workers, masters, API and alert servers.

@@ -105,9 +105,9 @@ namespace: {{ quote .root.Release.Namespace }}
       {{- end }}
       {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%t" .flag $isOn)) }}
       {{- /* As the manager decides it. */}}
-      {{- if and $isOn (or (not .requires) (has .requires $on)) (not (and .needsAllNamespaces $.Values.namespaces)) }}
+      {{- if and $isOn (or (not .requires) (has .requires $on)) }}
         {{- $on = append $on .name }}
-        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag" "switch" "requires" "needsAllNamespaces")) }}
+        {{- include "tutti.addUp" (dict "sum" $needs "part" (omit . "name" "flag" "switch" "requires")) }}
       {{- end }}
       {{- if .reconciles }}
         {{- $switches = append $switches .switch }}

@@ -21,10 +21,9 @@ const admission: Feature = {
 const roomCheck: Feature = {
   name: 'roomCheck',
   description:
-    'Admits a gang only when the nodes have room for it. Switch it off beside a node autoscaler. It is off with namespaces.',
+    'Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides placement in the whole cluster, whichever namespaces are managed.',
   enabledByDefault: true,
   requires: admission.name,
-  needsAllNamespaces: true,
   reconcilers: APIS.map((api) => reconcilerFor(api, CapacityAdmitter, [tallies(USAGE), tallies(NODES)])),
   services: [CapacityQueue],
 };

@@ -79,8 +79,6 @@ export interface Feature extends Partial<
   enabledByDefault: boolean;
   /** An earlier feature without which this one is off. */
   requires?: string;
-  /** It is off when only some namespaces are watched. */
-  needsAllNamespaces?: boolean;
 }
 
 /** Everything that a reconciler watches, its own kind first. */

@@ -165,13 +165,11 @@ export function checkOptions(given: ManagerOptions): CheckedOptions {
 /** The controller as it runs under these options. */
 export function effectiveController(
   controller: ControllerDescriptor,
-  { features, namespaces = [] }: Pick<ManagerOptions, 'features' | 'namespaces'>,
+  { features }: Pick<ManagerOptions, 'features'>,
 ): EffectiveController {
   return withFeatures(
     controller,
-    ({ name, enabledByDefault, needsAllNamespaces }) =>
-      (features?.[controller.name]?.[name] ?? enabledByDefault) &&
-      !(needsAllNamespaces && namespaces.length > 0),
+    ({ name, enabledByDefault }) => features?.[controller.name]?.[name] ?? enabledByDefault,
   );
 }
 

@@ -168,7 +168,6 @@ features:
     flag: --podgroup-room-check
     switch: controllers.podgroup.roomCheck
     requires: admission
-    needsAllNamespaces: true
     reconciles: true
     clusterScoped: false
     kinds: []
@@ -180,9 +179,15 @@ features:
       - apiGroups:
           - ""
         resources:
+          - pods
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
           - nodes
         verbs:
-          - get
           - list
           - watch
     watchedNamespaceRules:

@@ -90,6 +90,7 @@ export class NodeTally implements Tally<Node> {
 export const USAGE: TallyOf<Pod, UsageTally> = {
   name: 'usage',
   resource: Pods,
+  allNamespaces: true,
   create: () => new UsageTally(),
 };
 export const NODES: TallyOf<Node, NodeTally> = {
