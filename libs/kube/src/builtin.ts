@@ -16,6 +16,14 @@ export type StatefulSet = Stored<models.V1StatefulSet>;
 export type Job = Stored<models.V1Job>;
 export type ResourceQuota = Stored<models.V1ResourceQuota>;
 export type PersistentVolumeClaim = Stored<models.V1PersistentVolumeClaim>;
+export type PersistentVolume = Stored<models.V1PersistentVolume>;
+export type StorageClass = Stored<models.V1StorageClass>;
+export type CSINode = Stored<models.V1CSINode>;
+export type CSIDriver = Stored<models.V1CSIDriver>;
+export type ResourceClaim = Stored<models.ResourceV1ResourceClaim>;
+export type ResourceClaimTemplate = Stored<models.V1ResourceClaimTemplate>;
+export type ResourceSlice = Stored<models.V1ResourceSlice>;
+export type DeviceClass = Stored<models.V1DeviceClass>;
 export type PodDisruptionBudget = Stored<models.V1PodDisruptionBudget>;
 export type NetworkPolicy = Stored<models.V1NetworkPolicy>;
 export type HorizontalPodAutoscaler = Stored<models.V2HorizontalPodAutoscaler>;
@@ -51,6 +59,8 @@ function clusterScoped<T extends KubeObject>(group: string, kind: string, plural
 }
 
 const RBAC = 'rbac.authorization.k8s.io';
+const STORAGE = 'storage.k8s.io';
+const DRA = 'resource.k8s.io';
 
 export const Pods = namespaced<Pod>('', 'Pod', 'pods');
 export const PodTemplates = namespaced<PodTemplate>('', 'PodTemplate', 'podtemplates');
@@ -73,6 +83,18 @@ export const PersistentVolumeClaims = namespaced<PersistentVolumeClaim>(
   'PersistentVolumeClaim',
   'persistentvolumeclaims',
 );
+export const PersistentVolumes = clusterScoped<PersistentVolume>('', 'PersistentVolume', 'persistentvolumes');
+export const StorageClasses = clusterScoped<StorageClass>(STORAGE, 'StorageClass', 'storageclasses');
+export const CSINodes = clusterScoped<CSINode>(STORAGE, 'CSINode', 'csinodes');
+export const CSIDrivers = clusterScoped<CSIDriver>(STORAGE, 'CSIDriver', 'csidrivers');
+export const ResourceClaims = namespaced<ResourceClaim>(DRA, 'ResourceClaim', 'resourceclaims');
+export const ResourceClaimTemplates = namespaced<ResourceClaimTemplate>(
+  DRA,
+  'ResourceClaimTemplate',
+  'resourceclaimtemplates',
+);
+export const ResourceSlices = clusterScoped<ResourceSlice>(DRA, 'ResourceSlice', 'resourceslices');
+export const DeviceClasses = clusterScoped<DeviceClass>(DRA, 'DeviceClass', 'deviceclasses');
 export const NetworkPolicies = namespaced<NetworkPolicy>(
   'networking.k8s.io',
   'NetworkPolicy',
