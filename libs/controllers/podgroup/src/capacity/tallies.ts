@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type Node, Nodes, type Pod, Pods } from '@tutti/kube';
 import { isPodFinished, type Tally, type TallyOf } from '@tutti/runtime';
 import { APIS } from '../apis.ts';
-import { type NodeInfo, nodeInfoOf } from './constraints.ts';
+import { type AllocatableNode, nodeInfoOf } from '../cluster/nodes.ts';
 import { addTo, type ResourceList, resourcesOf, requestsOf } from './resources.ts';
 
 /** The pods on one node that ask for the same, which therefore cost one map entry each. */
@@ -65,9 +65,7 @@ export class UsageTally implements Tally<Pod> {
   }
 }
 
-export interface AllocatableNode extends NodeInfo {
-  allocatable: ResourceList;
-}
+export type { AllocatableNode };
 
 /** What each node has allocatable. It keeps no Node, whose list of images alone is far larger. */
 export class NodeTally implements Tally<Node> {

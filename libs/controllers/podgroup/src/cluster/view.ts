@@ -1,7 +1,9 @@
 // What the planner knows of the cluster. Nothing here reads a cache or a clock.
 import type { Labels, Pod } from '@tutti/kube';
-import type { ResourceList } from '../capacity/resources.ts';
-import type { AllocatableNode } from '../capacity/tallies.ts';
+import type { AffinityTerm } from './affinity-term.ts';
+import type { HostPort } from './host-ports.ts';
+import type { AllocatableNode } from './nodes.ts';
+import type { ResourceList } from './resources.ts';
 
 /** A pod that has room on a node, or has been promised some. It may be in any namespace. */
 export interface Occupant {
@@ -23,6 +25,15 @@ export interface Occupant {
   hasEnd: boolean;
   /** In milliseconds. */
   startTime: number;
+  /** It is nominated and still has a scheduling gate, ours or another's. */
+  isGated?: boolean;
+  hostPorts?: readonly HostPort[];
+  /** The required terms only. */
+  antiAffinity?: readonly AffinityTerm[];
+  /** The names of its PersistentVolumeClaims, those of ephemeral volumes included. */
+  volumeClaims?: readonly string[];
+  /** The names of its ResourceClaims, as far as they have been made. */
+  deviceClaims?: readonly string[];
 }
 
 /** A member on the node that a plan gives it. */
@@ -31,10 +42,23 @@ export interface Booking {
   node: string;
 }
 
-/** The nodes and their occupants at one moment, or as they might be. Do not keep one across an `await`. */
-export interface ClusterView {
-  readonly nodes: ReadonlyMap<string, AllocatableNode>;
+/** Finds occupants in time that grows with the answer, and not with the cluster. */
+export interface OccupantLookup {
+  occupant(key: string): Occupant | undefined;
+  occupants(): Iterable<Occupant>;
   occupantsOf(node: string): Iterable<Occupant>;
+  occupantsIn(namespace: string): Iterable<Occupant>;
+  occupantsLabelled(key: string, value: string): Iterable<Occupant>;
+  /** The occupants' anti-affinity terms that may select a pod with these labels. One may come twice. */
+  antiAffinityTerms(labels: Labels): Iterable<AffinityTerm>;
+  occupantsWithTerm(term: AffinityTerm): Iterable<Occupant>;
+}
+
+/** The nodes and their occupants at one moment, or as they might be. Do not keep one across an `await`. */
+export interface ClusterView extends OccupantLookup {
+  /** The same map for as long as no node changes. */
+  readonly nodes: ReadonlyMap<string, AllocatableNode>;
+  labelsOfNamespace(namespace: string): Labels;
   /** Allocatable, less the occupants' requests. */
   freeOn(node: string): ResourceList;
   /** Costs a look at every occupant. */

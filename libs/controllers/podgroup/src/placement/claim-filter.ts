@@ -1,5 +1,5 @@
 import type { Pod } from '@tutti/kube';
-import type { NodeInfo } from '../capacity/constraints.ts';
+import type { NodeInfo } from '../cluster/nodes.ts';
 import type { ClusterView } from '../cluster/view.ts';
 
 /** What a pod asks of volumes or of devices, whatever the node. */

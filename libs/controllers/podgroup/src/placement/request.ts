@@ -1,5 +1,5 @@
 import type { Pod } from '@tutti/kube';
-import type { ResourceList } from '../capacity/resources.ts';
+import type { ResourceList } from '../cluster/resources.ts';
 import type { ClusterChange, ClusterView } from '../cluster/view.ts';
 
 /** A node label within one value of which the gang is placed. */

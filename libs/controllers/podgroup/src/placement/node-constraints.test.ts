@@ -1,5 +1,5 @@
 import type { Node } from '@tutti/kube';
-import { allows, type Constraints, nodeInfoOf } from './constraints.ts';
+import { allows, type Constraints, nodeInfoOf } from './node-constraints.ts';
 
 const info = (spec = {}) =>
   nodeInfoOf({ metadata: { name: 'n', labels: { zone: 'a', rank: '5' } }, spec } as unknown as Node);

@@ -1,0 +1,110 @@
+import type { Labels } from '@tutti/kube';
+import type { AffinityTerm } from './affinity-term.ts';
+import { labelOf, requiredLabels } from './labels.ts';
+import type { Occupant, OccupantLookup } from './view.ts';
+
+/** Only the label keys that selectors have lately asked for are indexed, since many labels are unique to a pod. */
+const MAX_INDEXED_LABELS = 16;
+const ANY_LABEL = '';
+
+class SetMap<T> {
+  private readonly sets = new Map<string, Set<T>>();
+
+  get(key: string): ReadonlySet<T> | undefined {
+    return this.sets.get(key);
+  }
+
+  toggle(key: string | undefined, item: T, isIn: boolean): void {
+    if (key === undefined) return;
+    const set = this.sets.get(key) ?? new Set();
+    if (isIn) set.add(item);
+    else set.delete(item);
+    if (set.size > 0) this.sets.set(key, set);
+    else this.sets.delete(key);
+  }
+}
+
+export class OccupantIndex implements OccupantLookup {
+  private readonly byKey = new Map<string, Occupant>();
+  private readonly byNode = new SetMap<Occupant>();
+  private readonly byNamespace = new SetMap<Occupant>();
+  private readonly byGroup = new SetMap<Occupant>();
+  private readonly byLabel = new Map<string, SetMap<Occupant>>();
+  private readonly byTerm = new SetMap<Occupant>();
+  private readonly terms = new Map<string, AffinityTerm>();
+  /** Each term under one label that it insists on. */
+  private readonly termsByLabel = new SetMap<AffinityTerm>();
+
+  set(key: string, occupant: Occupant | undefined): void {
+    const before = this.byKey.get(key);
+    if (before) this.index(before, false);
+    if (!occupant) this.byKey.delete(key);
+    else this.byKey.set(key, occupant);
+    if (occupant) this.index(occupant, true);
+  }
+
+  keys(): Iterable<string> {
+    return this.byKey.keys();
+  }
+
+  occupant(key: string): Occupant | undefined {
+    return this.byKey.get(key);
+  }
+
+  occupants(): Iterable<Occupant> {
+    return this.byKey.values();
+  }
+
+  occupantsOf(node: string): Iterable<Occupant> {
+    return this.byNode.get(node) ?? [];
+  }
+
+  occupantsIn(namespace: string): Iterable<Occupant> {
+    return this.byNamespace.get(namespace) ?? [];
+  }
+
+  occupantsOfGroup(group: string): Iterable<Occupant> {
+    return this.byGroup.get(group) ?? [];
+  }
+
+  occupantsLabelled(key: string, value: string): Iterable<Occupant> {
+    let index = this.byLabel.get(key);
+    if (!index) {
+      index = new SetMap();
+      for (const occupant of this.byKey.values()) index.toggle(labelOf(occupant, key), occupant, true);
+    }
+    // A map keeps the order of insertion, so its first key is the one least recently used.
+    this.byLabel.delete(key);
+    this.byLabel.set(key, index);
+    const [oldest = key] = this.byLabel.keys();
+    if (this.byLabel.size > MAX_INDEXED_LABELS) this.byLabel.delete(oldest);
+    return index.get(value) ?? [];
+  }
+
+  antiAffinityTerms(labels: Labels): Iterable<AffinityTerm> {
+    if (this.terms.size === 0) return [];
+    const pairs = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
+    return [ANY_LABEL, ...pairs].flatMap((pair) => [...(this.termsByLabel.get(pair) ?? [])]);
+  }
+
+  occupantsWithTerm({ id }: AffinityTerm): Iterable<Occupant> {
+    return this.byTerm.get(id) ?? [];
+  }
+
+  private index(occupant: Occupant, isIn: boolean): void {
+    this.byNode.toggle(occupant.node, occupant, isIn);
+    this.byNamespace.toggle(occupant.namespace, occupant, isIn);
+    this.byGroup.toggle(occupant.group, occupant, isIn);
+    for (const [key, index] of this.byLabel) index.toggle(labelOf(occupant, key), occupant, isIn);
+    for (const own of occupant.antiAffinity ?? []) {
+      const term = this.terms.get(own.id) ?? own;
+      this.byTerm.toggle(term.id, occupant, isIn);
+      const isHeld = this.byTerm.get(term.id) !== undefined;
+      if (isHeld) this.terms.set(term.id, term);
+      else this.terms.delete(term.id);
+      const label = term.selector && requiredLabels(term.selector).at(-1);
+      for (const pair of label?.values.map((value) => `${label.key}=${value}`) ?? [ANY_LABEL])
+        this.termsByLabel.toggle(pair, term, isHeld);
+    }
+  }
+}

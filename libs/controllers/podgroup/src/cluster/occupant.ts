@@ -1,0 +1,133 @@
+// What is kept of other people's pods, of which there may be very many, and of any size.
+import { isDeleting, keyOf, type Labels, type Pod } from '@tutti/kube';
+import { controllerOf, findCondition, isPodFinished } from '@tutti/runtime';
+import { APIS } from '../apis.ts';
+import { groupKeyOf } from '../members.ts';
+import { requiredTermsOf } from './affinity-term.ts';
+import { hostPortsOf } from './host-ports.ts';
+import { requestsOf } from './resources.ts';
+import type { Occupant } from './view.ts';
+
+export const PLACEHOLDER_LABEL = 'tutti.operator/placeholder';
+
+/** Of one part of a pod, as JSON. A pod that overflows it can cost a gang a rollback, but not us our memory. */
+const MAX_PART_LENGTH = 4096;
+const MAX_RECENT_PARTS = 1000;
+
+/** A pod that waits for a scheduler: it has no node and no gate, and has not ended. */
+export interface PendingPod {
+  key: string;
+  uid: string;
+  priority: number;
+  /** The scheduler has found no node for it. */
+  isTried: boolean;
+  schedulerName: string;
+  /** The id of the group that its label names. */
+  group?: string;
+  nominatedNode?: string;
+}
+
+/** Holds equal parts once. Pods of one template mostly come together, so it remembers only the latest. */
+export class Interner {
+  private readonly recent = new Map<string, unknown>();
+
+  share<T>(part: T): T {
+    const id = JSON.stringify(part);
+    if (this.recent.has(id)) return this.recent.get(id) as T;
+    if (this.recent.size >= MAX_RECENT_PARTS) this.recent.clear();
+    if (id.length <= 2 * MAX_PART_LENGTH) this.recent.set(id, part);
+    return part;
+  }
+}
+
+/** Undefined for a pod that takes no room. */
+export function occupantOf(pod: Pod, interner?: Interner): Occupant | undefined {
+  const node = pod.spec.nodeName ?? (isDeleting(pod) ? undefined : pod.status?.nominatedNodeName);
+  if (!node || isPodFinished(pod) || isPlaceholder(pod)) return undefined;
+  const state = !pod.spec.nodeName ? 'nominated' : isDeleting(pod) ? 'terminating' : 'bound';
+  return occupantOn(pod, node, state, interner);
+}
+
+export function occupantOn(pod: Pod, node: string, state: Occupant['state'], interner?: Interner): Occupant {
+  const { metadata, spec, status } = pod;
+  const share = <T>(part: T): T => interner?.share(part) ?? part;
+  const list = <T>(items: T[]): T[] | undefined => (items.length > 0 ? share(bounded(items)) : undefined);
+  return {
+    key: keyOf(metadata),
+    uid: metadata.uid,
+    namespace: metadata.namespace ?? '',
+    labels: share(boundedLabels(metadata.labels)),
+    node,
+    state,
+    priority: spec.priority ?? 0,
+    requests: share(requestsOf(spec, status)),
+    group: groupIdOf(pod),
+    owner: controllerOf(pod)?.uid,
+    hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
+    startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp ?? '') || 0,
+    isGated: hasGate(pod),
+    hostPorts: list(hostPortsOf(spec)),
+    antiAffinity: list(requiredTermsOf(pod, 'podAntiAffinity')),
+    volumeClaims: list(volumeClaimsOf(pod)),
+    deviceClaims: list(deviceClaimsOf(pod)),
+  };
+}
+
+export function pendingPodOf(pod: Pod): PendingPod | undefined {
+  const { metadata, spec, status } = pod;
+  if (spec.nodeName || hasGate(pod) || isPodFinished(pod) || isDeleting(pod) || isPlaceholder(pod))
+    return undefined;
+  const scheduled = findCondition(status?.conditions, 'PodScheduled');
+  return {
+    key: keyOf(metadata),
+    uid: metadata.uid,
+    priority: spec.priority ?? 0,
+    isTried: scheduled?.status === 'False' && scheduled.reason !== 'SchedulingGated',
+    schedulerName: spec.schedulerName ?? 'default-scheduler',
+    group: groupIdOf(pod),
+    nominatedNode: status?.nominatedNodeName,
+  };
+}
+
+/** It only asks an autoscaler for a node, and gives way to any pod. */
+export function isPlaceholder({ metadata, spec }: Pod): boolean {
+  return metadata.labels?.[PLACEHOLDER_LABEL] !== undefined && (spec.priority ?? 0) < 0;
+}
+
+function hasGate({ spec }: Pod): boolean {
+  return (spec.schedulingGates?.length ?? 0) > 0;
+}
+
+function groupIdOf(pod: Pod): string | undefined {
+  for (const api of APIS) {
+    const key = groupKeyOf(api, pod);
+    if (key) return `${api.name}:${keyOf(key)}`;
+  }
+  return undefined;
+}
+
+function volumeClaimsOf({ metadata, spec: { volumes = [] } }: Pod): string[] {
+  return volumes.flatMap(({ name, persistentVolumeClaim, ephemeral }) =>
+    ephemeral ? `${metadata.name}-${name}` : (persistentVolumeClaim?.claimName ?? []),
+  );
+}
+
+function deviceClaimsOf({ spec, status }: Pod): string[] {
+  return [
+    ...(spec.resourceClaims ?? []),
+    ...(status?.resourceClaimStatuses ?? []),
+    status?.extendedResourceClaimStatus,
+  ].flatMap((claim) => claim?.resourceClaimName ?? []);
+}
+
+function boundedLabels(labels: Labels = {}): Labels {
+  if (JSON.stringify(labels).length <= MAX_PART_LENGTH) return labels;
+  // Selectors mostly name the short ones.
+  const shortestFirst = Object.entries(labels).sort((a, b) => a.join().length - b.join().length);
+  return Object.fromEntries(bounded(shortestFirst));
+}
+
+function bounded<T>(items: T[]): T[] {
+  let length = 0;
+  return items.filter((item) => (length += JSON.stringify(item).length) <= MAX_PART_LENGTH);
+}
