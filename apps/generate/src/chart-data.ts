@@ -8,6 +8,7 @@ import {
   type PolicyRule,
   rulesByScope,
 } from '@tutti/runtime';
+import { chartChoicesOf } from './choices.ts';
 import { switchPathOf } from './switches.ts';
 
 /** What the built-in roles gain. Status stays the manager's, and cluster-scoped kinds the administrator's. */
@@ -37,6 +38,7 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
   return {
     name,
     own: needsOf(controller),
+    choices: chartChoicesOf(controller).map(({ key, flag }) => ({ key, flag })),
     features: features.map((feature) => ({
       name: feature.name,
       flag: featureFlag(name, feature.name),

@@ -1,5 +1,6 @@
 import { COMMAND_NAMES, DEFAULT_ALLOWED_COMMANDS } from '@tutti/agent';
 import { type ControllerDescriptor, isClusterScoped, withFeatures } from '@tutti/runtime';
+import { chartChoicesOf } from './choices.ts';
 import { switchPathOf } from './switches.ts';
 import { closed, group, type JsonSchema, value, type ValueTree } from './value-tree.ts';
 
@@ -190,6 +191,12 @@ function switchOf(controller: ControllerDescriptor): ValueTree {
     if (!switchPathOf(controller.name, name).startsWith('controllers.')) continue;
     if (name in tree) throw new Error(`controllers.${controller.name}.${name} is taken: rename the feature`);
     tree[name] = value(flag, enabledByDefault, sentence(description));
+  }
+  for (const { key, choices, default: fallback, description } of chartChoicesOf(controller)) {
+    if (key in tree) throw new Error(`controllers.${controller.name}.${key} is taken: rename the setting`);
+    // Helm reads an unquoted `off` as false.
+    const schema = { enum: choices.includes('off') ? [...choices, false] : choices };
+    tree[key] = { ...value(schema, fallback, sentence(description)), optional: true };
   }
   return tree;
 }

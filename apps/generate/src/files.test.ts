@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { CONTROLLERS } from '@tutti/manager';
+import { choiceSetting } from '@tutti/runtime';
 import { parse } from 'yaml';
 import { generatedFiles } from './files.ts';
 
@@ -25,6 +26,21 @@ test('a feature that is off by default still has its CRDs, its switches and its 
     '| `--fifth-new-api [bool]` | `TUTTI_FIFTH_NEW_API` | `false` | Serves more |',
   );
   expect(files.get('docs/reference/fifth.md')).toMatch(/`controllers.fifth.newApi`.*## PodGroup.*### With/s);
+});
+
+test('a setting with choices gets a chart value that leads to its flag', () => {
+  const about = { name: 'fifthRetryMode', placeholder: 'mode', description: 'How to retry' };
+  const settings = [choiceSetting({ ...about, choices: ['fast', 'off'], default: 'fast' })];
+  const files = generatedFiles([{ ...CONTROLLERS[1], name: 'fifth', settings }]);
+  const chartFile = (path) => parse(files.get(`deploy/helm/tutti/${path}`));
+  expect(chartFile('values.yaml').controllers.fifth.retryMode).toBe('fast');
+  const schema = chartFile('values.schema.json').properties.controllers.properties.fifth;
+  expect(schema.properties.retryMode.enum).toEqual(['fast', 'off', false]);
+  expect(schema.required).not.toContain('retryMode');
+  expect(chartFile('generated/fifth/controller.yaml').choices).toEqual([
+    { key: 'retryMode', flag: '--fifth-retry-mode' },
+  ]);
+  expect(files.get('docs/reference/flags.md')).toContain('| `--fifth-retry-mode <mode>` |');
 });
 
 test('the agent has one switch, and the reference names that one', () => {

@@ -8,6 +8,8 @@ interface Value {
   description: string;
   schema: JsonSchema;
   fallback: unknown;
+  /** The templates can do without it, as after `helm upgrade --reuse-values` from a chart that lacked it. */
+  optional?: boolean;
 }
 
 interface Group {
@@ -44,7 +46,9 @@ export function schemaOfValues(tree: ValueTree): JsonSchema {
   // Helm removes a key that is set to null. The templates can do without a map or most lists.
   const needed = entries.filter(
     ([, node]) =>
-      'members' in node || node.schema.minItems || !['object', 'undefined'].includes(typeof node.fallback),
+      'members' in node ||
+      node.schema.minItems ||
+      !(node.optional || ['object', 'undefined'].includes(typeof node.fallback)),
   );
   return closed(
     Object.fromEntries(properties),

@@ -81,6 +81,10 @@ export function featureFlag(controller: string, feature: string): string {
   return `--${controller}-${kebabCase(feature)}`;
 }
 
+export function settingFlag({ name }: Setting): string {
+  return `--${kebabCase(name)}`;
+}
+
 function featureOption(controller: ControllerDescriptor, feature: Feature): Option {
   return flag(
     `${featureFlag(controller.name, feature.name)} [bool]`,
@@ -101,7 +105,7 @@ export function settingOption(setting: Setting): Option {
     }
   };
   return flag(
-    `--${kebabCase(setting.name)} <${setting.placeholder}>`,
+    `${settingFlag(setting)} <${setting.placeholder}>`,
     setting.description,
     parse,
     setting.default,

@@ -1,2 +1,2 @@
 export { CONTROLLERS } from './controllers.ts';
-export { featureFlag, managerFlags } from './flags.ts';
+export { featureFlag, managerFlags, settingFlag } from './flags.ts';

@@ -86,7 +86,7 @@ namespace: {{ quote .root.Release.Namespace }}
 {{- end }}
 {{- end }}
 
-{{/* By name, what each enabled controller needs with its enabled features, their names as `features`, and their `flags`. Read it with fromYaml. */}}
+{{/* By name, what each enabled controller needs with its enabled features, their names as `features`, its settings as `chosen`, and the `flags` for both. Read it with fromYaml. */}}
 {{- define "tutti.controllers" -}}
 {{- $enabled := dict }}
 {{- range $name, $settings := .Values.controllers }}
@@ -111,6 +111,18 @@ namespace: {{ quote .root.Release.Namespace }}
       {{- end }}
       {{- if .reconciles }}
         {{- $switches = append $switches .switch }}
+      {{- end }}
+    {{- end }}
+    {{- $_ := set $needs "chosen" dict }}
+    {{- range $data.choices }}
+      {{- $choice := index $settings .key }}
+      {{- /* Helm reads an unquoted `off` as false. */}}
+      {{- if kindIs "bool" $choice }}
+        {{- $choice = "off" }}
+      {{- end }}
+      {{- if $choice }}
+        {{- $_ := set $needs.chosen .key $choice }}
+        {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%s" .flag $choice)) }}
       {{- end }}
     {{- end }}
     {{- if not $needs.reconciles }}

@@ -9,8 +9,26 @@ export interface Setting<T = unknown> {
   description: string;
   /** As a user would write it. */
   default: string;
+  /** All the texts that it takes. With them it gets a chart value: `fooMode` of `foo` gives `controllers.foo.mode`. */
+  choices?: readonly string[];
   /** Throws an error that tells the user what to write. */
   parse(this: void, text: string): T;
+}
+
+/** A setting that takes one of a few words. */
+export function choiceSetting<const Choice extends string>(
+  setting: Pick<Setting, 'name' | 'placeholder' | 'description'> & {
+    choices: readonly Choice[];
+    default: NoInfer<Choice>;
+  },
+): Setting<Choice> {
+  const parse = (text: string): Choice => {
+    // A variable that was left empty chooses nothing.
+    const choice = text === '' ? setting.default : setting.choices.find((each) => each === text);
+    if (choice === undefined) throw new Error(`Use one of ${setting.choices.join(', ')}.`);
+    return choice;
+  };
+  return { ...setting, parse };
 }
 
 /** Asks for a setting's value in a constructor: `@inject(valueOf(MIRROR)) mirror: string`. */

@@ -11,6 +11,7 @@ own:
   clusterRules: []
   watchedNamespaceRules: []
   fixedNamespaceRules: {}
+choices: []
 features:
   - name: charmApi
     flag: --dask-charm-api

@@ -396,4 +396,5 @@ own:
         - patch
         - delete
   fixedNamespaceRules: {}
+choices: []
 features: []

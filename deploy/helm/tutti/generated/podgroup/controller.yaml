@@ -110,6 +110,7 @@ own:
         - watch
         - patch
   fixedNamespaceRules: {}
+choices: []
 features:
   - name: admission
     flag: --podgroup-admission

@@ -108,6 +108,7 @@ own:
         verbs:
           - create
           - patch
+choices: []
 features:
   - name: agent
     flag: --runtimetaskgroup-agent
