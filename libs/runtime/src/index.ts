@@ -37,6 +37,7 @@ export {
 export * from './objects/naming.ts';
 export * from './objects/object-memory.ts';
 export * from './objects/ownership.ts';
+export * from './objects/parse-json.ts';
 export * from './objects/problem.ts';
 export * from './objects/relocation.ts';
 export { isRestored } from './objects/restore.ts';

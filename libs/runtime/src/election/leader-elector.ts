@@ -14,6 +14,7 @@ import { jittered } from '../backoff.ts';
 import type { Positions } from '../cache/informers.ts';
 import { FatalError } from '../errors.ts';
 import { Notifier } from '../notifier.ts';
+import { parseJsonAs } from '../objects/parse-json.ts';
 import type { Logger } from '../observability/logging.ts';
 import type { Metrics } from '../observability/metrics.ts';
 import type { ElectionOptions } from '../options.ts';
@@ -221,11 +222,7 @@ export class LeaderElector implements Leadership {
 
 function handoverIn(lease: Lease): Positions {
   if (lease.spec?.holderIdentity) return {};
-  try {
-    return z
-      .record(z.string(), z.string())
-      .parse(JSON.parse(lease.metadata.annotations?.[HANDOVER_ANNOTATION] ?? ''));
-  } catch {
-    return {};
-  }
+  return (
+    parseJsonAs(z.record(z.string(), z.string()), lease.metadata.annotations?.[HANDOVER_ANNOTATION]) ?? {}
+  );
 }

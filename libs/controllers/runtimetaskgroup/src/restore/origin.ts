@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { isDeleting } from '@tutti/kube';
-import { controllerOf, hasFinalizer, isRestored } from '@tutti/runtime';
+import { controllerOf, hasFinalizer, isRestored, parseJsonAs } from '@tutti/runtime';
 import * as z from 'zod';
 import type { Origin } from '../api/common.ts';
 import { RuntimeTaskGroups } from '../api/group.ts';
@@ -16,7 +16,7 @@ import {
   WORK_ANNOTATION,
 } from '../metadata.ts';
 import { phaseOf, type Run } from '../phase.ts';
-import { parseAs, recordOf, specDigestOf } from './record.ts';
+import { recordOf, specDigestOf } from './record.ts';
 
 const KUBECTL_ANNOTATION = 'kubectl.kubernetes.io/last-applied-configuration';
 const exportedManifest = z.object({ metadata: z.object({ uid: z.string().min(1) }) });
@@ -83,7 +83,7 @@ function unrecordedRestoreOf(run: Run): Origin['restored'] {
     GROUP_ANNOTATION in annotations ||
     WORK_ANNOTATION in annotations ||
     hasAssignedLabels(run) ||
-    parseAs(exportedManifest, annotations[KUBECTL_ANNOTATION]) !== undefined;
+    parseJsonAs(exportedManifest, annotations[KUBECTL_ANNOTATION]) !== undefined;
   const hasSigns = isRestored(run) || (!(conditions ?? startTime ?? completionTime) && hasPast());
   if (!hasSigns) return undefined;
   return isUnfinished ? 'UnrecordedUnfinished' : 'Unrecorded';

@@ -1,5 +1,5 @@
 import { formatTime, type KubeObject } from '@tutti/kube';
-import { hashOf, int32, timestamp } from '@tutti/runtime';
+import { hashOf, int32, parseJsonAs, timestamp } from '@tutti/runtime';
 import * as z from 'zod';
 import { executionMode, type Origin, origin } from '../api/common.ts';
 import { isApproved, WORK_ANNOTATION } from '../metadata.ts';
@@ -34,16 +34,7 @@ const workRecord = origin.partial({ uid: true }).extend({
 export type WorkRecord = z.infer<typeof workRecord>;
 
 export function recordOf({ metadata }: KubeObject): WorkRecord | undefined {
-  return parseAs(workRecord, metadata.annotations?.[WORK_ANNOTATION]);
-}
-
-/** Undefined for text that is absent, or is not such JSON. */
-export function parseAs<T>(schema: z.ZodType<T>, text: string | undefined): T | undefined {
-  try {
-    return text === undefined ? undefined : schema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
+  return parseJsonAs(workRecord, metadata.annotations?.[WORK_ANNOTATION]);
 }
 
 function specOf(run: Run): Record<string, unknown> {

@@ -1,5 +1,12 @@
 // A backup drops a job's status, so an annotation says how far the job has got.
-import { findCondition, hashOf, isRestored, patchMetadata, type ReconcileContext } from '@tutti/runtime';
+import {
+  findCondition,
+  hashOf,
+  isRestored,
+  parseJsonAs,
+  patchMetadata,
+  type ReconcileContext,
+} from '@tutti/runtime';
 import * as z from 'zod';
 import { type DaskJob, DaskJobs } from '../kinds.ts';
 import { KOPF_HANDLED } from '../metadata.ts';
@@ -51,17 +58,8 @@ export function isEnd(state: string | undefined): state is 'Successful' | 'Faile
   return state === 'Successful' || state === 'Failed';
 }
 
-function parse<T>(schema: z.ZodType<T>, text: string | undefined): T | undefined {
-  if (text === undefined) return undefined;
-  try {
-    return schema.safeParse(JSON.parse(text)).data;
-  } catch {
-    return undefined;
-  }
-}
-
 function storedRun({ metadata }: DaskJob): StoredRun | undefined {
-  return parse(run, metadata.annotations?.[RUN_KEY]);
+  return parseJsonAs(run, metadata.annotations?.[RUN_KEY]);
 }
 
 /** Whether the status says that the job needs approval. */
@@ -94,7 +92,7 @@ export function earlierRunOf(job: DaskJob): Run | undefined {
   if (stored) return undefined;
 
   // Tutti 0.1.0 and the upstream operator kept no record.
-  const status = parse(exported, annotations[LAST_APPLIED])?.status;
+  const status = parseJsonAs(exported, annotations[LAST_APPLIED])?.status;
   if (status?.clusterName === name) {
     const { jobStatus: state, retries, startTime, endTime } = status;
     return { state: isEnd(state) ? state : 'Started', retries, startTime, endTime };
