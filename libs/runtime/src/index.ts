@@ -40,7 +40,7 @@ export * from './objects/ownership.ts';
 export * from './objects/parse-json.ts';
 export * from './objects/problem.ts';
 export * from './objects/relocation.ts';
-export { isRestored } from './objects/restore.ts';
+export { APPROVED_ANNOTATION, isRestored } from './objects/restore.ts';
 export * from './objects/status-writer.ts';
 export {
   type KindMetrics,

@@ -5,7 +5,7 @@ import {
   type OwnerReference,
   type Resource,
 } from '@tutti/kube';
-import { controllerOf, hashOf, refersTo } from '@tutti/runtime';
+import { APPROVED_ANNOTATION, controllerOf, hashOf, refersTo } from '@tutti/runtime';
 import { API_GROUP } from './api/common.ts';
 
 /**
@@ -23,8 +23,6 @@ export const GROUP_ANNOTATION = 'tutti.operator/task-group';
 
 /** What a backup must keep of the status, as JSON. */
 export const WORK_ANNOTATION = 'tutti.operator/work';
-/** On a task's owner or the task, it lets work run that was restored, or is older than the agent's installation. */
-export const APPROVED_ANNOTATION = 'tutti.operator/approved';
 
 export const OPERATION_LABEL = `${API_GROUP}/operation`;
 /** Not `metadata.uid`: it can outlast an Operation, and is all that its groups are selected by. */

@@ -1,9 +1,9 @@
 import { Pods } from '@tutti/kube';
 import { AGENT_NAMESPACE, eventually, expectNoWritesAtRest, type Manager, restore } from '@tutti/testing';
+import { APPROVED_ANNOTATION } from '@tutti/runtime';
 import { RuntimeTaskGroups } from '../src/api/group.ts';
 import { Operations } from '../src/api/operation.ts';
 import { RuntimeTasks } from '../src/api/task.ts';
-import { APPROVED_ANNOTATION } from '../src/metadata.ts';
 import { approve, areAdopted, backUpWork, cordoned, EACH_ONCE, lose, says, stopMidway } from './restores.ts';
 import { World } from './world.ts';
 

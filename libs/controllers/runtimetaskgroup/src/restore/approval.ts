@@ -1,6 +1,7 @@
 import type { KubeObject } from '@tutti/kube';
 import type { Cause } from '@tutti/runtime';
-import { APPROVED_ANNOTATION, isApproved, WORK_ANNOTATION } from '../metadata.ts';
+import { APPROVED_ANNOTATION } from '@tutti/runtime';
+import { isApproved, WORK_ANNOTATION } from '../metadata.ts';
 import type { Run } from '../phase.ts';
 import { isJustRestored, originOf } from './origin.ts';
 import { approvalTimeOf } from './record.ts';

@@ -1,14 +1,8 @@
 import type { ObjectMeta } from '@tutti/kube';
+import { APPROVED_ANNOTATION } from '@tutti/runtime';
 import { DONE, group, operation, ORPHAN, RUNNING, task, TIME, UNDER_OPERATION } from '../../test/builders.ts';
 import type { Task } from '../api/task.ts';
-import {
-  APPROVED_ANNOTATION,
-  FINALIZER,
-  GROUP_ANNOTATION,
-  OPERATION_LABEL,
-  UID_LABEL,
-  WORK_ANNOTATION,
-} from '../metadata.ts';
+import { FINALIZER, GROUP_ANNOTATION, OPERATION_LABEL, UID_LABEL, WORK_ANNOTATION } from '../metadata.ts';
 import type { Run } from '../phase.ts';
 import { waitIfRestored } from './approval.ts';
 import { originOf, partId, withRestoredStatus } from './origin.ts';

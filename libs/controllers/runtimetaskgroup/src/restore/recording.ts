@@ -1,5 +1,6 @@
 import { isDeleting, type Resource } from '@tutti/kube';
 import {
+  APPROVED_ANNOTATION,
   attempt,
   hashOf,
   type Outcome,
@@ -9,7 +10,7 @@ import {
   type StatusFields,
 } from '@tutti/runtime';
 import { Operations } from '../api/operation.ts';
-import { APPROVED_ANNOTATION, OPERATION_LABEL, UID_LABEL, WORK_ANNOTATION } from '../metadata.ts';
+import { OPERATION_LABEL, UID_LABEL, WORK_ANNOTATION } from '../metadata.ts';
 import type { Run, RunStatus } from '../phase.ts';
 import { isJustRestored, originOf, partId, type Relatives, withRestoredStatus } from './origin.ts';
 import { recordFor, recordOf, specDigestOf, type WorkRecord } from './record.ts';

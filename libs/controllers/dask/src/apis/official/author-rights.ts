@@ -1,7 +1,13 @@
 import { Deployments, HorizontalPodAutoscalers, Services } from '@tutti/kube';
-import { allow, type AuthorRight, type CustomKind, type GuardedField } from '@tutti/runtime';
+import {
+  allow,
+  APPROVED_ANNOTATION,
+  type AuthorRight,
+  type CustomKind,
+  type GuardedField,
+} from '@tutti/runtime';
 import { budgetRight, gangRight, podsRight, serviceRight } from '../author-rights.ts';
-import { APPROVED_KEY, RUN_KEY } from './job/record.ts';
+import { RUN_KEY } from './job/record.ts';
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from './kinds.ts';
 
 const inheritedFrom = (metadata: string, as: 'labels' | 'annotations'): GuardedField => ({
@@ -14,7 +20,7 @@ const OWN_ANNOTATIONS = inheritedFrom('metadata', 'annotations');
 /** Services and network policies select pods by the labels. */
 const OWN_METADATA = [inheritedFrom('metadata', 'labels'), OWN_ANNOTATIONS];
 /** These decide whether a job runs again. */
-const RUN_ANNOTATIONS = [APPROVED_KEY, RUN_KEY].map((key) => `metadata.annotations[${key}]`);
+const RUN_ANNOTATIONS = [APPROVED_ANNOTATION, RUN_KEY].map((key) => `metadata.annotations[${key}]`);
 
 /** For a cluster's spec at the path `spec`. A job's author answers for the DaskCluster that Tutti makes. */
 function clusterRights(kind: CustomKind, spec: string, ...inherited: GuardedField[]): AuthorRight[] {

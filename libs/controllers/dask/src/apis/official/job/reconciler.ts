@@ -1,5 +1,6 @@
 import { isDeleting, keyOf, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
+  APPROVED_ANNOTATION,
   asReconciler,
   attempt,
   type Cache,
@@ -36,16 +37,7 @@ import { CHILDREN, CLUSTER_LABEL, COMPONENT_LABEL, KOPF_FINALIZER, REPLICAS_PATH
 import { schedulerNameOf } from '../translate.ts';
 import { isDoingTheJob, isJobsCluster, isJobsRunner, JobOrphans, wereRestored } from './orphans.ts';
 import { hasEnded, type JobPlan, type JobState, planEnded, planJob } from './plan.ts';
-import {
-  APPROVED_KEY,
-  earlierRunOf,
-  isEnd,
-  isUnstarted,
-  recordRun,
-  type Run,
-  runOf,
-  wasHeld,
-} from './record.ts';
+import { earlierRunOf, isEnd, isUnstarted, recordRun, type Run, runOf, wasHeld } from './record.ts';
 import {
   APPROVED,
   followsRunner,
@@ -133,7 +125,7 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
       return withCondition(await this.advance(context, state), runnerRestarted(runner));
 
     if (runner && !isDeleting(runner)) await this.podSet.delete(context, [runner]);
-    if (!runner && job.metadata.annotations?.[APPROVED_KEY] === 'true') {
+    if (!runner && job.metadata.annotations?.[APPROVED_ANNOTATION] === 'true') {
       await recordRun(context, job, { uid: job.metadata.uid, state: 'Pending' });
       return { skippedChildren: true };
     }

@@ -1,6 +1,7 @@
 import type { ReconcileContext } from '@tutti/runtime';
+import { APPROVED_ANNOTATION } from '@tutti/runtime';
 import type { DaskJob } from '../kinds.ts';
-import { APPROVED_KEY, earlierRunOf, recordRun, type Run, runOf } from './record.ts';
+import { earlierRunOf, recordRun, type Run, runOf } from './record.ts';
 import { APPROVED, NOT_APPROVED, planEndedEarlier } from './restore.ts';
 
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
@@ -22,7 +23,7 @@ async function written(job: DaskJob, run: Run): Promise<Annotations | undefined>
 
 async function recordOf(run: Run): Promise<Annotations> {
   const entries = Object.entries((await written(jobOf(), run))!);
-  return Object.fromEntries(entries.filter(([key]) => key !== APPROVED_KEY));
+  return Object.fromEntries(entries.filter(([key]) => key !== APPROVED_ANNOTATION));
 }
 
 test('a held job stays held when its record is removed or replaced, until it is approved', async () => {
@@ -70,8 +71,8 @@ test('an approval is removed even if the record is up to date', async () => {
   const run: Run = { uid: 'new', state: 'Started' };
   const record = await recordOf(run);
   expect(await written(jobOf(record), run)).toBeUndefined();
-  expect(await written(jobOf({ ...record, [APPROVED_KEY]: 'true' }), run)).toEqual({
+  expect(await written(jobOf({ ...record, [APPROVED_ANNOTATION]: 'true' }), run)).toEqual({
     ...record,
-    [APPROVED_KEY]: null,
+    [APPROVED_ANNOTATION]: null,
   });
 });

@@ -1,5 +1,6 @@
 // A backup drops a job's status, so an annotation says how far the job has got.
 import {
+  APPROVED_ANNOTATION,
   findCondition,
   hashOf,
   isRestored,
@@ -12,8 +13,6 @@ import { type DaskJob, DaskJobs } from '../kinds.ts';
 import { KOPF_HANDLED } from '../metadata.ts';
 
 export const RUN_KEY = 'tutti.operator/run';
-/** Lets a restored job that is held run. It goes with each record, so that no later backup has it. */
-export const APPROVED_KEY = 'tutti.operator/approved';
 
 /** The condition that says what became of a restored job. Unlike an annotation, it outlasts `kubectl apply`. */
 export const RESTORED = 'Restored';
@@ -107,8 +106,10 @@ export function earlierRunOf(job: DaskJob): Run | undefined {
 export async function recordRun(context: ReconcileContext, job: DaskJob, record: Run): Promise<DaskJob> {
   const { name, annotations = {} } = job.metadata;
   const text = JSON.stringify({ nameHash: hashOf(name), ...record });
-  if (annotations[RUN_KEY] === text && !(APPROVED_KEY in annotations)) return job;
-  return patchMetadata(context, DaskJobs, job, { annotations: { [APPROVED_KEY]: null, [RUN_KEY]: text } });
+  if (annotations[RUN_KEY] === text && !(APPROVED_ANNOTATION in annotations)) return job;
+  return patchMetadata(context, DaskJobs, job, {
+    annotations: { [APPROVED_ANNOTATION]: null, [RUN_KEY]: text },
+  });
 }
 
 /** Whether, by its own record and status, the job has never been about to start a runner. */

@@ -1,18 +1,18 @@
 // What becomes of a job that comes back from a backup.
 import { isDeleting, type Pod } from '@tutti/kube';
-import { type ConditionUpdate, Problem } from '@tutti/runtime';
+import { APPROVED_ANNOTATION, type ConditionUpdate, Problem } from '@tutti/runtime';
 import { misdirectedFrom } from '../../../engine/scheduler/address.ts';
 import type { DaskJob } from '../kinds.ts';
 import { schedulerNameOf } from '../translate.ts';
 import { type JobPlan, type JobState, planEnded, planHeld } from './plan.ts';
-import { APPROVED_KEY, ENDED_EARLIER, HELD, isEnd, RESTORED, type Run } from './record.ts';
+import { ENDED_EARLIER, HELD, isEnd, RESTORED, type Run } from './record.ts';
 
 /** Kept while the job waits, also when `Ready` tells of a suspension or an invalid spec. */
 export const NOT_APPROVED: ConditionUpdate = {
   type: RESTORED,
   status: true,
   reason: HELD,
-  message: `It may have run before it was restored, and starts no runner without the annotation ${APPROVED_KEY}=true`,
+  message: `It may have run before it was restored, and starts no runner without the annotation ${APPROVED_ANNOTATION}=true`,
 };
 
 export const APPROVED: ConditionUpdate = {
@@ -61,6 +61,6 @@ export function runnerRestarted(runner: Pod): ConditionUpdate {
 export function planAwaitingApproval(job: DaskJob, earlier: Run): JobPlan {
   const message =
     `The job was restored from a backup, and ${earlier.state === 'Started' ? 'had started' : 'may have run'} ` +
-    `before. Delete it, or run it from the beginning: kubectl annotate daskjob ${job.metadata.name} ${APPROVED_KEY}=true`;
+    `before. Delete it, or run it from the beginning: kubectl annotate daskjob ${job.metadata.name} ${APPROVED_ANNOTATION}=true`;
   return planHeld(job, new Problem('WaitingForApproval', message));
 }
