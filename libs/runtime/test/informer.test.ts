@@ -154,7 +154,7 @@ test('after an outage it is not current until it has listed again, as etcd may h
   const list = proxy.hang({ watch: false, where: (request) => !isVersionCheck(request) });
   proxy.cutWatches();
   await eventually(() => expect(list.hits).toBe(1));
-  expect(informer.synced).toBe(false);
+  expect(informer.reflectorOf({ namespace }).current).toBe(false);
   list.remove();
   await informer.waitForSync();
   expect(lists()).toHaveLength(2);

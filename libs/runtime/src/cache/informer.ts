@@ -78,12 +78,10 @@ export class Informer<T extends KubeObject> {
     return this.store.size;
   }
 
-  /** Whether the cache is full, and has caught up with the previous leader's if that was asked for. */
-  get synced(): boolean {
-    return this.users > 0 && [...this.reflectors.values()].every(({ current }) => current);
-  }
-
-  /** Like `synced`, but not waiting for a namespace that has failed: it must not hold up the others. */
+  /**
+   * Whether the cache is full, and has caught up with the previous leader's if that was asked for. A namespace that
+   * has failed is not waited for: it must not hold up the others.
+   */
   get settled(): boolean {
     return [...this.reflectors].every(
       ([namespace, { current, failure }]) =>
