@@ -87,7 +87,10 @@ export class ControllerManager {
         controllers.map(({ descriptor }) => descriptor),
         signal,
       );
-      await abortable(new Promise(() => undefined), signal);
+      // Without an election nobody could take over, so the manager keeps trying.
+      if (!options.election) await abortable(new Promise(() => undefined), signal);
+      const cause = await this.stalls.untilStuck(signal);
+      throw new FatalError(`gave up the lease, since this replica cannot work: ${cause}`);
     } catch (error) {
       if (!stop.aborted) throw error;
       await abortable(this.handOver(), this.leadership.lost);
@@ -108,10 +111,6 @@ export class ControllerManager {
     signal.throwIfAborted();
     this.metrics.setLeading(true);
     for (const host of this.hosts) host.lead();
-    // Without an election nobody could take over, so the manager keeps trying.
-    if (!this.options.election) return;
-    const cause = await this.stalls.untilStuck(signal);
-    throw new FatalError(`gave up the lease, since this replica cannot work: ${cause}`);
   }
 
   /** Whether any reconciler could work in any namespace. A standby is judged like a leader. */
