@@ -60,9 +60,9 @@ function authorRightsSection(controller: ControllerDescriptor): string[] {
 
 /** Empty for a part that needs no permission. */
 function permissionTable(part: ControllerDescriptor | Feature): string {
-  const rows = permissionsOf(part).map(({ resource, subresource, verbs, names, namespace }) => [
+  const rows = permissionsOf(part).map(({ resource, subresource, verbs, names, namespace, allNamespaces }) => [
     code(resourceName(resource) + (subresource ? `/${subresource}` : '')),
-    verbs.join(', '),
+    verbs.join(', ') + (allNamespaces ? ' (in all namespaces, also with `namespaces`)' : ''),
     [...(names ?? []).map(code), ...(namespace ? [`namespace ${code(namespace)}`] : [])].join(', '),
   ]);
   return rows.length > 0 ? table(['Resource', 'Verbs', 'Limited to'], rows) : '';

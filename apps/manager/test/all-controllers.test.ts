@@ -122,7 +122,7 @@ test('a disabled controller costs no request at all', async () => {
   await alone.stop();
 });
 
-test('with --namespaces, only those are watched, and * leaves out the cluster-scoped controller', async () => {
+test('with --namespaces, only those are served, and * leaves out the cluster-scoped controller', async () => {
   const [first, second, outside] = [
     await cluster.createNamespace(),
     await cluster.createNamespace(),
@@ -137,12 +137,19 @@ test('with --namespaces, only those are watched, and * leaves out the cluster-sc
     await expectReconciled(cluster, await createGroup(cluster, namespace, 'group'));
   await limited.idle();
   expect((await cluster.client.get(PodGroups, ignored.metadata)).status).toBeUndefined();
-  const paths = (await cluster.audit.openWatches({ by: limited })).map(({ uri }) => uri.split('?')[0]);
-  expect(paths.filter((path) => path.endsWith('/pods')).sort()).toEqual(
-    [first, second].sort().map((name) => `/api/v1/namespaces/${name}/pods`),
-  );
-  expect(paths.filter((path) => !path.includes('/namespaces/')).sort()).toEqual([
-    '/api/v1/nodes',
+  const pathsOf = async (by) => (await cluster.audit.openWatches({ by })).map(({ uri }) => uri.split('?')[0]);
+  const ofKind = (paths, plural) => paths.filter((path) => path.endsWith(`/${plural}`)).sort();
+  const inBoth = (plural) => [first, second].sort().map((name) => `/api/v1/namespaces/${name}/${plural}`);
+  // The room check sees every pod, on the one watch that all controllers share.
+  expect(ofKind(await pathsOf(limited), 'pods')).toEqual(['/api/v1/pods']);
+  expect(ofKind(await pathsOf(limited), 'services')).toEqual(inBoth('services'));
+  await limited.stop();
+
+  const confined = await cluster.startManager({
+    args: ['--controllers=*', `--namespaces=${first},${second}`, '--podgroup-room-check=false'],
+  });
+  await eventually(async () => expect(ofKind(await pathsOf(confined), 'pods')).toEqual(inBoth('pods')));
+  expect((await pathsOf(confined)).filter((path) => !path.includes('/namespaces/'))).toEqual([
     '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
   ]);
 });

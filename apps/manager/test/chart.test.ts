@@ -94,6 +94,7 @@ test('with namespaces, only the room check may read elsewhere, and switching it 
   await eventually(async () => {
     const rights = await elsewhere();
     expect(rights).toEqual(expect.arrayContaining(['list /pods ', 'watch /pods ', 'watch /nodes ']));
+    // A Dask cluster's status gives the address of a node.
     expect(rights.filter((right) => !/^(list|watch) /.test(right))).toEqual(['get /nodes ']);
   });
   const manager = await cluster.startManager({ args });
@@ -102,6 +103,9 @@ test('with namespaces, only the room check may read elsewhere, and switching it 
 
   await upgrade(`--set=namespaces={${namespace}}`, '--set=controllers.podgroup.roomCheck=false');
   await eventually(async () => expect(await elsewhere()).toEqual(['get /nodes ']));
+  const refused = await cluster.startManager({ args, waitUntilReady: false });
+  expect((await refused.exited).code).toBe(1);
+  await eventually(() => expect(refused.logs.at(-1).msg).toMatch(/list, watch pods in all namespaces.*switch off --podgroup-room-check, or leave/));
   await cluster.startManager({ args: [...args, '--podgroup-room-check=false'] });
   await expectReconciled(cluster, await createGroup(cluster, namespace, 'unchecked'));
 });

@@ -134,7 +134,10 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
       /team-a\n.*team-b\n$/,
     );
     const asTeamA = '--as=system:serviceaccount:tutti-system:team-a';
-    await expect(cluster.kubectl(['get', 'pods', '-n=team-b', asTeamA])).rejects.toThrow('Forbidden');
+    // For the room check it may list the other team's pods, but neither change them nor read their groups.
+    await cluster.kubectl(['get', 'pods', '-n=team-b', asTeamA]);
+    for (const command of [['delete', 'pod', 'any'], ['get', OLD.CRD]])
+      await expect(cluster.kubectl([...command, '-n=team-b', asTeamA])).rejects.toThrow('Forbidden');
 
     await managers[0].stop();
     await helm.run(['uninstall', 'team-a', '-n=tutti-system']);

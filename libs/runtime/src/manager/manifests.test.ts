@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { Nodes, Pods, Services } from '@tutti/kube';
 import { parseAllDocuments } from 'yaml';
-import { allow, rbacOf, toYaml } from '../index.ts';
+import { allow, rbacOf, tallies, toYaml } from '../index.ts';
 
 const Shops = { group: 'example.com', version: 'v1', plural: 'shops', namespaced: true };
 const shop = {
@@ -35,6 +35,16 @@ test.each([
   ],
 ])('with %j the roles grant %j', (options, expected) => {
   expect(grants(options)).toEqual(expected);
+});
+
+test('a tally of all namespaces may list and watch them, and gains nothing else there', () => {
+  const watches = [tallies({ resource: Pods, allNamespaces: true }), tallies({ resource: Services })];
+  const controller = { ...shop, reconcilers: [{ name: 'shop', for: Shops, watches }], permissions: [allow(Pods, ['delete'])] };
+  const roles = rbacOf({ controllers: [controller], namespaces: ['a'] }, account);
+  const rulesOf = (kind) => roles.find((role) => role.kind === kind).rules;
+  const rule = (plural, ...verbs) => ({ apiGroups: [''], resources: [plural], verbs });
+  expect(rulesOf('ClusterRole')).toEqual([rule('pods', 'list', 'watch')]);
+  expect(rulesOf('Role')).toEqual(expect.arrayContaining([rule('pods', 'delete'), rule('services', 'list', 'watch')]));
 });
 
 test.each([undefined, { name: 'manager' }, { namespace: 'home', name: 'A B' }])(
