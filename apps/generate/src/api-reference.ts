@@ -60,11 +60,13 @@ function authorRightsSection(controller: ControllerDescriptor): string[] {
 
 /** Empty for a part that needs no permission. */
 function permissionTable(part: ControllerDescriptor | Feature): string {
-  const rows = permissionsOf(part).map(({ resource, subresource, verbs, names, namespace, allNamespaces }) => [
-    code(resourceName(resource) + (subresource ? `/${subresource}` : '')),
-    verbs.join(', ') + (allNamespaces ? ' (in all namespaces, also with `namespaces`)' : ''),
-    [...(names ?? []).map(code), ...(namespace ? [`namespace ${code(namespace)}`] : [])].join(', '),
-  ]);
+  const rows = permissionsOf(part).map(
+    ({ resource, subresource, verbs, names, namespace, allNamespaces }) => [
+      code(resourceName(resource) + (subresource ? `/${subresource}` : '')),
+      verbs.join(', ') + (allNamespaces ? ' (in all namespaces, also with `namespaces`)' : ''),
+      [...(names ?? []).map(code), ...(namespace ? [`namespace ${code(namespace)}`] : [])].join(', '),
+    ],
+  );
   return rows.length > 0 ? table(['Resource', 'Verbs', 'Limited to'], rows) : '';
 }
 

@@ -105,7 +105,11 @@ test('with namespaces, only the room check may read elsewhere, and switching it 
   await eventually(async () => expect(await elsewhere()).toEqual(['get /nodes ']));
   const refused = await cluster.startManager({ args, waitUntilReady: false });
   expect((await refused.exited).code).toBe(1);
-  await eventually(() => expect(refused.logs.at(-1).msg).toMatch(/list, watch pods in all namespaces.*switch off --podgroup-room-check, or leave/));
+  await eventually(() =>
+    expect(refused.logs.at(-1).msg).toMatch(
+      /list, watch pods in all namespaces.*switch off --podgroup-room-check, or leave/,
+    ),
+  );
   await cluster.startManager({ args: [...args, '--podgroup-room-check=false'] });
   await expectReconciled(cluster, await createGroup(cluster, namespace, 'unchecked'));
 });

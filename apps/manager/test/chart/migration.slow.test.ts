@@ -136,7 +136,10 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
     const asTeamA = '--as=system:serviceaccount:tutti-system:team-a';
     // For the room check it may list the other team's pods, but neither change them nor read their groups.
     await cluster.kubectl(['get', 'pods', '-n=team-b', asTeamA]);
-    for (const command of [['delete', 'pod', 'any'], ['get', OLD.CRD]])
+    for (const command of [
+      ['delete', 'pod', 'any'],
+      ['get', OLD.CRD],
+    ])
       await expect(cluster.kubectl([...command, '-n=team-b', asTeamA])).rejects.toThrow('Forbidden');
 
     await managers[0].stop();

@@ -39,12 +39,18 @@ test.each([
 
 test('a tally of all namespaces may list and watch them, and gains nothing else there', () => {
   const watches = [tallies({ resource: Pods, allNamespaces: true }), tallies({ resource: Services })];
-  const controller = { ...shop, reconcilers: [{ name: 'shop', for: Shops, watches }], permissions: [allow(Pods, ['delete'])] };
+  const controller = {
+    ...shop,
+    reconcilers: [{ name: 'shop', for: Shops, watches }],
+    permissions: [allow(Pods, ['delete'])],
+  };
   const roles = rbacOf({ controllers: [controller], namespaces: ['a'] }, account);
   const rulesOf = (kind) => roles.find((role) => role.kind === kind).rules;
   const rule = (plural, ...verbs) => ({ apiGroups: [''], resources: [plural], verbs });
   expect(rulesOf('ClusterRole')).toEqual([rule('pods', 'list', 'watch')]);
-  expect(rulesOf('Role')).toEqual(expect.arrayContaining([rule('pods', 'delete'), rule('services', 'list', 'watch')]));
+  expect(rulesOf('Role')).toEqual(
+    expect.arrayContaining([rule('pods', 'delete'), rule('services', 'list', 'watch')]),
+  );
 });
 
 test.each([undefined, { name: 'manager' }, { namespace: 'home', name: 'A B' }])(
