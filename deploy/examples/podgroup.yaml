@@ -1,5 +1,5 @@
-# Ready once three members run. To start the pods all at once or not at all, give the template the
-# scheduling gate tutti.operator/gang.
+# Three pods that start all at once or not at all. The label makes them members, and the scheduling gate holds them
+# until there is room for all three. For a Job there is a shorter way: see gang-job.yaml.
 apiVersion: scheduling.x-k8s.io/v1alpha1
 kind: PodGroup
 metadata:
@@ -22,6 +22,8 @@ spec:
         app: trio
         scheduling.x-k8s.io/pod-group: trio
     spec:
+      schedulingGates:
+        - name: tutti.operator/gang
       containers:
         - name: member
           image: registry.k8s.io/pause:3.10

@@ -206,6 +206,11 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
     controllers: group(Object.fromEntries(controllers.map((one) => [one.name, group(switchOf(one))]))),
     agent: group(AGENT),
     gangPolicy: group({
+      jobs: value(
+        flag,
+        true,
+        'Has admission policies keep a Job with the label tutti.operator/gang from starting pods before it is a gang.',
+      ),
       namespaces: value(
         listOf(namespace),
         [],

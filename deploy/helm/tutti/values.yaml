@@ -63,6 +63,9 @@ agent:
   extraEnv: []
 
 gangPolicy:
+  # Has admission policies keep a Job with the label tutti.operator/gang from starting pods before it is
+  # a gang.
+  jobs: true
   # Where a MutatingAdmissionPolicy adds the gang's gate to each new pod with a PodGroup label. The
   # cluster must serve such policies.
   namespaces: []

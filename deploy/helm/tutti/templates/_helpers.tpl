@@ -71,6 +71,17 @@ namespace: {{ quote .root.Release.Namespace }}
 {{- toYaml (uniq $names) }}
 {{- end }}
 
+{{/* The latest apiVersion in which the cluster serves MutatingAdmissionPolicies, if any. */}}
+{{- define "tutti.mutatingPolicyVersion" -}}
+{{- $version := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+  {{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
+    {{- $version = . }}
+  {{- end }}
+{{- end }}
+{{- $version }}
+{{- end }}
+
 {{/* Adds `part` to `sum`: lists are joined without repeats, booleans are or-ed, and maps are added by key. */}}
 {{- define "tutti.addUp" -}}
 {{- $sum := .sum }}

@@ -11,12 +11,7 @@
   {{- end }}
   {{- $chosen = append $chosen $name }}
 {{- end }}
-{{- $version := "" }}
-{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
-  {{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}
-    {{- $version = . }}
-  {{- end }}
-{{- end }}
+{{- $version := include "tutti.mutatingPolicyVersion" . }}
 {{- if not $version }}
   {{- fail "gangPolicy.namespaces: this cluster serves no MutatingAdmissionPolicy. Put the gate in your pod templates instead; see docs/controllers/gangs.md. With helm template, pass --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
 {{- end }}

@@ -4,6 +4,7 @@ import { DisabledAdmitter, QuorumAdmitter, CapacityAdmitter } from './admission/
 import { AUTHOR_RIGHTS } from './admission/author-rights.ts';
 import { CapacityQueue } from './admission/queue.ts';
 import { APIS } from './apis.ts';
+import { JOB_LABEL_PERMISSIONS, jobLabelReconciler } from './job-label/reconciler.ts';
 import { groupMetrics, WaitMetrics } from './metrics.ts';
 import { reconcilerFor } from './reconciler.ts';
 import { NODES, USAGE } from './capacity/tallies.ts';
@@ -13,8 +14,8 @@ const admission: Feature = {
   name: 'admission',
   description: 'Holds pods with the gate tutti.operator/gang until their whole gang can start.',
   enabledByDefault: true,
-  reconcilers: APIS.map((api) => reconcilerFor(api, QuorumAdmitter)),
-  permissions: [allow(Pods, ['patch', 'delete'])],
+  reconcilers: [...APIS.map((api) => reconcilerFor(api, QuorumAdmitter)), jobLabelReconciler],
+  permissions: [allow(Pods, ['patch', 'delete']), ...JOB_LABEL_PERMISSIONS],
   authorRights: AUTHOR_RIGHTS,
 };
 

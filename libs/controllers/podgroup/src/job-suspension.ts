@@ -10,6 +10,7 @@ export type SuspensionReason = 'gang' | 'quota';
 
 /** A merge patch that goes with the change of `suspend`. A null annotation is removed. */
 export interface JobChanges {
+  labels?: Record<string, string>;
   annotations?: Record<string, string | null>;
   spec?: Record<string, unknown>;
 }
@@ -41,10 +42,14 @@ export async function suspendJob(
   client: KubeClient,
   job: Job,
   reason: SuspensionReason,
-  { annotations, spec }: JobChanges = {},
+  { labels, annotations, spec }: JobChanges = {},
 ): Promise<Job> {
   if (job.spec?.suspend) return job;
-  return change(client, job, { ...annotations, [SUSPENDED_FOR]: reason }, { ...spec, suspend: true });
+  return changeJob(client, job, {
+    labels,
+    annotations: { ...annotations, [SUSPENDED_FOR]: reason },
+    spec: { ...spec, suspend: true },
+  });
 }
 
 /** Leaves a Job that is not suspended for this reason as it is. */
@@ -52,22 +57,25 @@ export async function resumeJob(
   client: KubeClient,
   job: Job,
   reason: SuspensionReason,
-  { annotations, spec }: JobChanges = {},
+  { labels, annotations, spec }: JobChanges = {},
 ): Promise<Job> {
   if (!isSuspendedFor(job, reason)) return job;
-  return change(client, job, { ...annotations, [SUSPENDED_FOR]: null }, { ...spec, suspend: false });
+  return changeJob(client, job, {
+    labels,
+    annotations: { ...annotations, [SUSPENDED_FOR]: null },
+    spec: { ...spec, suspend: false },
+  });
 }
 
 export function removeMark(client: KubeClient, job: Job, { annotations }: JobChanges = {}): Promise<Job> {
-  return change(client, job, { ...annotations, [SUSPENDED_FOR]: null });
+  return changeJob(client, job, { annotations: { ...annotations, [SUSPENDED_FOR]: null } });
 }
 
-function change(
+export function changeJob(
   client: KubeClient,
   { metadata }: Job,
-  annotations: JobChanges['annotations'],
-  spec?: JobChanges['spec'],
+  { labels, annotations, spec }: JobChanges,
 ): Promise<Job> {
   const { resourceVersion } = metadata;
-  return client.patch(Jobs, metadata, { metadata: { resourceVersion, annotations }, spec });
+  return client.patch(Jobs, metadata, { metadata: { resourceVersion, labels, annotations }, spec });
 }

@@ -16,7 +16,11 @@ export function trimJob({ metadata, spec, status, ...job }: Job): Job {
       ...counts,
       template: {
         metadata: { labels: template.metadata?.labels },
-        spec: { containers: [], schedulingGates: template.spec?.schedulingGates },
+        spec: {
+          containers: [],
+          schedulingGates: template.spec?.schedulingGates,
+          nodeName: template.spec?.nodeName,
+        },
       },
     },
     status: progress,

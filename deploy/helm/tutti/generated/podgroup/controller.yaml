@@ -132,6 +132,8 @@ features:
           - get
           - list
           - watch
+          - create
+          - patch
       - apiGroups:
           - ""
         resources:
@@ -164,6 +166,27 @@ features:
           - list
           - watch
           - patch
+      - apiGroups:
+          - batch
+        resources:
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - apiGroups:
+          - batch
+        resources:
+          - jobs/status
+        verbs:
+          - patch
+      - apiGroups:
+          - batch
+        resources:
+          - jobs/finalizers
+        verbs:
+          - update
     fixedNamespaceRules: {}
   - name: roomCheck
     flag: --podgroup-room-check

@@ -1,0 +1,57 @@
+// Suspending a Job deletes its pods. This decides whether a Job that was not prepared in time can afford that.
+import { isDeleting, type Job, type Pod } from '@tutti/kube';
+import { podsDueOf } from '../jobs.ts';
+import { isInState } from './labels.ts';
+
+/** How long after the last pod was made the rest may take to be made and placed. */
+const PLACING_MS = 10_000;
+/** A pod that was made this long after the first is a replacement, in a Job that may well have run whole. */
+const FIRST_WAVE_MS = 60_000;
+
+export type Judgement =
+  /** `placed` is how many pods give their node back, if any of them has started. */
+  { verdict: 'suspend'; placed?: number } | { verdict: 'wait' } | { verdict: 'leave'; because: string };
+
+export function isLive(pod: Pod): boolean {
+  return !isDeleting(pod) && !hasFinished(pod);
+}
+
+export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Judgement {
+  // A gang that another controller has stopped and resumed starts over anyway, whatever had finished before.
+  const { succeeded, failed } = job.status ?? {};
+  const hasResults = succeeded || failed || pods.some((pod) => hasFinished(pod) && !isDeleting(pod));
+  if (hasResults && !isInState(job, 'prepared', 'reverted'))
+    return { verdict: 'leave', because: 'some of its pods have already finished' };
+
+  const live = pods.filter(isLive);
+  const placed = live.filter(({ spec }) => spec.nodeName);
+  if (placed.length === 0) return { verdict: 'suspend' };
+  if (placed.length >= podsDueOf(job, 0)) return { verdict: 'leave', because: 'it already runs whole' };
+  if (!placed.some(hasStarted)) return { verdict: 'suspend' };
+
+  const times = live
+    .map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? ''))
+    .sort((a, b) => a - b);
+  const [first = now, last = now] = [times[0], times.at(-1)];
+  if (last - first > FIRST_WAVE_MS) return { verdict: 'leave', because: 'it has been running for a while' };
+
+  // Half placed, it holds nodes that it cannot use, and is rolled back like any gang in that state.
+  const isStuck = live.some(isUnschedulable) || now - last > PLACING_MS;
+  return isStuck ? { verdict: 'suspend', placed: placed.length } : { verdict: 'wait' };
+}
+
+function hasFinished({ status }: Pod): boolean {
+  return status?.phase === 'Succeeded' || status?.phase === 'Failed';
+}
+
+function hasStarted({ status }: Pod): boolean {
+  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  return containers.some(
+    ({ state, restartCount }) => restartCount > 0 || state?.running || state?.terminated,
+  );
+}
+
+function isUnschedulable({ spec, status }: Pod): boolean {
+  const scheduled = status?.conditions?.find(({ type }) => type === 'PodScheduled');
+  return !spec.nodeName && scheduled?.reason === 'Unschedulable';
+}

@@ -1,0 +1,80 @@
+// A template takes the group label and the gate only while its Job is suspended and has no start time. Each step
+// towards that is one write to the Job, and follows from the Job alone, so a new manager goes on where the last stopped.
+import { isDeleting, type Job } from '@tutti/kube';
+import { isSuspendedFor, SUSPENDED_FOR, wasResumedByAnother } from '../job-suspension.ts';
+import { hasEnded } from '../jobs.ts';
+import { asksForGang, GANG_LABEL, isInState, isPrepared } from './labels.ts';
+
+const JOB_CONTROLLER = 'kubernetes.io/job-controller';
+const KUEUE_QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
+
+export type Step =
+  /** If its pods allow it: see `judgeRunningJob`. */
+  | { action: 'suspend' }
+  | { action: 'clearStartTime' }
+  /** With `thenResume`, its user's suspension becomes Tutti's. */
+  | { action: 'prepare'; thenResume: boolean }
+  /** Once the pods of the earlier template have gone. */
+  | { action: 'resume' }
+  /** The user has taken the label back. */
+  | { action: 'abandon' }
+  /** Somebody else has resumed it. */
+  | { action: 'removeMark' }
+  | { action: 'noteRevert' }
+  | { action: 'skip'; because: string }
+  | { action: 'rejectValue'; value: string };
+
+export function nextStep(job: Job): Step | undefined {
+  if (isDeleting(job) || hasEnded(job)) return undefined;
+  if (wasResumedByAnother(job, 'gang')) return { action: 'removeMark' };
+  const isHeld = isSuspendedFor(job, 'gang');
+  if (!asksForGang(job)) return isHeld ? { action: 'abandon' } : checkValue(job);
+
+  const because = obstacleOf(job);
+  if (because) return isInState(job, 'skipped') ? undefined : { action: 'skip', because };
+
+  const prepare: Step = { action: 'prepare', thenResume: asksToBeResumed(job) };
+  if (isPrepared(job)) {
+    if (!isInState(job, 'prepared')) return prepare;
+    return isHeld && hasStopped(job) ? { action: 'resume' } : undefined;
+  }
+  if (!job.spec?.suspend) return isInState(job, 'skipped') ? undefined : { action: 'suspend' };
+
+  // Kueue restores the template again and again for as long as a Job is evicted. Mending it must wait for the resume.
+  if (isInState(job, 'prepared')) return { action: 'noteRevert' };
+  if (!isHeld && (isInState(job, 'reverted') || job.status?.active)) return undefined;
+  return job.status?.startTime ? { action: 'clearStartTime' } : prepare;
+}
+
+function checkValue(job: Job): Step | undefined {
+  const value = job.metadata.labels?.[GANG_LABEL] ?? 'false';
+  const needsWarning = value !== 'false' && !isInState(job, 'invalid', 'prepared');
+  return needsWarning ? { action: 'rejectValue', value } : undefined;
+}
+
+function obstacleOf({ spec }: Job): string | undefined {
+  const { managedBy = JOB_CONTROLLER, template } = spec ?? {};
+  if (managedBy !== JOB_CONTROLLER)
+    return `${managedBy} manages it, and may run it where nothing removes the gate. The label counts in the cluster that runs its pods`;
+  if (template?.spec?.nodeName)
+    return 'its template has a nodeName, and such pods take no scheduling gate. Use a nodeSelector instead';
+  return undefined;
+}
+
+/** Only once, so that a later suspension stands. Never ahead of Kueue, which suspends a Job until it has quota. */
+function asksToBeResumed(job: Job): boolean {
+  const { labels, annotations } = job.metadata;
+  return (
+    labels?.[GANG_LABEL] === 'resume' &&
+    job.spec?.suspend === true &&
+    !isInState(job, 'prepared', 'reverted', 'skipped') &&
+    labels[KUEUE_QUEUE_LABEL] === undefined &&
+    annotations?.[SUSPENDED_FOR] === undefined
+  );
+}
+
+/** Until the Job controller says so, it may still be making pods from the earlier template. */
+function hasStopped({ status }: Job): boolean {
+  const isSuspended = status?.conditions?.some((each) => each.type === 'Suspended' && each.status === 'True');
+  return Boolean(isSuspended) && !status?.active;
+}
