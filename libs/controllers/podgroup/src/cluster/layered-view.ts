@@ -84,7 +84,10 @@ export class LayeredView implements ClusterView {
   }
 
   with(bookings: Iterable<Booking>): ClusterView {
-    const occupants = Array.from(bookings, ({ pod, node }) => occupantOn(pod, node, 'nominated'));
+    return this.withOccupants(Array.from(bookings, ({ pod, node }) => occupantOn(pod, node, 'nominated')));
+  }
+
+  withOccupants(occupants: readonly Occupant[]): ClusterView {
     return this.changed(new Map(occupants.map((occupant) => [occupant.key, occupant])));
   }
 

@@ -65,6 +65,7 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     owner: controllerOf(pod)?.uid,
     hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
     startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp ?? '') || 0,
+    ...(metadata.deletionTimestamp && { goneBy: Date.parse(metadata.deletionTimestamp) }),
     isGated: hasGate(pod),
     hostPorts: list(hostPortsOf(spec)),
     antiAffinity: list(requiredTermsOf(pod, 'podAntiAffinity')),

@@ -25,6 +25,8 @@ export interface Occupant {
   hasEnd: boolean;
   /** In milliseconds. */
   startTime: number;
+  /** When a terminating pod's grace period ends, in milliseconds. */
+  goneBy?: number;
   /** It is nominated and still has a scheduling gate, ours or another's. */
   isGated?: boolean;
   hostPorts?: readonly HostPort[];
@@ -67,6 +69,8 @@ export interface ClusterView extends OccupantLookup {
   without(occupants: Iterable<Occupant>): ClusterView;
   /** With these pods nominated to these nodes, wherever they were before. */
   with(bookings: Iterable<Booking>): ClusterView;
+  /** With these occupants, each in place of any that has its key. */
+  withOccupants(occupants: readonly Occupant[]): ClusterView;
 }
 
 /** One change to what a plan rests on. No `before` means added, and no `after` removed. */

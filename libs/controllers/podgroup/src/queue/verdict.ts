@@ -27,7 +27,7 @@ export type Verdict =
   /** No member is to be nominated. With `lacksNodes`, an autoscaler could help. */
   | ({ step: 'hold'; lacksNodes: boolean } & Cause)
   /** Exactly these nominations are to stand, on the members that have the gate. */
-  | ({ step: 'reserve'; nodes: Nodes } & Cause)
+  | ({ step: 'reserve'; nodes: Nodes; lacksNodes?: boolean } & Cause)
   /** The nominations stand, and the whole gang fits once the victims have gone. */
   | { step: 'preempt'; nodes: Nodes; victims: readonly Victim[] }
   /** The nominations stand, and the room is still there. */
