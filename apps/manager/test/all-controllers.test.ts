@@ -149,7 +149,8 @@ test('with --namespaces, only those are served, and * leaves out the cluster-sco
     args: ['--controllers=*', `--namespaces=${first},${second}`, '--podgroup-room-check=false'],
   });
   await eventually(async () => expect(ofKind(await pathsOf(confined), 'pods')).toEqual(inBoth('pods')));
-  expect((await pathsOf(confined)).filter((path) => !path.includes('/namespaces/'))).toEqual([
+  expect((await pathsOf(confined)).filter((path) => !path.includes('/namespaces/')).sort()).toEqual([
+    '/api/v1/nodes',
     '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
   ]);
 });

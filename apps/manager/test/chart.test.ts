@@ -89,12 +89,13 @@ test('with namespaces, only the room check may read elsewhere, and switching it 
   const namespace = await cluster.createNamespace();
   const args = ['--controllers=*', `--namespaces=${namespace}`];
   const elsewhere = async () =>
-    [...(await grantedIn('default'))].filter((right) => !right.includes('/customresourcedefinitions'));
+    [...(await grantedIn('default'))].filter((right) => !right.includes('/customresourcedefinitions')).sort();
+  // Dask reads nodes, to move workers off those that are cordoned.
+  const ofDask = ['get /nodes ', 'list /nodes ', 'watch /nodes '];
   await upgrade(`--set=namespaces={${namespace}}`);
   await eventually(async () => {
     const rights = await elsewhere();
     expect(rights).toEqual(expect.arrayContaining(['list /pods ', 'watch /pods ', 'watch /nodes ']));
-    // A Dask cluster's status gives the address of a node.
     expect(rights.filter((right) => !/^(list|watch) /.test(right))).toEqual(['get /nodes ']);
   });
   const manager = await cluster.startManager({ args });
@@ -102,7 +103,7 @@ test('with namespaces, only the room check may read elsewhere, and switching it 
   await manager.stop();
 
   await upgrade(`--set=namespaces={${namespace}}`, '--set=controllers.podgroup.roomCheck=false');
-  await eventually(async () => expect(await elsewhere()).toEqual(['get /nodes ']));
+  await eventually(async () => expect(await elsewhere()).toEqual(ofDask));
   const refused = await cluster.startManager({ args, waitUntilReady: false });
   expect((await refused.exited).code).toBe(1);
   await eventually(() =>
