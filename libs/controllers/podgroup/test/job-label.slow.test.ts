@@ -1,0 +1,321 @@
+import { isDeleting, type Job, Jobs, type Pod, Pods } from '@tutti/kube';
+import {
+  backUp,
+  eventually,
+  kubernetesAtLeast,
+  type Manager,
+  MUTATING_POLICY_FLAGS,
+  RELEASE,
+  RELEASE_NAMESPACE,
+  repositoryPath,
+  restore,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
+import { GATE } from '../src/admission/gate.ts';
+import { CURRENT } from '../src/apis.ts';
+import { GANG_LABEL, groupNamedBy } from '../src/job-label/labels.ts';
+import { SUSPENDED_FOR } from '../src/job-suspension.ts';
+import { Arena, GPU, ONE_GPU } from './arena.ts';
+import { KueueStandIn, QUEUE_LABEL } from './kueue.ts';
+import { awaitJobPolicies, jobIn, LabelledJob, recordPods, uidsOf } from './labelled-job.ts';
+import { bind, COSCHEDULER, startCoscheduler, startScheduler } from './other-schedulers.ts';
+
+const TRIALS = Number(process.env.TUTTI_JOB_TRIALS ?? 10);
+const MUTATES = kubernetesAtLeast(34);
+if (!MUTATES) console.warn("Skipping the chart's mutating policy for Jobs: it needs Kubernetes 1.34.");
+
+let cluster: TestCluster;
+let manager: Manager;
+let everyPod: Map<string, Pod>;
+
+// One cluster loses the chart's policies for Jobs step by step, so the order of the blocks matters.
+beforeAll(async () => {
+  cluster = await startTestCluster({
+    controllers: ['podgroup'],
+    nodes: [],
+    kubernetesControllers: ['cronjob'],
+    // Any flag gives it an API server of its own. One from the pool may have stopped following a policy's Jobs.
+    apiServerFlags: MUTATES ? MUTATING_POLICY_FLAGS : ['--profiling=false'],
+  });
+  everyPod = recordPods(cluster);
+  await awaitJobPolicies(cluster, await Arena.create(cluster, []));
+  manager = await cluster.startManager();
+});
+afterAll(() => cluster.stop());
+
+/** The pods of a namespace that were made outside any group. */
+function slippedIn({ namespace }: Arena): Pod[] {
+  return [...everyPod.values()].filter(
+    ({ metadata }) => metadata.namespace === namespace && !groupNamedBy(metadata.labels),
+  );
+}
+
+/** Creates running Jobs of 4 with room for 3. All must end up held. Returns how many had a pod slip through. */
+async function raceTheJobController(policies: string): Promise<number> {
+  const arena = await Arena.withGpus(cluster, 3);
+  for (let trial = 0; trial < TRIALS; trial++) {
+    const job = await LabelledJob.create(cluster, arena, { name: `job-${trial}`, size: 4 });
+    await job.has({ held: 4 });
+    expect((await job.read()).status?.failed).toBeUndefined();
+    await cluster.client.delete(Jobs, job.created.metadata);
+  }
+  const jobsOf = (pods: Pod[]): number => new Set(pods.map(({ metadata }) => metadata.labels?.['job-name'])).size;
+  const slipped = slippedIn(arena);
+  const bound = slipped.filter(({ spec }) => spec.nodeName);
+  if (process.env.TUTTI_JOB_TRIALS)
+    console.info(`${policies}: of ${TRIALS} Jobs, ${jobsOf(slipped)} had an ungated pod, ${jobsOf(bound)} on a node`);
+  return jobsOf(slipped);
+}
+
+/** Kueue has admitted it before Tutti could change its template, and resumes it whenever it is suspended. */
+async function admittedAtOnce(arena: Arena): Promise<LabelledJob> {
+  const job = await LabelledJob.create(cluster, arena, { metadata: { labels: { [QUEUE_LABEL]: 'team' } } });
+  new KueueStandIn(cluster, job.created).admit();
+  return job;
+}
+
+async function dryRun(job: object): Promise<Job> {
+  const manifest = JSON.stringify({ apiVersion: 'batch/v1', kind: 'Job', ...job });
+  return JSON.parse(await cluster.kubectl(['create', '--dry-run=server', '-o=json', '-f', '-'], manifest)) as Job;
+}
+
+(MUTATES ? describe : describe.skip)('with a MutatingAdmissionPolicy', () => {
+  test('no pod slips through, and no Job is suspended', async () => {
+    const since = await cluster.audit.mark();
+    expect(await raceTheJobController('Mutating policy')).toBe(0);
+    const writes = await cluster.audit.writes({ since });
+    const changes = writes.filter(({ resource, code }) => resource === 'jobs.batch' && code === 200);
+    expect(changes.length).toBeLessThanOrEqual(TRIALS);
+  });
+
+  test('a template keeps its labels, gates and group, and one with a node gets nothing', async () => {
+    const arena = await Arena.create(cluster, []);
+    const other = { name: 'example.com/other' };
+    const own = await dryRun(jobIn(arena, { podLabels: { app: 'a' }, pod: { schedulingGates: [other] } }));
+    expect(own.spec?.template).toMatchObject({
+      metadata: { labels: { app: 'a', [CURRENT.label]: 'job-train' } },
+      spec: { schedulingGates: [other, { name: GATE }] },
+    });
+    const template = { podLabels: { [CURRENT.label]: 'mine' }, pod: { schedulingGates: [{ name: GATE }] } };
+    expect((await dryRun(jobIn(arena, template))).spec?.template).toMatchObject({
+      metadata: { labels: template.podLabels },
+      spec: template.pod,
+    });
+    const pinned = await dryRun(jobIn(arena, { pod: { nodeName: 'a' } }));
+    expect(pinned.spec?.template.spec?.schedulingGates).toBeUndefined();
+  });
+
+  test('a Job with a generated or long name is held until the manager has named its group', async () => {
+    const arena = await Arena.withGpus(cluster, 9);
+    const names = [{ name: '', generateName: 'run-' }, { name: 'x'.repeat(59) }, { name: 'x'.repeat(60) }];
+    for (const metadata of names) {
+      const draft = JSON.stringify({ apiVersion: 'batch/v1', kind: 'Job', ...jobIn(arena, { metadata }) });
+      const created = JSON.parse(await cluster.kubectl(['create', '-o=json', '-f', '-'], draft)) as Job;
+      await new LabelledJob(cluster, created).has({ running: 3 });
+    }
+    expect(slippedIn(arena).filter(({ spec }) => spec.nodeName)).toEqual([]);
+  });
+
+  test('the same manifest can be applied again, in either way', async () => {
+    const { namespace } = await Arena.create(cluster, []);
+    const manifest = ['-f', repositoryPath('deploy/examples/gang-job.yaml'), '--namespace', namespace];
+    for (const way of ['--server-side=false', '--server-side=true']) {
+      for (const _time of [1, 2]) await cluster.kubectl(['apply', way, ...manifest]);
+      await cluster.kubectl(['delete', ...manifest]);
+    }
+  });
+
+  afterAll(async () => {
+    await cluster.kubectl(['delete', 'mutatingadmissionpolicybindings', '--all']);
+    const draft = jobIn(await Arena.create(cluster, []));
+    await eventually(async () => expect((await dryRun(draft)).spec?.template.spec?.schedulingGates).toBeUndefined());
+  });
+});
+
+describe('with the validating policies', () => {
+  test('a Job that is created running ends up held, at no cost', async () => {
+    await raceTheJobController('Validating policies');
+  });
+
+  test.concurrent("a CronJob's Jobs are gangs", async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    const { namespace } = arena;
+    const cronJob = {
+      apiVersion: 'batch/v1',
+      kind: 'CronJob',
+      metadata: { namespace, name: 'nightly' },
+      spec: { schedule: '0 0 1 1 *', jobTemplate: { metadata: { labels: { [GANG_LABEL]: 'true' } }, spec: jobIn(arena).spec } },
+    };
+    await cluster.kubectl(['create', '-f', '-'], JSON.stringify(cronJob));
+    // A run that it seems to have missed starts at once.
+    const status = JSON.stringify({ status: { lastScheduleTime: `${new Date().getFullYear() - 1}-06-01T00:00:00Z` } });
+    await cluster.kubectl(['patch', 'cronjob/nightly', '-n', namespace, '--subresource=status', '-p', status]);
+    const job = await eventually(async () => {
+      const [made] = await cluster.client.list(Jobs, { namespace });
+      expect(made).toBeDefined();
+      return new LabelledJob(cluster, made!);
+    });
+    await job.has({ held: 3 });
+  });
+
+  test.concurrent('a restored Job adopts its restored group, or makes it again', async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    await (await LabelledJob.create(cluster, arena)).has({ held: 3 });
+    for (const kinds of [[Jobs, CURRENT.kind], [Jobs]]) {
+      const backup = await backUp(cluster.client, { namespaces: [arena.namespace], kinds });
+      const target = await Arena.create(cluster, []);
+      // Velero takes the earlier uid out of a Job, which the stand-in does not.
+      for (const { object } of backup.filter(({ kind }) => kind.kind === 'Job')) {
+        const { spec } = object as Job;
+        delete spec?.selector;
+        for (const key of ['controller-uid', 'batch.kubernetes.io/controller-uid'])
+          delete spec?.template.metadata?.labels?.[key];
+      }
+      const groupsFirst = backup.toReversed();
+      await restore(cluster.client, groupsFirst, { namespaceMapping: { [arena.namespace]: target.namespace } });
+      const { metadata } = await cluster.client.get(Jobs, { namespace: target.namespace, name: 'train' });
+      await eventually(async () =>
+        expect((await target.read('job-train')).metadata.ownerReferences).toMatchObject([{ uid: metadata.uid }]),
+      );
+    }
+  });
+
+  test.concurrent('a Job whose group is refused says so, and runs once its label is removed', async () => {
+    const arena = await Arena.withGpus(cluster, 3);
+    const hard = '--hard=count/podgroups.scheduling.x-k8s.io=0';
+    await cluster.kubectl(['create', 'quota', 'groups', '--namespace', arena.namespace, hard]);
+    const job = await LabelledJob.create(cluster, arena, { spec: { suspend: true } });
+    await job.hasEvent('QuotaExceeded', `remove the label ${GANG_LABEL}`);
+    await job.patch({ spec: { suspend: false } });
+    await eventually(async () => expect((await job.read()).metadata.annotations?.[SUSPENDED_FOR]).toBe('gang'));
+    await job.label(null);
+    await job.has({ others: 3 });
+  });
+
+  test.concurrent('a Job that Kueue has admitted at once still becomes a gang', async () => {
+    await (await admittedAtOnce(await Arena.withGpus(cluster, 2))).has({ held: 3 });
+  });
+
+  test.concurrent('a rollback under Kueue costs no failure and no eviction, with a second scheduler', async () => {
+    const arena = await Arena.create(cluster, []);
+    const node = await arena.addNode({ capacity: { [GPU]: '3' } });
+    const job = await LabelledJob.create(cluster, arena, {
+      metadata: { labels: { [QUEUE_LABEL]: 'team' } },
+      spec: { suspend: true },
+      pod: { schedulerName: 'second' },
+    });
+    await job.isIn('prepared');
+    const setTimeoutTo = (scheduleTimeoutSeconds: number | null): Promise<unknown> =>
+      cluster.client.patch(CURRENT.kind, { namespace: arena.namespace, name: 'job-train' }, { spec: { scheduleTimeoutSeconds } });
+    new KueueStandIn(cluster, job.created).admit();
+    const released = await eventually(async () => {
+      const pods = (await job.pods()).filter(({ spec }) => !spec.schedulingGates?.length);
+      expect(pods).toHaveLength(3);
+      return pods;
+    });
+    const { generation } = (await job.read()).metadata;
+    await bind(cluster, released[0]!, node);
+    await setTimeoutTo(1);
+    await job.has({ held: 3 });
+    await setTimeoutTo(null);
+
+    startScheduler(cluster, 'second');
+    const running = await job.has({ running: 3 });
+    expect(uidsOf(running).filter((uid) => uidsOf(released).includes(uid))).toEqual([]);
+    expect((await job.read()).metadata.generation).toBe(generation);
+    await job.completes();
+  });
+
+  test.concurrent("the coscheduling plug-in's groups are never touched, and their room counts", async () => {
+    const arena = await Arena.create(cluster, []);
+    startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '4' } }));
+    const ungated = { ...ONE_GPU, schedulerName: COSCHEDULER, schedulingGates: [] };
+    await arena.group('theirs', { minMember: 3, scheduleTimeoutSeconds: 1 });
+    await arena.group('short', { minMember: 3, scheduleTimeoutSeconds: 1 });
+    const theirs = [...(await arena.add('short', 2, ungated)), ...(await arena.add('theirs', 3, ungated))];
+    await arena.isPlaced('theirs', 3);
+
+    await arena.gang('ours', 2);
+    await arena.says('ours', 'WaitingForRoom', 'room for 1 of 2');
+    await arena.finish('theirs');
+    await arena.isPlaced('ours', 2);
+    const names = theirs.map(({ metadata }) => metadata.name);
+    expect((await cluster.audit.writes()).filter(({ name = '' }) => names.includes(name))).toEqual([]);
+  });
+
+  test.concurrent('a gated gang starts under the plug-in, though one member must follow another', async () => {
+    const arena = await Arena.create(cluster, []);
+    startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '2' } }));
+    await arena.group('pair', { minMember: 2, scheduleTimeoutSeconds: 600 });
+    const spec = { ...ONE_GPU, schedulerName: COSCHEDULER };
+    const leader = arena.draft('pair', spec);
+    await cluster.client.create(Pods, {
+      ...leader,
+      metadata: { ...leader.metadata, labels: { ...leader.metadata.labels, role: 'leader' } },
+    });
+    const term = { topologyKey: 'arena', labelSelector: { matchLabels: { role: 'leader' } } };
+    const affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
+    await arena.add('pair', 1, { ...spec, affinity });
+    await arena.isPlaced('pair', 2);
+  });
+});
+
+describe('with no policy', () => {
+  const upgrade = (...values: string[]): Promise<string> =>
+    cluster.helm([
+      ...['upgrade', RELEASE, repositoryPath('deploy/helm/tutti'), '--namespace', RELEASE_NAMESPACE],
+      ...['--reuse-values', ...values.map((value) => `--set=${value}`)],
+    ]);
+
+  beforeAll(async () => {
+    await upgrade('gangPolicy.jobs=false');
+    const arena = await Arena.create(cluster, []);
+    const draft = jobIn(arena, { gang: 'true', spec: { suspend: true }, metadata: { annotations: { [SUSPENDED_FOR]: 'gang' } } });
+    await manager.stop();
+    const { metadata } = await cluster.client.create(Jobs, draft);
+    await eventually(() => cluster.client.patch(Jobs, metadata, { spec: { suspend: false } }));
+    await cluster.client.delete(Jobs, metadata);
+    await manager.restart();
+  });
+
+  test('a Job that is created running ends up held, at no cost', async () => {
+    await raceTheJobController('No policy');
+  });
+
+  test('a Job that Kueue has admitted at once still becomes a gang', async () => {
+    await (await admittedAtOnce(await Arena.withGpus(cluster, 2))).has({ held: 3 });
+  });
+
+  test('a manager that is killed after each write goes on where it was, also with namespaces', async () => {
+    await manager.stop();
+    const arena = await Arena.withGpus(cluster, 2);
+    await upgrade(`namespaces={${arena.namespace}}`);
+    const job = await LabelledJob.create(cluster, arena);
+    const earlier = await job.runs(2);
+
+    const proxy = await cluster.startProxy();
+    const writes: string[] = [];
+    proxy.intercept = async ({ request: { method, path }, forward }) => {
+      const isStep = method === 'PATCH' ? path.includes('/jobs/') : method === 'POST' && path.endsWith('/podgroups');
+      if (!isStep || (await forward()) >= 300) return 'relay';
+      await manager.kill();
+      writes.push(`${method} ${path.split(`${arena.namespace}/`)[1] ?? ''}`);
+      return 'cut';
+    };
+    const options = { kubeconfig: proxy.kubeconfig, args: [`--namespaces=${arena.namespace}`], waitUntilReady: false };
+    const steps = ['PATCH jobs/train', 'PATCH jobs/train/status', 'POST podgroups', 'PATCH jobs/train', 'PATCH jobs/train'];
+    for (const [index] of steps.entries()) {
+      manager = await cluster.startManager(options);
+      await eventually(() => expect(writes).toHaveLength(index + 1));
+    }
+    expect(writes).toEqual(steps);
+
+    manager = await cluster.startManager(options);
+    await job.has({ held: 3 });
+    await arena.addNode({ capacity: { [GPU]: '1' } });
+    await job.has({ running: 3 });
+    await job.completes();
+    expect(uidsOf(earlier).filter((uid) => !isDeleting(everyPod.get(uid)!))).toEqual([]);
+  });
+});

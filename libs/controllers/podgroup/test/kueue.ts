@@ -1,0 +1,85 @@
+import { ApiError, type Job, Jobs, type KubeClient } from '@tutti/kube';
+import { follow, type TestCluster } from '@tutti/testing';
+
+export const QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
+export const KUEUE_GATE = 'kueue.x-k8s.io/admission';
+const STOPPING = 'kueue.x-k8s.io/stopping';
+const RETRY_MS = 100;
+
+/**
+ * A stand-in for Kueue's controller of one Job, which no package source here has. Like Kueue, it copies the template
+ * when the Job is created, resumes the Job whenever it is admitted, and puts the copy's labels and gates back on every
+ * change of the Job for as long as it is evicted.
+ */
+export class KueueStandIn {
+  /** How often it has put the template back. */
+  restores = 0;
+  private state: 'pending' | 'admitted' | 'evicted' = 'pending';
+  private work = Promise.resolve();
+  private readonly client: KubeClient;
+
+  constructor(
+    cluster: TestCluster,
+    private readonly created: Job,
+  ) {
+    this.client = cluster.client.scoped({ fieldManager: 'kueue' });
+    const { namespace, name } = created.metadata;
+    const scope = { namespace, fieldSelector: `metadata.name=${name}` };
+    const stop = follow(this.client, Jobs, { changed: () => this.wake() }, scope);
+    cluster.onStop(async () => {
+      this.state = 'pending';
+      await stop();
+      await this.work;
+    });
+  }
+
+  admit(): void {
+    this.state = 'admitted';
+    this.wake();
+  }
+
+  evict(): void {
+    this.state = 'evicted';
+    this.wake();
+  }
+
+  private wake(): void {
+    this.work = this.work
+      .then(() => this.reconcile())
+      .catch((error: unknown) => {
+        if (!(error instanceof ApiError)) throw error;
+        setTimeout(() => this.wake(), RETRY_MS);
+      });
+  }
+
+  private async reconcile(): Promise<void> {
+    if (this.state === 'pending') return;
+    let job = await this.client.get(Jobs, this.created.metadata);
+    if (this.state === 'admitted') {
+      if (job.spec?.suspend) await this.patch(job, { spec: { suspend: false } });
+      return;
+    }
+    if (!job.spec?.suspend) job = await this.patch(job, { spec: { suspend: true } }, { [STOPPING]: 'true' });
+    if (job.status?.startTime) job = await this.patch(job, { status: { startTime: null } }, undefined, 'status');
+    await this.restore(job);
+  }
+
+  private async restore(job: Job): Promise<void> {
+    const copy = this.created.spec?.template;
+    const added = Object.keys(job.spec?.template.metadata?.labels ?? {}).filter(
+      (key) => !copy?.metadata?.labels?.[key],
+    );
+    if (added.length === 0 && !job.metadata.annotations?.[STOPPING]) return;
+    const template = {
+      metadata: { labels: Object.fromEntries(added.map((key) => [key, null])) },
+      spec: { schedulingGates: copy?.spec?.schedulingGates ?? null },
+    };
+    await this.patch(job, { spec: { template } }, { [STOPPING]: null });
+    this.restores++;
+  }
+
+  private patch({ metadata }: Job, change: object, annotations?: object, subresource?: 'status'): Promise<Job> {
+    const { resourceVersion } = metadata;
+    return this.client.patch(Jobs, metadata, { ...change, metadata: { resourceVersion, annotations } }, subresource);
+  }
+}
