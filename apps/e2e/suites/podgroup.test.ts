@@ -61,6 +61,25 @@ test.each([143, 0])('deleting a running member that exits with %i does not end t
   await expectStatus(key.name, { phase: 'Running', running: 1 });
 });
 
+test('one label makes a Job a gang, which runs to its end with no failure', async () => {
+  const key = { namespace, name: 'labelled' };
+  const containers = [{ name: 'work', image: cluster.target.daskImage, command: ['sh', '-c', 'true'] }];
+  await apply(cluster, {
+    apiVersion: 'batch/v1',
+    kind: 'Job',
+    metadata: { ...key, labels: { 'tutti.operator/gang': 'true' } },
+    spec: {
+      parallelism: 2,
+      completions: 2,
+      backoffLimit: 0,
+      template: { spec: { restartPolicy: 'Never', containers } },
+    },
+  });
+  const wait = ['wait', '--namespace', namespace, '--for=condition=Complete', '--timeout=120s'];
+  await cluster.kubectl([...wait, `job/${key.name}`]);
+  await expectStatus(`job-${key.name}`, { phase: 'Finished', succeeded: 2 });
+});
+
 builtInTest(
   'a Job that the policy gates starts only as a whole, and runs to its end',
   'MutatingAdmissionPolicy',

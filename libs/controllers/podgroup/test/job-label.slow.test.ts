@@ -27,6 +27,8 @@ if (!MUTATES) console.warn("Skipping the chart's mutating policy for Jobs: it ne
 
 let cluster: TestCluster;
 let manager: Manager;
+/** It has no nodes. */
+let idle: Arena;
 let everyPod: Map<string, Pod>;
 
 // One cluster loses the chart's policies for Jobs step by step, so the order of the blocks matters.
@@ -39,7 +41,8 @@ beforeAll(async () => {
     apiServerFlags: MUTATES ? MUTATING_POLICY_FLAGS : ['--profiling=false'],
   });
   everyPod = recordPods(cluster);
-  await awaitJobPolicies(cluster, await Arena.create(cluster, []));
+  idle = await Arena.create(cluster, []);
+  await awaitJobPolicies(cluster, idle);
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());
@@ -60,11 +63,14 @@ async function raceTheJobController(policies: string): Promise<number> {
     expect((await job.read()).status?.failed).toBeUndefined();
     await cluster.client.delete(Jobs, job.created.metadata);
   }
-  const jobsOf = (pods: Pod[]): number => new Set(pods.map(({ metadata }) => metadata.labels?.['job-name'])).size;
+  const jobsOf = (pods: Pod[]): number =>
+    new Set(pods.map(({ metadata }) => metadata.labels?.['job-name'])).size;
   const slipped = slippedIn(arena);
   const bound = slipped.filter(({ spec }) => spec.nodeName);
   if (process.env.TUTTI_JOB_TRIALS)
-    console.info(`${policies}: of ${TRIALS} Jobs, ${jobsOf(slipped)} had an ungated pod, ${jobsOf(bound)} on a node`);
+    console.info(
+      `${policies}: of ${TRIALS} Jobs, ${jobsOf(slipped)} had an ungated pod, ${jobsOf(bound)} on a node`,
+    );
   return jobsOf(slipped);
 }
 
@@ -77,10 +83,17 @@ async function admittedAtOnce(arena: Arena): Promise<LabelledJob> {
 
 async function dryRun(job: object): Promise<Job> {
   const manifest = JSON.stringify({ apiVersion: 'batch/v1', kind: 'Job', ...job });
-  return JSON.parse(await cluster.kubectl(['create', '--dry-run=server', '-o=json', '-f', '-'], manifest)) as Job;
+  return JSON.parse(
+    await cluster.kubectl(['create', '--dry-run=server', '-o=json', '-f', '-'], manifest),
+  ) as Job;
 }
 
 (MUTATES ? describe : describe.skip)('with a MutatingAdmissionPolicy', () => {
+  const gatesGiven = async (): Promise<unknown> =>
+    (await dryRun(jobIn(idle))).spec?.template.spec?.schedulingGates;
+  // The API server learns the schema that such a policy needs a few seconds after its start.
+  beforeAll(() => eventually(async () => expect(await gatesGiven()).toBeDefined()));
+
   test('no pod slips through, and no Job is suspended', async () => {
     const since = await cluster.audit.mark();
     expect(await raceTheJobController('Mutating policy')).toBe(0);
@@ -128,8 +141,7 @@ async function dryRun(job: object): Promise<Job> {
 
   afterAll(async () => {
     await cluster.kubectl(['delete', 'mutatingadmissionpolicybindings', '--all']);
-    const draft = jobIn(await Arena.create(cluster, []));
-    await eventually(async () => expect((await dryRun(draft)).spec?.template.spec?.schedulingGates).toBeUndefined());
+    await eventually(async () => expect(await gatesGiven()).toBeUndefined());
   });
 });
 
@@ -145,12 +157,25 @@ describe('with the validating policies', () => {
       apiVersion: 'batch/v1',
       kind: 'CronJob',
       metadata: { namespace, name: 'nightly' },
-      spec: { schedule: '0 0 1 1 *', jobTemplate: { metadata: { labels: { [GANG_LABEL]: 'true' } }, spec: jobIn(arena).spec } },
+      spec: {
+        schedule: '0 0 1 1 *',
+        jobTemplate: { metadata: { labels: { [GANG_LABEL]: 'true' } }, spec: jobIn(arena).spec },
+      },
     };
     await cluster.kubectl(['create', '-f', '-'], JSON.stringify(cronJob));
     // A run that it seems to have missed starts at once.
-    const status = JSON.stringify({ status: { lastScheduleTime: `${new Date().getFullYear() - 1}-06-01T00:00:00Z` } });
-    await cluster.kubectl(['patch', 'cronjob/nightly', '-n', namespace, '--subresource=status', '-p', status]);
+    const status = JSON.stringify({
+      status: { lastScheduleTime: `${new Date().getFullYear() - 1}-06-01T00:00:00Z` },
+    });
+    await cluster.kubectl([
+      'patch',
+      'cronjob/nightly',
+      '-n',
+      namespace,
+      '--subresource=status',
+      '-p',
+      status,
+    ]);
     const job = await eventually(async () => {
       const [made] = await cluster.client.list(Jobs, { namespace });
       expect(made).toBeDefined();
@@ -173,10 +198,14 @@ describe('with the validating policies', () => {
           delete spec?.template.metadata?.labels?.[key];
       }
       const groupsFirst = backup.toReversed();
-      await restore(cluster.client, groupsFirst, { namespaceMapping: { [arena.namespace]: target.namespace } });
+      await restore(cluster.client, groupsFirst, {
+        namespaceMapping: { [arena.namespace]: target.namespace },
+      });
       const { metadata } = await cluster.client.get(Jobs, { namespace: target.namespace, name: 'train' });
       await eventually(async () =>
-        expect((await target.read('job-train')).metadata.ownerReferences).toMatchObject([{ uid: metadata.uid }]),
+        expect((await target.read('job-train')).metadata.ownerReferences).toMatchObject([
+          { uid: metadata.uid },
+        ]),
       );
     }
   });
@@ -188,7 +217,9 @@ describe('with the validating policies', () => {
     const job = await LabelledJob.create(cluster, arena, { spec: { suspend: true } });
     await job.hasEvent('QuotaExceeded', `remove the label ${GANG_LABEL}`);
     await job.patch({ spec: { suspend: false } });
-    await eventually(async () => expect((await job.read()).metadata.annotations?.[SUSPENDED_FOR]).toBe('gang'));
+    await eventually(async () =>
+      expect((await job.read()).metadata.annotations?.[SUSPENDED_FOR]).toBe('gang'),
+    );
     await job.label(null);
     await job.has({ others: 3 });
   });
@@ -197,35 +228,42 @@ describe('with the validating policies', () => {
     await (await admittedAtOnce(await Arena.withGpus(cluster, 2))).has({ held: 3 });
   });
 
-  test.concurrent('a rollback under Kueue costs no failure and no eviction, with a second scheduler', async () => {
-    const arena = await Arena.create(cluster, []);
-    const node = await arena.addNode({ capacity: { [GPU]: '3' } });
-    const job = await LabelledJob.create(cluster, arena, {
-      metadata: { labels: { [QUEUE_LABEL]: 'team' } },
-      spec: { suspend: true },
-      pod: { schedulerName: 'second' },
-    });
-    await job.isIn('prepared');
-    const setTimeoutTo = (scheduleTimeoutSeconds: number | null): Promise<unknown> =>
-      cluster.client.patch(CURRENT.kind, { namespace: arena.namespace, name: 'job-train' }, { spec: { scheduleTimeoutSeconds } });
-    new KueueStandIn(cluster, job.created).admit();
-    const released = await eventually(async () => {
-      const pods = (await job.pods()).filter(({ spec }) => !spec.schedulingGates?.length);
-      expect(pods).toHaveLength(3);
-      return pods;
-    });
-    const { generation } = (await job.read()).metadata;
-    await bind(cluster, released[0]!, node);
-    await setTimeoutTo(1);
-    await job.has({ held: 3 });
-    await setTimeoutTo(null);
+  test.concurrent(
+    'a rollback under Kueue costs no failure and no eviction, with a second scheduler',
+    async () => {
+      const arena = await Arena.create(cluster, []);
+      const node = await arena.addNode({ capacity: { [GPU]: '3' } });
+      const job = await LabelledJob.create(cluster, arena, {
+        metadata: { labels: { [QUEUE_LABEL]: 'team' } },
+        spec: { suspend: true },
+        pod: { schedulerName: 'second' },
+      });
+      await job.isIn('prepared');
+      const setTimeoutTo = (scheduleTimeoutSeconds: number | null): Promise<unknown> =>
+        cluster.client.patch(
+          CURRENT.kind,
+          { namespace: arena.namespace, name: 'job-train' },
+          { spec: { scheduleTimeoutSeconds } },
+        );
+      new KueueStandIn(cluster, job.created).admit();
+      const released = await eventually(async () => {
+        const pods = (await job.pods()).filter(({ spec }) => !spec.schedulingGates?.length);
+        expect(pods).toHaveLength(3);
+        return pods;
+      });
+      const { generation } = (await job.read()).metadata;
+      await bind(cluster, released[0]!, node);
+      await setTimeoutTo(1);
+      await job.has({ held: 3 });
+      await setTimeoutTo(null);
 
-    startScheduler(cluster, 'second');
-    const running = await job.has({ running: 3 });
-    expect(uidsOf(running).filter((uid) => uidsOf(released).includes(uid))).toEqual([]);
-    expect((await job.read()).metadata.generation).toBe(generation);
-    await job.completes();
-  });
+      startScheduler(cluster, 'second');
+      const running = await job.has({ running: 3 });
+      expect(uidsOf(running).filter((uid) => uidsOf(released).includes(uid))).toEqual([]);
+      expect((await job.read()).metadata.generation).toBe(generation);
+      await job.completes();
+    },
+  );
 
   test.concurrent("the coscheduling plug-in's groups are never touched, and their room counts", async () => {
     const arena = await Arena.create(cluster, []);
@@ -244,21 +282,24 @@ describe('with the validating policies', () => {
     expect((await cluster.audit.writes()).filter(({ name = '' }) => names.includes(name))).toEqual([]);
   });
 
-  test.concurrent('a gated gang starts under the plug-in, though one member must follow another', async () => {
-    const arena = await Arena.create(cluster, []);
-    startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '2' } }));
-    await arena.group('pair', { minMember: 2, scheduleTimeoutSeconds: 600 });
-    const spec = { ...ONE_GPU, schedulerName: COSCHEDULER };
-    const leader = arena.draft('pair', spec);
-    await cluster.client.create(Pods, {
-      ...leader,
-      metadata: { ...leader.metadata, labels: { ...leader.metadata.labels, role: 'leader' } },
-    });
-    const term = { topologyKey: 'arena', labelSelector: { matchLabels: { role: 'leader' } } };
-    const affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
-    await arena.add('pair', 1, { ...spec, affinity });
-    await arena.isPlaced('pair', 2);
-  });
+  test.concurrent(
+    'a gated gang starts under the plug-in, though one member must follow another',
+    async () => {
+      const arena = await Arena.create(cluster, []);
+      startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '2' } }));
+      await arena.group('pair', { minMember: 2, scheduleTimeoutSeconds: 600 });
+      const spec = { ...ONE_GPU, schedulerName: COSCHEDULER };
+      const leader = arena.draft('pair', spec);
+      await cluster.client.create(Pods, {
+        ...leader,
+        metadata: { ...leader.metadata, labels: { ...leader.metadata.labels, role: 'leader' } },
+      });
+      const term = { topologyKey: 'arena', labelSelector: { matchLabels: { role: 'leader' } } };
+      const affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
+      await arena.add('pair', 1, { ...spec, affinity });
+      await arena.isPlaced('pair', 2);
+    },
+  );
 });
 
 describe('with no policy', () => {
@@ -270,8 +311,11 @@ describe('with no policy', () => {
 
   beforeAll(async () => {
     await upgrade('gangPolicy.jobs=false');
-    const arena = await Arena.create(cluster, []);
-    const draft = jobIn(arena, { gang: 'true', spec: { suspend: true }, metadata: { annotations: { [SUSPENDED_FOR]: 'gang' } } });
+    // Resuming this Job is refused for as long as the API server has the policies.
+    const draft = jobIn(idle, {
+      spec: { suspend: true },
+      metadata: { annotations: { [SUSPENDED_FOR]: 'gang' } },
+    });
     await manager.stop();
     const { metadata } = await cluster.client.create(Jobs, draft);
     await eventually(() => cluster.client.patch(Jobs, metadata, { spec: { suspend: false } }));
@@ -297,14 +341,25 @@ describe('with no policy', () => {
     const proxy = await cluster.startProxy();
     const writes: string[] = [];
     proxy.intercept = async ({ request: { method, path }, forward }) => {
-      const isStep = method === 'PATCH' ? path.includes('/jobs/') : method === 'POST' && path.endsWith('/podgroups');
+      const isStep =
+        method === 'PATCH' ? path.includes('/jobs/') : method === 'POST' && path.endsWith('/podgroups');
       if (!isStep || (await forward()) >= 300) return 'relay';
       await manager.kill();
       writes.push(`${method} ${path.split(`${arena.namespace}/`)[1] ?? ''}`);
       return 'cut';
     };
-    const options = { kubeconfig: proxy.kubeconfig, args: [`--namespaces=${arena.namespace}`], waitUntilReady: false };
-    const steps = ['PATCH jobs/train', 'PATCH jobs/train/status', 'POST podgroups', 'PATCH jobs/train', 'PATCH jobs/train'];
+    const options = {
+      kubeconfig: proxy.kubeconfig,
+      args: [`--namespaces=${arena.namespace}`],
+      waitUntilReady: false,
+    };
+    const steps = [
+      'PATCH jobs/train',
+      'PATCH jobs/train/status',
+      'POST podgroups',
+      'PATCH jobs/train',
+      'PATCH jobs/train',
+    ];
     for (const [index] of steps.entries()) {
       manager = await cluster.startManager(options);
       await eventually(() => expect(writes).toHaveLength(index + 1));

@@ -42,28 +42,34 @@ describe('a labelled Job', () => {
     await whileDown.has({ held: 3 });
   });
 
-  test.concurrent('waits whole, runs whole at no cost to backoffLimit, and takes its group with it', async () => {
-    const arena = await Arena.withGpus(cluster, 2);
-    const job = await LabelledJob.create(cluster, arena, { spec: { completionMode: 'Indexed' } });
-    await job.has({ held: 3 });
-    await job.hasEvent('GangPrepared', /^Its pods start as a gang, in PodGroup job-train$/);
-    expect(await arena.read('job-train')).toMatchObject({
-      metadata: { ownerReferences: [{ uid: job.created.metadata.uid, controller: true }] },
-      spec: { minMember: 3 },
-    });
-    expect((await job.read()).metadata.annotations?.[SUSPENDED_FOR]).toBeUndefined();
+  test.concurrent(
+    'waits whole, runs whole at no cost to backoffLimit, and takes its group with it',
+    async () => {
+      const arena = await Arena.withGpus(cluster, 2);
+      const job = await LabelledJob.create(cluster, arena, { spec: { completionMode: 'Indexed' } });
+      await job.has({ held: 3 });
+      await job.hasEvent('GangPrepared', /^Its pods start as a gang, in PodGroup job-train$/);
+      expect(await arena.read('job-train')).toMatchObject({
+        metadata: { ownerReferences: [{ uid: job.created.metadata.uid, controller: true }] },
+        spec: { minMember: 3 },
+      });
+      expect((await job.read()).metadata.annotations?.[SUSPENDED_FOR]).toBeUndefined();
 
-    await arena.addNode({ capacity: { [GPU]: '1' } });
-    await job.has({ running: 3 });
-    await job.completes();
-    await cluster.client.delete(Jobs, job.created.metadata);
-    await eventually(() => expect(arena.read('job-train')).rejects.toThrow('not found'));
-  });
+      await arena.addNode({ capacity: { [GPU]: '1' } });
+      await job.has({ running: 3 });
+      await job.completes();
+      await cluster.client.delete(Jobs, job.created.metadata);
+      await eventually(() => expect(arena.read('job-train')).rejects.toThrow('not found'));
+    },
+  );
 
   test.concurrent('gives its group its width and annotations, and gets a deleted group back', async () => {
     const arena = await Arena.withGpus(cluster, 2);
     const annotations = { [TOPOLOGY_ANNOTATION]: 'arena', [REQUEUE_ANNOTATION]: 'true' };
-    const job = await LabelledJob.create(cluster, arena, { metadata: { annotations }, spec: { parallelism: 9 } });
+    const job = await LabelledJob.create(cluster, arena, {
+      metadata: { annotations },
+      spec: { parallelism: 9 },
+    });
     await job.has({ held: 3 });
     const group = await arena.read('job-train');
     expect(group).toMatchObject({ metadata: { annotations }, spec: { minMember: 3 } });
@@ -117,7 +123,9 @@ describe('a labelled Job', () => {
   });
 
   test.concurrent('that its user has suspended stays so', async () => {
-    const job = await LabelledJob.create(cluster, await Arena.withGpus(cluster, 3), { spec: { suspend: true } });
+    const job = await LabelledJob.create(cluster, await Arena.withGpus(cluster, 3), {
+      spec: { suspend: true },
+    });
     await job.hasEvent('GangPrepared', 'stays suspended');
     expect(await job.groupName()).toBe('job-train');
     expect((await job.read()).spec?.suspend).toBe(true);
@@ -135,15 +143,18 @@ describe('a labelled Job', () => {
     expect((await job.read()).spec?.suspend).toBe(true);
   });
 
-  test.concurrent('runs as any other with "false", and with an unknown value, of which it is warned', async () => {
-    const arena = await Arena.withGpus(cluster, 2);
-    const off = await LabelledJob.create(cluster, arena, { name: 'off', gang: 'false', size: 1 });
-    const typo = await LabelledJob.create(cluster, arena, { name: 'typo', gang: 'yes', size: 1 });
-    await typo.hasEvent('InvalidGangLabel', 'is "yes", and takes "true", "resume" or "false"');
-    for (const job of [off, typo]) await job.runs(1);
-    expect(await cluster.client.list(CURRENT.kind, { namespace: arena.namespace })).toEqual([]);
-    expect((await off.read()).metadata.labels).toEqual(off.created.metadata.labels);
-  });
+  test.concurrent(
+    'runs as any other with "false", and with an unknown value, of which it is warned',
+    async () => {
+      const arena = await Arena.withGpus(cluster, 2);
+      const off = await LabelledJob.create(cluster, arena, { name: 'off', gang: 'false', size: 1 });
+      const typo = await LabelledJob.create(cluster, arena, { name: 'typo', gang: 'yes', size: 1 });
+      await typo.hasEvent('InvalidGangLabel', 'is "yes", and takes "true", "resume" or "false"');
+      for (const job of [off, typo]) await job.runs(1);
+      expect(await cluster.client.list(CURRENT.kind, { namespace: arena.namespace })).toEqual([]);
+      expect((await off.read()).metadata.labels).toEqual(off.created.metadata.labels);
+    },
+  );
 
   test.concurrent('that names its node runs, and says why it is no gang', async () => {
     const arena = await Arena.create(cluster, []);
@@ -211,7 +222,9 @@ describe('beside Kueue', () => {
     await job.isIn('reverted');
     await job.has({});
     const [other] = await arena.add(undefined, 1);
-    await eventually(async () => expect((await cluster.client.get(Pods, other!.metadata)).spec.nodeName).toBeDefined());
+    await eventually(async () =>
+      expect((await cluster.client.get(Pods, other!.metadata)).spec.nodeName).toBeDefined(),
+    );
     expect(kueue.restores).toBe(1);
 
     kueue.admit();
@@ -224,7 +237,10 @@ describe('beside Kueue', () => {
   test.concurrent("pods with Kueue's gate keep it, and book no room until it goes", async () => {
     const arena = await Arena.withGpus(cluster, 2);
     await arena.group('queued', { minMember: 2 });
-    const pods = await arena.add('queued', 2, { ...ONE_GPU, schedulingGates: [{ name: KUEUE_GATE }, { name: GATE }] });
+    const pods = await arena.add('queued', 2, {
+      ...ONE_GPU,
+      schedulingGates: [{ name: KUEUE_GATE }, { name: GATE }],
+    });
     await arena.gang('later', 2);
     await arena.isPlaced('later', 2);
 

@@ -60,7 +60,8 @@ export class KueueStandIn {
       return;
     }
     if (!job.spec?.suspend) job = await this.patch(job, { spec: { suspend: true } }, { [STOPPING]: 'true' });
-    if (job.status?.startTime) job = await this.patch(job, { status: { startTime: null } }, undefined, 'status');
+    if (job.status?.startTime)
+      job = await this.patch(job, { status: { startTime: null } }, undefined, 'status');
     await this.restore(job);
   }
 
@@ -78,8 +79,18 @@ export class KueueStandIn {
     this.restores++;
   }
 
-  private patch({ metadata }: Job, change: object, annotations?: object, subresource?: 'status'): Promise<Job> {
+  private patch(
+    { metadata }: Job,
+    change: object,
+    annotations?: object,
+    subresource?: 'status',
+  ): Promise<Job> {
     const { resourceVersion } = metadata;
-    return this.client.patch(Jobs, metadata, { ...change, metadata: { resourceVersion, annotations } }, subresource);
+    return this.client.patch(
+      Jobs,
+      metadata,
+      { ...change, metadata: { resourceVersion, annotations } },
+      subresource,
+    );
   }
 }

@@ -73,7 +73,12 @@ export class LabelledJob {
       const members = pods.filter(({ metadata }) => groupNamedBy(metadata.labels));
       const held = members.filter(isGated).length;
       const running = members.filter(({ status }) => status?.phase === 'Running').length;
-      const census = { held, running, others: pods.length - members.length, pending: members.length - held - running };
+      const census = {
+        held,
+        running,
+        others: pods.length - members.length,
+        pending: members.length - held - running,
+      };
       expect(census).toEqual({ held: 0, running: 0, others: 0, pending: 0, ...expected });
       return pods;
     });
@@ -110,7 +115,9 @@ export class LabelledJob {
       if (pod.status?.phase === 'Running') await this.cluster.nodes.succeed(pod.metadata);
     await eventually(async () => {
       const { status } = await this.read();
-      expect(status?.conditions).toContainEqual(expect.objectContaining({ type: 'Complete', status: 'True' }));
+      expect(status?.conditions).toContainEqual(
+        expect.objectContaining({ type: 'Complete', status: 'True' }),
+      );
       expect(status?.failed ?? 0).toBe(0);
     });
   }
@@ -130,7 +137,10 @@ export function recordPods(cluster: TestCluster): Map<string, Pod> {
 
 /** The API server reads new policies once a second. Call this before a manager runs. */
 export async function awaitJobPolicies(cluster: TestCluster, arena: Arena): Promise<void> {
-  const { metadata } = await cluster.client.create(Jobs, jobIn(arena, { name: 'probe', spec: { suspend: true } }));
+  const { metadata } = await cluster.client.create(
+    Jobs,
+    jobIn(arena, { name: 'probe', spec: { suspend: true } }),
+  );
   const labels = `--labels=batch.kubernetes.io/controller-uid=${metadata.uid}`;
   const probe = ['run', 'probe', '--namespace', arena.namespace, '--image=none', labels, '--dry-run=server'];
   await eventually(() => expect(cluster.kubectl(probe)).rejects.toThrow('until Tutti has made it a gang'));

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeleting, type Pod, Pods, resourcePath } from '@tutti/kube';
-import { follow, type TestCluster } from '@tutti/testing';
+import { follow, isolatedEnvironment, type TestCluster } from '@tutti/testing';
 import { CURRENT } from '../src/apis.ts';
 import type { Arena } from './arena.ts';
 
@@ -18,11 +18,18 @@ export function startScheduler({ plane }: TestCluster, schedulerName: string): v
     profiles: [{ schedulerName }],
   };
   writeFileSync(path, JSON.stringify(configuration));
-  plane.sandbox.spawn(plane.binaries['kube-scheduler'], [`--config=${path}`, '--secure-port=0'], { env: plane.env });
+  plane.sandbox.spawn(plane.binaries['kube-scheduler'], [`--config=${path}`, '--secure-port=0'], {
+    env: isolatedEnvironment(plane.state, plane.kubeconfig),
+  });
 }
 
 export async function bind({ client }: TestCluster, { metadata }: Pod, node: string): Promise<void> {
-  const body = { apiVersion: 'v1', kind: 'Binding', metadata: { name: metadata.name }, target: { name: node } };
+  const body = {
+    apiVersion: 'v1',
+    kind: 'Binding',
+    metadata: { name: metadata.name },
+    target: { name: node },
+  };
   await client.request({ method: 'POST', path: `${resourcePath(Pods, metadata)}/binding`, body });
 }
 
@@ -33,7 +40,9 @@ export async function bind({ client }: TestCluster, { metadata }: Pod, node: str
 export function startCoscheduler(cluster: TestCluster, arena: Arena, node: string): void {
   const schedule = async (group: string): Promise<void> => {
     const { minMember = 1 } = (await arena.read(group)).spec ?? {};
-    const ungated = (await arena.pods(group)).filter((pod) => !isDeleting(pod) && !pod.spec.schedulingGates?.length);
+    const ungated = (await arena.pods(group)).filter(
+      (pod) => !isDeleting(pod) && !pod.spec.schedulingGates?.length,
+    );
     if (ungated.length < minMember) return;
     for (const pod of ungated) if (!pod.spec.nodeName) await bind(cluster, pod, node);
   };

@@ -134,6 +134,7 @@ features:
           - watch
           - create
           - patch
+          - delete
       - apiGroups:
           - ""
         resources:
@@ -178,15 +179,15 @@ features:
       - apiGroups:
           - batch
         resources:
-          - jobs/status
-        verbs:
-          - patch
-      - apiGroups:
-          - batch
-        resources:
           - jobs/finalizers
         verbs:
           - update
+      - apiGroups:
+          - batch
+        resources:
+          - jobs/status
+        verbs:
+          - patch
     fixedNamespaceRules: {}
   - name: roomCheck
     flag: --podgroup-room-check

@@ -62,9 +62,10 @@ export const jobLabelReconciler: ReconcilerDescriptor = {
 };
 
 export const JOB_LABEL_PERMISSIONS: Permission[] = [
-  allow(CURRENT.kind, ['create', 'patch']),
+  // Tutti deletes none. Clusters that enforce owner permissions ask for `delete` before a restored group is adopted.
+  allow(CURRENT.kind, ['create', 'patch', 'delete']),
+  // They ask for this before a Job may own its group.
+  allow(Jobs, ['update'], { subresource: 'finalizers' }),
   allow(Jobs, ['patch']),
   allow(Jobs, ['patch'], { subresource: 'status' }),
-  // Clusters that enforce owner permissions ask for this before a Job may own its group.
-  allow(Jobs, ['update'], { subresource: 'finalizers' }),
 ];

@@ -1,0 +1,41 @@
+import type { Job, Pod } from '@tutti/kube';
+import { STATE_LABEL } from './labels.ts';
+import { judgeRunningJob } from './running-job.ts';
+
+const JOB = { metadata: {}, spec: { parallelism: 2, completions: 4 } } as Job;
+
+function pod(nodeName: string | undefined, status: object, createdAt = 0): Pod {
+  return {
+    metadata: { creationTimestamp: new Date(createdAt).toISOString() },
+    spec: { nodeName },
+    status,
+  } as Pod;
+}
+
+const UNSCHEDULABLE = { conditions: [{ type: 'PodScheduled', reason: 'Unschedulable' }] };
+const unseen = pod(undefined, {});
+const refused = pod(undefined, UNSCHEDULABLE);
+const bound = pod('a', {});
+const running = pod('a', { containerStatuses: [{ state: { running: {} } }] });
+const initialized = pod('a', { initContainerStatuses: [{ state: { terminated: {} } }] });
+
+test.each<[string, Pod[], number, string]>([
+  ['no pod has a node', [unseen, refused], 0, 'suspend'],
+  ['all have a node, so they may have started', [bound, bound], 0, 'leave'],
+  ['some have a node and none has started', [bound, unseen], 0, 'suspend'],
+  ['one runs and the scheduler may yet place the other', [running, unseen], 1_000, 'wait'],
+  ['an init container has run', [initialized, unseen], 1_000, 'wait'],
+  ['one runs and the scheduler has refused the other', [running, refused], 0, 'suspend'],
+  ['one runs and the other is never made', [running], 11_000, 'suspend'],
+  ['a replacement waits', [running, pod(undefined, UNSCHEDULABLE, 600_000)], 601_000, 'leave'],
+  ['one has failed and is not counted yet', [pod('a', { phase: 'Failed' }), refused], 0, 'leave'],
+])('a running Job of which %s', (_name, pods, now, verdict) => {
+  expect(judgeRunningJob(JOB, pods, now).verdict).toBe(verdict);
+});
+
+test('earlier successes protect only a Job that has not been a gang', () => {
+  const job = { ...JOB, status: { succeeded: 1 } };
+  expect(judgeRunningJob(job, [], 0).verdict).toBe('leave');
+  const metadata = { ...job.metadata, labels: { [STATE_LABEL]: 'reverted' } };
+  expect(judgeRunningJob({ ...job, metadata }, [], 0).verdict).toBe('suspend');
+});
