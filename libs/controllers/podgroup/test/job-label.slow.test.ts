@@ -37,7 +37,7 @@ beforeAll(async () => {
     controllers: ['podgroup'],
     nodes: [],
     kubernetesControllers: ['cronjob'],
-    // Any flag gives it an API server of its own. One from the pool may have stopped following a policy's Jobs.
+    // Any flag gives it an API server of its own. One that has lost a policy never follows its parameters again.
     apiServerFlags: MUTATES ? MUTATING_POLICY_FLAGS : ['--profiling=false'],
   });
   everyPod = recordPods(cluster);

@@ -23,7 +23,7 @@ beforeAll(async () => {
   cluster = await startTestCluster({
     controllers: ['podgroup'],
     nodes: [],
-    // Any flag gives it an API server of its own. One from the pool may have stopped following a policy's Jobs.
+    // Any flag gives it an API server of its own. One that has lost a policy never follows its parameters again.
     apiServerFlags: ['--profiling=false'],
   });
   const arena = await Arena.withGpus(cluster, 2);
