@@ -34,7 +34,10 @@ export function affinityTermOf(term: WireTerm, ownNamespace: string): AffinityTe
   return { id, topologyKey, selector, namespaces, namespaceSelector };
 }
 
-export function requiredTermsOf({ metadata, spec }: Pod, of: 'podAffinity' | 'podAntiAffinity'): AffinityTerm[] {
+export function requiredTermsOf(
+  { metadata, spec }: Pod,
+  of: 'podAffinity' | 'podAntiAffinity',
+): AffinityTerm[] {
   const terms = spec.affinity?.[of]?.requiredDuringSchedulingIgnoredDuringExecution ?? [];
   return terms.map((term) => affinityTermOf(term, metadata.namespace ?? ''));
 }

@@ -19,7 +19,10 @@ export function hostPortsOf({ containers, initContainers = [], hostNetwork }: Po
 }
 
 /** The first of `wanted` that cannot share a node with `taken`. */
-export function portInUse(wanted: readonly HostPort[], taken: readonly HostPort[] = []): HostPort | undefined {
+export function portInUse(
+  wanted: readonly HostPort[],
+  taken: readonly HostPort[] = [],
+): HostPort | undefined {
   return wanted.find(({ port, protocol, address }) =>
     taken.some(
       (other) =>

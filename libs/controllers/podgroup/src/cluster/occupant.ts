@@ -1,8 +1,9 @@
 // What is kept of other people's pods, of which there may be very many, and of any size.
 import { isDeleting, keyOf, type Labels, type Pod } from '@tutti/kube';
 import { controllerOf, findCondition, isPodFinished } from '@tutti/runtime';
-import { APIS } from '../apis.ts';
+import { APIS, groupId } from '../apis.ts';
 import { groupKeyOf } from '../members.ts';
+import { claimsOf } from '../placement/claims/pod-claims.ts';
 import { requiredTermsOf } from './affinity-term.ts';
 import { hostPortsOf } from './host-ports.ts';
 import { requestsOf } from './resources.ts';
@@ -50,6 +51,7 @@ export function occupantOf(pod: Pod, interner?: Interner): Occupant | undefined 
 
 export function occupantOn(pod: Pod, node: string, state: Occupant['state'], interner?: Interner): Occupant {
   const { metadata, spec, status } = pod;
+  const claims = claimsOf(pod);
   const share = <T>(part: T): T => interner?.share(part) ?? part;
   const list = <T>(items: T[]): T[] | undefined => (items.length > 0 ? share(bounded(items)) : undefined);
   return {
@@ -66,11 +68,11 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
     startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp ?? '') || 0,
     ...(metadata.deletionTimestamp && { goneBy: Date.parse(metadata.deletionTimestamp) }),
+    goneBy: metadata.deletionTimestamp ? Date.parse(metadata.deletionTimestamp) : undefined,
     isGated: hasGate(pod),
     hostPorts: list(hostPortsOf(spec)),
     antiAffinity: list(requiredTermsOf(pod, 'podAntiAffinity')),
-    volumeClaims: list(volumeClaimsOf(pod)),
-    deviceClaims: list(deviceClaimsOf(pod)),
+    claims: claims && share(claims),
   };
 }
 
@@ -102,23 +104,9 @@ function hasGate({ spec }: Pod): boolean {
 function groupIdOf(pod: Pod): string | undefined {
   for (const api of APIS) {
     const key = groupKeyOf(api, pod);
-    if (key) return `${api.name}:${keyOf(key)}`;
+    if (key) return groupId(api, key);
   }
   return undefined;
-}
-
-function volumeClaimsOf({ metadata, spec: { volumes = [] } }: Pod): string[] {
-  return volumes.flatMap(({ name, persistentVolumeClaim, ephemeral }) =>
-    ephemeral ? `${metadata.name}-${name}` : (persistentVolumeClaim?.claimName ?? []),
-  );
-}
-
-function deviceClaimsOf({ spec, status }: Pod): string[] {
-  return [
-    ...(spec.resourceClaims ?? []),
-    ...(status?.resourceClaimStatuses ?? []),
-    status?.extendedResourceClaimStatus,
-  ].flatMap((claim) => claim?.resourceClaimName ?? []);
 }
 
 function boundedLabels(labels: Labels = {}): Labels {

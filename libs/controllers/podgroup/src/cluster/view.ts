@@ -1,5 +1,6 @@
 // What the planner knows of the cluster. Nothing here reads a cache or a clock.
 import type { Labels, Pod } from '@tutti/kube';
+import type { PodClaims } from '../placement/claims/pod-claims.ts';
 import type { AffinityTerm } from './affinity-term.ts';
 import type { HostPort } from './host-ports.ts';
 import type { AllocatableNode } from './nodes.ts';
@@ -27,15 +28,14 @@ export interface Occupant {
   startTime: number;
   /** When a terminating pod's grace period ends, in milliseconds. */
   goneBy?: number;
+  /** When a terminating one's grace period ends, in milliseconds. */
+  goneBy?: number;
   /** It is nominated and still has a scheduling gate, ours or another's. */
   isGated?: boolean;
   hostPorts?: readonly HostPort[];
   /** The required terms only. */
   antiAffinity?: readonly AffinityTerm[];
-  /** The names of its PersistentVolumeClaims, those of ephemeral volumes included. */
-  volumeClaims?: readonly string[];
-  /** The names of its ResourceClaims, as far as they have been made. */
-  deviceClaims?: readonly string[];
+  claims?: PodClaims;
 }
 
 /** A member on the node that a plan gives it. */
@@ -60,6 +60,8 @@ export interface OccupantLookup {
 export interface ClusterView extends OccupantLookup {
   /** The same map for as long as no node changes. */
   readonly nodes: ReadonlyMap<string, AllocatableNode>;
+  /** No occupant's priority is lower. */
+  readonly lowestPriority: number;
   labelsOfNamespace(namespace: string): Labels;
   /** Allocatable, less the occupants' requests. */
   freeOn(node: string): ResourceList;

@@ -8,6 +8,8 @@ export interface ClaimNeeds {
   id: string;
   /** Why no node can have it, as in "PersistentVolumeClaim data does not exist". */
   blocked?: string;
+  /** It has a claim that the first pod to be placed ties to its node or zone. */
+  shared?: boolean;
   unjudged: readonly string[];
 }
 

@@ -1,0 +1,83 @@
+// Upper bounds, which show most gangs not to fit without any search.
+import { labelOf } from '../cluster/labels.ts';
+import type { NodeInfo } from '../cluster/nodes.ts';
+import { sumOf } from './collections.ts';
+import type { Affinity } from './pod-affinity.ts';
+import { selfRepellingTerms, type Shape } from './shapes.ts';
+import type { Site } from './sites.ts';
+import type { Spread } from './spread.ts';
+import type { Batch, Trial } from './trial.ts';
+
+/** How many pods of a shape one node could take, given room for `places` of them. */
+export function mostOnNode(shape: Shape, node: NodeInfo, places: number): number {
+  if (places <= 1) return places;
+  const isAlone =
+    shape.rules.hostPorts.length > 0 ||
+    selfRepellingTerms(shape).some(({ topologyKey }) => labelOf(node, topologyKey) !== undefined);
+  return isAlone ? 1 : Math.min(places, shape.pods.length);
+}
+
+/** How many of a shape's pods could be placed if the other members took no room, and helped all they can. */
+export function mostOf(trial: Trial, batch: Batch, sites: readonly Site[]): number {
+  const { shape, affinity, spread } = batch;
+  const open = sites.filter((site) => trial.isOpen(batch, site));
+  const placesBy = (key: string): Map<string | undefined, number> => placesByDomain(shape, open, key);
+  const others = [...trial.batches.keys()].filter((other) => other !== shape);
+  return Math.min(
+    shape.pods.length,
+    sumOf(open, ({ node, places }) => mostOnNode(shape, node, places)),
+    ...selfRepellingTerms(shape).map(({ topologyKey }) =>
+      sumOf(placesBy(topologyKey), ([domain, places]) => (domain === undefined ? places : 1)),
+    ),
+    ...(affinity ? mostWithAffinity(affinity, placesBy) : []),
+    ...spread
+      .filter(({ rule }) => shape.selectedBy.has(rule.term.id))
+      .map((each) => mostWithSpread(each, placesBy(each.key), others)),
+  );
+}
+
+export function placesByDomain(
+  shape: Shape,
+  sites: readonly Site[],
+  key: string,
+): Map<string | undefined, number> {
+  const byDomain = new Map<string | undefined, number>();
+  for (const { node, places } of sites) {
+    const domain = labelOf(node, key);
+    byDomain.set(domain, (byDomain.get(domain) ?? 0) + mostOnNode(shape, node, places));
+  }
+  return byDomain;
+}
+
+/** The domains that have a pod to follow, and the largest of the rest for each member that could open one. */
+function mostWithAffinity(
+  { counts, targets, mayBeFirst }: Affinity,
+  placesBy: (key: string) => Map<string | undefined, number>,
+): number[] {
+  const isFirst = mayBeFirst && counts.every(({ total }) => total === 0);
+  const openers = sumOf(targets, ({ pods }) => pods.length) + Number(isFirst);
+  return counts.map((count) => {
+    const domains = [...placesBy(count.key)].filter(([domain]) => domain !== undefined);
+    const closed = domains.filter(([domain]) => count.in(domain) === 0).sort((a, b) => b[1] - a[1]);
+    const open = domains.filter(([domain]) => count.in(domain) > 0);
+    return sumOf([...open, ...closed.slice(0, openers)], ([, places]) => places);
+  });
+}
+
+/** No domain gets further than `maxSkew` ahead of the one that can hold the least. */
+function mostWithSpread(
+  spread: Spread,
+  places: Map<string | undefined, number>,
+  others: readonly Shape[],
+): number {
+  const helpers = sumOf(others, ({ selectedBy, pods }) =>
+    selectedBy.has(spread.rule.term.id) ? pods.length : 0,
+  );
+  let least = spread.domains.size < spread.rule.minDomains ? 0 : Infinity;
+  for (const domain of spread.domains)
+    least = Math.min(least, spread.in(domain) + (places.get(domain) ?? 0) + helpers);
+  return sumOf(places, ([domain, room]) => {
+    const allowed = least + spread.rule.maxSkew - spread.in(domain) - spread.nominated.in(domain);
+    return Math.min(room, Math.max(allowed, 0));
+  });
+}

@@ -1,0 +1,136 @@
+// Greedy first, which nearly always settles it. Then other beginnings, then backtracking, while the budget lasts.
+import { labelOf } from '../cluster/labels.ts';
+import { backtrack, type Budget, type Choices } from './backtrack.ts';
+import { mostOf, placesByDomain } from './bound.ts';
+import { ensure, groupBy, sumOf } from './collections.ts';
+import { Picker, ranked, type Tiers } from './picker.ts';
+import type { Shape } from './shapes.ts';
+import type { Sites } from './sites.ts';
+import type { Batch, Move, Trial } from './trial.ts';
+
+/** Enough for every way to place some six members on as many nodes, and a few milliseconds' worth. */
+const BUDGET = 60_000;
+const ZONE = 'topology.kubernetes.io/zone';
+
+export interface Found {
+  trial: Trial;
+  /** In an order in which the scheduler could make them. */
+  moves: readonly Move[];
+  /** Where a bound proves that too few fit: the shapes that need more places. */
+  short?: readonly Shape[];
+}
+
+export interface SearchOptions {
+  required: number;
+  budget: Budget;
+  tierOf?: Tiers;
+}
+
+export function newBudget(): Budget {
+  return { left: BUDGET };
+}
+
+/** Places as many members as it can. It leaves the trial as it found it, empty. */
+export function search(trial: Trial, sites: Sites, { required, budget, tierOf }: SearchOptions): Found {
+  const order = choosiestFirst(trial, sites);
+  let moves = greedy(trial, sites, [], tierOf, order);
+  if (moves.length === sumOf(order, ({ left }) => left)) return { trial, moves };
+
+  const bounds = order.map((batch) => ({ batch, most: mostOf(trial, batch, sites.get(batch.shape) ?? []) }));
+  const most = sumOf(bounds, (each) => each.most);
+  if (most < required) {
+    const short = bounds.filter((each) => each.most < each.batch.left).map(({ batch }) => batch.shape);
+    return { trial, moves, short };
+  }
+  if (moves.length >= most || budget.left <= 0) return { trial, moves };
+
+  const choices = bounds.map(({ batch, most }): Choices => {
+    const open = (sites.get(batch.shape) ?? []).filter((site) => trial.isOpen(batch, site));
+    return { batch, most, sites: ranked(trial, batch, open, tierOf) };
+  });
+  const cost = sumOf(choices, ({ batch, sites }) => sites.length + batch.left);
+  const reserve = budget.left / 2;
+  for (const { first, order: otherOrder } of beginnings(trial, choices)) {
+    const other = greedy(trial, sites, first ? [first] : [], tierOf, otherOrder);
+    if (other.length > moves.length) moves = other;
+    if (moves.length >= most) return { trial, moves };
+    if ((budget.left -= cost) < reserve) break;
+  }
+  return { trial, moves: backtrack(trial, choices, Math.max(required, moves.length + 1), budget) ?? moves };
+}
+
+/** Makes the moves of `start`, and then gives each further member the best node that is left. */
+export function greedy(
+  trial: Trial,
+  sites: Sites,
+  start: readonly Move[],
+  tierOf?: Tiers,
+  order: readonly Batch[] = choosiestFirst(trial, sites),
+): Move[] {
+  for (const move of start) trial.place(move);
+  const pickers = new Map<Batch, Picker>();
+  // A member that affinity or skew keeps out may find a node once others have theirs.
+  for (let before = -1; before < trial.moves.length;) {
+    before = trial.moves.length;
+    for (const batch of order) {
+      const { shape } = batch;
+      while (batch.left > 0) {
+        const site = ensure(
+          pickers,
+          batch,
+          () => new Picker(trial, batch, sites.get(shape) ?? [], tierOf),
+        ).next();
+        if (!site) break;
+        trial.place({ shape, site });
+      }
+    }
+  }
+  return trial.rewind();
+}
+
+function choosiestFirst(trial: Trial, sites: Sites): Batch[] {
+  return [...trial.batches.values()]
+    .map((batch) => ({ batch, places: sumOf(sites.get(batch.shape) ?? [], ({ places }) => places) }))
+    .sort((a, b) => a.places - b.places)
+    .map(({ batch }) => batch);
+}
+
+/** Other ways for a greedy run to begin: in another domain where the first pod ties the rest, or with another shape. */
+function* beginnings(trial: Trial, choices: readonly Choices[]): Iterable<{ first?: Move; order: Batch[] }> {
+  const order = choices.map(({ batch }) => batch);
+  for (const choice of choices)
+    for (const first of firstMoves(trial, choice, choices)) yield { first, order };
+  for (const batch of order.slice(1)) yield { order: [batch, ...order.filter((other) => other !== batch)] };
+}
+
+/** One move into each domain that a shape would draw others to, starting with the tightest that has room for them. */
+function* firstMoves(trial: Trial, { batch, sites }: Choices, choices: readonly Choices[]): Iterable<Move> {
+  const { shape } = batch;
+  const sharesClaim = (each: Shape): boolean => each.claims.some(({ needs }) => needs.shared);
+  const followers = choices.filter(
+    ({ batch: other }) =>
+      other.shape.rules.affinity.some(({ id }) => shape.selectedBy.has(id)) ||
+      (sharesClaim(shape) && sharesClaim(other.shape)),
+  );
+  const keys = new Set([
+    ...followers.flatMap((each) => each.batch.shape.rules.affinity.map(({ topologyKey }) => topologyKey)),
+    ...(sharesClaim(shape) ? [ZONE, 'kubernetes.io/hostname'] : []),
+  ]);
+  const possible = keys.size > 0 ? sites.filter((site) => trial.canPlace(batch, site)) : [];
+  for (const key of keys) {
+    const room = followers.map((each) => ({
+      ...each,
+      places: placesByDomain(each.batch.shape, each.sites, key),
+    }));
+    const domains = Array.from(
+      groupBy(possible, ({ node }) => labelOf(node, key)),
+      ([domain, [site]]) => ({
+        site,
+        fitting: sumOf(room, ({ places, most }) => Math.min(places.get(domain) ?? 0, most)),
+        places: sumOf(room, ({ places }) => places.get(domain) ?? 0),
+      }),
+    );
+    for (const { site } of domains.sort((a, b) => b.fitting - a.fitting || a.places - b.places))
+      if (site) yield { shape, site };
+  }
+}

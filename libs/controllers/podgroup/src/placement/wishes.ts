@@ -1,0 +1,64 @@
+import { tolerates } from '@tutti/kube';
+import type { AffinityTerm } from '../cluster/affinity-term.ts';
+import type { AllocatableNode } from '../cluster/nodes.ts';
+import type { ClusterView } from '../cluster/view.ts';
+import { sumOf } from './collections.ts';
+import { DomainCount, occupantsSelectedBy } from './domain-count.ts';
+import { meets } from './node-constraints.ts';
+import type { Feed } from './pod-affinity.ts';
+import type { PodRules } from './pod-rules.ts';
+
+// The weights of the scheduler's own scoring plug-ins.
+const TAINT_WEIGHT = 3;
+const WISH_WEIGHT = 2;
+
+/** A pod's soft constraints. The scheduler does not score a pod that has a nomination, so the plan has to. */
+export class Wishes {
+  /** The counts of other pods that the penalty depends on. */
+  readonly counts: readonly { count: DomainCount; perPod: number; withoutLabel: number }[];
+
+  constructor(
+    private readonly rules: PodRules,
+    cluster: ClusterView,
+    feed: Feed,
+  ) {
+    const countOf = (term: AffinityTerm): DomainCount => {
+      const staying = occupantsSelectedBy(term, cluster).filter(({ state }) => state !== 'terminating');
+      const count = DomainCount.of(term.topologyKey, staying, cluster);
+      feed(count, ({ selectedBy }) => selectedBy.has(term.id));
+      return count;
+    };
+    const total = sumOf(rules.preferredPods, ({ weight }) => Math.abs(weight));
+    this.counts = [
+      ...rules.preferredPods.map(({ term, weight }) => ({
+        count: countOf(term),
+        perPod: (-WISH_WEIGHT * weight) / total,
+        withoutLabel: 0,
+      })),
+      ...rules.softSpread.map(({ term, maxSkew }) => ({
+        count: countOf(term),
+        perPod: WISH_WEIGHT / maxSkew,
+        // The scheduler gives such a node its lowest score.
+        withoutLabel: 1000,
+      })),
+    ];
+  }
+
+  /** Lower is better. */
+  penaltyOn(node: AllocatableNode): number {
+    let penalty = nodePenalty(this.rules, node);
+    for (const { count, perPod, withoutLabel } of this.counts)
+      penalty += count.domainOf(node) === undefined ? withoutLabel : perPod * count.at(node);
+    return penalty;
+  }
+}
+
+/** The part of the penalty that does not depend on other pods. */
+export function nodePenalty({ constraints, preferredNodes }: PodRules, node: AllocatableNode): number {
+  let penalty = 0;
+  for (const taint of node.softTaints ?? [])
+    if (!constraints.tolerations?.some((toleration) => tolerates(toleration, taint))) penalty += TAINT_WEIGHT;
+  if (preferredNodes.length === 0) return penalty;
+  const unmet = sumOf(preferredNodes, ({ weight, preference }) => (meets(node, preference) ? 0 : weight));
+  return penalty + (WISH_WEIGHT * unmet) / sumOf(preferredNodes, ({ weight }) => weight);
+}
