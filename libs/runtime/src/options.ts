@@ -37,3 +37,8 @@ export function scopesOf({
 }: Pick<RuntimeOptions, 'namespaces'>): readonly (string | undefined)[] {
   return namespaces.length > 0 ? namespaces : [undefined];
 }
+
+/** Whether the object is cluster-scoped or in one of the namespaces, where none stands for all. */
+export function isListed(namespaces: readonly string[], { namespace }: { namespace?: string }): boolean {
+  return !namespace || namespaces.length === 0 || namespaces.includes(namespace);
+}

@@ -5,14 +5,16 @@ import {
   KubeClient,
   loadClusterAccess,
   resourceName,
+  Services,
 } from '@tutti/kube';
 import { eventually, startTestCluster } from '@tutti/testing';
 import { pino } from 'pino';
 import { Informers } from '../src/cache/informers.ts';
 import { WritesInFlight } from '../src/controller/writes-in-flight.ts';
-import { crdOf } from '../src/index.ts';
+import { crdOf, tallies } from '../src/index.ts';
 import { CrdTracker } from '../src/kinds/crd-tracker.ts';
 import { DEFAULT_HINTS } from '../src/manager/hints.ts';
+import { ReconcilerHost } from '../src/manager/reconciler-host.ts';
 import { reportInformers } from '../src/observability/informer-metrics.ts';
 import { Metrics } from '../src/observability/metrics.ts';
 import { Widgets } from './widgets.ts';
@@ -82,6 +84,34 @@ test('one watch feeds a tally of all namespaces, while the cache and other talli
   informers.catchUp({});
   await informer.waitForSync();
   expect(everywhere.keys()).toEqual(keysIn(a, b, watched));
+});
+
+test('a tally wakes keys, but none outside the listed namespaces', async () => {
+  const reconciled = [];
+  const tally = {
+    resource: ConfigMaps,
+    allNamespaces: true,
+    create: () => ({ put: () => undefined, keys: () => [] }),
+  };
+  let connections = 0;
+  const connect = (_tally, wake) => {
+    for (const namespace of ['elsewhere', a]) wake(ours(namespace));
+    connections++;
+    return () => connections--;
+  };
+  informers.for(ConfigMaps).tally(tally);
+  const options = { namespaces: [a, b], maxConcurrentReconciles: 1, reconcileTimeoutMs: 10_000 };
+  const crds = new CrdTracker(client, informers, metrics, log, DEFAULT_HINTS);
+  const host = new ReconcilerHost(
+    { name: 'test', for: Services, watches: [tallies(tally, connect)] },
+    { reconcile: ({ key }) => void reconciled.push(key) },
+    { client, informers, crds, metrics, options, log },
+  );
+  host.follow(stop.signal).catch(() => undefined);
+  host.lead();
+  await eventually(() => expect(reconciled).not.toEqual([]));
+  await host.close(0);
+  expect([reconciled, connections]).toEqual([[ours(a)], 0]);
 });
 
 test('an optional kind holds nothing up while its CRD is absent, and is followed as it comes and goes', async () => {

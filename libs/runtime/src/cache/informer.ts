@@ -11,6 +11,7 @@ import {
   type Selector,
 } from '@tutti/kube';
 import type { Logger } from '../observability/logging.ts';
+import { isListed } from '../options.ts';
 import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
 import { InternModels } from './intern-models.ts';
 import { intern } from './intern.ts';
@@ -232,9 +233,9 @@ export class Informer<T extends KubeObject> {
 
   private count(metadata: ObjectKey, object: T | undefined): string {
     const key = keyOf(metadata);
-    const isListed = this.isInListedNamespace(metadata);
+    const listed = this.isInListedNamespace(metadata);
     for (const [{ allNamespaces }, tally] of this.tallies)
-      if (isListed || allNamespaces) tally.put(key, object);
+      if (listed || allNamespaces) tally.put(key, object);
     return key;
   }
 
@@ -248,9 +249,8 @@ export class Informer<T extends KubeObject> {
     for (const tally of this.tallies.values()) tally.setServed?.(served);
   }
 
-  private isInListedNamespace({ namespace }: ObjectKey): boolean {
-    const { namespaces = [] } = this.options;
-    return !namespace || namespaces.length === 0 || namespaces.includes(namespace);
+  private isInListedNamespace(key: ObjectKey): boolean {
+    return isListed(this.options.namespaces ?? [], key);
   }
 
   private sweepTallies(isGone: (key: string) => boolean): void {

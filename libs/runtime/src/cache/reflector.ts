@@ -158,7 +158,10 @@ export class Reflector<T extends KubeObject> {
 
   /** Stops being `current` until it has reached this position or, failing that, has listed again. */
   catchUp(position: string | undefined): void {
-    if (this.unserved) return this.endBackoff();
+    if (this.unserved) {
+      this.endBackoff();
+      return;
+    }
     const lists = this.listsWanted + 1;
     this.target = { position, lists };
     this.notify();

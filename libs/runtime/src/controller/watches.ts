@@ -1,7 +1,7 @@
 import { compileSelector, type KubeObject, type ObjectKey, type Resource } from '@tutti/kube';
 import type { Change, Interest } from '../cache/informer.ts';
 import type { Cache } from '../cache/store.ts';
-import type { TallyOf } from '../cache/tally.ts';
+import type { Tally, TallyOf } from '../cache/tally.ts';
 import { controllerOf, refersTo } from '../objects/owners.ts';
 
 /** What a watch's `mapToRequests` may consult. */
@@ -18,11 +18,15 @@ export interface WatchOptions<T> extends Interest<T> {
   predicate?(this: void, previous: T, current: T): boolean;
 }
 
+/** Called when the reconciler starts, with a tally that is already filled. Returns the undo. */
+export type ConnectTally<Kept> = (tally: Kept, wake: (key: ObjectKey) => void) => () => void;
+
 export interface Watch<T extends KubeObject = KubeObject> extends WatchOptions<T> {
   resource: Resource<T>;
   /** The reconciler makes these objects its own. */
   owned: boolean;
   tally?: TallyOf;
+  connect?: ConnectTally<Tally<KubeObject>>;
   /** The cache is shared, so it also tells of objects that only other watches selected. */
   selects(this: void, object: KubeObject): boolean;
 }
@@ -40,9 +44,12 @@ export function owns<T extends KubeObject>(resource: Resource<T>, options: Watch
   return { ...watches(resource, options), owned: true };
 }
 
-/** Feeds a tally with every object of a kind, and caches none of them. It wakes nothing. */
-export function tallies<T extends KubeObject>(tally: TallyOf<T>): Watch {
-  return { ...watches(tally.resource, { keep: () => false }), tally };
+/** Feeds a tally with every object of a kind, and caches none of them. It wakes nothing, unless `connect` makes it. */
+export function tallies<T extends KubeObject, Kept extends Tally<T>>(
+  tally: TallyOf<T, Kept>,
+  connect?: ConnectTally<Kept>,
+): Watch {
+  return { ...watches(tally.resource, { keep: () => false }), tally, connect: connect as Watch['connect'] };
 }
 
 export function requestsFor(

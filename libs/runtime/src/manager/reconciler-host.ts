@@ -13,7 +13,7 @@ import type { CrdTracker } from '../kinds/crd-tracker.ts';
 import { isCustomKind } from '../kinds/custom-kind.ts';
 import type { EventRecorder } from '../objects/event-recorder.ts';
 import type { Problem } from '../objects/problem.ts';
-import { type RuntimeOptions, scopesOf } from '../options.ts';
+import { isListed, type RuntimeOptions, scopesOf } from '../options.ts';
 
 /** A last safety net against a missed wake-up. */
 const RESYNC_MS = 10 * 3_600_000;
@@ -178,12 +178,18 @@ export class ReconcilerHost {
     const postpone = (item: WorkItem): boolean => this.postpone(session, item);
     const loop = new ControllerLoop(descriptor.name, this.reconciler, services, onRefusal, postpone);
     session.loop = loop;
+    const { namespaces } = services.options;
+    // A tally of all namespaces may name a key that another manager serves, and that our caches would take for deleted.
+    const wake = (key: ObjectKey): void => {
+      if (isListed(namespaces, key)) loop.queue.add(keyOf(key), LIVE);
+    };
     for (const { watch, informer } of session.sources) {
       const unsubscribe = informer.subscribe((change) => {
         for (const key of requestsFor(watch, change, this.lookups))
           loop.queue.add(keyOf(key), change.initial ? INITIAL : LIVE);
       });
       session.undo.push(unsubscribe);
+      if (watch.tally && watch.connect) session.undo.push(watch.connect(informer.tally(watch.tally), wake));
     }
     session.undo.push(
       services.informers.for(descriptor.for).subscribe(({ previous, current }) => {
