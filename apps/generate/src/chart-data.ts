@@ -4,11 +4,12 @@ import {
   type CustomKind,
   type ControllerDescriptor,
   type Feature,
+  type Permission,
   permissionsOf,
   type PolicyRule,
   rulesByScope,
 } from '@tutti/runtime';
-import { chartChoicesOf } from './choices.ts';
+import { chartChoicesOf, choiceKeyOf } from './choices.ts';
 import { switchPathOf } from './switches.ts';
 
 /** What the built-in roles gain. Status stays the manager's, and cluster-scoped kinds the administrator's. */
@@ -37,33 +38,48 @@ export function chartDataOf(controller: ControllerDescriptor): Record<string, un
   const { name, features = [] } = controller;
   return {
     name,
-    own: needsOf(controller),
+    own: needsOf(name, controller),
     choices: chartChoicesOf(controller).map(({ key, flag }) => ({ key, flag })),
     features: features.map((feature) => ({
       name: feature.name,
       flag: featureFlag(name, feature.name),
       switch: switchPathOf(name, feature.name),
       requires: feature.requires,
-      ...needsOf(feature),
+      ...needsOf(name, feature),
     })),
   };
 }
 
 /** The chart adds these up, over a controller and its enabled features. */
-function needsOf(part: ControllerDescriptor | Feature): Record<string, unknown> {
-  const { kinds = [], reconcilers = [] } = part;
-  const permissions = permissionsOf(part);
-  const anywhere = permissions.filter(({ namespace }) => !namespace);
-  const { cluster, watched, fixed } = rulesByScope(permissions);
+function needsOf(controller: string, part: ControllerDescriptor | Feature): Record<string, unknown> {
+  const { kinds = [], reconcilers = [], permissions = [] } = part;
   return {
     reconciles: reconcilers.length > 0,
     clusterScoped: kinds.some((kind) => !kind.namespaced),
     kinds: kinds.map(resourceName),
+    userRules: userRulesOf(kinds),
+    ...rightsOf(permissionsOf({ ...part, permissions: permissions.filter(({ unless }) => !unless) })),
+    conditional: permissions.flatMap(({ unless, ...permission }) =>
+      unless
+        ? {
+            key: choiceKeyOf(controller, unless.setting),
+            default: unless.setting.default,
+            unless: unless.is,
+            rights: rightsOf([permission]),
+          }
+        : [],
+    ),
+  };
+}
+
+function rightsOf(permissions: Permission[]): Record<string, unknown> {
+  const anywhere = permissions.filter(({ namespace }) => !namespace);
+  const { cluster, watched, fixed } = rulesByScope(permissions);
+  return {
     createsPods: anywhere.some(
       ({ resource, subresource, verbs }) =>
         resourceName(resource) === resourceName(Pods) && !subresource && verbs.includes('create'),
     ),
-    userRules: userRulesOf(kinds),
     clusterRules: cluster,
     watchedNamespaceRules: watched,
     fixedNamespaceRules: Object.fromEntries(fixed),

@@ -8,13 +8,15 @@ export interface ChartChoice extends Required<Pick<Setting, 'description' | 'def
   flag: string;
 }
 
+/** The key of a setting under `controllers.<controller>`. */
+export function choiceKeyOf(controller: string, { name }: Setting): string {
+  return name.replace(new RegExp(`^${controller}([A-Z])`), (_, capital: string) => capital.toLowerCase());
+}
+
 export function chartChoicesOf({ name: controller, settings = [] }: ControllerDescriptor): ChartChoice[] {
   return settings.flatMap((setting) => {
-    const { name, choices } = setting;
+    const { choices } = setting;
     if (!choices) return [];
-    const key = name.replace(new RegExp(`^${controller}([A-Z])`), (_, capital: string) =>
-      capital.toLowerCase(),
-    );
-    return { ...setting, choices, key, flag: settingFlag(setting) };
+    return { ...setting, choices, key: choiceKeyOf(controller, setting), flag: settingFlag(setting) };
   });
 }

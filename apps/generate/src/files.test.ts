@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
+import { Services } from '@tutti/kube';
 import { CONTROLLERS } from '@tutti/manager';
-import { choiceSetting } from '@tutti/runtime';
+import { allow, choiceSetting } from '@tutti/runtime';
 import { parse } from 'yaml';
 import { generatedFiles } from './files.ts';
 
@@ -41,6 +42,23 @@ test('a setting with choices gets a chart value that leads to its flag', () => {
     { key: 'retryMode', flag: '--fifth-retry-mode' },
   ]);
   expect(files.get('docs/reference/flags.md')).toContain('| `--fifth-retry-mode <mode>` |');
+});
+
+test('a permission that a choice takes away stands apart, in words that Helm reads as text', () => {
+  const setting = choiceSetting({
+    name: 'fifthMode',
+    description: '',
+    choices: ['on', 'off'],
+    default: 'on',
+  });
+  const permissions = [allow(Services, ['create'], { unless: { setting, is: ['off'] } })];
+  const files = generatedFiles([{ ...CONTROLLERS[1], name: 'fifth', settings: [setting], permissions }]);
+  const { own } = parse(files.get('deploy/helm/tutti/generated/fifth/controller.yaml'), { version: '1.1' });
+  const rule = { apiGroups: [''], resources: ['services'], verbs: ['create'] };
+  expect(own.watchedNamespaceRules).not.toContainEqual(rule);
+  expect(own.conditional).toMatchObject([
+    { key: 'mode', default: 'on', unless: ['off'], rights: { watchedNamespaceRules: [rule] } },
+  ]);
 });
 
 test('the agent has one switch, and the reference names that one', () => {

@@ -36,7 +36,8 @@ export function generatedFiles(controllers: readonly ControllerDescriptor[]): Ma
     files.set(`docs/reference/${name}.md`, apiReferenceOf(controller));
     files.set(
       `${CHART_DATA}/${name}/controller.yaml`,
-      HEADER + stringify(chartDataOf(controller), { aliasDuplicateObjects: false }),
+      // Helm reads YAML 1.1, in which a choice such as `off` needs quotes.
+      HEADER + stringify(chartDataOf(controller), { aliasDuplicateObjects: false, schema: 'yaml-1.1' }),
     );
     // Apart from the above, which the chart parses many times.
     files.set(`${CHART_DATA}/${name}/author-rules.yaml`, HEADER + stringify(authorRulesOf(controller)));

@@ -136,6 +136,11 @@ namespace: {{ quote .root.Release.Namespace }}
         {{- $_ := set $needs "flags" (append $needs.flags (printf "%s=%s" .flag $choice)) }}
       {{- end }}
     {{- end }}
+    {{- range $needs.conditional }}
+      {{- if not (has (get $needs.chosen .key | default .default) .unless) }}
+        {{- include "tutti.addUp" (dict "sum" $needs "part" .rights) }}
+      {{- end }}
+    {{- end }}
     {{- if not $needs.reconciles }}
       {{- fail (printf "controllers.%s has nothing left to reconcile: set one of %s to true, or controllers.%s.enabled to false" $name (join ", " $switches) $name) }}
     {{- end }}

@@ -20,6 +20,8 @@ export interface Permission {
   namespace?: string;
   /** In every namespace, even when only some are watched. */
   allNamespaces?: boolean;
+  /** It is not needed while one of the controller's settings has one of these choices. */
+  unless?: { setting: Setting; is: readonly string[] };
 }
 
 export function allow(

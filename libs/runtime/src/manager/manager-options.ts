@@ -1,6 +1,6 @@
 import { isDnsLabel, isDnsSubdomain, isLabelKey, isLabelValue, messageOf } from '@tutti/kube';
 import * as z from 'zod';
-import { type ControllerDescriptor, isClusterScoped } from '../controller/descriptor.ts';
+import { type ControllerDescriptor, isClusterScoped, type Permission } from '../controller/descriptor.ts';
 import { type EffectiveController, withFeatures } from '../controller/features.ts';
 import type { Setting } from '../controller/settings.ts';
 import { OptionsError } from '../errors.ts';
@@ -165,15 +165,22 @@ export function checkOptions(given: ManagerOptions): CheckedOptions {
 /** The controller as it runs under these options. */
 export function effectiveController(
   controller: ControllerDescriptor,
-  { features }: Pick<ManagerOptions, 'features'>,
+  { features, settings }: Pick<ManagerOptions, 'features' | 'settings'>,
 ): EffectiveController {
-  return withFeatures(
+  const effective = withFeatures(
     controller,
     ({ name, enabledByDefault }) => features?.[controller.name]?.[name] ?? enabledByDefault,
   );
+  const isNeeded = ({ unless }: Permission): boolean =>
+    !unless?.is.some((choice) => choice === settingValue({ settings }, controller.name, unless.setting));
+  return { ...effective, permissions: effective.permissions.filter(isNeeded) };
 }
 
-export function settingValue({ settings }: ManagerOptions, controller: string, setting: Setting): unknown {
+export function settingValue(
+  { settings }: Pick<ManagerOptions, 'settings'>,
+  controller: string,
+  setting: Setting,
+): unknown {
   try {
     return setting.parse(settings?.[controller]?.[setting.name] ?? setting.default);
   } catch (error) {

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { Nodes, Pods, Services } from '@tutti/kube';
 import { parseAllDocuments } from 'yaml';
-import { allow, rbacOf, tallies, toYaml } from '../index.ts';
+import { allow, choiceSetting, rbacOf, tallies, toYaml } from '../index.ts';
 
 const Shops = { group: 'example.com', version: 'v1', plural: 'shops', namespaced: true };
 const shop = {
@@ -50,6 +50,19 @@ test('a tally of all namespaces may list and watch them, and gains nothing else 
   expect(rulesOf('ClusterRole')).toEqual([rule('pods', 'list', 'watch')]);
   expect(rulesOf('Role')).toEqual(
     expect.arrayContaining([rule('pods', 'delete'), rule('services', 'list', 'watch')]),
+  );
+});
+
+test('a choice takes away the permissions that it does not need', () => {
+  const setting = choiceSetting({ name: 'delivery', choices: ['van', 'off'], default: 'van' });
+  const permissions = [allow(Services, ['create'], { unless: { setting, is: ['off'] } })];
+  const controllers = [{ ...shop, settings: [setting], permissions }];
+  expect(grants({ controllers })).toEqual({ cluster: 'events services shops' });
+  expect(grants({ controllers, settings: { shop: { delivery: 'off' } } })).toEqual({
+    cluster: 'events shops',
+  });
+  expect(() => grants({ controllers, settings: { shop: { delivery: 'vam' } } })).toThrow(
+    'Use one of van, off.',
   );
 });
 

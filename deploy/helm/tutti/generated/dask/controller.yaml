@@ -4,13 +4,14 @@ own:
   reconciles: false
   clusterScoped: false
   kinds: []
-  createsPods: false
   userRules:
     view: []
     edit: []
+  createsPods: false
   clusterRules: []
   watchedNamespaceRules: []
   fixedNamespaceRules: {}
+  conditional: []
 choices: []
 features:
   - name: charmApi
@@ -20,7 +21,6 @@ features:
     clusterScoped: false
     kinds:
       - clusters.dask.charmtx.com
-    createsPods: true
     userRules:
       view:
         - apiGroups:
@@ -61,6 +61,7 @@ features:
           verbs:
             - update
             - patch
+    createsPods: true
     clusterRules:
       - apiGroups:
           - ""
@@ -182,6 +183,7 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
+    conditional: []
   - name: dominoApi
     flag: --dask-domino-api
     switch: controllers.dask.dominoApi
@@ -189,7 +191,6 @@ features:
     clusterScoped: false
     kinds:
       - daskclusters.distributed-compute.dominodatalab.com
-    createsPods: true
     userRules:
       view:
         - apiGroups:
@@ -230,6 +231,7 @@ features:
           verbs:
             - update
             - patch
+    createsPods: true
     clusterRules:
       - apiGroups:
           - ""
@@ -386,16 +388,17 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
+    conditional: []
   - name: istio
     flag: --dask-istio
     switch: controllers.dask.istio
     reconciles: false
     clusterScoped: false
     kinds: []
-    createsPods: false
     userRules:
       view: []
       edit: []
+    createsPods: false
     clusterRules: []
     watchedNamespaceRules:
       - apiGroups:
@@ -408,6 +411,7 @@ features:
           - patch
           - delete
     fixedNamespaceRules: {}
+    conditional: []
   - name: officialApi
     flag: --dask-official-api
     switch: controllers.dask.officialApi
@@ -418,7 +422,6 @@ features:
       - daskworkergroups.kubernetes.dask.org
       - daskautoscalers.kubernetes.dask.org
       - daskjobs.kubernetes.dask.org
-    createsPods: true
     userRules:
       view:
         - apiGroups:
@@ -544,6 +547,7 @@ features:
             - patch
             - delete
             - deletecollection
+    createsPods: true
     clusterRules:
       - apiGroups:
           - ""
@@ -730,3 +734,4 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
+    conditional: []

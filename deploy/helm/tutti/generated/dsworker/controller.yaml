@@ -8,7 +8,6 @@ own:
     - dsmasters.ds.apache.dolphinscheduler.dev
     - dsapis.ds.apache.dolphinscheduler.dev
     - dsalerts.ds.apache.dolphinscheduler.dev
-  createsPods: true
   userRules:
     view:
       - apiGroups:
@@ -121,6 +120,7 @@ own:
           - patch
           - delete
           - deletecollection
+  createsPods: true
   clusterRules:
     - apiGroups:
         - apiextensions.k8s.io
@@ -396,5 +396,6 @@ own:
         - patch
         - delete
   fixedNamespaceRules: {}
+  conditional: []
 choices: []
 features: []

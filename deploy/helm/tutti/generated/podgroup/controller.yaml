@@ -6,7 +6,6 @@ own:
   kinds:
     - podgroups.scheduling.x-k8s.io
     - podgroups.scheduling.sigs.k8s.io
-  createsPods: false
   userRules:
     view:
       - apiGroups:
@@ -52,6 +51,7 @@ own:
           - patch
           - delete
           - deletecollection
+  createsPods: false
   clusterRules:
     - apiGroups:
         - apiextensions.k8s.io
@@ -110,6 +110,7 @@ own:
         - watch
         - patch
   fixedNamespaceRules: {}
+  conditional: []
 choices: []
 features:
   - name: admission
@@ -118,10 +119,10 @@ features:
     reconciles: true
     clusterScoped: false
     kinds: []
-    createsPods: false
     userRules:
       view: []
       edit: []
+    createsPods: false
     clusterRules: []
     watchedNamespaceRules:
       - apiGroups:
@@ -189,6 +190,7 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
+    conditional: []
   - name: roomCheck
     flag: --podgroup-room-check
     switch: controllers.podgroup.roomCheck
@@ -196,10 +198,10 @@ features:
     reconciles: true
     clusterScoped: false
     kinds: []
-    createsPods: false
     userRules:
       view: []
       edit: []
+    createsPods: false
     clusterRules:
       - apiGroups:
           - ""
@@ -255,3 +257,4 @@ features:
           - watch
           - patch
     fixedNamespaceRules: {}
+    conditional: []

@@ -7,10 +7,10 @@ own:
     - operations.operator.kubeadm.x-k8s.io
     - runtimetaskgroups.operator.kubeadm.x-k8s.io
     - runtimetasks.operator.kubeadm.x-k8s.io
-  createsPods: false
   userRules:
     view: []
     edit: []
+  createsPods: false
   clusterRules:
     - apiGroups:
         - operator.kubeadm.x-k8s.io
@@ -108,6 +108,7 @@ own:
         verbs:
           - create
           - patch
+  conditional: []
 choices: []
 features:
   - name: agent
@@ -116,10 +117,10 @@ features:
     reconciles: true
     clusterScoped: false
     kinds: []
-    createsPods: false
     userRules:
       view: []
       edit: []
+    createsPods: false
     clusterRules:
       - apiGroups:
           - operator.kubeadm.x-k8s.io
@@ -184,3 +185,4 @@ features:
           verbs:
             - create
             - patch
+    conditional: []
