@@ -1,0 +1,219 @@
+// What can be done for one gang, in the cluster as that gang may see it. It is pure.
+import { type Cause, listOf } from '@tutti/runtime';
+import type { ClusterView, Occupant } from '../cluster/view.ts';
+import type { Placement, Shortfall } from '../placement/request.ts';
+import { preemptingPriorityOf } from '../preemption/priority.ts';
+import { type Earmark, earmarkOf, type Lack, planAhead } from './earmark.ts';
+import { either, type Hint, hintWithout, touching } from './hints.ts';
+import { stuckAt } from './in-flight.ts';
+import { type Planner, preferring } from './planner.ts';
+import type { Candidate, Nodes, Victim } from './verdict.ts';
+
+export interface Outlook {
+  /** With every promise of room that the gang must respect. */
+  open: ClusterView;
+  /** Also with the earmarks of the gangs ahead. It is `open` itself if there are none. */
+  behind(): ClusterView;
+  /** The pods that are terminating or being evicted, and are not stuck. */
+  leaving: readonly Occupant[];
+  /** `open.withoutAll`, shared among the gangs that give the same name. */
+  without(name: string | undefined, isGone: (occupant: Occupant) => boolean): ClusterView;
+  /** The gang ahead for which room is kept on these nodes, and what it waits for. */
+  aheadOn(nodes: Nodes): { name: string; resources: readonly string[] };
+  isWaiting(group: string): boolean;
+  hasPendingPodBelow(priority: number): boolean;
+}
+
+/** What the queue remembers of a gang. */
+export interface History {
+  /** The nodes that it has reserved. */
+  held?: Nodes;
+  /** Its members may have changed since those were planned. */
+  isRenewed: boolean;
+  mayNominate: boolean;
+  hasEvicted: boolean;
+  previous?: Decision;
+  hasEarmark: boolean;
+}
+
+export type Decision = { isEasedBy: Hint } & (
+  | { is: 'fitting'; nodes: Nodes; unjudged: readonly string[] }
+  | { is: 'evicting'; nodes: Nodes; victims: readonly Victim[] }
+  /** It is nominated to room that pods still use. With `lack`, those have yet to end. */
+  | { is: 'awaiting'; nodes: Nodes; cause: Cause; lacksNodes: boolean; until?: number; lack?: Lack }
+  | { is: 'held'; cause: Cause; lacksNodes: boolean; lack: Lack; keepsPlace: boolean; earmark?: Earmark }
+);
+
+const isLeaving = ({ state }: Occupant): boolean => state === 'terminating';
+
+export function assess(candidate: Candidate, history: History, outlook: Outlook, planner: Planner): Decision {
+  const { held, isRenewed, mayNominate } = history;
+  const { open, leaving } = outlook;
+  const standing = held && planner.now.verify(candidate, held, open);
+  if (standing && (!isRenewed || standing.nodes.size === candidate.members.length)) return fitting(candidate, standing);
+  const request = preferring(candidate, held);
+  const behind = outlook.behind();
+  const now = planner.now.plan(request, behind);
+  if (now.fits) return fitting(candidate, now);
+  if (standing) return fitting(candidate, standing);
+
+  const fitsNow: Hint = (change, rooms) => now.isEasedBy(change, rooms.behind);
+  const waiting = { request, history, outlook, planner, now, lack: now, isEasedBy: fitsNow };
+  if (!mayNominate) return holding(waiting);
+
+  const soon =
+    leaving.length === 0
+      ? now
+      : ((held && planner.now.verify(candidate, held, open.without(leaving))) ??
+        planner.now.plan(request, behind.without(leaving)));
+  if (soon.fits) return awaitingTermination(waiting, soon.nodes);
+
+  const preemption = planner.preempt(request, behind);
+  if (preemption.fits) {
+    const { nodes, victims, awaitsTermination } = preemption;
+    if (victims.length === 0)
+      return awaitsTermination ? awaitingTermination(waiting, nodes) : fitting(candidate, preemption);
+    return { is: 'evicting', nodes, victims, isEasedBy: either(touching(candidate.id, nodes.values()), fitsNow) };
+  }
+  const fitsSoon = hintWithout(soon, 'behind', isLeaving);
+  const isEasedBy: Hint = (change, rooms) => fitsSoon(change, rooms) || preemption.isEasedBy(change, rooms.behind);
+  return outlastingLowerPods(waiting) ?? holding({ ...waiting, lack: soon, isEasedBy });
+}
+
+/** A gang that does not fit now. */
+interface Waiting {
+  request: Candidate;
+  history: History;
+  outlook: Outlook;
+  planner: Planner;
+  now: Shortfall;
+  /** What it will still lack once the terminating pods have gone. */
+  lack: Lack;
+  isEasedBy: Hint;
+}
+
+function fitting({ id }: Candidate, { nodes, unjudged }: Pick<Placement, 'nodes' | 'unjudged'>): Decision {
+  return { is: 'fitting', nodes, unjudged, isEasedBy: touching(id, nodes.values()) };
+}
+
+function awaitingTermination({ request, history, outlook, isEasedBy }: Waiting, nodes: Nodes): Decision {
+  const names = new Set(nodes.values());
+  const near = outlook.leaving.filter(({ node }) => names.has(node));
+  // Anti-affinity and spread reach beyond a node.
+  const awaited = near.length > 0 ? near : outlook.leaving;
+  const isPreempting = history.hasEvicted || awaited.some(({ priority }) => priority < request.priority);
+  const cause = {
+    reason: isPreempting ? 'Preempting' : 'Reserving',
+    message: `waiting for ${listOf(awaited.map(({ key }) => key).sort())} to terminate`,
+  };
+  return {
+    is: 'awaiting',
+    nodes,
+    cause,
+    lacksNodes: false,
+    until: awaited.reduce((first, each) => Math.min(first, stuckAt(each)), Infinity),
+    isEasedBy: either(touching(request.id, names), isEasedBy),
+  };
+}
+
+/** Whether pods of lower priority could take the gang's room, and it could not take it back. */
+export function isDefenceless({ members, priority }: Candidate): boolean {
+  return preemptingPriorityOf(members) < priority;
+}
+
+/**
+ * Only a nomination keeps ordinary pods away. It keeps those of the gang's own priority away too, so the gang gets
+ * one only while pods of lower priority are in its way, or wait for a node.
+ */
+function outlastingLowerPods({ request, history, outlook, planner, now, isEasedBy }: Waiting): Decision | undefined {
+  if (!isDefenceless(request)) return undefined;
+  // A gang that is partly placed ends only if it is let finish, and a nomination could prevent that.
+  const isGone = (occupant: Occupant): boolean =>
+    isLeaving(occupant) ||
+    (occupant.state === 'bound' && occupant.hasEnd && !(occupant.group && outlook.isWaiting(occupant.group)));
+  const { held, previous } = history;
+  const kept = held && planner.later.verify(request, held, outlook.without('ended and not waiting', isGone));
+  const placement = kept ?? planAhead(request, now, { view: outlook.behind(), isGone, placer: planner.later });
+  if (!placement) return undefined;
+  const isRival = ({ priority, requests }: Occupant): boolean =>
+    priority < request.priority && (now.resources.length === 0 || now.resources.some((name) => name in requests));
+  const names = new Set(placement.nodes.values());
+  const isNeeded =
+    (previous?.is === 'awaiting' && previous.lack !== undefined) ||
+    [...names].some((node) => [...outlook.open.occupantsOf(node)].some(isRival)) ||
+    outlook.hasPendingPodBelow(request.priority);
+  if (!isNeeded) return undefined;
+  return {
+    is: 'awaiting',
+    nodes: placement.nodes,
+    cause: { reason: 'WaitingForRoom', message: `${now.message}; its nodes are kept from pods of lower priority` },
+    lacksNodes: now.lacksNodes,
+    lack: now,
+    isEasedBy: either(touching(request.id, names), isEasedBy),
+  };
+}
+
+function holding({ request, history, outlook, planner, now, lack, isEasedBy }: Waiting): Decision {
+  const own = outlook.behind() === outlook.open ? now : planner.now.plan(request, outlook.open);
+  const held = { is: 'held', lack: { placed: lack.placed, resources: lack.resources }, isEasedBy } as const;
+  // With no idle room to keep, an earmark can wait until a later gang is about to take some.
+  const earmark = (): Earmark | undefined =>
+    lack.placed > 0 || history.hasEarmark ? earmarkFor(request, lack, outlook, planner) : undefined;
+  if (own.fits) {
+    const { name, resources } = outlook.aheadOn(own.nodes);
+    const message = `behind ${name}, which waits for ${resources.join(', ') || 'room'}`;
+    return { ...held, cause: { reason: 'Queued', message }, lacksNodes: false, keepsPlace: true, earmark: earmark() };
+  }
+
+  const { lacksNodes } = own;
+  const message = own.message + (history.mayNominate ? '' : CANNOT_NOMINATE);
+  const keeping = { ...held, cause: { reason: 'WaitingForRoom', message }, lacksNodes, keepsPlace: true };
+  // An earmark is also the cheaper proof that the gang will fit.
+  const renewed = history.previous?.is === 'held' && history.previous.keepsPlace ? earmark() : undefined;
+  if (renewed?.size) return { ...keeping, earmark: renewed };
+
+  const mayGo = mayGoFor(request);
+  const planWithout = (name: string, isGone: (occupant: Occupant) => boolean): Placement | Shortfall =>
+    planner.later.plan(request, outlook.without(request.bound.length === 0 ? name : undefined, isGone));
+  const priority = preemptingPriorityOf(request.members);
+  const later = planWithout(`ended or below ${priority}`, mayGo);
+  if (later.fits) return { ...keeping, earmark: renewed ?? earmark() };
+
+  const fitsLater = hintWithout(later, 'open', mayGo);
+  const blocked = { ...held, lacksNodes, keepsPlace: false };
+  // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
+  if (!request.members.some(needsOtherPods)) blocked.isEasedBy = fitsLater;
+  else blocked.isEasedBy = either(fitsLater, isEasedBy);
+  const isOthers = othersOf(request);
+  if (!planWithout('all', isOthers).fits) return { ...blocked, cause: { reason: 'DoesNotFit', message } };
+  const waitsForGangs = planWithout(
+    `ended, in a gang or below ${priority}`,
+    (each) => mayGo(each) || (each.group !== undefined && isOthers(each)),
+  ).fits;
+  return { ...blocked, cause: { reason: waitsForGangs ? 'WaitingForRoom' : 'DoesNotFit', message: message + NO_END } };
+}
+
+const NO_END = "; it waits for pods with no end, such as a Deployment's, so later gangs may go first";
+const CANNOT_NOMINATE = '; its members could not be nominated to nodes (pods/status), so it preempts nothing';
+
+function needsOtherPods({ spec }: Candidate['members'][number]): boolean {
+  return spec.affinity?.podAffinity !== undefined || spec.topologySpreadConstraints !== undefined;
+}
+
+function othersOf({ bound }: Candidate): (occupant: Occupant) => boolean {
+  const own = new Set(bound.map(({ metadata }) => metadata.uid));
+  return ({ uid }) => !own.has(uid);
+}
+
+/** The pods that end by themselves, and those that the gang can preempt once the others have ended. */
+function mayGoFor(candidate: Candidate): (occupant: Occupant) => boolean {
+  const [isOthers, priority] = [othersOf(candidate), preemptingPriorityOf(candidate.members)];
+  return (occupant) => (occupant.hasEnd || isLeaving(occupant) || occupant.priority < priority) && isOthers(occupant);
+}
+
+/** Empty if the gangs ahead leave it no room to count on. */
+export function earmarkFor(candidate: Candidate, lack: Lack, outlook: Outlook, planner: Planner): Earmark {
+  const [view, isGone] = [outlook.behind().without(outlook.leaving), mayGoFor(candidate)];
+  const placement = planAhead(candidate, lack, { view, isGone, placer: planner.later });
+  return placement ? earmarkOf(candidate, placement.nodes, view, isGone) : new Map();
+}

@@ -1,0 +1,143 @@
+// The cluster as each gang may see it: whose promises of room it must respect, and whose it outranks.
+import { keyOf } from '@tutti/kube';
+import type { PendingPod } from '../cluster/occupant.ts';
+import { addTo, type ResourceList } from '../cluster/resources.ts';
+import type { ClusterView, Occupant } from '../cluster/view.ts';
+import { priorityOf } from '../preemption/priority.ts';
+import type { Outlook } from './assess.ts';
+import type { Bookings } from './bookings.ts';
+import { keptBy } from './earmark.ts';
+import { byTurn, type Entry } from './entry.ts';
+import type { Rooms } from './hints.ts';
+import { asFixed, type InFlight } from './in-flight.ts';
+import type { Nodes } from './verdict.ts';
+
+export interface Sources {
+  view: ClusterView;
+  pending: ReadonlyMap<string, PendingPod>;
+  entries: ReadonlyMap<string, Entry>;
+  inFlight: InFlight;
+  bookings: Bookings;
+  now: number;
+}
+
+/** What the gangs of one priority share. */
+interface Tier {
+  open: ClusterView;
+  leaving: Occupant[];
+  without: Map<string, ClusterView>;
+}
+
+const NOTHING: ResourceList = {};
+
+/** Good for as long as the cluster and the reservations stay as they are. */
+export class Outlooks {
+  private readonly tiers = new Map<string, Tier>();
+
+  constructor(private readonly sources: Sources) {}
+
+  of(entry: Entry): Outlook {
+    const { entries, pending } = this.sources;
+    const { open, leaving, without } = this.tierOf(entry);
+    let behind: ClusterView | undefined;
+    return {
+      open,
+      leaving,
+      behind: () => (behind ??= open.withOccupants(this.earmarkedAhead(entry, open))),
+      without(name, isGone) {
+        const view = without.get(name ?? '') ?? open.withoutAll(isGone);
+        if (name !== undefined) without.set(name, view);
+        return view;
+      },
+      aheadOn: (nodes) => this.aheadOn(entry, nodes),
+      isWaiting: (group) => entries.has(group),
+      hasPendingPodBelow: (priority) => [...pending.values()].some((pod) => pod.isTried && pod.priority < priority),
+    };
+  }
+
+  /** For hints. It costs nothing until one asks about a node. */
+  roomsOf(entry: Entry): Rooms {
+    const { view, bookings } = this.sources;
+    const freeOn = (node: string): ResourceList => this.tierOf(entry).open.freeOn(node);
+    const occupantsOf = (node: string): Iterable<Occupant> => this.tierOf(entry).open.occupantsOf(node);
+    const freeBehind = (node: string): ResourceList => {
+      const ahead = bookings.aheadOf(entry, node);
+      if (ahead.length === 0) return freeOn(node);
+      const free = { ...freeOn(node) };
+      addTo(free, keptBy(ahead, occupantsOf(node)), -1);
+      return free;
+    };
+    return {
+      open: { nodes: view.nodes, freeOn, occupantsOf },
+      behind: { nodes: view.nodes, freeOn: freeBehind, occupantsOf },
+    };
+  }
+
+  private tierOf({ candidate, isLast }: Entry): Tier {
+    const highest = isLast ? -Infinity : candidate.priority;
+    const lowest = candidate.members.reduce((least, pod) => Math.min(least, priorityOf(pod)), highest);
+    const id = `${highest} ${lowest}`;
+    const tier = this.tiers.get(id) ?? this.newTier(highest, lowest);
+    this.tiers.set(id, tier);
+    return tier;
+  }
+
+  private newTier(highest: number, lowest: number): Tier {
+    const { view, entries, inFlight, bookings, now } = this.sources;
+    const yields = (owner: Entry): boolean => owner.candidate.priority < highest && owner.told.release === 0;
+    const memberSets = new Map<Entry, Set<string>>();
+    const isOutranked = ({ group, uid, priority }: Occupant): boolean => {
+      // The scheduler counts its own nominations against equal and lower priorities.
+      if (group === undefined) return priority < lowest;
+      // A gang that is no candidate any more is being placed, and is firm against all.
+      const owner = entries.get(group);
+      if (!owner || !yields(owner)) return false;
+      const members = memberSets.get(owner) ?? new Set(owner.candidate.members.map(({ metadata }) => metadata.uid));
+      memberSets.set(owner, members);
+      return members.has(uid);
+    };
+    const outranked: Occupant[] = [];
+    const promised: Occupant[] = [];
+    for (const occupant of inFlight.nominated.values()) (isOutranked(occupant) ? outranked : promised).push(occupant);
+    for (const { occupant } of inFlight.released.values()) promised.push(occupant);
+    for (const owner of bookings.reserving)
+      for (const member of yields(owner) ? [] : (owner.reservation?.members ?? []))
+        if (!inFlight.isShown(member)) promised.push(member);
+
+    const going = [...inFlight.terminating.values()].map((occupant) => asFixed(occupant, now));
+    for (const [key, { uid }] of inFlight.evicted) {
+      const victim = view.occupant(key);
+      if (victim?.uid === uid && victim.state === 'bound') going.push({ ...victim, state: 'terminating' });
+    }
+    return {
+      open: view.without(outranked).withOccupants([...promised.map((each) => asFixed(each, now)), ...going]),
+      leaving: going.filter(({ state }) => state === 'terminating'),
+      without: new Map(),
+    };
+  }
+
+  /** The members stand on their nodes for their ports and labels. The first carries the room that is kept there. */
+  private earmarkedAhead(entry: Entry, open: ClusterView): Occupant[] {
+    const { bookings } = this.sources;
+    return [...bookings.earmarking.keys()].flatMap((node) => {
+      const ahead = bookings.aheadOf(entry, node);
+      if (ahead.length === 0) return [];
+      const kept = keptBy(ahead, open.occupantsOf(node));
+      return ahead
+        .flatMap(({ members }) => members)
+        .map((member, index) => ({ ...member, priority: Infinity, requests: index === 0 ? kept : NOTHING }));
+    });
+  }
+
+  private aheadOn(entry: Entry, nodes: Nodes): ReturnType<Outlook['aheadOn']> {
+    const { earmarking } = this.sources.bookings;
+    const firstOn = (names: Iterable<string>): Entry | undefined =>
+      [...names]
+        .flatMap((node) => earmarking.get(node)?.[0] ?? [])
+        .filter((other) => byTurn(other, entry) < 0)
+        .sort(byTurn)[0];
+    // Anti-affinity reaches beyond a node.
+    const { candidate, decision } = firstOn(nodes.values()) ?? firstOn(earmarking.keys()) ?? entry;
+    return { name: keyOf(candidate.group), resources: decision?.is === 'held' ? decision.lack.resources : [] };
+  }
+}

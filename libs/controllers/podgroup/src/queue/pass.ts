@@ -1,0 +1,296 @@
+// One walk down the line. It plans only for the gangs that a change concerns, and stops when its time is up.
+import { isDeepStrictEqual } from 'node:util';
+import { keyOf } from '@tutti/kube';
+import type { PendingPod } from '../cluster/occupant.ts';
+import type { ClusterView } from '../cluster/view.ts';
+import { assess, type Decision, earmarkFor } from './assess.ts';
+import { mayHinder } from './earmark.ts';
+import { byTurn, type Entry } from './entry.ts';
+import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
+import { Outlooks } from './outlooks.ts';
+import type { Planner } from './planner.ts';
+import { advance, isGivenUp, MAX_TRIES, nextLookAt, type Reservation, reservationOf, RETRY_MS } from './reservation.ts';
+import { OUTDATED } from './rewording.ts';
+import type { Nodes, Verdict } from './verdict.ts';
+
+export interface PassInput {
+  view: ClusterView;
+  pending: ReadonlyMap<string, PendingPod>;
+  /** The uids of the pending pods that were waited for in vain. The pass adds to them. */
+  overdue: Set<string>;
+  planner: Planner;
+  now: number;
+  /** Asked before each piece of work, with the place in the line that the pass has reached. */
+  isTimeUp(place: number): boolean;
+  /** Runs one assessment. */
+  measure<T>(work: () => T): T;
+  onError(error: unknown, id: string): void;
+}
+
+export interface PassResult {
+  /** The place at which time ran out. The next pass starts at the head again, since the cluster will have changed. */
+  stoppedAt?: number;
+  /** When a pass is due, if no change comes first. */
+  nextAt: number;
+  /** The gangs whose reconciles are to be woken. */
+  woken: Set<Entry>;
+  hasPassedOver: boolean;
+}
+
+export class Pass {
+  private readonly result: PassResult = { nextAt: Infinity, woken: new Set(), hasPassedOver: false };
+  private cached?: Outlooks;
+  private place = 0;
+
+  constructor(
+    private readonly line: Line,
+    private readonly input: PassInput,
+  ) {}
+
+  run(): PassResult {
+    const { line, input, result } = this;
+    this.keepDeadlines();
+    const seenByAll = line.forgotten + line.changes.length;
+    for (const entry of [...line.order]) {
+      if (entry.passedOverUntil !== undefined) this.dueAt(entry.passedOverUntil);
+      else if (!this.visit(entry)) return { ...result, stoppedAt: this.place };
+      this.place += 1;
+    }
+    line.forget(seenByAll);
+    if (line.changes.length > 0) this.dueAt(input.now);
+    this.dueAt(line.rewording.dueAt);
+    return result;
+  }
+
+  private get outlooks(): Outlooks {
+    const { entries, inFlight, bookings } = this.line;
+    const { view, pending, now } = this.input;
+    return (this.cached ??= new Outlooks({ view, pending, entries, inFlight, bookings, now }));
+  }
+
+  private dueAt(time: number | undefined): void {
+    this.result.nextAt = Math.min(this.result.nextAt, time ?? Infinity);
+  }
+
+  private keepDeadlines(): void {
+    const { line } = this;
+    const { view, now } = this.input;
+    const { changes, nextAt } = line.inFlight.expire(view, now);
+    for (const change of changes) line.log(change);
+    this.dueAt(nextAt);
+    for (const entry of [...line.bookings.reserving]) {
+      // A large gang's reconcile takes long, but its nominations keep coming.
+      const { gated = [], missing = 0 } = entry.reservation ?? {};
+      const isAtWork = gated.filter((member) => !line.inFlight.isShown(member)).length < missing;
+      if (isAtWork && entry.askedAt !== undefined) entry.askedAt = now;
+      if (now < (entry.askedAt ?? Infinity) + TURN_MS) continue;
+      line.passOver(entry, Infinity);
+      this.result.hasPassedOver = true;
+    }
+    if (now >= line.rewording.dueAt) for (const entry of line.rewording.round(line.order, now)) entry.isDirty = true;
+    for (const entry of line.order.filter(({ passedOverUntil = Infinity }) => passedOverUntil <= now))
+      line.setPassedOver(entry, undefined);
+  }
+
+  /** False if time ran out. */
+  private visit(entry: Entry): boolean {
+    try {
+      // Its victims are booked as leaving, so it would find nothing more to evict.
+      if (entry.verdict?.step !== 'preempt') {
+        if (!this.catchUp(entry) || (entry.isDirty && !this.decide(entry))) return false;
+        if (entry.reservation && !this.proceed(entry, entry.reservation)) return false;
+      }
+    } catch (error) {
+      this.fail(entry, error);
+    }
+    if (entry.reservation && entry.askedAt !== undefined) this.dueAt(entry.askedAt + TURN_MS);
+    return true;
+  }
+
+  /** Finds out whether anything has happened that concerns the gang. */
+  private catchUp(entry: Entry): boolean {
+    const { changes, forgotten } = this.line;
+    const { decision, cannotNominateUntil } = entry;
+    const until = cannotNominateUntil ?? (decision?.is === 'awaiting' ? decision.until : undefined);
+    if (until !== undefined && until <= this.input.now) {
+      entry.cannotNominateUntil = undefined;
+      entry.isDirty = true;
+    } else this.dueAt(until);
+
+    const first = Math.max(entry.seen - forgotten, 0);
+    if (!entry.isDirty && decision && first < changes.length) {
+      if (changes.length - first > MANY_CHANGES && this.input.isTimeUp(this.place)) return false;
+      const rooms = this.outlooks.roomsOf(entry);
+      for (let index = first; index < changes.length && !entry.isDirty; index++) {
+        const { change, behind } = changes[index] ?? {};
+        if (change && (!behind || byTurn(behind, entry) < 0)) entry.isDirty = decision.isEasedBy(change, rooms);
+      }
+    }
+    entry.seen = forgotten + changes.length;
+    return true;
+  }
+
+  private decide(entry: Entry): boolean {
+    const { input, line } = this;
+    const held = entry.reservation?.nodes ?? (entry.decision ? undefined : this.nominationsOf(entry));
+    for (;;) {
+      if (input.isTimeUp(this.place)) return false;
+      const history = {
+        held: held && ofMembers(held, entry),
+        isRenewed: entry.isRenewed,
+        mayNominate: entry.cannotNominateUntil === undefined,
+        hasEvicted: entry.told.preempt > 0,
+        previous: entry.decision,
+        hasEarmark: entry.earmark !== undefined,
+      };
+      const decision = input.measure(() => assess(entry.candidate, history, this.outlooks.of(entry), input.planner));
+      const isNew = decision.is !== 'held' && !isDeepStrictEqual(decision.nodes, held);
+      const objection = isNew ? this.earmarkAhead(entry, decision.nodes) : 'none';
+      if (objection === 'time is up') return false;
+      if (objection === 'earmarked') continue;
+      this.adopt(entry, decision);
+      entry.seen = line.forgotten + line.changes.length;
+      return true;
+    }
+  }
+
+  /** What an earlier manager reserved. */
+  private nominationsOf({ candidate }: Entry): Nodes | undefined {
+    const shown = candidate.members.flatMap(({ metadata }) => {
+      const { uid, node = '' } = this.line.inFlight.nominated.get(keyOf(metadata)) ?? {};
+      return uid === metadata.uid ? [[uid, node] as const] : [];
+    });
+    return shown.length > 0 ? new Map(shown) : undefined;
+  }
+
+  /** Before a gang takes these nodes, the gangs ahead that have yet to say which room they count on say so. */
+  private earmarkAhead(entry: Entry, nodes: Nodes): 'none' | 'earmarked' | 'time is up' {
+    if (entry.candidate.bound.length > 0) return 'none';
+    const { open } = this.outlooks.of(entry);
+    for (const other of this.line.order) {
+      if (other === entry) break;
+      const { candidate, decision, earmark } = other;
+      if (decision?.is !== 'held' || !decision.keepsPlace || earmark) continue;
+      if (!mayHinder(entry.candidate, nodes, candidate, decision.lack, open)) continue;
+      if (this.input.isTimeUp(this.place)) return 'time is up';
+      const made = earmarkFor(candidate, decision.lack, this.outlooks.of(other), this.input.planner);
+      this.line.bookings.earmark(other, made);
+      if ([...nodes.values()].some((node) => made.has(node))) return 'earmarked';
+    }
+    return 'none';
+  }
+
+  private adopt(entry: Entry, decision: Decision): void {
+    const { line } = this;
+    const { reservation, isRenewed } = entry;
+    Object.assign(entry, { decision, isDirty: false, isRenewed: false, assessedAt: this.input.now });
+    entry.version = line.rewording.versionOf(entry);
+    line.bookings.earmark(entry, decision.is === 'held' ? decision.earmark : undefined);
+    if (decision.is === 'awaiting') this.dueAt(decision.until);
+    if (decision.is !== 'held' && !isRenewed && isDeepStrictEqual(decision.nodes, reservation?.nodes)) return;
+
+    if (reservation || decision.is !== 'held') this.cached = undefined;
+    line.unreserve(entry);
+    if (decision.is !== 'held') return line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
+    entry.told = { preempt: 0, release: 0, at: -Infinity };
+    this.say(entry, { step: 'hold', ...decision.cause, lacksNodes: decision.lacksNodes });
+  }
+
+  /** Takes a reservation one step towards a release or a preemption. */
+  private proceed(entry: Entry, before: Reservation): boolean {
+    const { line } = this;
+    const { now, pending, overdue } = this.input;
+    const isShown = line.inFlight.isShown.bind(line.inFlight);
+    const reservation = advance(before, { now, pending, isShown, isOverdue: ({ uid }) => overdue.has(uid) });
+    entry.reservation = reservation;
+    const { decision } = entry;
+    if (!decision || decision.is === 'held') return true;
+
+    if (isGivenUp(reservation) && decision.is !== 'fitting') {
+      // Without nominations, the victims' replacements would take the room back.
+      entry.cannotNominateUntil = now + REFUSED_MS;
+      this.dueAt(entry.cannotNominateUntil);
+      return this.decideAgain(entry);
+    }
+    if (reservation.isSettled && !before.isSettled) {
+      for (const { uid } of reservation.scheduler?.untried ?? []) overdue.add(uid);
+      // The last look before the step that cannot be undone.
+      return this.decideAgain(entry);
+    }
+    if (reservation.isSettled && decision.is === 'evicting' && entry.told.preempt > MAX_TRIES) {
+      line.refuse(entry, 'preemption', now);
+      this.cached = undefined;
+      this.result.woken.add(entry);
+      this.dueAt(now);
+      return true;
+    }
+    this.say(entry, verdictOf(decision, reservation));
+    if (entry.verdict?.step === 'preempt') {
+      line.inFlight.evict(entry.verdict.victims, now);
+      this.cached = undefined;
+    }
+    this.dueAt(nextLookAt(reservation, now));
+    if (entry.verdict?.step === 'release') this.askAgain(entry, entry.told.at);
+    else if (!reservation.scheduler) this.askAgain(entry, reservation.triedAt);
+    return true;
+  }
+
+  private decideAgain(entry: Entry): boolean {
+    entry.isDirty = true;
+    return this.decide(entry) && (!entry.reservation || this.proceed(entry, entry.reservation));
+  }
+
+  /** A write that was dropped without an error brings on no reconcile. */
+  private askAgain(entry: Entry, triedAt: number): void {
+    if (entry.askedAt !== undefined) return;
+    if (this.input.now < triedAt + RETRY_MS) this.dueAt(triedAt + RETRY_MS);
+    else this.ask(entry);
+  }
+
+  private ask(entry: Entry): void {
+    this.result.woken.add(entry);
+    entry.askedAt = entry.reservation ? (entry.askedAt ?? this.input.now) : undefined;
+  }
+
+  private say(entry: Entry, verdict: Verdict): void {
+    const before = entry.verdict;
+    if (isDeepStrictEqual(before, verdict)) return;
+    const isReworded = isDeepStrictEqual({ ...before, message: '' }, { ...verdict, message: '' });
+    if (isReworded && !this.line.rewording.mayWrite(this.input.now)) {
+      entry.version = OUTDATED;
+      return;
+    }
+    entry.verdict = verdict;
+    this.ask(entry);
+  }
+
+  /** One gang that the planner cannot cope with harms no other. */
+  private fail(entry: Entry, error: unknown): void {
+    this.input.onError(error, entry.candidate.id);
+    this.line.unreserve(entry);
+    this.line.bookings.earmark(entry, undefined);
+    this.cached = undefined;
+    const cause = { reason: 'AdmissionFailed', message: "its placement could not be planned: see the manager's log" };
+    const until = this.input.now + REFUSED_MS;
+    Object.assign(entry, { decision: undefined, passedOverUntil: until });
+    this.dueAt(until);
+    this.say(entry, { step: 'hold', ...cause, lacksNodes: false });
+  }
+}
+
+/** Fewer are checked in less time than it takes to read the clock. */
+const MANY_CHANGES = 16;
+
+function ofMembers(nodes: Nodes, { candidate, isRenewed }: Entry): Nodes {
+  if (!isRenewed) return nodes;
+  const members = new Set(candidate.members.map(({ metadata }) => metadata.uid));
+  return new Map([...nodes].filter(([uid]) => members.has(uid)));
+}
+
+function verdictOf(decision: Exclude<Decision, { is: 'held' }>, { nodes, isSettled }: Reservation): Verdict {
+  if (decision.is === 'awaiting') return { step: 'reserve', nodes, ...decision.cause, lacksNodes: decision.lacksNodes };
+  if (!isSettled) return { step: 'reserve', nodes, reason: 'Reserving', message: 'reserving room on the planned nodes' };
+  return decision.is === 'fitting'
+    ? { step: 'release', nodes, unjudged: decision.unjudged }
+    : { step: 'preempt', nodes, victims: decision.victims };
+}
