@@ -9,7 +9,7 @@ import type { Booking, ClusterView, Occupant, OccupantLookup } from './view.ts';
 /** The cluster as it is. */
 export interface Ground {
   nodes: ReadonlyMap<string, AllocatableNode>;
-  occupants: OccupantIndex;
+  occupants: OccupantLookup;
   freeOn(node: string): ResourceList;
   labelsOfNamespace(namespace: string): Labels;
 }
@@ -20,7 +20,6 @@ type Changes = ReadonlyMap<string, Occupant | undefined>;
 /** The cluster with some occupants changed. A layer holds only how it differs from the one below. */
 export class LayeredView implements ClusterView {
   readonly nodes: ReadonlyMap<string, AllocatableNode>;
-  readonly lowestPriority: number;
   private readonly lower: OccupantLookup;
   private readonly added = new OccupantIndex();
   private readonly free = new Map<string, Record<string, number>>();
@@ -37,10 +36,6 @@ export class LayeredView implements ClusterView {
       this.count(this.lower.occupant(key), 1);
       this.count(after, -1);
     }
-    this.lowestPriority = Math.min(
-      below?.lowestPriority ?? ground.occupants.lowestPriority(),
-      this.added.lowestPriority(),
-    );
   }
 
   freeOn(node: string): ResourceList {

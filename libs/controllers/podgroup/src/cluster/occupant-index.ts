@@ -29,7 +29,6 @@ export class OccupantIndex implements OccupantLookup {
   private readonly byNode = new SetMap<Occupant>();
   private readonly byNamespace = new SetMap<Occupant>();
   private readonly byGroup = new SetMap<Occupant>();
-  private readonly byPriority = new Map<number, number>();
   private readonly byLabel = new Map<string, SetMap<Occupant>>();
   private readonly byTerm = new SetMap<Occupant>();
   private readonly terms = new Map<string, AffinityTerm>();
@@ -42,11 +41,6 @@ export class OccupantIndex implements OccupantLookup {
     if (!occupant) this.byKey.delete(key);
     else this.byKey.set(key, occupant);
     if (occupant) this.index(occupant, true);
-  }
-
-  /** A cluster has only a few priority classes. */
-  lowestPriority(): number {
-    return Math.min(...this.byPriority.keys());
   }
 
   keys(): Iterable<string> {
@@ -101,9 +95,6 @@ export class OccupantIndex implements OccupantLookup {
     this.byNode.toggle(occupant.node, occupant, isIn);
     this.byNamespace.toggle(occupant.namespace, occupant, isIn);
     this.byGroup.toggle(occupant.group, occupant, isIn);
-    const peers = (this.byPriority.get(occupant.priority) ?? 0) + (isIn ? 1 : -1);
-    if (peers > 0) this.byPriority.set(occupant.priority, peers);
-    else this.byPriority.delete(occupant.priority);
     for (const [key, index] of this.byLabel) index.toggle(labelOf(occupant, key), occupant, isIn);
     for (const own of occupant.antiAffinity ?? []) {
       const term = this.terms.get(own.id) ?? own;

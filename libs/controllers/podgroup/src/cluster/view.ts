@@ -26,8 +26,6 @@ export interface Occupant {
   hasEnd: boolean;
   /** In milliseconds. */
   startTime: number;
-  /** When a terminating pod's grace period ends, in milliseconds. */
-  goneBy?: number;
   /** When a terminating one's grace period ends, in milliseconds. */
   goneBy?: number;
   /** It is nominated and still has a scheduling gate, ours or another's. */
@@ -60,8 +58,6 @@ export interface OccupantLookup {
 export interface ClusterView extends OccupantLookup {
   /** The same map for as long as no node changes. */
   readonly nodes: ReadonlyMap<string, AllocatableNode>;
-  /** No occupant's priority is lower. */
-  readonly lowestPriority: number;
   labelsOfNamespace(namespace: string): Labels;
   /** Allocatable, less the occupants' requests. */
   freeOn(node: string): ResourceList;

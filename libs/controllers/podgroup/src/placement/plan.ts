@@ -71,7 +71,8 @@ function placementOf(
   if (moves.length < problem.request.required) return undefined;
   const { short, unjudged } = checkMinResources(problem, narrowingTo(problem.request, domain));
   if (short.length > 0) return undefined;
-  return { fits: true, nodes: nodesOf(moves), unjudged: [...unjudgedOf(moves), ...unjudged] };
+  const nodes = nodesOf(moves);
+  return { fits: true, nodes, unjudged: [...unjudgedOf(problem, nodes), ...unjudged] };
 }
 
 function shortfallOf(problem: PlacementProblem, sites: Sites, found: FoundInDomain): Shortfall {

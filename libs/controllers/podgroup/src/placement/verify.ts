@@ -2,9 +2,8 @@ import type { ClusterView } from '../cluster/view.ts';
 import { follow } from './assignment.ts';
 import type { ClaimFilter } from './claim-filter.ts';
 import { checkMinResources } from './min-resources.ts';
-import { problemOf } from './problem.ts';
+import { type PlacementProblem, problemOf } from './problem.ts';
 import type { Placement, PlacementRequest } from './request.ts';
-import type { Move } from './trial.ts';
 
 /** The placement, if every member that `nodes` names can still have its node, and they are enough. */
 export function verify(
@@ -19,10 +18,17 @@ export function verify(
   const { moves, narrowing } = follow(problem, ({ metadata }) => nodes.get(metadata.uid));
   if (moves.length < members.length) return undefined;
   const { short, unjudged } = checkMinResources(problem, narrowing);
-  return short.length > 0 ? undefined : { fits: true, nodes, unjudged: [...unjudgedOf(moves), ...unjudged] };
+  return short.length > 0
+    ? undefined
+    : { fits: true, nodes, unjudged: [...unjudgedOf(problem, nodes), ...unjudged] };
 }
 
-export function unjudgedOf(moves: readonly Move[]): string[] {
-  const shapes = [...new Set(moves.map(({ shape }) => shape))];
-  return [...new Set(shapes.flatMap(({ claims }) => claims.flatMap(({ needs }) => needs.unjudged)))].sort();
+/** A ledger learns during the search what it cannot judge, so each member is asked about again. */
+export function unjudgedOf({ shapes }: PlacementProblem, nodes: ReadonlyMap<string, string>): string[] {
+  const unjudged = shapes.flatMap(({ pods, claims }) =>
+    claims.flatMap(({ ledger }) =>
+      pods.flatMap((pod) => (nodes.has(pod.metadata.uid) ? (ledger.needsOf(pod)?.unjudged ?? []) : [])),
+    ),
+  );
+  return [...new Set(unjudged)].sort();
 }
