@@ -50,7 +50,8 @@ export function assess(candidate: Candidate, history: History, outlook: Outlook,
   const { held, isRenewed, mayNominate } = history;
   const { open, leaving } = outlook;
   const standing = held && planner.now.verify(candidate, held, open);
-  if (standing && (!isRenewed || standing.nodes.size === candidate.members.length)) return fitting(candidate, standing);
+  if (standing && (!isRenewed || standing.nodes.size === candidate.members.length))
+    return fitting(candidate, standing);
   const request = preferring(candidate, held);
   const behind = outlook.behind();
   const now = planner.now.plan(request, behind);
@@ -73,10 +74,16 @@ export function assess(candidate: Candidate, history: History, outlook: Outlook,
     const { nodes, victims, awaitsTermination } = preemption;
     if (victims.length === 0)
       return awaitsTermination ? awaitingTermination(waiting, nodes) : fitting(candidate, preemption);
-    return { is: 'evicting', nodes, victims, isEasedBy: either(touching(candidate.id, nodes.values()), fitsNow) };
+    return {
+      is: 'evicting',
+      nodes,
+      victims,
+      isEasedBy: either(touching(candidate.id, nodes.values()), fitsNow),
+    };
   }
   const fitsSoon = hintWithout(soon, 'behind', isLeaving);
-  const isEasedBy: Hint = (change, rooms) => fitsSoon(change, rooms) || preemption.isEasedBy(change, rooms.behind);
+  const isEasedBy: Hint = (change, rooms) =>
+    fitsSoon(change, rooms) || preemption.isEasedBy(change, rooms.behind);
   return outlastingLowerPods(waiting) ?? holding({ ...waiting, lack: soon, isEasedBy });
 }
 
@@ -125,7 +132,14 @@ export function isDefenceless({ members, priority }: Candidate): boolean {
  * Only a nomination keeps ordinary pods away. It keeps those of the gang's own priority away too, so the gang gets
  * one only while pods of lower priority are in its way, or wait for a node.
  */
-function outlastingLowerPods({ request, history, outlook, planner, now, isEasedBy }: Waiting): Decision | undefined {
+function outlastingLowerPods({
+  request,
+  history,
+  outlook,
+  planner,
+  now,
+  isEasedBy,
+}: Waiting): Decision | undefined {
   if (!isDefenceless(request)) return undefined;
   // A gang that is partly placed ends only if it is let finish, and a nomination could prevent that.
   const isGone = (occupant: Occupant): boolean =>
@@ -133,10 +147,12 @@ function outlastingLowerPods({ request, history, outlook, planner, now, isEasedB
     (occupant.state === 'bound' && occupant.hasEnd && !(occupant.group && outlook.isWaiting(occupant.group)));
   const { held, previous } = history;
   const kept = held && planner.later.verify(request, held, outlook.without('ended and not waiting', isGone));
-  const placement = kept ?? planAhead(request, now, { view: outlook.behind(), isGone, placer: planner.later });
+  const placement =
+    kept ?? planAhead(request, now, { view: outlook.behind(), isGone, placer: planner.later });
   if (!placement) return undefined;
   const isRival = ({ priority, requests }: Occupant): boolean =>
-    priority < request.priority && (now.resources.length === 0 || now.resources.some((name) => name in requests));
+    priority < request.priority &&
+    (now.resources.length === 0 || now.resources.some((name) => name in requests));
   const names = new Set(placement.nodes.values());
   const isNeeded =
     (previous?.is === 'awaiting' && previous.lack !== undefined) ||
@@ -146,7 +162,10 @@ function outlastingLowerPods({ request, history, outlook, planner, now, isEasedB
   return {
     is: 'awaiting',
     nodes: placement.nodes,
-    cause: { reason: 'WaitingForRoom', message: `${now.message}; its nodes are kept from pods of lower priority` },
+    cause: {
+      reason: 'WaitingForRoom',
+      message: `${now.message}; its nodes are kept from pods of lower priority`,
+    },
     lacksNodes: now.lacksNodes,
     lack: now,
     isEasedBy: either(touching(request.id, names), isEasedBy),
@@ -162,7 +181,13 @@ function holding({ request, history, outlook, planner, now, lack, isEasedBy }: W
   if (own.fits) {
     const { name, resources } = outlook.aheadOn(own.nodes);
     const message = `behind ${name}, which waits for ${resources.join(', ') || 'room'}`;
-    return { ...held, cause: { reason: 'Queued', message }, lacksNodes: false, keepsPlace: true, earmark: earmark() };
+    return {
+      ...held,
+      cause: { reason: 'Queued', message },
+      lacksNodes: false,
+      keepsPlace: true,
+      earmark: earmark(),
+    };
   }
 
   const { lacksNodes } = own;
@@ -190,7 +215,10 @@ function holding({ request, history, outlook, planner, now, lack, isEasedBy }: W
     `ended, in a gang or below ${priority}`,
     (each) => mayGo(each) || (each.group !== undefined && isOthers(each)),
   ).fits;
-  return { ...blocked, cause: { reason: waitsForGangs ? 'WaitingForRoom' : 'DoesNotFit', message: message + NO_END } };
+  return {
+    ...blocked,
+    cause: { reason: waitsForGangs ? 'WaitingForRoom' : 'DoesNotFit', message: message + NO_END },
+  };
 }
 
 const NO_END = "; it waits for pods with no end, such as a Deployment's, so later gangs may go first";
@@ -208,7 +236,8 @@ function othersOf({ bound }: Candidate): (occupant: Occupant) => boolean {
 /** The pods that end by themselves, and those that the gang can preempt once the others have ended. */
 function mayGoFor(candidate: Candidate): (occupant: Occupant) => boolean {
   const [isOthers, priority] = [othersOf(candidate), preemptingPriorityOf(candidate.members)];
-  return (occupant) => (occupant.hasEnd || isLeaving(occupant) || occupant.priority < priority) && isOthers(occupant);
+  return (occupant) =>
+    (occupant.hasEnd || isLeaving(occupant) || occupant.priority < priority) && isOthers(occupant);
 }
 
 /** Empty if the gangs ahead leave it no room to count on. */

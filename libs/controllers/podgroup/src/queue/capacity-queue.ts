@@ -81,8 +81,13 @@ export class CapacityQueue implements Queue {
     this.auditedAt = Date.now();
     // Which of two gangs came first within a second is not stored, but their members' versions mostly tell.
     const versionOf = ({ members }: Candidate): number =>
-      members.reduce((least, { metadata }) => Math.min(least, Number(metadata.resourceVersion) || 0), Infinity);
-    const candidates = this.gangs.candidates().map((candidate) => ({ candidate, version: versionOf(candidate) }));
+      members.reduce(
+        (least, { metadata }) => Math.min(least, Number(metadata.resourceVersion) || 0),
+        Infinity,
+      );
+    const candidates = this.gangs
+      .candidates()
+      .map((candidate) => ({ candidate, version: versionOf(candidate) }));
     for (const { candidate } of candidates.sort((a, b) => a.version - b.version)) line.put(candidate);
     return line;
   }
@@ -120,7 +125,8 @@ export class CapacityQueue implements Queue {
       planner: this.planner,
       now,
       isTimeUp: (place) => {
-        const isUp = hasWorked && performance.now() - start > (place > this.stoppedAt ? SLICE_MS : MAX_SLICE_MS);
+        const isUp =
+          hasWorked && performance.now() - start > (place > this.stoppedAt ? SLICE_MS : MAX_SLICE_MS);
         hasWorked = true;
         return isUp;
       },
@@ -130,13 +136,15 @@ export class CapacityQueue implements Queue {
         line.rewording.spent(performance.now() - before);
         return result;
       },
-      onError: (error, id) => this.log.error({ err: error, group: id }, 'Planning for a gang failed; retrying'),
+      onError: (error, id) =>
+        this.log.error({ err: error, group: id }, 'Planning for a gang failed; retrying'),
     }).run();
     this.stoppedAt = stoppedAt ?? -1;
     for (const { wake } of woken) wake?.();
     if (hasPassedOver || now >= this.auditedAt + AUDIT_MS) this.audit(line, now);
     if (stoppedAt !== undefined) this.schedule(0);
-    else if (line.order.length > 0) this.schedule(Math.max(Math.min(nextAt - Date.now(), AUDIT_MS), PAUSE_MS));
+    else if (line.order.length > 0)
+      this.schedule(Math.max(Math.min(nextAt - Date.now(), AUDIT_MS), PAUSE_MS));
   }
 
   /** A refused pod of lower priority would take the next room that comes free. */

@@ -5,6 +5,7 @@ import type { AllocatableNode } from '../cluster/nodes.ts';
 import { occupantOn } from '../cluster/occupant.ts';
 import { addTo, requestsOf, type ResourceList, timesIn } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
+import { groupBy } from '../placement/collections.ts';
 import { allows, constraintsOf } from '../placement/node-constraints.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
 import type { Placer } from './planner.ts';
@@ -36,7 +37,11 @@ export interface Future {
  * Where the gang will fit once pods have gone. It empties few nodes, and the most idle first, so that the gang
  * builds on the room that is free already.
  */
-export function planAhead(candidate: Candidate, lack: Lack, { view, isGone, placer }: Future): Placement | undefined {
+export function planAhead(
+  candidate: Candidate,
+  lack: Lack,
+  { view, isGone, placer }: Future,
+): Placement | undefined {
   const member = neediestOf(candidate.members, lack.resources);
   if (!member) return undefined;
   const requests = requestsOf(member.spec);
@@ -49,7 +54,8 @@ export function planAhead(candidate: Candidate, lack: Lack, { view, isGone, plac
       const going = [...view.occupantsOf(node)].filter(isGone);
       const free = { ...view.freeOn(node) };
       for (const occupant of going) addTo(free, occupant.requests);
-      if (going.length > 0) gained += Math.max(timesIn(free, requests) - timesIn(view.freeOn(node), requests), 0.25);
+      if (going.length > 0)
+        gained += Math.max(timesIn(free, requests) - timesIn(view.freeOn(node), requests), 0.25);
       gone.push(...going);
     }
     const placement = placer.plan(candidate, view.without(gone));
@@ -118,12 +124,12 @@ export function earmarkOf(
   const endingOn = (node: string): Occupant[] =>
     [...view.occupantsOf(node)].filter((each) => each.state === 'bound' && each.hasEnd && isGone(each));
   const workloads = new Set<string>();
-  const parts = [...Map.groupBy(planned, ({ node }) => node)].map(([node, own]) => {
+  const parts = [...groupBy(planned, ({ node }) => node)].map(([node, own]) => {
     const requests: Record<string, number> = {};
     for (const member of own) addTo(requests, member.requests);
     const free = { ...view.freeOn(node) };
     const oldestFirst = endingOn(node).sort((a, b) => a.startTime - b.startTime);
-    for (const [workload, pods] of Map.groupBy(oldestFirst, workloadOf)) {
+    for (const [workload, pods] of groupBy(oldestFirst, workloadOf)) {
       if (timesIn(free, requests) > 0) break;
       workloads.add(workload);
       for (const pod of pods) addTo(free, pod.requests);
@@ -157,7 +163,13 @@ export function keptBy(earmarks: readonly NodeEarmark[], occupants: Iterable<Occ
 }
 
 /** Whether a later gang on these nodes could get in this one's way. It is far cheaper than an earmark. */
-export function mayHinder(later: Candidate, nodes: Nodes, waiting: Candidate, lack: Lack, view: ClusterView): boolean {
+export function mayHinder(
+  later: Candidate,
+  nodes: Nodes,
+  waiting: Candidate,
+  lack: Lack,
+  view: ClusterView,
+): boolean {
   const left = new Map<string, { free: Record<string, number>; taken: Record<string, number> }>();
   for (const { metadata, spec } of later.members) {
     const node = nodes.get(metadata.uid);
@@ -175,7 +187,8 @@ export function mayHinder(later: Candidate, nodes: Nodes, waiting: Candidate, la
       if (!lack.resources.some((resource) => resource in node.allocatable)) return true;
       const most = Math.min(waiting.members.length, timesIn(node.allocatable, requests));
       return Object.entries(taken).some(
-        ([resource, amount]) => Math.max((free[resource] ?? 0) - amount, 0) < most * (requests[resource] ?? 0),
+        ([resource, amount]) =>
+          Math.max((free[resource] ?? 0) - amount, 0) < most * (requests[resource] ?? 0),
       );
     });
   });

@@ -40,7 +40,17 @@ export interface Entry {
 
 export function entryOf(candidate: Candidate, serial: number, isLast: boolean): Entry {
   const told = { preempt: 0, release: 0, at: -Infinity };
-  return { candidate, serial, isDirty: true, isRenewed: true, seen: 0, assessedAt: 0, version: 0, told, isLast };
+  return {
+    candidate,
+    serial,
+    isDirty: true,
+    isRenewed: true,
+    seen: 0,
+    assessedAt: 0,
+    version: 0,
+    told,
+    isLast,
+  };
 }
 
 /** Where writes hang, as behind a webhook, each further gang of that namespace would cost the others the same wait. */

@@ -15,7 +15,11 @@ export interface Rooms {
 export type Hint = (change: ClusterChange, rooms: Rooms) => boolean;
 
 /** The hint of a shortfall that was found in a view without some occupants. */
-export function hintWithout(shortfall: Shortfall, of: keyof Rooms, isGone: (occupant: Occupant) => boolean): Hint {
+export function hintWithout(
+  shortfall: Shortfall,
+  of: keyof Rooms,
+  isGone: (occupant: Occupant) => boolean,
+): Hint {
   const ifStaying = (occupant?: Occupant): Occupant | undefined =>
     occupant && !isGone(occupant) ? occupant : undefined;
   return (change, rooms) => {
@@ -44,7 +48,9 @@ export function either(first: Hint, second: Hint): Hint {
 export function touching(id: string, nodes: Iterable<string>): Hint {
   const names = new Set(nodes);
   const isInTheWay = (occupant?: Occupant): boolean =>
-    occupant !== undefined && names.has(occupant.node) && (occupant.group !== id || occupant.state !== 'nominated');
+    occupant !== undefined &&
+    names.has(occupant.node) &&
+    (occupant.group !== id || occupant.state !== 'nominated');
   return (change) => {
     if (change.of === 'occupant') return isInTheWay(change.before) || isInTheWay(change.after);
     return change.of !== 'node' || names.has((change.before ?? change.after)?.name ?? '');

@@ -50,7 +50,8 @@ export class InFlight {
   }
 
   evict(victims: readonly Victim[], now: number): void {
-    for (const victim of victims) this.evicted.set(keyOf(victim), { uid: victim.uid, until: now + EVICTION_MS });
+    for (const victim of victims)
+      this.evicted.set(keyOf(victim), { uid: victim.uid, until: now + EVICTION_MS });
   }
 
   spare(victims: readonly Victim[]): void {

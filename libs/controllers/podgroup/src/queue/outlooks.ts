@@ -51,7 +51,8 @@ export class Outlooks {
       },
       aheadOn: (nodes) => this.aheadOn(entry, nodes),
       isWaiting: (group) => entries.has(group),
-      hasPendingPodBelow: (priority) => [...pending.values()].some((pod) => pod.isTried && pod.priority < priority),
+      hasPendingPodBelow: (priority) =>
+        [...pending.values()].some((pod) => pod.isTried && pod.priority < priority),
     };
   }
 
@@ -92,13 +93,15 @@ export class Outlooks {
       // A gang that is no candidate any more is being placed, and is firm against all.
       const owner = entries.get(group);
       if (!owner || !yields(owner)) return false;
-      const members = memberSets.get(owner) ?? new Set(owner.candidate.members.map(({ metadata }) => metadata.uid));
+      const members =
+        memberSets.get(owner) ?? new Set(owner.candidate.members.map(({ metadata }) => metadata.uid));
       memberSets.set(owner, members);
       return members.has(uid);
     };
     const outranked: Occupant[] = [];
     const promised: Occupant[] = [];
-    for (const occupant of inFlight.nominated.values()) (isOutranked(occupant) ? outranked : promised).push(occupant);
+    for (const occupant of inFlight.nominated.values())
+      (isOutranked(occupant) ? outranked : promised).push(occupant);
     for (const { occupant } of inFlight.released.values()) promised.push(occupant);
     for (const owner of bookings.reserving)
       for (const member of yields(owner) ? [] : (owner.reservation?.members ?? []))
@@ -138,6 +141,9 @@ export class Outlooks {
         .sort(byTurn)[0];
     // Anti-affinity reaches beyond a node.
     const { candidate, decision } = firstOn(nodes.values()) ?? firstOn(earmarking.keys()) ?? entry;
-    return { name: keyOf(candidate.group), resources: decision?.is === 'held' ? decision.lack.resources : [] };
+    return {
+      name: keyOf(candidate.group),
+      resources: decision?.is === 'held' ? decision.lack.resources : [],
+    };
   }
 }

@@ -9,7 +9,15 @@ import { byTurn, type Entry } from './entry.ts';
 import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
 import { Outlooks } from './outlooks.ts';
 import type { Planner } from './planner.ts';
-import { advance, isGivenUp, MAX_TRIES, nextLookAt, type Reservation, reservationOf, RETRY_MS } from './reservation.ts';
+import {
+  advance,
+  isGivenUp,
+  MAX_TRIES,
+  nextLookAt,
+  type Reservation,
+  reservationOf,
+  RETRY_MS,
+} from './reservation.ts';
 import { OUTDATED } from './rewording.ts';
 import type { Nodes, Verdict } from './verdict.ts';
 
@@ -87,7 +95,8 @@ export class Pass {
       line.passOver(entry, Infinity);
       this.result.hasPassedOver = true;
     }
-    if (now >= line.rewording.dueAt) for (const entry of line.rewording.round(line.order, now)) entry.isDirty = true;
+    if (now >= line.rewording.dueAt)
+      for (const entry of line.rewording.round(line.order, now)) entry.isDirty = true;
     for (const entry of line.order.filter(({ passedOverUntil = Infinity }) => passedOverUntil <= now))
       line.setPassedOver(entry, undefined);
   }
@@ -123,7 +132,8 @@ export class Pass {
       const rooms = this.outlooks.roomsOf(entry);
       for (let index = first; index < changes.length && !entry.isDirty; index++) {
         const { change, behind } = changes[index] ?? {};
-        if (change && (!behind || byTurn(behind, entry) < 0)) entry.isDirty = decision.isEasedBy(change, rooms);
+        if (change && (!behind || byTurn(behind, entry) < 0))
+          entry.isDirty = decision.isEasedBy(change, rooms);
       }
     }
     entry.seen = forgotten + changes.length;
@@ -143,7 +153,9 @@ export class Pass {
         previous: entry.decision,
         hasEarmark: entry.earmark !== undefined,
       };
-      const decision = input.measure(() => assess(entry.candidate, history, this.outlooks.of(entry), input.planner));
+      const decision = input.measure(() =>
+        assess(entry.candidate, history, this.outlooks.of(entry), input.planner),
+      );
       const isNew = decision.is !== 'held' && !isDeepStrictEqual(decision.nodes, held);
       const objection = isNew ? this.earmarkAhead(entry, decision.nodes) : 'none';
       if (objection === 'time is up') return false;
@@ -191,7 +203,8 @@ export class Pass {
 
     if (reservation || decision.is !== 'held') this.cached = undefined;
     line.unreserve(entry);
-    if (decision.is !== 'held') return line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
+    if (decision.is !== 'held')
+      return line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
     entry.told = { preempt: 0, release: 0, at: -Infinity };
     this.say(entry, { step: 'hold', ...decision.cause, lacksNodes: decision.lacksNodes });
   }
@@ -270,7 +283,10 @@ export class Pass {
     this.line.unreserve(entry);
     this.line.bookings.earmark(entry, undefined);
     this.cached = undefined;
-    const cause = { reason: 'AdmissionFailed', message: "its placement could not be planned: see the manager's log" };
+    const cause = {
+      reason: 'AdmissionFailed',
+      message: "its placement could not be planned: see the manager's log",
+    };
     const until = this.input.now + REFUSED_MS;
     Object.assign(entry, { decision: undefined, passedOverUntil: until });
     this.dueAt(until);
@@ -288,8 +304,10 @@ function ofMembers(nodes: Nodes, { candidate, isRenewed }: Entry): Nodes {
 }
 
 function verdictOf(decision: Exclude<Decision, { is: 'held' }>, { nodes, isSettled }: Reservation): Verdict {
-  if (decision.is === 'awaiting') return { step: 'reserve', nodes, ...decision.cause, lacksNodes: decision.lacksNodes };
-  if (!isSettled) return { step: 'reserve', nodes, reason: 'Reserving', message: 'reserving room on the planned nodes' };
+  if (decision.is === 'awaiting')
+    return { step: 'reserve', nodes, ...decision.cause, lacksNodes: decision.lacksNodes };
+  if (!isSettled)
+    return { step: 'reserve', nodes, reason: 'Reserving', message: 'reserving room on the planned nodes' };
   return decision.is === 'fitting'
     ? { step: 'release', nodes, unjudged: decision.unjudged }
     : { step: 'preempt', nodes, victims: decision.victims };

@@ -53,13 +53,16 @@ export function isGivenUp({ missing, tries }: Reservation): boolean {
 
 export function afterTry(reservation: Reservation, now: number): Reservation {
   const { missing, tries, triedAt } = reservation;
-  return missing > 0 && now >= triedAt + RETRY_MS ? { ...reservation, tries: tries + 1, triedAt: now } : reservation;
+  return missing > 0 && now >= triedAt + RETRY_MS
+    ? { ...reservation, tries: tries + 1, triedAt: now }
+    : reservation;
 }
 
 export function advance(before: Reservation, { now, isShown, pending, isOverdue }: Observed): Reservation {
   const missing = before.gated.filter((member) => !isShown(member)).length;
   const reservation = { ...before, missing, tries: missing < before.missing ? 0 : before.tries };
-  if (missing > 0 && !isGivenUp(reservation)) return { ...reservation, scheduler: undefined, isSettled: false };
+  if (missing > 0 && !isGivenUp(reservation))
+    return { ...reservation, scheduler: undefined, isSettled: false };
   if (reservation.isSettled) return reservation;
 
   // The scheduler reads pods in the order that we do, so a pod that comes after the nominations cannot miss them.

@@ -59,7 +59,10 @@ export class Rewording {
       .sort((a, b) => a.assessedAt - b.assessedAt);
     const affordable = Math.max(Math.floor(ROUND_MS / this.costOfOneMs), 1);
     const chosen = outdated.slice(0, Math.min(affordable, Math.floor(this.writes)));
-    this.pauseMs = Math.min(Math.max(PAUSE_FACTOR * chosen.length * this.costOfOneMs, MIN_PAUSE_MS), MAX_PAUSE_MS);
+    this.pauseMs = Math.min(
+      Math.max(PAUSE_FACTOR * chosen.length * this.costOfOneMs, MIN_PAUSE_MS),
+      MAX_PAUSE_MS,
+    );
     this.dueAt = chosen.length < outdated.length ? now + this.pauseMs : Infinity;
     return chosen;
   }
