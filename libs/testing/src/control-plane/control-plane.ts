@@ -30,6 +30,8 @@ export class ControlPlane {
     readonly sandbox: Sandbox,
     readonly binaries: Binaries,
     private readonly apiServer: ApiServer,
+    /** For the controller-manager and the scheduler. */
+    private readonly moreFlags: readonly string[] = [],
   ) {
     // The home folder holds kubectl's and Helm's caches, so it is not shared as the API server may be.
     this.state = { ...apiServer.address.state, home: join(sandbox.folder, 'home') };
@@ -59,14 +61,14 @@ export class ControlPlane {
    */
   async startControllers(more: readonly string[] = []): Promise<void> {
     this.moreControllers = more;
-    const controllerManager = this.launch(
-      'kube-controller-manager',
-      controllerManagerFlags(this.writeKubeconfig(this.access('controllerManager')), more),
-    );
-    const scheduler = this.launch(
-      'kube-scheduler',
-      schedulerFlags(this.writeKubeconfig(this.access('scheduler'))),
-    );
+    const controllerManager = this.launch('kube-controller-manager', [
+      ...controllerManagerFlags(this.writeKubeconfig(this.access('controllerManager')), more),
+      ...this.moreFlags,
+    ]);
+    const scheduler = this.launch('kube-scheduler', [
+      ...schedulerFlags(this.writeKubeconfig(this.access('scheduler'))),
+      ...this.moreFlags,
+    ]);
     await Promise.all([
       controllerManager.waitUntil(() =>
         getText(this.access(), '/api/v1/namespaces/default/serviceaccounts/default'),

@@ -40,6 +40,8 @@ export interface TestClusterOptions {
   kubernetesControllers?: readonly string[] | false;
   /** With any, the cluster gets an API server of its own instead of one from the pool. */
   apiServerFlags?: readonly string[];
+  /** Switched on in the API server, which is then its own too, in the controller-manager and in the scheduler. */
+  featureGates?: readonly string[];
   /** Receives a line for each step of the boot. */
   progress?: (line: string) => void;
   /** Abandons the boot, leaving nothing behind. It has no effect afterwards. */
@@ -57,10 +59,12 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     agent,
     chart,
     allowForbidden = false,
-    apiServerFlags = [],
+    featureGates = [],
     progress,
     signal,
   } = options;
+  const gateFlags = featureGates.map((gate) => `--feature-gates=${gate}=true`);
+  const apiServerFlags = [...(options.apiServerFlags ?? []), ...gateFlags];
   const binaries = await ensureBinaries({ progress, signal });
   signal?.throwIfAborted();
 
@@ -76,7 +80,7 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
       pool && apiServerFlags.length === 0
         ? await borrowApiServer(pool)
         : await LocalApiServer.start(sandbox, binaries, apiServerFlags);
-    const plane = new ControlPlane(sandbox, binaries, apiServer);
+    const plane = new ControlPlane(sandbox, binaries, apiServer, gateFlags);
     cluster = new TestCluster(plane, {
       controllers,
       features,

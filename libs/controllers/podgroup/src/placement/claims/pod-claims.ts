@@ -9,7 +9,6 @@ export interface PodClaims {
   volumes: readonly string[];
   /** By claim name. Only while the pod has no node, since its claims exist by then. */
   ephemeral?: Readonly<Record<string, VolumeClaimTemplate>>;
-  /** Only while the pod has no node. After that, each ResourceClaim says whom it is reserved for. */
   devices?: readonly PodResourceClaim[];
 }
 
@@ -24,7 +23,7 @@ export function claimsOf({ metadata, spec }: Pod): PodClaims | undefined {
     volumes.push(claim);
     if (!spec.nodeName) ephemeral = { ...ephemeral, [claim]: source.volumeClaimTemplate };
   }
-  const devices = !spec.nodeName && spec.resourceClaims?.length ? spec.resourceClaims : undefined;
+  const devices = spec.resourceClaims?.length ? spec.resourceClaims : undefined;
   if (volumes.length === 0 && !devices) return undefined;
   return { volumes, ...(ephemeral && { ephemeral }), ...(devices && { devices }) };
 }

@@ -1,0 +1,124 @@
+// Chooses devices for one pod's claims on one node, as the scheduler does: the first that suit, with backtracking.
+import type { NodeInfo } from '../../cluster/nodes.ts';
+import type { Alternative, DeviceRequests } from './device-requests.ts';
+import type { Device } from './device-tallies.ts';
+import { reaches } from './reach.ts';
+
+export interface Allocated {
+  /** The index of its claim. */
+  claim: number;
+  device: Device;
+  by: Alternative;
+}
+
+/** The API's limit for one claim. */
+const MAX_DEVICES = 32;
+/** The search is exponential at worst. */
+const MAX_STEPS = 20_000;
+
+/** An alternative on this node. */
+interface Option {
+  by: Alternative;
+  count: number;
+  free: readonly Device[];
+}
+
+/** A string says what is short. Undefined if the search was given up. */
+export function allocate(
+  claims: readonly DeviceRequests[],
+  node: NodeInfo,
+  isInUse: (device: Device) => boolean,
+): Allocated[] | string | undefined {
+  const requests = claims.flatMap((each, claim) =>
+    each.requests.map((alternatives) => ({
+      claim,
+      alternatives,
+      options: alternatives.flatMap((by) => optionOf(by, node, isInUse) ?? []),
+    })),
+  );
+  const short = requests.find(({ options }) => options.length === 0);
+  if (short) return shortOf(short.alternatives);
+  const all = requests.flatMap(({ alternatives }) => alternatives);
+  if (!areEnough(requests.map(({ options }) => options))) return shortOf(all);
+
+  const chosen: Allocated[] = [];
+  let steps = 0;
+  const suits = (claim: number, by: Alternative, device: Device): boolean => {
+    steps++;
+    const isTaken = chosen.some(
+      (other) => other.device === device && !device.isShareable && (other.claim === claim || !by.adminAccess),
+    );
+    const agrees = (constraint: number): boolean => {
+      const name = claims[claim]?.matchAttributes[constraint] ?? '';
+      const first = chosen.find(
+        (other) => other.claim === claim && other.by.constraints.includes(constraint),
+      );
+      const value = attributeOf(device, name);
+      return value !== undefined && (!first || value === attributeOf(first.device, name));
+    };
+    return !isTaken && by.constraints.every(agrees);
+  };
+  const fill = (index: number): boolean => {
+    const request = requests[index];
+    if (!request) return true;
+    const held = chosen.filter(({ claim }) => claim === request.claim).length;
+    return request.options.some(
+      ({ by, count, free }) => held + count <= MAX_DEVICES && pick(index, request.claim, by, count, free),
+    );
+  };
+  const pick = (
+    index: number,
+    claim: number,
+    by: Alternative,
+    count: number,
+    from: readonly Device[],
+  ): boolean => {
+    if (count === 0) return fill(index + 1);
+    const suitable = from.filter((device) => suits(claim, by, device));
+    for (const [position, device] of suitable.entries()) {
+      if (suitable.length - position < count || steps > MAX_STEPS) break;
+      chosen.push({ claim, device, by });
+      if (pick(index, claim, by, count - 1, count > 1 ? suitable.slice(position + 1) : [])) return true;
+      chosen.pop();
+    }
+    return false;
+  };
+
+  if (fill(0)) return chosen;
+  if (steps > MAX_STEPS) return undefined;
+  const attributes = [...new Set(claims.flatMap(({ matchAttributes }) => matchAttributes))];
+  return shortOf(all) + (attributes.length > 0 ? ` with the same ${attributes.join(' and ')}` : '');
+}
+
+function optionOf(by: Alternative, node: NodeInfo, isInUse: (device: Device) => boolean): Option | undefined {
+  const { byNode, networked, inIncompletePools } = by.selection;
+  const devices = [
+    ...(byNode.get(node.name) ?? []),
+    ...networked.filter(({ reach }) => reaches(node, reach)),
+  ];
+  const free = by.adminAccess ? devices : devices.filter((device) => !isInUse(device));
+  if (by.count === 'all' && devices.some((device) => inIncompletePools.has(device))) return undefined;
+  const count = by.count === 'all' ? Math.max(devices.length, 1) : by.count;
+  return free.length >= count ? { by, count, free } : undefined;
+}
+
+/** Spares the search the common case of requests that each fit, but not together. */
+function areEnough(requests: readonly (readonly Option[])[]): boolean {
+  const exclusive = requests.filter((options) =>
+    options.every(({ by, free }) => !by.adminAccess && !free.some(({ isShareable }) => isShareable)),
+  );
+  const needed = exclusive.reduce((sum, options) => sum + Math.min(...options.map(({ count }) => count)), 0);
+  return new Set(exclusive.flat().flatMap(({ free }) => free)).size >= needed;
+}
+
+function shortOf(alternatives: readonly Alternative[]): string {
+  const classes = new Set(alternatives.map(({ className }) => className));
+  return `not enough devices of DeviceClass ${[...classes].join(' or ')}`;
+}
+
+/** With its type, so that it can be compared as text. A name may leave out the driver's own domain. */
+function attributeOf({ attributes = {}, driver }: Device, name: string): string | undefined {
+  const short = name.startsWith(`${driver}/`) ? name.slice(driver.length + 1) : name;
+  const key = [name, short].find((each) => Object.hasOwn(attributes, each));
+  return key === undefined ? undefined : JSON.stringify(attributes[key]);
+}
