@@ -14,6 +14,7 @@ import {
   timestamp,
 } from '@tutti/runtime';
 import * as z from 'zod';
+import { admissionRecord } from './admission/record.ts';
 
 /** As many pods as Kubernetes supports in a cluster. */
 const MAX_MEMBERS = 150_000;
@@ -32,23 +33,10 @@ const spec = z
     scheduleTimeoutSeconds: int32
       .optional()
       .describe(
-        'How long after its release a gang may take to be placed; 0 means for ever. For the coscheduling plug-in, the wait in one attempt.',
+        'How long after its release a gang may take to be placed before it is rolled back. When absent or 0, a minute, or ten without the room check. For the coscheduling plug-in, the wait in one attempt.',
       ),
   })
   .describe('What the gang needs in order to start.');
-
-const admission = z.object({
-  time: timestamp.optional().describe('When the gang was admitted. It is stored before any gate is removed.'),
-  witness: z.string().optional().describe('The uid of one member that was admitted then.'),
-  placed: z.boolean().optional().describe('A quorum has had nodes since.'),
-  requeues: int32.optional().describe('How often in a row it was not placed in time.'),
-  timeoutTime: timestamp
-    .optional()
-    .describe('When that last happened. Released members from before are deleted.'),
-  notBefore: timestamp.optional().describe('When it queues again.'),
-});
-
-export type AdmissionRecord = z.infer<typeof admission>;
 
 export const PHASES = ['Pending', 'Scheduling', 'Running', 'Finished', 'Failed'] as const;
 /** Only the legacy API reports these. Releases up to 0.25 of scheduler-plugins wrote them in the current one too. */
@@ -63,7 +51,7 @@ function statusFields<Counter extends z.ZodType>(
   counter: Counter,
 ): Record<'pending' | 'running' | 'succeeded' | 'failed', Counter | z.ZodOptional<typeof int32>> &
   Record<'occupiedBy' | 'scheduleStartTime', z.ZodOptional<z.ZodString>> & {
-    admission: z.ZodOptional<typeof admission>;
+    admission: z.ZodOptional<typeof admissionRecord>;
   } {
   return {
     // Never defaulted: its absence marks a status that another controller wrote.
@@ -78,7 +66,7 @@ function statusFields<Counter extends z.ZodType>(
     scheduleStartTime: timestamp
       .optional()
       .describe('When the group last had its quorum and began to wait for it to run.'),
-    admission: admission.optional().describe('The state of gang admission, for a group with gated members.'),
+    admission: admissionRecord.optional().describe('The state of gang admission, for a group with gated members.'),
   };
 }
 

@@ -2,6 +2,7 @@ import { findCondition, type KindMetrics, measures, Metrics } from '@tutti/runti
 import { inject, injectable } from 'tsyringe';
 import { APIS, type PodGroupApi } from './apis.ts';
 import { BINDING_PHASES, PHASES, type PodGroup, type PodGroupStatus } from './kinds.ts';
+import { quorumOf } from './phase.ts';
 
 const WAIT_BUCKETS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 48 * 3600];
 
@@ -47,6 +48,8 @@ export class WaitMetrics {
 
   /** Call it with a status write that has succeeded, which each change does only once. */
   observe({ kind: { group } }: PodGroupApi, before: PodGroup, after: PodGroup): void {
+    // Its quorum ran all along, while a second gang was held.
+    if ((before.status?.running ?? 0) >= quorumOf(after)) return;
     const seconds = endedWaitSeconds(before.status, after.status, new Date());
     if (seconds !== undefined) this.waits.observe({ group }, seconds);
   }

@@ -50,11 +50,12 @@ export function nextPhase(
   quorum: number,
   counts: MemberCounts,
   stored: PodGroupStatus,
+  hasWorkLeft: boolean,
 ): Phase {
   const end = storedEnd(stored);
   if (end === 'Failed' && counts.viable < quorum) return end;
-  if (end === 'Finished' && !hasNewMembers(counts, stored)) return end;
-  return phaseOfMembers(api, quorum, counts);
+  if (end === 'Finished' && !hasWorkLeft && counts.pending === 0 && !hasNewMembers(counts, stored)) return end;
+  return phaseOfMembers(api, quorum, counts, hasWorkLeft);
 }
 
 function hasNewMembers(counts: MemberCounts, { pending, running = 0 }: PodGroupStatus): boolean {
@@ -62,12 +63,13 @@ function hasNewMembers(counts: MemberCounts, { pending, running = 0 }: PodGroupS
   return pending !== undefined && counts.pending + counts.running > pending + running;
 }
 
-function phaseOfMembers(api: PodGroupApi, quorum: number, counts: MemberCounts): Phase {
-  const { running, succeeded, failed, viable, viableAndBound } = counts;
-  if (succeeded >= quorum) return 'Finished';
-  if (running + succeeded >= quorum) return 'Running';
+function phaseOfMembers(api: PodGroupApi, quorum: number, counts: MemberCounts, hasWorkLeft: boolean): Phase {
+  const { pending, running, succeeded, failed, viable, viableAndBound } = counts;
+  if (running >= quorum) return 'Running';
   if (viable < quorum) return running + succeeded + failed >= quorum ? 'Failed' : 'Pending';
+  // Members that have succeeded count towards the quorum, but do not hide one that has yet to start.
+  if (pending === 0) return running > 0 ? 'Running' : hasWorkLeft ? 'Pending' : 'Finished';
   if (!api.reportsBinding) return 'Scheduling';
-  if (viableAndBound >= quorum) return 'Scheduled';
+  if (viableAndBound === viable || viableAndBound - succeeded >= quorum) return 'Scheduled';
   return viableAndBound > 0 ? 'Scheduling' : 'PreScheduling';
 }

@@ -1,4 +1,5 @@
-import { type Pod, Pods } from '@tutti/kube';
+import { isDeepStrictEqual } from 'node:util';
+import { type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import {
   asReconciler,
   blockedBy,
@@ -18,17 +19,19 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { isGated } from './admission/gate.ts';
-import type { Admitter } from './admission/admitter.ts';
-import { ADMITTED, type AdmissionPlan } from './admission/plan.ts';
+import type { Admission, Admitter } from './admission/admitter.ts';
+import { ADMITTED, NO_GATED_MEMBERS, NOT_GATED } from './admission/step.ts';
 import type { PodGroupApi } from './apis.ts';
 import { EndRecord, lastStatusOf } from './end-record.ts';
+import { groupKeyOfJob, hasWorkLeft, jobsIn, trimJob } from './jobs.ts';
 import { assess } from './status.ts';
 import { trimMember } from './trim.ts';
 import { type GroupSpec, type PodGroup, readGroupSpec } from './kinds.ts';
 import { affectsStatus, groupKeyOf, memberOf, membersIn } from './members.ts';
 import { WaitMetrics } from './metrics.ts';
+import { isPreempted } from './preemption/mark.ts';
 
-/** The reconciler of one API group, with its watch on pods. */
+/** The reconciler of one API group, with its watches on pods and Jobs. */
 export function reconcilerFor(
   api: PodGroupApi,
   admitter: InjectionToken<Admitter>,
@@ -40,6 +43,7 @@ export function reconcilerFor(
 
     constructor(
       @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+      @inject(cacheOf(Jobs)) private readonly jobs: Cache<Job>,
       @inject(admitter) private readonly admitter: Admitter,
       @inject(EventRecorder) private readonly events: EventRecorder,
       @inject(WaitMetrics) private readonly waits: WaitMetrics,
@@ -49,30 +53,29 @@ export function reconcilerFor(
     async reconcile(context: ReconcileContext, group: PodGroup): Promise<Outcome<PodGroup>> {
       const pods = membersIn(this.pods, api, context.key);
       const members = pods.flatMap((pod) => memberOf(api, pod) ?? []);
-      const plan = this.admitter.plan(context, api, group, pods);
       const { fields, ready, requeueAfterMs } = assess(
         api,
         { ...group, status: lastStatusOf(group) },
         members,
         new Date(),
+        hasWorkLeft(jobsIn(this.jobs, api, context.key), pods),
       );
-      const outcomeOf = (problem?: Problem): Outcome<PodGroup> => ({
-        status: { ...fields, admission: plan.record },
-        conditions: conditionsOf(ready, problem ? blockedBy(problem, ADMITTED) : plan.condition),
+      const outcomeOf = ({ record, condition, problem, ...admission }: Admission): Outcome<PodGroup> => ({
+        status: { ...fields, admission: record },
+        conditions: conditionsOf(ready, problem ? blockedBy(problem, ADMITTED) : condition),
         problem,
-        requeueAfterMs: soonest([requeueAfterMs, plan.requeueAfterMs]),
+        requeueAfterMs: soonest([requeueAfterMs, admission.requeueAfterMs]),
       });
 
-      // A new decision is stored before any gate goes. Later the gates come first, so that a refusal costs one write.
-      const isRecorded = plan.record?.time === group.status?.admission?.time;
+      const admission = await this.admitter.admit(context, group, pods);
       return {
-        ...outcomeOf(isRecorded ? await this.admitter.act(context, plan) : undefined),
+        ...outcomeOf(admission),
         afterStatus: async (stored) => {
           this.waits.observe(api, group, stored);
-          this.announce(group, stored, ready, plan);
-          const problem = isRecorded ? undefined : await this.admitter.act(context, plan);
+          this.announce(group, stored, ready);
+          const result = await admission.proceed?.();
           await this.endRecord.write(context, api.kind, stored);
-          return problem && outcomeOf(problem);
+          return result && outcomeOf(result);
         },
       };
     }
@@ -84,28 +87,26 @@ export function reconcilerFor(
       return this.reconcile(context, group);
     }
 
-    blocked(context: ReconcileContext, _group: PodGroup, problem: Problem): Outcome<PodGroup> {
-      this.admitter.forget(context, api);
-      return { problem };
-    }
-
-    absent(context: ReconcileContext): Result {
+    async blocked(context: ReconcileContext, _group: PodGroup, problem: Problem): Promise<Outcome<PodGroup>> {
       const pods = membersIn(this.pods, api, context.key);
-      return { requeueAfterMs: this.admitter.warnOfMissingGroup(context, api, pods) };
+      return { problem, requeueAfterMs: await this.admitter.abandon(context, pods, true) };
     }
 
-    private announce(
-      before: PodGroup,
-      after: PodGroup,
-      ready: ConditionUpdate,
-      { record, release }: AdmissionPlan,
-    ): void {
+    async absent(context: ReconcileContext): Promise<Result> {
+      const pods = membersIn(this.pods, api, context.key);
+      return { requeueAfterMs: await this.admitter.abandon(context, pods, false) };
+    }
+
+    private announce(before: PodGroup, after: PodGroup, ready: ConditionUpdate): void {
       const phase = after.status?.phase;
       // Failed has had its Warning, through the condition.
       if (phase && phase !== before.status?.phase && phase !== 'Failed')
         this.events.normal(after, phase, ready.message);
-      if (record?.witness !== undefined && record.witness !== before.status?.admission?.witness)
-        this.events.normal(after, ADMITTED, `Releasing ${release.length} members`);
+      const { state, time, members = {} } = after.status?.admission ?? {};
+      const earlier = before.status?.admission;
+      // A record of release 0.1.0 has a time and no state.
+      if (state === 'Placing' && (time !== earlier?.time || (earlier?.state ?? state) !== state))
+        this.events.normal(after, ADMITTED, `Releasing ${Object.keys(members).length} members`);
     }
   }
 
@@ -124,21 +125,27 @@ export function reconcilerFor(
           return key && (isGated(pod) || lookups.cache(api.kind).get(key)) ? [key] : [];
         },
       }),
+      watches(Jobs, {
+        trim: trimJob,
+        mapToRequests: (job) => [groupKeyOfJob(api, job) ?? []].flat(),
+      }),
       ...more,
     ],
   };
 }
 
-/** Admission depends on every field of a pod that has no node, and on any pod's deletion. */
+/** Admission depends on every field of a pod that has no node, and on any pod's deletion, preemption and annotations. */
 function affectsAdmission(previous: Pod, current: Pod): boolean {
   return (
-    !previous.spec.nodeName || previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp
+    !previous.spec.nodeName || previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp || isPreempted(previous) !== isPreempted(current) || !isDeepStrictEqual(previous.metadata.annotations, current.metadata.annotations)
   );
 }
 
 /** While a gang is held, that is why it is not Ready. */
 function conditionsOf(ready: ConditionUpdate, admitted: ConditionUpdate | undefined): ConditionUpdate[] {
   if (!admitted) return [ready];
-  const explains = !admitted.status && admitted.reason !== 'NoGatedMembers' && !ready.status && !ready.warn;
-  return [explains ? { ...admitted, type: 'Ready' } : ready, admitted];
+  if (admitted.reason === NOT_GATED && ready.reason === 'Unschedulable')
+    return [{ ...ready, message: `The group is ${admitted.message}. ${ready.message}` }, admitted];
+  const isHeld = !admitted.status && admitted.reason !== NO_GATED_MEMBERS.reason && admitted.reason !== NOT_GATED;
+  return [isHeld && !ready.warn ? { ...admitted, type: 'Ready' } : ready, admitted];
 }

@@ -32,17 +32,18 @@ interface GroupState {
   stored: PodGroupStatus;
 }
 
-/** The status that a group should have, from its members and its stored status alone. */
+/** The status that a group should have, from its members, its stored status, and whether its Jobs have pods to come. */
 export function assess(
   api: PodGroupApi,
   { spec, status: stored = {} }: Pick<PodGroup, 'spec' | 'status'>,
   unsorted: readonly Member[],
   now: Date,
+  hasWorkLeft = false,
 ): Assessment {
   const quorum = quorumOf({ spec });
   const members = unsorted.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   const counts = countMembers(members);
-  const phase = nextPhase(api, quorum, counts, stored);
+  const phase = nextPhase(api, quorum, counts, stored, hasWorkLeft);
   const state = { quorum, members, counts, phase, stored };
   const { pending, running, succeeded, failed } = counts;
   const fields = {
@@ -98,16 +99,16 @@ function readinessOf({ quorum, members, counts, phase, stored }: GroupState): Co
     });
   }
   if (phase === 'Running') return ready(true, phase, `The quorum of ${quorum} is running`);
-  if (phase === 'Pending')
-    return ready(false, 'WaitingForMembers', withFailure(`${counts.viable} of ${quorum} members`));
+  if (phase === 'Pending') {
+    const count = counts.viable < quorum ? `${counts.viable} of ${quorum} members` : 'A Job has pods to come';
+    return ready(false, 'WaitingForMembers', withFailure(count));
+  }
 
   const problem = problemOf('pending');
   if (problem) return blockedBy(problem);
-  return ready(
-    false,
-    'MembersStarting',
-    `${counts.running + counts.succeeded} of ${quorum} members have started`,
-  );
+  const started = counts.running + counts.succeeded;
+  const wanted = started < quorum ? quorum : counts.viable;
+  return ready(false, 'MembersStarting', `${started} of ${wanted} members have started`);
 }
 
 function ready(status: boolean, reason: string, message: string): ConditionUpdate {

@@ -1,14 +1,16 @@
 import type { Container, Pod } from '@tutti/kube';
-import { REQUEUE_ANNOTATION } from './admission/plan.ts';
+import { REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION } from './admission/annotations.ts';
+
+const READ = [REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION];
 
 /** Members are other people's pods, of any size. The cache keeps no part that is often large and is never read here. */
 export function trimMember(pod: Pod): Pod {
   const { annotations, ...metadata } = pod.metadata;
   const { containers, initContainers } = pod.spec;
-  const requeue = annotations?.[REQUEUE_ANNOTATION];
+  const read = Object.entries(annotations ?? {}).filter(([key]) => READ.includes(key));
   return {
     ...pod,
-    metadata: { ...metadata, ...(requeue === 'true' && { annotations: { [REQUEUE_ANNOTATION]: requeue } }) },
+    metadata: { ...metadata, ...(read.length > 0 && { annotations: Object.fromEntries(read) }) },
     spec: {
       ...pod.spec,
       containers: containers.map(trimContainer),

@@ -1,7 +1,7 @@
 import { Pods } from '@tutti/kube';
 import { allow, type AuthorRight } from '@tutti/runtime';
 import { LegacyPodGroups, PodGroups } from '../kinds.ts';
-import { REQUEUE_ANNOTATION } from './plan.ts';
+import { REQUEUE_ANNOTATION } from './annotations.ts';
 
 const needs = allow(Pods, ['delete']);
 const because = "It can have Tutti delete the group's members, which may be somebody else's.";
@@ -12,8 +12,17 @@ const requeue = {
   with: ['spec.scheduleTimeoutSeconds', 'spec.minMember'],
 };
 
+const record = [
+  {
+    path: 'status.admission.members',
+    with: ['status.admission.state', 'status.admission.time', 'status.admission.quorum', 'spec.scheduleTimeoutSeconds'],
+  },
+  'status.admission.victims',
+  'status.admission.timeoutTime',
+];
+
 export const AUTHOR_RIGHTS: AuthorRight[] = [
   { kind: PodGroups, fields: [requeue], needs, because },
   // With no status subresource, whoever writes the group writes the record that Tutti acts on.
-  { kind: LegacyPodGroups, fields: [requeue, 'status.admission.timeoutTime'], needs, because },
+  { kind: LegacyPodGroups, fields: [requeue, ...record], needs, because },
 ];

@@ -1,4 +1,4 @@
-import { type KubeClient, isConflict, isInvalid, isNotFound, type Pod, Pods } from '@tutti/kube';
+import { type KubeClient, isConflict, isInvalid, isNotFound, type Labels, type Pod, Pods } from '@tutti/kube';
 
 export const GATE = 'tutti.operator/gang';
 
@@ -7,12 +7,12 @@ export function isGated({ spec }: Pod): boolean {
 }
 
 /** By name, so that other gates stay, and their owners' writes do not conflict with ours. */
-export async function removeGate(client: KubeClient, { metadata }: Pod): Promise<void> {
+export async function removeGate(client: KubeClient, { metadata }: Pod, nodeSelector: Labels = {}): Promise<void> {
   try {
     const schedulingGates = [{ name: GATE, $patch: 'delete' }];
     await client.strategicMerge(Pods, metadata, {
       metadata: { uid: metadata.uid },
-      spec: { schedulingGates },
+      spec: { schedulingGates, ...(Object.keys(nodeSelector).length > 0 && { nodeSelector }) },
     });
   } catch (error) {
     const wasReplaced = (isInvalid(error) || isConflict(error)) && /\buid\b/i.test((error as Error).message);

@@ -1,4 +1,5 @@
 // `status.admission`: what a new manager needs in order to go on where the last one stopped.
+import type { Pod } from '@tutti/kube';
 import { int32, stringMap, timestamp } from '@tutti/runtime';
 import * as z from 'zod';
 
@@ -12,6 +13,7 @@ export const STATES = [
   'Placed',
   'RollingBack',
   'BackingOff',
+  'NotPlaced',
 ] as const;
 
 const workloads = z.array(z.string()).optional();
@@ -51,3 +53,12 @@ export const admissionRecord = z.object({
 });
 
 export type AdmissionRecord = z.infer<typeof admissionRecord>;
+
+export function isMember({ members = {} }: AdmissionRecord, { metadata }: Pod): boolean {
+  return Object.hasOwn(members, metadata.uid);
+}
+
+/** As `members`, with no node for any. */
+export function unplanned(pods: readonly Pod[]): Record<string, string> {
+  return Object.fromEntries(pods.map(({ metadata }) => [metadata.uid, '']));
+}

@@ -1,0 +1,100 @@
+// The shell around the state machine: it asks the queue, and has a step's writes made in the right order.
+import type { Pod } from '@tutti/kube';
+import {
+  isPodLive,
+  isSameJson,
+  type ReconcileContext,
+  soonest,
+} from '@tutti/runtime';
+import { inject, injectable, type InjectionToken } from 'tsyringe';
+import { groupId, type PodGroupApi } from '../apis.ts';
+import type { PodGroup } from '../kinds.ts';
+import type { Candidate, Verdict } from '../queue/verdict.ts';
+import { QuorumReviewer } from '../quorum/reviewer.ts';
+import type { Admission, Admitter } from './admitter.ts';
+import { candidateOf } from './candidate.ts';
+import type { GroupState } from './gang.ts';
+import { Gangs } from './gangs.ts';
+import { isGated } from './gate.ts';
+import type { QuorumReview } from './hooks.ts';
+import { MissingGroupWarner } from './missing-group.ts';
+import { nominate } from './nomination.ts';
+import type { RoomCheck } from './room-check.ts';
+import { nextStep } from './states.ts';
+import { held, NO_GATED_MEMBERS, type Step } from './step.ts';
+import { write } from './writes.ts';
+
+export function gateAdmitter(api: PodGroupApi, roomCheck: InjectionToken<RoomCheck>): InjectionToken<Admitter> {
+  @injectable()
+  class GateAdmitter implements Admitter {
+    private leadingSince?: number;
+
+    constructor(
+      @inject(Gangs) private readonly gangs: Gangs,
+      @inject(roomCheck) private readonly room: RoomCheck,
+      @inject(QuorumReviewer) private readonly quorum: QuorumReview,
+      @inject(MissingGroupWarner) private readonly missingGroup: MissingGroupWarner,
+    ) {}
+
+    async admit(context: ReconcileContext, group: PodGroup): Promise<Admission> {
+      const now = Date.now();
+      const leadingSince = (this.leadingSince ??= now);
+      const state = this.gangs.stateOf(api, group);
+      const candidate = candidateOf(state, now);
+      const verdict = this.room.queue.consult(state.id, candidate, context.wake);
+      const step = nextStep(state, { verdict, checksRoom: this.room.isOn, now, leadingSince });
+      const { record, condition, release = [], remove = [] } = step;
+
+      const proceed = async (): Promise<Admission> => {
+        const problem = await write(context, this.room, state, step);
+        const explained = await this.explain(context, state, step, candidate, verdict);
+        const isEvicted = record?.victims !== undefined && !problem;
+        return { ...explained, problem, record: isEvicted ? { ...record, victims: undefined } : record };
+      };
+      // What cannot be undone waits for its record. Otherwise the writes come first, so that a refusal costs one more.
+      const isFinal = release.length + remove.length > 0 || record?.victims !== undefined;
+      return isFinal && !isSameJson(record, group.status?.admission) ? { record, condition, proceed } : proceed();
+    }
+
+    async abandon(context: ReconcileContext, pods: readonly Pod[], exists: boolean): Promise<number | undefined> {
+      const { key, client, wake } = context;
+      this.room.queue.consult(groupId(api, key), undefined, wake);
+      const reminderMs = exists ? undefined : this.missingGroup.warn(api, key.name, pods);
+      await nominate(client, pods.filter((pod) => isPodLive(pod) && isGated(pod)));
+      const review = await this.quorum.review(context, { api, pods });
+      const request = await this.room.nodeRequests?.sync(context, api);
+      return soonest([reminderMs, review.requeueAfterMs, request?.requeueAfterMs]);
+    }
+
+    /** Adds why members are missing, or what was asked of an autoscaler. */
+    private async explain(
+      context: ReconcileContext,
+      { group, pods }: GroupState,
+      { condition, short, requeueAfterMs }: Step,
+      candidate: Candidate | undefined,
+      verdict: Verdict | undefined,
+    ): Promise<Admission> {
+      const review = await this.quorum.review(context, {
+        api,
+        group,
+        pods,
+        short: short && { live: short.live, missing: short.quorum - short.live.length },
+      });
+      const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
+      // Between two verdicts, the request and what was said of it stay.
+      const request = candidate && !verdict ? undefined : await this.room.nodeRequests?.sync(context, api, lacking);
+      const lacksMembers = short ?? (!condition || condition.reason === NO_GATED_MEMBERS.reason);
+      return {
+        condition:
+          review.says && lacksMembers
+            ? held(review.says, true)
+            : condition && request?.says
+              ? { ...condition, message: `${condition.message}; ${request.says}` }
+              : condition,
+        requeueAfterMs: soonest([requeueAfterMs, review.requeueAfterMs, request?.requeueAfterMs]),
+      };
+    }
+  }
+  return GateAdmitter;
+}
+

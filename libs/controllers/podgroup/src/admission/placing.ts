@@ -1,0 +1,78 @@
+// The state Placing: the gates go, and the scheduler has until the timeout to bind a quorum.
+import type { Pod } from '@tutti/kube';
+import { isPodLive, podProblem } from '@tutti/runtime';
+import { hasAffinityTo } from '../placement/pod-affinity.ts';
+import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
+import { isGated } from './gate.ts';
+import { type AdmissionRecord, isMember, unplanned } from './record.ts';
+import { rollbackOf, whileRollingBack } from './rollback.ts';
+import { type Circumstances, type Step, stillAdmitted } from './step.ts';
+import { timeoutSecondsOf, waitLeftMs } from './timeout.ts';
+
+export function placedRecord({ time, workloads, started = [] }: AdmissionRecord, placed: readonly string[]): AdmissionRecord {
+  return { state: 'Placed', time, workloads, started: [...new Set([...started, ...placed])] };
+}
+
+/** A member that has had a node and ended since was placed too. */
+function placedOf({ record, pods }: GroupState, { live }: Gang): number {
+  return [...live, ...pods.filter((pod) => !isPodLive(pod) && isMember(record, pod))].filter(isBound).length;
+}
+
+/** The members that the release can count on. */
+function presentOf({ record }: GroupState, { live }: Gang): Pod[] {
+  return live.filter((pod) => !isGated(pod) || isMember(record, pod));
+}
+
+export function afterPlacing(state: GroupState): AdmissionRecord | undefined {
+  const { record } = state;
+  if (record.state !== 'Placing') return undefined;
+  const { members: _members, quorum = 1, ...rest } = record;
+  const gang = gangOf(state, record.workloads ?? []);
+  if (isWhole(gang) || placedOf(state, gang) >= quorum) return placedRecord(record, gang.workloads);
+  // Its members have gone before any was released, or all at once, as when their Job is suspended.
+  const isOver = gang.live.every(isGated) && presentOf(state, gang).length < quorum;
+  return isOver ? { ...rest, state: 'Queued' } : undefined;
+}
+
+export function whilePlacing(state: GroupState, circumstances: Circumstances): Step {
+  const { record } = state;
+  const gang = gangOf(state, record.workloads ?? []);
+  const quorum = record.quorum ?? gang.quorum;
+  const requeueAfterMs = waitLeftMs(state, circumstances, record.time);
+  if (!requeueAfterMs) {
+    const why = gang.live.map(podProblem).find((problem) => problem?.reason === 'Unschedulable')?.message;
+    const seconds = timeoutSecondsOf(state, circumstances);
+    const count = `${placedOf(state, gang)} of ${quorum} placed ${seconds} s after their release`;
+    const cause = why ? `${count}. ${why}` : count;
+    return whileRollingBack({ ...state, record: rollbackOf(state, gang, cause, circumstances.now) });
+  }
+
+  const gated = gang.live.filter(isGated);
+  const replacements = presentOf(state, gang).length < quorum ? gated : [];
+  const members = { ...unplanned(replacements), ...record.members };
+  const next = { ...record, members };
+  const planned = Object.entries(members).filter(([, node]) => node);
+  const unsettled = gang.live.filter(
+    (pod) => isMember(next, pod) && !isBound(pod) && podProblem(pod)?.reason !== 'Unschedulable',
+  );
+  return {
+    record: next,
+    condition: stillAdmitted(state, circumstances),
+    nominations: new Map(planned),
+    release: firstOf(unsettled).filter(isGated),
+    requeueAfterMs,
+  };
+}
+
+/**
+ * The scheduler refuses a pod whose affinity is to one that has no node yet, and drops its nomination. So such a
+ * member goes once the other is bound or refused. Where all wait for each other, all go.
+ */
+function firstOf(unsettled: readonly Pod[]): readonly Pod[] {
+  const follows = (pod: Pod): boolean =>
+    pod.spec.affinity?.podAffinity !== undefined &&
+    !hasAffinityTo(pod, pod) &&
+    unsettled.some((other) => hasAffinityTo(pod, other));
+  const first = unsettled.filter((pod) => !follows(pod));
+  return first.length > 0 ? first : unsettled;
+}

@@ -1,0 +1,95 @@
+// The state RollingBack: a gang that is not whole gives its room back.
+import { formatTime, type Pod } from '@tutti/kube';
+import { backoffMs, clipMessage, controllerOf, listOf } from '@tutti/runtime';
+import { REQUEUE_ANNOTATION, requeueOf } from './annotations.ts';
+import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
+import { isGated } from './gate.ts';
+import { type AdmissionRecord, isMember, unplanned } from './record.ts';
+import { type Circumstances, held, type Step } from './step.ts';
+import { timeoutSecondsOf, waitLeftMs } from './timeout.ts';
+
+const FIRST_BACKOFF_MS = 10_000;
+const MAX_BACKOFF_MS = 600_000;
+
+const isReplaceable = (pod: Pod): boolean => controllerOf(pod) !== undefined;
+
+const isOff = ({ group }: GroupState, { live }: Gang): boolean => requeueOf([group, ...live]) === false;
+
+/** A gang of one cannot be half placed, so deleting it would gain nothing. */
+function removableOf(state: GroupState, gang: Gang): Pod[] {
+  const { record } = state;
+  if (isOff(state, gang) || record.quorum === 1) return [];
+  return gang.live.filter((pod) => isMember(record, pod) && !isGated(pod) && isReplaceable(pod));
+}
+
+/** The record that begins the rollback of its `members`. */
+export function rollbackOf(state: GroupState, gang: Gang, cause: string, now: number): AdmissionRecord {
+  const { record } = state;
+  const bare = gang.live.filter((pod) => !isGated(pod) && !isReplaceable(pod));
+  const names = listOf(bare.map(({ metadata }) => metadata.name));
+  const aside = isOff(state, gang)
+    ? `. Its pods stay, since ${REQUEUE_ANNOTATION} is false`
+    : bare.length > 0
+      ? `. Tutti deletes no pod that has no controller, so these stay: ${names}`
+      : '';
+  const requeues = (record.requeues ?? 0) + 1;
+  const queuesAgain = gang.live.some(isGated) || removableOf(state, gang).length > 0;
+  const pauseMs = backoffMs(requeues, FIRST_BACKOFF_MS, MAX_BACKOFF_MS);
+  return {
+    ...record,
+    state: 'RollingBack',
+    requeues,
+    cause: clipMessage(cause.replace(/\.$/, '') + aside),
+    timeoutTime: formatTime(new Date(now)),
+    notBefore: queuesAgain ? formatTime(new Date(now + pauseMs)) : undefined,
+  };
+}
+
+export function whileRollingBack(state: GroupState): Step {
+  const { record } = state;
+  const gang = gangOf(state, record.workloads ?? []);
+  const remove = removableOf(state, gang);
+  const hasOurNomination = (pod: Pod): boolean =>
+    !isBound(pod) && !isGated(pod) && isMember(record, pod) && pod.status?.nominatedNodeName === record.members?.[pod.metadata.uid];
+  return {
+    record,
+    condition: held({ reason: 'NotPlaced', message: record.cause ?? '' }, true),
+    remove,
+    withdraw: gang.live.filter((pod) => hasOurNomination(pod) && !remove.includes(pod)),
+  };
+}
+
+export function afterRollingBack(state: GroupState): AdmissionRecord | undefined {
+  const { members: _members, quorum: _quorum, ...record } = state.record;
+  if (record.state !== 'RollingBack') return undefined;
+  const { remove = [], withdraw = [] } = whileRollingBack(state);
+  return remove.length + withdraw.length === 0 ? { ...record, state: 'BackingOff' } : undefined;
+}
+
+export interface Lapse {
+  /** Since when a gang that has run is below its quorum. */
+  since?: string;
+  requeueAfterMs?: number;
+  rollback?: AdmissionRecord;
+}
+
+/** A gang that has run is evicted only on request. */
+export function checkQuorum(state: GroupState, circumstances: Circumstances, started: readonly Gang[]): Lapse {
+  const { group, record } = state;
+  const gang = started.find((each) => !isWhole(each) && requeueOf([group, ...each.live]));
+  if (!gang) return {};
+  const since = record.belowQuorumTime ?? formatTime(new Date(circumstances.now));
+  const requeueAfterMs = waitLeftMs(state, circumstances, since);
+  if (requeueAfterMs) return { since, requeueAfterMs };
+
+  const { workloads, live, quorum } = gang;
+  const release: AdmissionRecord = {
+    workloads,
+    started: record.started?.filter((workload) => !workloads.includes(workload)),
+    quorum,
+    members: unplanned(live),
+  };
+  const seconds = timeoutSecondsOf(state, circumstances);
+  const cause = `only ${live.filter(isBound).length} of ${quorum} members have had a node for ${seconds} s`;
+  return { since, rollback: rollbackOf({ ...state, record: release }, gang, cause, circumstances.now) };
+}

@@ -1,0 +1,45 @@
+// The state machine of admission, all of it pure. docs/controllers/gangs.md describes the states.
+import { soonest } from '@tutti/runtime';
+import { abandonedVictims } from './abandoned-victims.ts';
+import { gangsOf, type GroupState, isInHand } from './gang.ts';
+import { isGated } from './gate.ts';
+import { migrate } from './migration.ts';
+import { afterPlacing, whilePlacing } from './placing.ts';
+import { afterLatePlacement, whileQueueing } from './queueing.ts';
+import { afterRollingBack, checkQuorum, whileRollingBack } from './rollback.ts';
+import type { Circumstances, Step } from './step.ts';
+
+/** The stored state, after the transitions that the pods alone bring about. */
+export function presentState(stored: GroupState): GroupState {
+  return [migrate, afterPlacing, afterRollingBack, afterLatePlacement].reduce(
+    (state, transition) => ({ ...state, record: transition(state) ?? state.record }),
+    stored,
+  );
+}
+
+/** The verdict must be on the candidate of this very state. */
+export function nextStep(state: GroupState, circumstances: Circumstances): Step {
+  const { record } = state;
+  const gangs = gangsOf(state);
+  const lapse = checkQuorum(state, circumstances, gangs.started);
+  if (lapse.rollback && !isInHand(record) && !record.victims)
+    return nextStep({ ...state, record: lapse.rollback }, circumstances);
+
+  const step =
+    record.state === 'Placing'
+      ? whilePlacing(state, circumstances)
+      : record.state === 'RollingBack'
+        ? whileRollingBack(state)
+        : whileQueueing(state, circumstances, gangs);
+  const placed = gangs.started.length > 0 || undefined;
+  const started = placed && gangs.started.flatMap(({ workloads }) => workloads).sort();
+  const late = gangs.started.flatMap(({ live }) => live.filter(isGated));
+  const victims = abandonedVictims(state, circumstances);
+  return {
+    ...step,
+    remove: [...(step.remove ?? []), ...victims.remove],
+    record: step.record && { ...step.record, started, placed, belowQuorumTime: lapse.since },
+    release: [...(step.release ?? []), ...late],
+    requeueAfterMs: soonest([step.requeueAfterMs, lapse.requeueAfterMs, victims.requeueAfterMs]),
+  };
+}
