@@ -22,7 +22,7 @@ export * from './in-parallel.ts';
 export * from './kinds/custom-kind.ts';
 export * from './kinds/schemas.ts';
 export { FIELDS_IGNORED, UnknownFields } from './kinds/unknown-fields.ts';
-export { contains } from './objects/compare.ts';
+export { contains, isSameJson } from './objects/compare.ts';
 export * from './objects/conditions.ts';
 export * from './objects/event-recorder.ts';
 export * from './objects/metadata.ts';

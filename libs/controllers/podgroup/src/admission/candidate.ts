@@ -1,7 +1,7 @@
 // Which gang is next to start, and whether it may join the queue.
 import type { Pod } from '@tutti/kube';
 import { type Cause, listOf, Problem } from '@tutti/runtime';
-import { resourcesOf } from '../capacity/resources.ts';
+import { resourcesOf } from '../cluster/resources.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';

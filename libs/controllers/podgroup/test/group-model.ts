@@ -1,0 +1,91 @@
+// A group's state for tests of the pure state machine.
+import { formatTime, type Job, type Pod } from '@tutti/kube';
+import { candidateOf } from '../src/admission/candidate.ts';
+import { GATE } from '../src/admission/gate.ts';
+import type { AdmissionRecord } from '../src/admission/record.ts';
+import { nextStep, presentState } from '../src/admission/states.ts';
+import type { PodGroup } from '../src/kinds.ts';
+import type { Verdict } from '../src/queue/verdict.ts';
+
+export const NOW = Date.parse('2030-01-01T00:00:00Z');
+export const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
+
+/**
+ * A letter for each pod: gated, also gated by another (x), unbound, bound, succeeded, failed, or marked as a victim (v).
+ * In upper case it has no controller. Words are separated by spaces, and `a:gg` gives the pods to Job `a`.
+ * A pod's uid is its Job's name, or `p`, and its place in the word.
+ */
+export function podsOf(text: string): Pod[] {
+  return text.split(' ').flatMap((word, age) => {
+    const [job, letters = ''] = word.includes(':') ? word.split(':') : [undefined, word];
+    return [...letters].map((letter, index) => {
+      const state = letter.toLowerCase();
+      const owner = job
+        ? { apiVersion: 'batch/v1', kind: 'Job', name: job, uid: job }
+        : { apiVersion: 'apps/v1', kind: 'ReplicaSet', name: 'set', uid: 'set' };
+      const uid = `${job ?? 'p'}${index}`;
+      const mark = { type: 'DisruptionTarget', status: 'True', reason: 'PreemptionByScheduler' };
+      return {
+        metadata: {
+          name: uid,
+          uid,
+          creationTimestamp: ago(999 - age),
+          ownerReferences: state === letter ? [{ ...owner, controller: true }] : [],
+        },
+        spec: {
+          schedulingGates: { g: [{ name: GATE }], x: [{ name: GATE }, { name: 'a.io/quota' }] }[state],
+          nodeName: 'bsfv'.includes(state) ? 'n' : undefined,
+        },
+        status: {
+          phase: { f: 'Failed', s: 'Succeeded' }[state] ?? 'Pending',
+          conditions: state === 'v' ? [{ ...mark, lastTransitionTime: ago(20) }] : [],
+        },
+      } as unknown as Pod;
+    });
+  });
+}
+
+export interface Given {
+  minMember?: number;
+  timeout?: number;
+  annotations?: Record<string, string>;
+  record?: AdmissionRecord;
+  /** By name. */
+  jobs?: Record<string, { parallelism: number; completions?: number; failedIndexes?: string }>;
+  /** `release` plans every member on node `n`. */
+  verdict?: Verdict | 'release';
+  checksRoom?: boolean;
+  leadingFor?: number;
+}
+
+export function decide(pods: string | Pod[], given: Given = {}) {
+  const { minMember = 2, timeout, annotations, record = {}, jobs = {}, checksRoom = true, leadingFor = 999 } = given;
+  const state = presentState({
+    id: 'g',
+    group: { metadata: { name: 'g', annotations }, spec: { minMember, scheduleTimeoutSeconds: timeout } } as PodGroup,
+    record,
+    pods: typeof pods === 'string' ? podsOf(pods) : pods,
+    jobs: {
+      get: ({ name }) =>
+        jobs[name] && ({ metadata: { uid: name }, spec: jobs[name], status: { failedIndexes: jobs[name].failedIndexes } } as unknown as Job),
+    },
+  });
+  const candidate = candidateOf(state, NOW);
+  const nodes = new Map(candidate?.members.map(({ metadata }) => [metadata.uid, 'n']));
+  const verdict = given.verdict === 'release' ? { step: given.verdict, nodes, unjudged: [] } : given.verdict;
+  const step = nextStep(state, {
+    verdict: candidate && verdict,
+    checksRoom,
+    now: NOW,
+    leadingSince: NOW - leadingFor * 1000,
+  });
+  const names = (sign: string, chosen: Pod[] = []) => chosen.map(({ metadata }) => sign + metadata.name);
+  /** The state, the condition's reason, and each pod that is released (+) or deleted (-). */
+  const summary = [
+    step.record?.state ?? 'none',
+    step.condition?.reason ?? 'none',
+    ...names('+', step.release),
+    ...names('-', step.remove),
+  ].join(' ');
+  return { ...step, candidate, summary };
+}
