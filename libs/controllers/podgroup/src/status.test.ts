@@ -100,11 +100,23 @@ describe.each([CURRENT, LEGACY])('$name', (api) => {
     ['a replacement that waits', 2, 'RF>RFU', 'Scheduling'],
     ['a replacement after clean-up', 2, 'RF>R>RR', 'Running'],
     ['too few replacements', 2, 'FF>>R', 'Failed'],
-    ['members that outlive the successful ones', 2, 'SSRU>RU>RR>FF', 'Finished'],
+    ['a member that outlives the successful ones', 2, 'SSR', 'Running'],
+    ['one that has yet to start beside them', 2, 'SSU', 'Scheduling'],
+    ['or beside a quorum that has only partly ended', 2, 'SRU', 'Scheduling'],
+    ['one beside a quorum that runs', 2, 'RRU', 'Running'],
     ['a second run', 2, 'SS>>RR', 'Running'],
     ['the first member of a second run', 2, 'SS>>U', 'Pending'],
   ])('%s', (_name, quorum, steps, expected) => {
     expect(after(api, quorum, steps).phase).toBe(expected);
+  });
+
+  test('a group is not Finished while a Job has pods to come, or while one is held', () => {
+    const status = after(api, 2, 'SS');
+    expect(assess(api, { spec: { minMember: 2 }, status }, members('SS'), NOW, true)).toMatchObject({
+      fields: { phase: 'Pending' },
+      ready: { status: false, message: 'A Job has pods to come' },
+    });
+    expect(after(api, 2, 'SSU', { ...status, pending: 1 }).phase).toBe('Scheduling');
   });
 
   test.each(['Finished', 'Failed'])('keeps a %s that upstream left, and counts again', (phase) => {
@@ -192,6 +204,7 @@ test.each([
   ['UU', false, 'WaitingForMembers', '2 of 3 members'],
   ['FU', false, 'WaitingForMembers', '1 of 3 members; trouble'],
   ['RRU', false, 'MembersStarting', '2 of 3 members have started'],
+  ['SSSU', false, 'MembersStarting', '3 of 4 members have started'],
   ['FRRU', false, 'MembersStarting', '2 of 3 members have started'],
   ['URR', false, 'Trouble', 'trouble'],
   ['FRR', false, 'Failed', 'Failures left too few members for a quorum of 3; trouble'],

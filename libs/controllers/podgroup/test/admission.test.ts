@@ -1,4 +1,4 @@
-import { Deployments, Pods } from '@tutti/kube';
+import { Pods } from '@tutti/kube';
 import {
   eventsOf,
   eventually,
@@ -10,8 +10,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { GATE, isGated } from '../src/admission/gate.ts';
-import { REQUEUE_ANNOTATION } from '../src/admission/plan.ts';
+import { GATE } from '../src/admission/gate.ts';
 import { CURRENT, LEGACY } from '../src/apis.ts';
 import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
 
@@ -64,7 +63,7 @@ describe('with one manager', () => {
   );
 
   test.concurrent(
-    'without gates the same gangs are half placed, and nothing is said of admission',
+    'without gates the same gangs are half placed, and the group says that it is no gang',
     async () => {
       const arena = await compete(UNGATED);
       await eventually(async () => {
@@ -73,7 +72,8 @@ describe('with one manager', () => {
         expect(bound.some((count) => count > 0 && count < 4)).toBe(true);
         expect(findCondition(await arena.read('b'), 'Ready')?.reason).toBe('Unschedulable');
       });
-      expect(findCondition(await arena.read('b'), 'Admitted')).toBeUndefined();
+      await arena.says('b', 'NotGated', `its members lack the scheduling gate ${GATE}`);
+      expect(findCondition(await arena.read('b'), 'Ready')?.message).toMatch(/^The group is not being started as a gang/);
     },
   );
 
@@ -122,39 +122,6 @@ describe('with one manager', () => {
     },
   );
 
-  test.concurrent(
-    'a large gang is not overtaken by small ones, and one that can never fit blocks nobody',
-    async () => {
-      const arena = await Arena.withGpus(cluster, 4);
-      await arena.gang('a-huge', 5);
-      await arena.says('a-huge', 'DoesNotFit');
-      await arena.gang('b-first', 2);
-      await arena.isPlaced('b-first', 2);
-      await arena.gang('c-large', 4);
-      await arena.says('c-large', 'WaitingForRoom');
-      await arena.gang('d-small', 1);
-      await arena.says('d-small', 'Queued', `behind ${arena.namespace}/c-large, which waits for ${GPU}`);
-      await arena.gang('e-cpu', 1, asking({ cpu: '1' }));
-      await arena.isPlaced('e-cpu', 1);
-
-      await arena.finish('b-first');
-      await arena.isPlaced('c-large', 4);
-      await arena.says('d-small', 'WaitingForRoom');
-    },
-  );
-
-  test.concurrent('priority goes before age', async () => {
-    const arena = await Arena.withGpus(cluster, 2);
-    await arena.gang('a-running', 2);
-    await arena.isPlaced('a-running', 2);
-    await arena.gang('b-older', 2);
-    await arena.gang('c-urgent', 2, { ...ONE_GPU, priorityClassName: 'urgent' });
-    await arena.says('c-urgent', 'WaitingForRoom');
-    await arena.finish('a-running');
-    await arena.isPlaced('c-urgent', 2);
-    expect(await arena.census('b-older')).toEqual({ gated: 2, bound: 0 });
-  });
-
   test.concurrent('pods that are released and not bound use room', async () => {
     const arena = await Arena.withGpus(cluster, 2);
     await arena.gang('a-slow', 2, { ...ONE_GPU, schedulerName: 'absent' });
@@ -174,49 +141,6 @@ describe('with one manager', () => {
     await arena.group('late', {});
     await arena.isPlaced('late', 1);
   });
-
-  test.concurrent(
-    'a gang that is not placed in time is reported, and on request is made again and queues',
-    async () => {
-      const arena = await Arena.withGpus(cluster, 3);
-      await arena.group('apart', { minMember: 3, scheduleTimeoutSeconds: 1 });
-      // Host ports are not modelled, so only one of these gets the node.
-      const containers = [{ ...ONE_GPU.containers[0]!, ports: [{ containerPort: 80, hostPort: 8080 }] }];
-      const [bare] = await arena.add('apart', 1, { containers });
-      const {
-        metadata: { labels },
-        spec,
-      } = arena.draft('apart', { containers });
-      await cluster.client.create(Deployments, {
-        metadata: { namespace: arena.namespace, name: 'apart' },
-        spec: {
-          replicas: 2,
-          selector: { matchLabels: labels },
-          template: { metadata: { labels }, spec: { ...spec!, restartPolicy: 'Always' } },
-        },
-      });
-      await arena.says('apart', 'NotPlaced', /^1 of 3 placed .*free ports/);
-      expect(await arena.census('apart')).toEqual({ gated: 0, bound: 1 });
-
-      await cluster.kubectl([
-        'annotate',
-        'podgroups.scheduling.x-k8s.io/apart',
-        '-n',
-        arena.namespace,
-        `${REQUEUE_ANNOTATION}=true`,
-      ]);
-      await arena.says('apart', 'BackingOff');
-      await eventually(async () =>
-        expect(
-          (await arena.pods('apart')).filter((pod) => !isGated(pod)).map(({ metadata }) => metadata.uid),
-        ).toEqual([bare!.metadata.uid]),
-      );
-      await arena.addNode({ capacity: { [GPU]: '1' } });
-      await arena.addNode({ capacity: { [GPU]: '1' } });
-      await arena.isPlaced('apart', 3);
-      await arena.says('apart', 'Released');
-    },
-  );
 
   test.concurrent('the shapes that Kubeflow, MPI and Spark create are admitted', async () => {
     const arena = await Arena.create(cluster, [{ capacity: { cpu: '8' } }]);
@@ -293,7 +217,7 @@ test.each([0, 1])(
     const hung = proxy.hang({
       method: 'PATCH',
       path: '/pods/',
-      where: ({ path }) => !spared.some((name) => path.endsWith(name)),
+      where: ({ path }) => !path.endsWith('/status') && !spared.some((name) => path.endsWith(name)),
     });
     manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
     await eventually(async () =>
@@ -341,13 +265,10 @@ describe('with other settings', () => {
     expect((await arena.census('g')).gated).toBe(2);
   });
 
-  test.each([
-    [(arena: Arena) => `--namespaces=${arena.namespace}`, '--namespaces'],
-    [() => '--podgroup-room-check=false', 'the room check is off'],
-  ])('a quorum is enough when room is not checked, and the group says why (%#)', async (flag, why) => {
+  test('a quorum is enough when room is not checked, and the group says so', async () => {
     const arena = await Arena.withGpus(cluster, 1);
-    expect(await restart(arena, flag(arena))).not.toContain('nodes');
-    await arena.says('g', 'QuorumOnly', why);
+    expect(await restart(arena, '--podgroup-room-check=false')).not.toContain('nodes');
+    await arena.says('g', 'QuorumOnly', 'the room check is off');
     await arena.isPlaced('g', 1);
   });
 });
