@@ -1,174 +1,196 @@
-import { Nodes, type Pod, Pods, type PodSpec } from '@tutti/kube';
 import {
-  eventually,
-  findCondition,
-  type NodeOptions,
-  startTestCluster,
-  type TestCluster,
-} from '@tutti/testing';
-import fc from 'fast-check';
+  DeviceClasses,
+  Nodes,
+  PersistentVolumeClaims,
+  PersistentVolumes,
+  type Pod,
+  Pods,
+  ReplicaSets,
+  ResourceClaimTemplates,
+  ResourceSlices,
+} from '@tutti/kube';
+import { isPodLive } from '@tutti/runtime';
+import { eventually, findCondition, kubernetesAtLeast, startTestCluster, type TestCluster } from '@tutti/testing';
+import { TOPOLOGY_ANNOTATION } from '../src/admission/annotations.ts';
+import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
-import { Arena, GPU } from './arena.ts';
+import { Arena } from './arena.ts';
+import * as claims from './claims-fixtures.ts';
+import { CARDS, DATA, drawTrials, OTHER_GATE, RACK, type Trial } from './trials.ts';
 
-/** Of each of the two kinds. The rates in the docs come from a larger number. */
-const TRIALS = Number(process.env.TUTTI_GANG_TRIALS ?? 20);
-const AT_ONCE = 5;
+/** The rates in the docs come from 200. */
+const TRIALS = Number(process.env.TUTTI_GANG_TRIALS ?? 16);
+const SEED = Number(process.env.TUTTI_GANG_SEED ?? 6);
+const AT_ONCE = 4;
+/** Long enough for the default timeout and a backoff, twice. */
+const TRIAL_MS = 200_000;
+const MAX_STREAM = 40;
+
+const HAS_DEVICES = kubernetesAtLeast(34);
+if (!HAS_DEVICES) console.warn('Leaving out device claims, which need Kubernetes 1.34.');
 
 let cluster: TestCluster;
 
 beforeAll(async () => {
-  cluster = await startTestCluster({ controllers: ['podgroup'], nodes: [] });
+  cluster = await startTestCluster({
+    controllers: ['podgroup'],
+    nodes: [],
+    kubernetesControllers: [...claims.VOLUME_CONTROLLERS, ...(HAS_DEVICES ? claims.DEVICE_CONTROLLERS : [])],
+  });
+  if (HAS_DEVICES) await cluster.client.create(DeviceClasses, claims.deviceClass(CARDS));
   await cluster.startManager();
 });
 afterAll(() => cluster.stop());
 
-const rarely = <T>(...values: T[]) =>
-  fc.oneof(
-    { weight: 3, arbitrary: fc.constant(undefined) },
-    { weight: 1, arbitrary: fc.constantFrom(...values) },
-  );
-const resources = (cpu: string, gpus = 0) => {
-  const requests = { cpu, memory: '1Gi', ...(gpus > 0 && { [GPU]: String(gpus) }) };
-  return { requests, limits: requests };
-};
+const isJudged = (pod: Pod) => pod.spec.nodeName ?? findCondition(pod, 'PodScheduled')?.reason === 'Unschedulable';
+const remove = ({ metadata }: Pod) => cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
+const membersOf = async (arena: Arena) => (await arena.pods('g')).filter(isPodLive);
+const sizeOf = ({ roles }: Trial) => roles.reduce((sum, { count }) => sum + count, 0);
 
-const nodes = fc.record({
-  capacity: fc.record({
-    cpu: fc.constantFrom('2', '3300m', '4', '8'),
-    memory: fc.constantFrom('3Gi', '16Gi'),
-    pods: fc.constantFrom('2', '110', '110'),
-    [GPU]: fc.constantFrom('0', '1', '4'),
-  }),
-  labels: fc.record({ zone: fc.constantFrom('a', 'a', 'b'), rank: fc.constantFrom('1', '7') }),
-  taints: rarely(
-    [{ key: 'spot', value: 'yes', effect: 'NoSchedule' }],
-    [{ key: 'slow', effect: 'PreferNoSchedule' }],
-  ),
-  cordoned: fc.nat(9).map((n) => n === 0),
-  /** What a foreign pod uses there. */
-  used: rarely('500m', '1'),
-});
+/** Returns each node's labels by its name. */
+async function build(arena: Arena, { nodes, volumeZone }: Trial): Promise<Map<string, Record<string, string>>> {
+  const { client } = cluster;
+  const { namespace } = arena;
+  const labels = new Map<string, Record<string, string>>();
+  for (const { cordoned, resident, devices, ...node } of nodes) {
+    const name = await arena.addNode(node);
+    labels.set(name, { ...node.labels, [claims.HOSTNAME]: name });
+    if (cordoned) await client.patch(Nodes, { name }, { spec: { unschedulable: true } });
+    if (resident) await arena.add(undefined, 1, { ...resident, nodeName: name });
+    if (HAS_DEVICES && devices > 0) await client.create(ResourceSlices, claims.deviceSlice(CARDS, name, devices));
+  }
+  if (HAS_DEVICES) await client.create(ResourceClaimTemplates, claims.deviceTemplate(namespace, CARDS, claims.devicesOf(CARDS)));
+  await client.create(PersistentVolumes, claims.volume(namespace, { [claims.ZONE]: volumeZone }));
+  const { metadata } = await client.create(PersistentVolumeClaims, claims.volumeClaim(namespace, DATA, { volumeName: namespace }));
+  await eventually(async () => expect((await client.get(PersistentVolumeClaims, metadata)).status?.phase).toBe('Bound'));
+  return labels;
+}
 
-const term = (key: string, operator: string, values?: string[]) => ({
-  nodeAffinity: {
-    requiredDuringSchedulingIgnoredDuringExecution: {
-      nodeSelectorTerms: [{ matchExpressions: [{ key, operator, values }] }],
+/** Keeps two ordinary pods going until it is told to stop, and then takes them away. */
+async function stream(arena: Arena, { stream: containers }: Trial, stop: AbortSignal): Promise<void> {
+  const alive: Pod[] = [];
+  for (let n = 0; n < MAX_STREAM && !stop.aborted; n++) {
+    const [pod] = await arena.add(undefined, 1, { containers: [containers[n % containers.length]!] });
+    await eventually(async () => expect(isJudged(await cluster.client.get(Pods, pod!.metadata))).toBeTruthy());
+    if (alive.push(pod!) > 2) await remove(alive.shift()!);
+  }
+  await Promise.all(alive.map(remove));
+}
+
+async function submit(arena: Arena, trial: Trial): Promise<void> {
+  await arena.group('g', { minMember: sizeOf(trial) }, trial.topology ? { [TOPOLOGY_ANNOTATION]: trial.topology } : undefined);
+  for (const { count, labels: role, spec: own, hasOtherGate } of trial.roles) {
+    const schedulingGates = [{ name: GATE }, ...(hasOtherGate ? [{ name: OTHER_GATE }] : [])];
+    const { metadata, spec } = arena.draft('g', { ...own, schedulingGates, ...(!HAS_DEVICES && { resourceClaims: [] }) });
+    const labels = { ...metadata.labels, ...role };
+    await cluster.client.create(ReplicaSets, {
+      metadata: { namespace: arena.namespace, name: `role-${role.role}` },
+      spec: {
+        replicas: count,
+        selector: { matchLabels: labels },
+        template: { metadata: { labels }, spec: { ...spec, restartPolicy: 'Always' } },
+      },
+    });
+  }
+}
+
+interface Outcome {
+  whole: boolean;
+  rolledBack: boolean;
+  /** What Tutti last said. */
+  message?: string;
+}
+
+/** Plays the other gate's controller until the gang is whole, or held with none of it on a node. */
+async function settle(arena: Arena, trial: Trial, outcome: Outcome): Promise<void> {
+  await eventually(
+    async () => {
+      const group = await arena.read('g');
+      const members = await membersOf(arena);
+      for (const { metadata, spec } of members)
+        if (spec.schedulingGates?.some(({ name }) => name === OTHER_GATE))
+          await cluster.client.strategicMerge(Pods, metadata, { spec: { schedulingGates: [{ name: OTHER_GATE, $patch: 'delete' }] } });
+      const { reason, message } = findCondition(group, 'Admitted') ?? {};
+      outcome.message = `${reason}: ${message}`;
+      outcome.rolledBack ||= group.status?.admission?.requeues !== undefined;
+      outcome.whole = members.filter(({ spec }) => spec.nodeName).length === sizeOf(trial);
+      const isHeld = members.every(isGated) && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
+      if (!outcome.whole && !isHeld) throw new Error(`Neither whole nor held in ${arena.namespace}. ${outcome.message}`);
     },
-  },
-});
-
-const pods: fc.Arbitrary<Partial<PodSpec>> = fc.record({
-  containers: fc
-    .tuple(fc.constantFrom('500m', '1100m', '2'), fc.constantFrom(0, 0, 1))
-    .map(([cpu, gpus]) => [{ name: 'main', image: 'example', resources: resources(cpu, gpus) }]),
-  initContainers: rarely(
-    [{ name: 'init', image: 'example', resources: resources('3') }],
-    [
-      { name: 'sidecar', image: 'example', restartPolicy: 'Always', resources: resources('500m') },
-      { name: 'init', image: 'example', resources: resources('2') },
-    ],
-  ),
-  nodeSelector: rarely({ zone: 'a' }),
-  affinity: rarely(term('zone', 'NotIn', ['b']), term('rank', 'Gt', ['3']), term('zone', 'Exists')),
-  tolerations: rarely(
-    [{ key: 'spot', operator: 'Exists' }],
-    [{ operator: 'Exists' }],
-    [{ key: 'spot', value: 'no' }],
-  ),
-});
-
-type Trial = {
-  nodes: (Omit<NodeOptions, 'name'> & { cordoned: boolean; used?: string })[];
-  members: Partial<PodSpec>[];
-};
-
-function trialsOf(members: fc.Arbitrary<Partial<PodSpec>[]>): Trial[] {
-  const trial = fc.record({ nodes: fc.array(nodes, { minLength: 2, maxLength: 4 }), members });
-  return fc.sample(trial, { seed: 6, numRuns: TRIALS, unbiased: true }) as Trial[];
+    { timeout: TRIAL_MS },
+  );
 }
 
-/** Whether Tutti releases the gang, and whether the scheduler places it whole: when held, without its gates. */
-async function play({ nodes, members }: Trial): Promise<{ released: boolean; placed: boolean }> {
+/** Once a later gang has been through the queue, that has seen all that went before. */
+async function passProbe(): Promise<void> {
   const arena = await Arena.create(cluster, []);
-  const names: string[] = [];
-  for (const { cordoned, used, ...node } of nodes) {
-    const nodeName = await arena.addNode(node);
-    names.push(nodeName);
-    if (cordoned) await cluster.client.patch(Nodes, { name: nodeName }, { spec: { unschedulable: true } });
-    if (used)
-      await arena.add(undefined, 1, {
-        nodeName,
-        containers: [{ name: 'main', image: 'example', resources: resources(used) }],
-      });
-  }
-  await arena.group('g', { minMember: members.length });
-  for (const spec of members) await arena.add('g', 1, spec);
-  const { status } = await eventually(async () => {
-    const admitted = findCondition(await arena.read('g'), 'Admitted');
-    expect(['Released', 'DoesNotFit']).toContain(admitted?.reason);
-    return admitted!;
-  });
-  const released = status === 'True';
-  if (!released) {
-    // Without the group, Tutti has no further say.
-    await cluster.client.delete(CURRENT.kind, { namespace: arena.namespace, name: 'g' });
-    for (const { metadata } of await arena.pods('g'))
-      await cluster.client.patch(Pods, metadata, { spec: { schedulingGates: null } });
-  }
-  const isJudged = (pod: Pod) =>
-    pod.spec.nodeName ?? findCondition(pod, 'PodScheduled')?.reason === 'Unschedulable';
-  const judged = await eventually(async () => {
-    const all = await arena.pods('g');
-    expect(all.filter((pod) => !isJudged(pod))).toEqual([]);
-    return all;
-  });
-  for (const { metadata } of judged) await cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
-  for (const name of names) await cluster.nodes.remove(name);
-  return { released, placed: judged.every(({ spec }) => spec.nodeName) };
+  await arena.gang('probe', 1);
+  await arena.says('probe', 'DoesNotFit');
+  await cluster.client.delete(CURRENT.kind, { namespace: arena.namespace, name: 'probe' });
 }
 
-async function tally(title: string, trials: Trial[]) {
-  const results: (Awaited<ReturnType<typeof play>> & Trial)[] = [];
-  const waiting = [...trials];
-  const player = async (): Promise<void> => {
-    for (let trial; (trial = waiting.shift());) results.push({ ...trial, ...(await play(trial)) });
-  };
-  await Promise.all(Array.from({ length: AT_ONCE }, player));
-  const where = (released: boolean, placed: boolean) =>
-    results.filter((each) => each.released === released && each.placed === placed);
-  const result = {
-    rightlyReleased: where(true, true),
-    rightlyHeld: where(false, false),
-    wronglyReleased: where(true, false),
-    wronglyHeld: where(false, true),
-  };
-  const counts = Object.entries(result).map(([name, each]) => `${name} ${each.length}`);
-  process.stdout.write(`Gangs of ${title} pods: ${counts.join(', ')}\n`);
-  return result;
+/** Whether the scheduler places the gang whole when nothing holds it. */
+async function placesWithoutGates(arena: Arena): Promise<boolean> {
+  await cluster.client.delete(CURRENT.kind, { namespace: arena.namespace, name: 'g' });
+  // In the order of their roles, since a member may have affinity to the first.
+  for (const { metadata } of await membersOf(arena)) {
+    await cluster.client.patch(Pods, metadata, { spec: { schedulingGates: null } });
+    await eventually(async () => expect(isJudged(await cluster.client.get(Pods, metadata))).toBeTruthy());
+  }
+  return (await membersOf(arena)).every(({ spec }) => spec.nodeName);
 }
 
-const TIMEOUT_MS = 120_000 + TRIALS * 3_000;
+async function play(trial: Trial): Promise<Outcome & { wronglyHeld: boolean }> {
+  const arena = await Arena.create(cluster, []);
+  const nodes = await build(arena, trial);
+  const outcome: Outcome = { whole: false, rolledBack: false };
+  const stop = new AbortController();
+  await Promise.all([
+    stream(arena, trial, stop.signal),
+    submit(arena, trial).then(() => settle(arena, trial, outcome)).finally(() => stop.abort()),
+  ]);
+  if (!outcome.whole) await passProbe().then(() => settle(arena, trial, outcome));
+  const isPlaced = outcome.whole || (await placesWithoutGates(arena));
+
+  const members = await membersOf(arena);
+  const valuesOf = (key: string, pods = members) => pods.map(({ spec }) => nodes.get(spec.nodeName ?? '')?.[key]);
+  const meetsTopology = trial.topology !== RACK || new Set(valuesOf(RACK)).size === 1;
+  if (outcome.whole) {
+    expect(meetsTopology).toBe(true);
+    // Tutti narrows such members to their planned domain, after which the scheduler no longer checks the skew.
+    for (const { labels, spec } of trial.roles)
+      for (const { topologyKey } of spec.topologySpreadConstraints ?? []) {
+        const values = valuesOf(topologyKey, members.filter(({ metadata }) => metadata.labels?.role === labels.role));
+        const counts = [...nodes.values()].map((node) => values.filter((value) => value === node[topologyKey]).length);
+        expect(Math.max(...counts) - Math.min(...counts)).toBeLessThanOrEqual(1);
+      }
+  }
+  for (const { labels } of trial.roles) await cluster.client.delete(ReplicaSets, { namespace: arena.namespace, name: `role-${labels.role}` });
+  await Promise.all((await cluster.client.list(Pods, { namespace: arena.namespace })).map(remove));
+  for (const name of nodes.keys()) await cluster.nodes.remove(name);
+  return { ...outcome, wronglyHeld: !outcome.whole && isPlaced && meetsTopology };
+}
 
 test(
-  'on gangs of like pods, Tutti and the real scheduler agree',
+  'beside a stream of ordinary pods, a mixed gang ends whole or held, as the real scheduler would have it',
   async () => {
-    const result = await tally(
-      'like',
-      trialsOf(fc.tuple(pods, fc.integer({ min: 2, max: 5 })).map(([pod, count]) => Array(count).fill(pod))),
-    );
-    expect([result.wronglyReleased, result.wronglyHeld]).toEqual([[], []]);
-    expect(Math.min(result.rightlyReleased.length, result.rightlyHeld.length)).toBeGreaterThanOrEqual(
-      TRIALS / 5,
-    );
-  },
-  TIMEOUT_MS,
-);
+    const waiting = [...drawTrials(TRIALS, SEED).entries()];
+    const results: (Awaited<ReturnType<typeof play>> & { index: number })[] = [];
+    const player = async (): Promise<void> => {
+      for (let next; (next = waiting.shift()); ) results.push({ index: next[0], ...(await play(next[1])) });
+    };
+    await Promise.all(Array.from({ length: AT_ONCE }, player));
 
-test(
-  'on gangs of unlike pods, where the order matters, they agree at least four times in five',
-  async () => {
-    const result = await tally('unlike', trialsOf(fc.array(pods, { minLength: 2, maxLength: 5 })));
-    expect(result.wronglyReleased.length + result.wronglyHeld.length).toBeLessThanOrEqual(TRIALS / 5);
+    const whole = results.filter((each) => each.whole).length;
+    const rolledBack = results.filter((each) => each.rolledBack);
+    const wronglyHeld = results.filter((each) => each.wronglyHeld);
+    process.stdout.write(
+      `${TRIALS} gangs: ${whole} whole, ${TRIALS - whole} held, ${rolledBack.length} rolled back, ${wronglyHeld.length} wrongly held\n` +
+        [...rolledBack, ...wronglyHeld].map((each) => `${JSON.stringify(each)}\n`).join(''),
+    );
+    expect(rolledBack.length).toBeLessThanOrEqual(Math.ceil(TRIALS / 100));
+    expect(wronglyHeld.length).toBeLessThanOrEqual(Math.floor(TRIALS / 100));
+    expect(Math.min(whole, TRIALS - whole)).toBeGreaterThanOrEqual(TRIALS / 5);
   },
-  TIMEOUT_MS,
+  TRIAL_MS + TRIALS * 5_000,
 );
