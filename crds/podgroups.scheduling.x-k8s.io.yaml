@@ -81,7 +81,7 @@ spec:
                     pattern: ^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                   maxProperties: 1000
                 scheduleTimeoutSeconds:
-                  description: How long after its release a gang may take to be placed; 0 means for ever. For the coscheduling plug-in, the wait in one attempt.
+                  description: How long after its release a gang may take to be placed before it is rolled back. When absent or 0, a minute, or ten without the room check. For the coscheduling plug-in, the wait in one attempt.
                   type: integer
                   format: int32
             status:
@@ -128,28 +128,88 @@ spec:
                   description: The state of gang admission, for a group with gated members.
                   type: object
                   properties:
-                    time:
-                      description: When the gang was admitted. It is stored before any gate is removed.
+                    state:
+                      description: "Of the gang that is next to start, or else of the group: Idle, WaitingForMembers, Queued, Reserving, Preempting, Placing, Placed, RollingBack, BackingOff, NotPlaced."
+                      type: string
+                      enum:
+                        - Idle
+                        - WaitingForMembers
+                        - Queued
+                        - Reserving
+                        - Preempting
+                        - Placing
+                        - Placed
+                        - RollingBack
+                        - BackingOff
+                        - NotPlaced
+                    workloads:
+                      description: 'What that gang is made of: the uid of each Job, and "other" for the pods that belong to none.'
+                      type: array
+                      items:
+                        type: string
+                    started:
+                      description: The workloads that were placed and still run. Their later members are not held.
+                      type: array
+                      items:
+                        type: string
+                    arrivalTime:
+                      description: "When the gang first had its quorum: its place in the queue."
                       type: string
                       format: date-time
-                    witness:
-                      description: The uid of one member that was admitted then.
+                    time:
+                      description: When it was released, or its victims were chosen. It is stored before either is acted on.
                       type: string
-                    placed:
-                      description: A quorum has had nodes since.
-                      type: boolean
-                    requeues:
-                      description: How often in a row it was not placed in time.
+                      format: date-time
+                    quorum:
+                      description: How many members must get a node after that release.
                       type: integer
                       format: int32
+                    members:
+                      description: The members that are being released or rolled back, by uid, each with its planned node.
+                      type: object
+                      additionalProperties:
+                        type: string
+                    victims:
+                      description: The pods that are being preempted.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - namespace
+                          - name
+                          - uid
+                        properties:
+                          namespace:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            type: string
+                    placed:
+                      description: A gang of this group has been placed whole and still runs.
+                      type: boolean
+                    belowQuorumTime:
+                      description: "With requeue-on-timeout: since when a gang that ran has had too few members on nodes."
+                      type: string
+                      format: date-time
+                    requeues:
+                      description: How often in a row it was rolled back.
+                      type: integer
+                      format: int32
+                    cause:
+                      description: Why it was last rolled back.
+                      type: string
                     timeoutTime:
-                      description: When that last happened. Released members from before are deleted.
+                      description: When that was.
                       type: string
                       format: date-time
                     notBefore:
                       description: When it queues again.
                       type: string
                       format: date-time
+                    witness:
+                      description: The uid of one admitted member. Only release 0.1.0 wrote it.
+                      type: string
                 observedGeneration:
                   description: The generation of the spec that this status speaks of.
                   type: integer

@@ -22,8 +22,16 @@ const admission: Feature = {
   name: 'admission',
   description: 'Holds pods with the gate tutti.operator/gang until their whole gang can start.',
   enabledByDefault: true,
-  reconcilers: [...APIS.map((api) => reconcilerFor(api, gateAdmitter(api, RoomCheckOff), quorumWatches(api))), jobLabelReconciler],
-  permissions: [allow(Pods, ['patch', 'delete']), allow(Pods, ['patch'], { subresource: 'status' }), ...QUORUM_PERMISSIONS, ...JOB_LABEL_PERMISSIONS],
+  reconcilers: [
+    ...APIS.map((api) => reconcilerFor(api, gateAdmitter(api, RoomCheckOff), quorumWatches(api))),
+    jobLabelReconciler,
+  ],
+  permissions: [
+    allow(Pods, ['patch', 'delete']),
+    allow(Pods, ['patch'], { subresource: 'status' }),
+    ...QUORUM_PERMISSIONS,
+    ...JOB_LABEL_PERMISSIONS,
+  ],
   services: [QuorumReviewer],
   authorRights: AUTHOR_RIGHTS,
 };
@@ -34,7 +42,15 @@ const roomCheck: Feature = {
     'Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides placement in the whole cluster, whichever namespaces are managed.',
   enabledByDefault: true,
   requires: admission.name,
-  reconcilers: APIS.map((api) => reconcilerFor(api, gateAdmitter(api, RoomCheckOn), [...quorumWatches(api), ...CLUSTER_WATCHES, ...CLAIM_WATCHES, ...PREEMPTION_WATCHES, ...scaleUpWatches(api)])),
+  reconcilers: APIS.map((api) =>
+    reconcilerFor(api, gateAdmitter(api, RoomCheckOn), [
+      ...quorumWatches(api),
+      ...CLUSTER_WATCHES,
+      ...CLAIM_WATCHES,
+      ...PREEMPTION_WATCHES,
+      ...scaleUpWatches(api),
+    ]),
+  ),
   permissions: [...PREEMPTION_PERMISSIONS, ...SCALE_UP_PERMISSIONS],
   services: [ClusterCache, ClaimFilters, Preemption, Evictor, CapacityQueue, ScaleUp],
 };

@@ -66,7 +66,9 @@ function statusFields<Counter extends z.ZodType>(
     scheduleStartTime: timestamp
       .optional()
       .describe('When the group last had its quorum and began to wait for it to run.'),
-    admission: admissionRecord.optional().describe('The state of gang admission, for a group with gated members.'),
+    admission: admissionRecord
+      .optional()
+      .describe('The state of gang admission, for a group with gated members.'),
   };
 }
 

@@ -54,7 +54,8 @@ export function nextPhase(
 ): Phase {
   const end = storedEnd(stored);
   if (end === 'Failed' && counts.viable < quorum) return end;
-  if (end === 'Finished' && !hasWorkLeft && counts.pending === 0 && !hasNewMembers(counts, stored)) return end;
+  if (end === 'Finished' && !hasWorkLeft && counts.pending === 0 && !hasNewMembers(counts, stored))
+    return end;
   return phaseOfMembers(api, quorum, counts, hasWorkLeft);
 }
 

@@ -137,7 +137,10 @@ export function reconcilerFor(
 /** Admission depends on every field of a pod that has no node, and on any pod's deletion, preemption and annotations. */
 function affectsAdmission(previous: Pod, current: Pod): boolean {
   return (
-    !previous.spec.nodeName || previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp || isPreempted(previous) !== isPreempted(current) || !isDeepStrictEqual(previous.metadata.annotations, current.metadata.annotations)
+    !previous.spec.nodeName ||
+    previous.metadata.deletionTimestamp !== current.metadata.deletionTimestamp ||
+    isPreempted(previous) !== isPreempted(current) ||
+    !isDeepStrictEqual(previous.metadata.annotations, current.metadata.annotations)
   );
 }
 
@@ -146,6 +149,7 @@ function conditionsOf(ready: ConditionUpdate, admitted: ConditionUpdate | undefi
   if (!admitted) return [ready];
   if (admitted.reason === NOT_GATED && ready.reason === 'Unschedulable')
     return [{ ...ready, message: `The group is ${admitted.message}. ${ready.message}` }, admitted];
-  const isHeld = !admitted.status && admitted.reason !== NO_GATED_MEMBERS.reason && admitted.reason !== NOT_GATED;
+  const isHeld =
+    !admitted.status && admitted.reason !== NO_GATED_MEMBERS.reason && admitted.reason !== NOT_GATED;
   return [isHeld && !ready.warn ? { ...admitted, type: 'Ready' } : ready, admitted];
 }

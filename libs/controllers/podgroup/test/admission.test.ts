@@ -73,7 +73,9 @@ describe('with one manager', () => {
         expect(findCondition(await arena.read('b'), 'Ready')?.reason).toBe('Unschedulable');
       });
       await arena.says('b', 'NotGated', `its members lack the scheduling gate ${GATE}`);
-      expect(findCondition(await arena.read('b'), 'Ready')?.message).toMatch(/^The group is not being started as a gang/);
+      expect(findCondition(await arena.read('b'), 'Ready')?.message).toMatch(
+        /^The group is not being started as a gang/,
+      );
     },
   );
 

@@ -59,15 +59,31 @@ export interface Given {
 }
 
 export function decide(pods: string | Pod[], given: Given = {}) {
-  const { minMember = 2, timeout, annotations, record = {}, jobs = {}, checksRoom = true, leadingFor = 999 } = given;
+  const {
+    minMember = 2,
+    timeout,
+    annotations,
+    record = {},
+    jobs = {},
+    checksRoom = true,
+    leadingFor = 999,
+  } = given;
   const state = presentState({
     id: 'g',
-    group: { metadata: { name: 'g', annotations }, spec: { minMember, scheduleTimeoutSeconds: timeout } } as PodGroup,
+    group: {
+      metadata: { name: 'g', annotations },
+      spec: { minMember, scheduleTimeoutSeconds: timeout },
+    } as PodGroup,
     record,
     pods: typeof pods === 'string' ? podsOf(pods) : pods,
     jobs: {
       get: ({ name }) =>
-        jobs[name] && ({ metadata: { uid: name }, spec: jobs[name], status: { failedIndexes: jobs[name].failedIndexes } } as unknown as Job),
+        jobs[name] &&
+        ({
+          metadata: { uid: name },
+          spec: jobs[name],
+          status: { failedIndexes: jobs[name].failedIndexes },
+        } as unknown as Job),
     },
   });
   const candidate = candidateOf(state, NOW);

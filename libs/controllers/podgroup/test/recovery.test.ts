@@ -30,66 +30,96 @@ async function withRefusingNode(gpus: number): Promise<[Arena, string]> {
   return [arena, name];
 }
 
-test.concurrent('a half-placed Job is rolled back at no cost to its backoffLimit, and later starts whole', async () => {
-  const [arena, refusing] = await withRefusingNode(4);
-  await arena.group('g', { minMember: 8, scheduleTimeoutSeconds: 3 });
-  await addJob(cluster, arena, 'g', { parallelism: 8, backoffLimit: 0 });
-  await arena.says('g', 'BackingOff', /^queues again at .* of 8 placed 3 s after their release/);
-  await cluster.nodes.remove(refusing);
-  await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 8, bound: 0 }));
-  const events = await eventsOf(cluster.client, await arena.read('g'));
-  expect(events).toContainEqual(expect.objectContaining({ type: 'Warning', reason: 'NotPlaced' }));
+test.concurrent(
+  'a half-placed Job is rolled back at no cost to its backoffLimit, and later starts whole',
+  async () => {
+    const [arena, refusing] = await withRefusingNode(4);
+    await arena.group('g', { minMember: 8, scheduleTimeoutSeconds: 3 });
+    await addJob(cluster, arena, 'g', { parallelism: 8, backoffLimit: 0 });
+    await arena.says('g', 'BackingOff', /^queues again at .* of 8 placed 3 s after their release/);
+    await cluster.nodes.remove(refusing);
+    await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 8, bound: 0 }));
+    const events = await eventsOf(cluster.client, await arena.read('g'));
+    expect(events).toContainEqual(expect.objectContaining({ type: 'Warning', reason: 'NotPlaced' }));
 
-  await cluster.client.patch(CURRENT.kind, { namespace: arena.namespace, name: 'g' }, { spec: { scheduleTimeoutSeconds: null } });
-  await arena.addNode({ capacity: { [GPU]: '4' } });
-  await succeed(await running(arena, 'g', 8));
-  await eventually(async () => expect((await jobStatus(arena, 'g'))?.succeeded).toBe(8));
-  expect((await jobStatus(arena, 'g'))?.failed).toBeUndefined();
-});
+    await cluster.client.patch(
+      CURRENT.kind,
+      { namespace: arena.namespace, name: 'g' },
+      { spec: { scheduleTimeoutSeconds: null } },
+    );
+    await arena.addNode({ capacity: { [GPU]: '4' } });
+    await succeed(await running(arena, 'g', 8));
+    await eventually(async () => expect((await jobStatus(arena, 'g'))?.succeeded).toBe(8));
+    expect((await jobStatus(arena, 'g'))?.failed).toBeUndefined();
+  },
+);
 
 test.concurrent('pods with no controller are reported and stay, and book no room', async () => {
   const arena = await Arena.withGpus(cluster, 2);
   await arena.group('bare', { minMember: 2, scheduleTimeoutSeconds: 1 });
   const pods = await arena.add('bare', 2, { ...ONE_GPU, schedulerName: 'absent' });
-  await arena.says('bare', 'NotPlaced', /^0 of 2 placed .* no controller, so these stay: bare-\w+, bare-\w+$/);
+  await arena.says(
+    'bare',
+    'NotPlaced',
+    /^0 of 2 placed .* no controller, so these stay: bare-\w+, bare-\w+$/,
+  );
   await arena.gang('next', 2);
   await arena.isPlaced('next', 2);
   expect(uids((await arena.pods('bare')).filter(isPodLive))).toEqual(uids(pods));
 });
 
-test.concurrent('of two gangs that lose a member, only the one with requeue-on-timeout gives its room back', async () => {
-  const lose = async (annotations?: Record<string, string>) => {
-    const arena = await Arena.withGpus(cluster, 3);
-    await arena.group('g', { minMember: 3 }, annotations);
-    await addReplicas(cluster, arena, 'g', 'Deployment', 3);
-    await running(arena, 'g', 3);
-    await cluster.client.patch(CURRENT.kind, { namespace: arena.namespace, name: 'g' }, { spec: { scheduleTimeoutSeconds: 1 } });
-    await arena.add(undefined, 1, { ...ONE_GPU, priorityClassName: 'urgent' });
-    return arena;
-  };
-  const kept = await lose();
-  await eventually(async () => expect(findCondition(await kept.read('g'), 'Ready')?.reason).toBe('Unschedulable'));
-  const survivors = (await kept.pods('g')).filter(({ spec }) => spec.nodeName).filter(isPodLive);
-  expect(survivors).toHaveLength(2);
+test.concurrent(
+  'of two gangs that lose a member, only the one with requeue-on-timeout gives its room back',
+  async () => {
+    const lose = async (annotations?: Record<string, string>) => {
+      const arena = await Arena.withGpus(cluster, 3);
+      await arena.group('g', { minMember: 3 }, annotations);
+      await addReplicas(cluster, arena, 'g', 'Deployment', 3);
+      await running(arena, 'g', 3);
+      await cluster.client.patch(
+        CURRENT.kind,
+        { namespace: arena.namespace, name: 'g' },
+        { spec: { scheduleTimeoutSeconds: 1 } },
+      );
+      await arena.add(undefined, 1, { ...ONE_GPU, priorityClassName: 'urgent' });
+      return arena;
+    };
+    const kept = await lose();
+    await eventually(async () =>
+      expect(findCondition(await kept.read('g'), 'Ready')?.reason).toBe('Unschedulable'),
+    );
+    const survivors = (await kept.pods('g')).filter(({ spec }) => spec.nodeName).filter(isPodLive);
+    expect(survivors).toHaveLength(2);
 
-  const requeued = await lose({ [REQUEUE_ANNOTATION]: 'true' });
-  await requeued.says('g', 'BackingOff', 'only 2 of 3 members have had a node for 1 s');
-  await eventually(async () => expect(await requeued.census('g')).toEqual({ gated: 3, bound: 0 }));
-  expect(uids((await kept.pods('g')).filter(isPodLive))).toEqual(expect.arrayContaining(uids(survivors)));
-});
+    const requeued = await lose({ [REQUEUE_ANNOTATION]: 'true' });
+    await requeued.says('g', 'BackingOff', 'only 2 of 3 members have had a node for 1 s');
+    await eventually(async () => expect(await requeued.census('g')).toEqual({ gated: 3, bound: 0 }));
+    expect(uids((await kept.pods('g')).filter(isPodLive))).toEqual(expect.arrayContaining(uids(survivors)));
+  },
+);
 
-test.concurrent("a gang with another controller's gate books no room, names the gate, and starts once that has gone", async () => {
-  const arena = await Arena.withGpus(cluster, 2);
-  await arena.group('on-hold', { minMember: 2 });
-  await arena.add('on-hold', 1);
-  const [held] = await arena.add('on-hold', 1, { ...ONE_GPU, schedulingGates: [{ name: GATE }, { name: 'example.com/quota' }] });
-  await arena.says('on-hold', 'WaitingForGates', '1 of 2 members also have the scheduling gate example.com/quota');
-  await arena.gang('paid', 2);
-  await succeed(await running(arena, 'paid', 2));
-  expect(await arena.census('on-hold')).toEqual({ gated: 2, bound: 0 });
-  await cluster.client.patch(Pods, held!.metadata, { spec: { schedulingGates: [{ name: GATE }] } });
-  await arena.isPlaced('on-hold', 2);
-});
+test.concurrent(
+  "a gang with another controller's gate books no room, names the gate, and starts once that has gone",
+  async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    await arena.group('on-hold', { minMember: 2 });
+    await arena.add('on-hold', 1);
+    const [held] = await arena.add('on-hold', 1, {
+      ...ONE_GPU,
+      schedulingGates: [{ name: GATE }, { name: 'example.com/quota' }],
+    });
+    await arena.says(
+      'on-hold',
+      'WaitingForGates',
+      '1 of 2 members also have the scheduling gate example.com/quota',
+    );
+    await arena.gang('paid', 2);
+    await succeed(await running(arena, 'paid', 2));
+    expect(await arena.census('on-hold')).toEqual({ gated: 2, bound: 0 });
+    await cluster.client.patch(Pods, held!.metadata, { spec: { schedulingGates: [{ name: GATE }] } });
+    await arena.isPlaced('on-hold', 2);
+  },
+);
 
 test.concurrent("a Job's last pods start, and its group is not Finished before they have", async () => {
   const arena = await Arena.withGpus(cluster, 4);
@@ -108,7 +138,9 @@ test.concurrent("a Job's last pods start, and its group is not Finished before t
   await cordon(false);
   await succeed(await running(arena, 'g', 2));
   const finished = await eventually(async () => {
-    const events = (await eventsOf(cluster.client, await arena.read('g'))).filter(({ reason }) => reason === 'Finished');
+    const events = (await eventsOf(cluster.client, await arena.read('g'))).filter(
+      ({ reason }) => reason === 'Finished',
+    );
     expect([events.length > 0, (await arena.read('g')).status?.succeeded]).toEqual([true, 6]);
     return events;
   });
@@ -123,21 +155,29 @@ test.concurrent('the retry of the slowest pod starts, though the others have suc
   await succeed(others);
   await cluster.nodes.fail(slowest!.metadata);
   await succeed(await running(arena, 'g', 1));
-  await eventually(async () => expect(await jobStatus(arena, 'g')).toMatchObject({ succeeded: 3, failed: 1 }));
+  await eventually(async () =>
+    expect(await jobStatus(arena, 'g')).toMatchObject({ succeeded: 3, failed: 1 }),
+  );
 });
 
-test.concurrent('a second Job under the same group waits for room of its own, and the group is not Ready', async () => {
-  const arena = await Arena.withGpus(cluster, 6);
-  await arena.group('g', { minMember: 4 });
-  await addJob(cluster, arena, 'g', { name: 'first', parallelism: 4 });
-  const first = await running(arena, 'g', 4);
-  await addJob(cluster, arena, 'g', { name: 'second', parallelism: 4 });
-  await arena.says('g', 'WaitingForRoom', 'room for 2 of 4');
-  expect(await arena.census('g')).toEqual({ gated: 4, bound: 4 });
-  expect(findCondition(await arena.read('g'), 'Ready')).toMatchObject({ status: 'False', reason: 'WaitingForRoom' });
-  await succeed(first);
-  await running(arena, 'g', 4);
-});
+test.concurrent(
+  'a second Job under the same group waits for room of its own, and the group is not Ready',
+  async () => {
+    const arena = await Arena.withGpus(cluster, 6);
+    await arena.group('g', { minMember: 4 });
+    await addJob(cluster, arena, 'g', { name: 'first', parallelism: 4 });
+    const first = await running(arena, 'g', 4);
+    await addJob(cluster, arena, 'g', { name: 'second', parallelism: 4 });
+    await arena.says('g', 'WaitingForRoom', 'room for 2 of 4');
+    expect(await arena.census('g')).toEqual({ gated: 4, bound: 4 });
+    expect(findCondition(await arena.read('g'), 'Ready')).toMatchObject({
+      status: 'False',
+      reason: 'WaitingForRoom',
+    });
+    await succeed(first);
+    await running(arena, 'g', 4);
+  },
+);
 
 test.concurrent.each(['Deployment', 'StatefulSet'] as const)('a %s rolls', async (kind) => {
   const arena = await Arena.withGpus(cluster, 4);

@@ -10,7 +10,13 @@ import {
   ResourceSlices,
 } from '@tutti/kube';
 import { isPodLive } from '@tutti/runtime';
-import { eventually, findCondition, kubernetesAtLeast, startTestCluster, type TestCluster } from '@tutti/testing';
+import {
+  eventually,
+  findCondition,
+  kubernetesAtLeast,
+  startTestCluster,
+  type TestCluster,
+} from '@tutti/testing';
 import { TOPOLOGY_ANNOTATION } from '../src/admission/annotations.ts';
 import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
@@ -42,13 +48,17 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.stop());
 
-const isJudged = (pod: Pod) => pod.spec.nodeName ?? findCondition(pod, 'PodScheduled')?.reason === 'Unschedulable';
+const isJudged = (pod: Pod) =>
+  pod.spec.nodeName ?? findCondition(pod, 'PodScheduled')?.reason === 'Unschedulable';
 const remove = ({ metadata }: Pod) => cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
 const membersOf = async (arena: Arena) => (await arena.pods('g')).filter(isPodLive);
 const sizeOf = ({ roles }: Trial) => roles.reduce((sum, { count }) => sum + count, 0);
 
 /** Returns each node's labels by its name. */
-async function build(arena: Arena, { nodes, volumeZone }: Trial): Promise<Map<string, Record<string, string>>> {
+async function build(
+  arena: Arena,
+  { nodes, volumeZone }: Trial,
+): Promise<Map<string, Record<string, string>>> {
   const { client } = cluster;
   const { namespace } = arena;
   const labels = new Map<string, Record<string, string>>();
@@ -57,12 +67,22 @@ async function build(arena: Arena, { nodes, volumeZone }: Trial): Promise<Map<st
     labels.set(name, { ...node.labels, [claims.HOSTNAME]: name });
     if (cordoned) await client.patch(Nodes, { name }, { spec: { unschedulable: true } });
     if (resident) await arena.add(undefined, 1, { ...resident, nodeName: name });
-    if (HAS_DEVICES && devices > 0) await client.create(ResourceSlices, claims.deviceSlice(CARDS, name, devices));
+    if (HAS_DEVICES && devices > 0)
+      await client.create(ResourceSlices, claims.deviceSlice(CARDS, name, devices));
   }
-  if (HAS_DEVICES) await client.create(ResourceClaimTemplates, claims.deviceTemplate(namespace, CARDS, claims.devicesOf(CARDS)));
+  if (HAS_DEVICES)
+    await client.create(
+      ResourceClaimTemplates,
+      claims.deviceTemplate(namespace, CARDS, claims.devicesOf(CARDS)),
+    );
   await client.create(PersistentVolumes, claims.volume(namespace, { [claims.ZONE]: volumeZone }));
-  const { metadata } = await client.create(PersistentVolumeClaims, claims.volumeClaim(namespace, DATA, { volumeName: namespace }));
-  await eventually(async () => expect((await client.get(PersistentVolumeClaims, metadata)).status?.phase).toBe('Bound'));
+  const { metadata } = await client.create(
+    PersistentVolumeClaims,
+    claims.volumeClaim(namespace, DATA, { volumeName: namespace }),
+  );
+  await eventually(async () =>
+    expect((await client.get(PersistentVolumeClaims, metadata)).status?.phase).toBe('Bound'),
+  );
   return labels;
 }
 
@@ -71,17 +91,27 @@ async function stream(arena: Arena, { stream: containers }: Trial, stop: AbortSi
   const alive: Pod[] = [];
   for (let n = 0; n < MAX_STREAM && !stop.aborted; n++) {
     const [pod] = await arena.add(undefined, 1, { containers: [containers[n % containers.length]!] });
-    await eventually(async () => expect(isJudged(await cluster.client.get(Pods, pod!.metadata))).toBeTruthy());
+    await eventually(async () =>
+      expect(isJudged(await cluster.client.get(Pods, pod!.metadata))).toBeTruthy(),
+    );
     if (alive.push(pod!) > 2) await remove(alive.shift()!);
   }
   await Promise.all(alive.map(remove));
 }
 
 async function submit(arena: Arena, trial: Trial): Promise<void> {
-  await arena.group('g', { minMember: sizeOf(trial) }, trial.topology ? { [TOPOLOGY_ANNOTATION]: trial.topology } : undefined);
+  await arena.group(
+    'g',
+    { minMember: sizeOf(trial) },
+    trial.topology ? { [TOPOLOGY_ANNOTATION]: trial.topology } : undefined,
+  );
   for (const { count, labels: role, spec: own, hasOtherGate } of trial.roles) {
     const schedulingGates = [{ name: GATE }, ...(hasOtherGate ? [{ name: OTHER_GATE }] : [])];
-    const { metadata, spec } = arena.draft('g', { ...own, schedulingGates, ...(!HAS_DEVICES && { resourceClaims: [] }) });
+    const { metadata, spec } = arena.draft('g', {
+      ...own,
+      schedulingGates,
+      ...(!HAS_DEVICES && { resourceClaims: [] }),
+    });
     const labels = { ...metadata.labels, ...role };
     await cluster.client.create(ReplicaSets, {
       metadata: { namespace: arena.namespace, name: `role-${role.role}` },
@@ -109,13 +139,16 @@ async function settle(arena: Arena, trial: Trial, outcome: Outcome): Promise<voi
       const members = await membersOf(arena);
       for (const { metadata, spec } of members)
         if (spec.schedulingGates?.some(({ name }) => name === OTHER_GATE))
-          await cluster.client.strategicMerge(Pods, metadata, { spec: { schedulingGates: [{ name: OTHER_GATE, $patch: 'delete' }] } });
+          await cluster.client.strategicMerge(Pods, metadata, {
+            spec: { schedulingGates: [{ name: OTHER_GATE, $patch: 'delete' }] },
+          });
       const { reason, message } = findCondition(group, 'Admitted') ?? {};
       outcome.message = `${reason}: ${message}`;
       outcome.rolledBack ||= group.status?.admission?.requeues !== undefined;
       outcome.whole = members.filter(({ spec }) => spec.nodeName).length === sizeOf(trial);
       const isHeld = members.every(isGated) && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
-      if (!outcome.whole && !isHeld) throw new Error(`Neither whole nor held in ${arena.namespace}. ${outcome.message}`);
+      if (!outcome.whole && !isHeld)
+        throw new Error(`Neither whole nor held in ${arena.namespace}. ${outcome.message}`);
     },
     { timeout: TRIAL_MS },
   );
@@ -147,25 +180,34 @@ async function play(trial: Trial): Promise<Outcome & { wronglyHeld: boolean }> {
   const stop = new AbortController();
   await Promise.all([
     stream(arena, trial, stop.signal),
-    submit(arena, trial).then(() => settle(arena, trial, outcome)).finally(() => stop.abort()),
+    submit(arena, trial)
+      .then(() => settle(arena, trial, outcome))
+      .finally(() => stop.abort()),
   ]);
   if (!outcome.whole) await passProbe().then(() => settle(arena, trial, outcome));
   const isPlaced = outcome.whole || (await placesWithoutGates(arena));
 
   const members = await membersOf(arena);
-  const valuesOf = (key: string, pods = members) => pods.map(({ spec }) => nodes.get(spec.nodeName ?? '')?.[key]);
+  const valuesOf = (key: string, pods = members) =>
+    pods.map(({ spec }) => nodes.get(spec.nodeName ?? '')?.[key]);
   const meetsTopology = trial.topology !== RACK || new Set(valuesOf(RACK)).size === 1;
   if (outcome.whole) {
     expect(meetsTopology).toBe(true);
     // Tutti narrows such members to their planned domain, after which the scheduler no longer checks the skew.
     for (const { labels, spec } of trial.roles)
       for (const { topologyKey } of spec.topologySpreadConstraints ?? []) {
-        const values = valuesOf(topologyKey, members.filter(({ metadata }) => metadata.labels?.role === labels.role));
-        const counts = [...nodes.values()].map((node) => values.filter((value) => value === node[topologyKey]).length);
+        const values = valuesOf(
+          topologyKey,
+          members.filter(({ metadata }) => metadata.labels?.role === labels.role),
+        );
+        const counts = [...nodes.values()].map(
+          (node) => values.filter((value) => value === node[topologyKey]).length,
+        );
         expect(Math.max(...counts) - Math.min(...counts)).toBeLessThanOrEqual(1);
       }
   }
-  for (const { labels } of trial.roles) await cluster.client.delete(ReplicaSets, { namespace: arena.namespace, name: `role-${labels.role}` });
+  for (const { labels } of trial.roles)
+    await cluster.client.delete(ReplicaSets, { namespace: arena.namespace, name: `role-${labels.role}` });
   await Promise.all((await cluster.client.list(Pods, { namespace: arena.namespace })).map(remove));
   for (const name of nodes.keys()) await cluster.nodes.remove(name);
   return { ...outcome, wronglyHeld: !outcome.whole && isPlaced && meetsTopology };
@@ -177,7 +219,7 @@ test(
     const waiting = [...drawTrials(TRIALS, SEED).entries()];
     const results: (Awaited<ReturnType<typeof play>> & { index: number })[] = [];
     const player = async (): Promise<void> => {
-      for (let next; (next = waiting.shift()); ) results.push({ index: next[0], ...(await play(next[1])) });
+      for (let next; (next = waiting.shift());) results.push({ index: next[0], ...(await play(next[1])) });
     };
     await Promise.all(Array.from({ length: AT_ONCE }, player));
 

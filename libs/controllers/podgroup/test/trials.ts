@@ -36,7 +36,11 @@ const node = fc.record({
   labels: fc
     .tuple(fc.constantFrom('a', 'a', 'b'), fc.constantFrom('1', '7'))
     .map(([zone, rank]) => ({ [ZONE]: zone, [RACK]: zone + rank, rank })),
-  taints: sometimes(2, [{ key: 'spot', value: 'yes', effect: 'NoSchedule' }], [{ key: 'slow', effect: 'PreferNoSchedule' }]),
+  taints: sometimes(
+    2,
+    [{ key: 'spot', value: 'yes', effect: 'NoSchedule' }],
+    [{ key: 'slow', effect: 'PreferNoSchedule' }],
+  ),
   cordoned: sometimes(1, true),
   devices: fc.constantFrom(0, 1, 2, 4),
   /** A pod of somebody else's that is there already. */
@@ -53,12 +57,18 @@ const role = (index: number) => {
   const spread = (topologyKey: string) => [
     { maxSkew: 1, topologyKey, whenUnsatisfiable: 'DoNotSchedule', labelSelector: { matchLabels: self } },
   ];
-  const rank = { nodeSelectorTerms: [{ matchExpressions: [{ key: 'rank', operator: 'Gt', values: ['3'] }] }] };
+  const rank = {
+    nodeSelectorTerms: [{ matchExpressions: [{ key: 'rank', operator: 'Gt', values: ['3'] }] }],
+  };
   return fc
     .record({
       count: fc.integer({ min: 1, max: 4 }),
       main: fc.tuple(fc.constantFrom('500m', '1100m', '2'), fc.constantFrom(0, 0, 1, 2), sometimes(2, 8080)),
-      initContainers: sometimes(2, [container('3', 0, undefined, 'init')], [{ ...container('500m', 0, undefined, 'sidecar'), restartPolicy: 'Always' }]),
+      initContainers: sometimes(
+        2,
+        [container('3', 0, undefined, 'init')],
+        [{ ...container('500m', 0, undefined, 'sidecar'), restartPolicy: 'Always' }],
+      ),
       tolerations: sometimes(3, [{ key: 'spot', operator: 'Exists' }], [{ operator: 'Exists' }]),
       placement: sometimes<Partial<PodSpec>>(
         7,
@@ -88,7 +98,10 @@ const trial = fc.record({
   topology: sometimes(3, RACK, `preferred:${RACK}`),
   volumeZone: fc.constantFrom('a', 'a', 'b'),
   /** The ordinary pods that come and go meanwhile, in turn. */
-  stream: fc.array(fc.constantFrom(container('500m'), container('2'), container('500m', 1)), { minLength: 3, maxLength: 3 }),
+  stream: fc.array(fc.constantFrom(container('500m'), container('2'), container('500m', 1)), {
+    minLength: 3,
+    maxLength: 3,
+  }),
 });
 
 export type Trial = typeof trial extends fc.Arbitrary<infer Drawn> ? Drawn : never;

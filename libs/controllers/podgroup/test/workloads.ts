@@ -68,10 +68,19 @@ export async function refuseBindings(cluster: TestCluster): Promise<void> {
     },
   ];
   await cluster.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
-  const probe = { apiVersion: 'v1', kind: 'Binding', metadata: { name: 'probe' }, target: { name: 'x-refuses' } };
+  const probe = {
+    apiVersion: 'v1',
+    kind: 'Binding',
+    metadata: { name: 'probe' },
+    target: { name: 'x-refuses' },
+  };
   await eventually(() =>
     expect(
-      cluster.client.request({ method: 'POST', path: '/api/v1/namespaces/default/pods/probe/binding', body: probe }),
+      cluster.client.request({
+        method: 'POST',
+        path: '/api/v1/namespaces/default/pods/probe/binding',
+        body: probe,
+      }),
     ).rejects.toThrow('refuse-bindings'),
   );
 }

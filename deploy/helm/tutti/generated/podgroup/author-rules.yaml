@@ -68,6 +68,28 @@
       (variables.after[?"spec"][?"minMember"].orValue(dyn(null)) ==
       variables.before[?"spec"][?"minMember"].orValue(dyn(null)) ? [] :
       ["spec.minMember"]) : []))[0])[0] +
+      [variables.after[?"status"][?"admission"][?"members"].orValue(dyn(null))].map(a,
+      [variables.before[?"status"][?"admission"][?"members"].orValue(dyn(null))].map(b,
+      !(a in variables.blanks) != (oldObject != null && !(b in
+      variables.blanks)) || !(a in variables.blanks) && !(a == b) ?
+      ["status.admission.members"] : (!(a in variables.blanks) ?
+      (variables.after[?"status"][?"admission"][?"state"].orValue(dyn(null)) ==
+      variables.before[?"status"][?"admission"][?"state"].orValue(dyn(null)) ?
+      [] : ["status.admission.state"]) +
+      (variables.after[?"status"][?"admission"][?"time"].orValue(dyn(null)) ==
+      variables.before[?"status"][?"admission"][?"time"].orValue(dyn(null)) ? []
+      : ["status.admission.time"]) +
+      (variables.after[?"status"][?"admission"][?"quorum"].orValue(dyn(null)) ==
+      variables.before[?"status"][?"admission"][?"quorum"].orValue(dyn(null)) ?
+      [] : ["status.admission.quorum"]) +
+      (variables.after[?"spec"][?"scheduleTimeoutSeconds"].orValue(dyn(null)) ==
+      variables.before[?"spec"][?"scheduleTimeoutSeconds"].orValue(dyn(null)) ?
+      [] : ["spec.scheduleTimeoutSeconds"]) : []))[0])[0] +
+      [variables.after[?"status"][?"admission"][?"victims"].orValue(dyn(null))].map(a,
+      [variables.before[?"status"][?"admission"][?"victims"].orValue(dyn(null))].map(b,
+      !(a in variables.blanks) != (oldObject != null && !(b in
+      variables.blanks)) || !(a in variables.blanks) && !(a == b) ?
+      ["status.admission.victims"] : [])[0])[0] +
       [variables.after[?"status"][?"admission"][?"timeoutTime"].orValue(dyn(null))].map(a,
       [variables.before[?"status"][?"admission"][?"timeoutTime"].orValue(dyn(null))].map(b,
       !(a in variables.blanks) != (oldObject != null && !(b in
@@ -81,6 +103,7 @@
         delete the group's members, which may be somebody else's.\""
       message: To set or change
         metadata.annotations[tutti.operator/requeue-on-timeout],
+        status.admission.members, status.admission.victims,
         status.admission.timeoutTime, you need the right to delete pods in this
         namespace. It can have Tutti delete the group's members, which may be
         somebody else's.

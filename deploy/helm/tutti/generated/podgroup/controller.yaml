@@ -88,6 +88,14 @@ own:
         - list
         - watch
     - apiGroups:
+        - batch
+      resources:
+        - jobs
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
         - scheduling.x-k8s.io
       resources:
         - podgroups/status
@@ -147,6 +155,23 @@ features:
           - patch
           - delete
       - apiGroups:
+          - batch
+        resources:
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+      - apiGroups:
+          - ""
+        resources:
+          - resourcequotas
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
           - scheduling.x-k8s.io
         resources:
           - podgroups/status
@@ -169,13 +194,10 @@ features:
           - watch
           - patch
       - apiGroups:
-          - batch
+          - ""
         resources:
-          - jobs
+          - pods/status
         verbs:
-          - get
-          - list
-          - watch
           - patch
       - apiGroups:
           - batch
@@ -217,6 +239,20 @@ features:
         verbs:
           - list
           - watch
+      - apiGroups:
+          - ""
+        resources:
+          - namespaces
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - policy
+        resources:
+          - poddisruptionbudgets
+        verbs:
+          - list
+          - watch
     watchedNamespaceRules:
       - apiGroups:
           - scheduling.x-k8s.io
@@ -230,6 +266,24 @@ features:
           - ""
         resources:
           - pods
+        verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+      - apiGroups:
+          - batch
+        resources:
+          - jobs
+        verbs:
+          - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - resourcequotas
         verbs:
           - get
           - list
@@ -255,6 +309,12 @@ features:
           - get
           - list
           - watch
+          - patch
+      - apiGroups:
+          - ""
+        resources:
+          - pods/status
+        verbs:
           - patch
     fixedNamespaceRules: {}
     conditional: []

@@ -18,7 +18,11 @@ export function abandonedVictims(
 ): { remove: Pod[]; requeueAfterMs?: number } {
   const marked = state.pods.filter((pod) => isPodLive(pod) && isPreempted(pod));
   if (marked.length === 0) return { remove: [] };
-  const spared = new Set(liveOf(state).filter((pod) => !isGated(pod)).map(workloadOf));
+  const spared = new Set(
+    liveOf(state)
+      .filter((pod) => !isGated(pod))
+      .map(workloadOf),
+  );
   const victims = marked.filter((pod) => !spared.has(workloadOf(pod)));
   const leftMs = ({ status }: Pod): number => {
     const since = findCondition(status?.conditions, 'DisruptionTarget')?.lastTransitionTime;

@@ -15,7 +15,12 @@ const requeue = {
 const record = [
   {
     path: 'status.admission.members',
-    with: ['status.admission.state', 'status.admission.time', 'status.admission.quorum', 'spec.scheduleTimeoutSeconds'],
+    with: [
+      'status.admission.state',
+      'status.admission.time',
+      'status.admission.quorum',
+      'spec.scheduleTimeoutSeconds',
+    ],
   },
   'status.admission.victims',
   'status.admission.timeoutTime',

@@ -39,7 +39,8 @@ export function isRecorded({ record }: GroupState, { workloads }: Gang): boolean
 export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
   const { id, group, record } = state;
   const { live, quorum } = gang;
-  if (live.length < quorum) return { reason: 'WaitingForMembers', message: `${live.length} of ${quorum} members` };
+  if (live.length < quorum)
+    return { reason: 'WaitingForMembers', message: `${live.length} of ${quorum} members` };
   const schedulable = schedulableOf(gang);
   if (schedulable.length < quorum) {
     const gates = listOf([...new Set(live.flatMap(otherGatesOf))].sort());

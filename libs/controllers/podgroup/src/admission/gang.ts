@@ -84,7 +84,9 @@ export function gangsOf(state: GroupState): GroupGangs {
       workloads.filter((each) => !makeQuorum([each])),
     ].filter(({ length }) => length > 0);
 
-  const others = split([...widths.keys()].filter((each) => !started.includes(each) && !inHand.includes(each)));
+  const others = split(
+    [...widths.keys()].filter((each) => !started.includes(each) && !inHand.includes(each)),
+  );
   // Newcomers that could never make a quorum of their own join what runs.
   const joining = started.length > 0 ? others.filter((workloads) => !makeQuorum(workloads)) : [];
   return {

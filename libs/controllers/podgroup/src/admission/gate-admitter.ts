@@ -1,11 +1,6 @@
 // The shell around the state machine: it asks the queue, and has a step's writes made in the right order.
 import type { Pod } from '@tutti/kube';
-import {
-  isPodLive,
-  isSameJson,
-  type ReconcileContext,
-  soonest,
-} from '@tutti/runtime';
+import { isPodLive, isSameJson, type ReconcileContext, soonest } from '@tutti/runtime';
 import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import type { PodGroup } from '../kinds.ts';
@@ -24,7 +19,10 @@ import { nextStep } from './states.ts';
 import { held, NO_GATED_MEMBERS, type Step } from './step.ts';
 import { write } from './writes.ts';
 
-export function gateAdmitter(api: PodGroupApi, roomCheck: InjectionToken<RoomCheck>): InjectionToken<Admitter> {
+export function gateAdmitter(
+  api: PodGroupApi,
+  roomCheck: InjectionToken<RoomCheck>,
+): InjectionToken<Admitter> {
   @injectable()
   class GateAdmitter implements Admitter {
     private leadingSince?: number;
@@ -53,14 +51,23 @@ export function gateAdmitter(api: PodGroupApi, roomCheck: InjectionToken<RoomChe
       };
       // What cannot be undone waits for its record. Otherwise the writes come first, so that a refusal costs one more.
       const isFinal = release.length + remove.length > 0 || record?.victims !== undefined;
-      return isFinal && !isSameJson(record, group.status?.admission) ? { record, condition, proceed } : proceed();
+      return isFinal && !isSameJson(record, group.status?.admission)
+        ? { record, condition, proceed }
+        : proceed();
     }
 
-    async abandon(context: ReconcileContext, pods: readonly Pod[], exists: boolean): Promise<number | undefined> {
+    async abandon(
+      context: ReconcileContext,
+      pods: readonly Pod[],
+      exists: boolean,
+    ): Promise<number | undefined> {
       const { key, client, wake } = context;
       this.room.queue.consult(groupId(api, key), undefined, wake);
       const reminderMs = exists ? undefined : this.missingGroup.warn(api, key.name, pods);
-      await nominate(client, pods.filter((pod) => isPodLive(pod) && isGated(pod)));
+      await nominate(
+        client,
+        pods.filter((pod) => isPodLive(pod) && isGated(pod)),
+      );
       const review = await this.quorum.review(context, { api, pods });
       const request = await this.room.nodeRequests?.sync(context, api);
       return soonest([reminderMs, review.requeueAfterMs, request?.requeueAfterMs]);
@@ -82,7 +89,8 @@ export function gateAdmitter(api: PodGroupApi, roomCheck: InjectionToken<RoomChe
       });
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
       // Between two verdicts, the request and what was said of it stay.
-      const request = candidate && !verdict ? undefined : await this.room.nodeRequests?.sync(context, api, lacking);
+      const request =
+        candidate && !verdict ? undefined : await this.room.nodeRequests?.sync(context, api, lacking);
       const lacksMembers = short ?? (!condition || condition.reason === NO_GATED_MEMBERS.reason);
       return {
         condition:
@@ -97,4 +105,3 @@ export function gateAdmitter(api: PodGroupApi, roomCheck: InjectionToken<RoomChe
   }
   return GateAdmitter;
 }
-

@@ -7,7 +7,11 @@ export function isGated({ spec }: Pod): boolean {
 }
 
 /** By name, so that other gates stay, and their owners' writes do not conflict with ours. */
-export async function removeGate(client: KubeClient, { metadata }: Pod, nodeSelector: Labels = {}): Promise<void> {
+export async function removeGate(
+  client: KubeClient,
+  { metadata }: Pod,
+  nodeSelector: Labels = {},
+): Promise<void> {
   try {
     const schedulingGates = [{ name: GATE, $patch: 'delete' }];
     await client.strategicMerge(Pods, metadata, {

@@ -17,7 +17,15 @@ export function migrate(state: GroupState): AdmissionRecord | undefined {
     const isEarlier = (pod: Pod): boolean =>
       !isGated(pod) && Date.parse(pod.metadata.creationTimestamp) < Date.parse(timeoutTime);
     const members = unplanned(live.filter(isBound).length >= quorum ? [] : live.filter(isEarlier));
-    return { ...backoff, state: 'RollingBack', workloads, quorum, members, timeoutTime, cause: 'not placed in time' };
+    return {
+      ...backoff,
+      state: 'RollingBack',
+      workloads,
+      quorum,
+      members,
+      timeoutTime,
+      cause: 'not placed in time',
+    };
   }
   if (live.every(isGated) && !live.some(({ metadata }) => metadata.uid === witness)) return { state: 'Idle' };
   if (placed) return { state: 'Placed', time, workloads, started: workloads };

@@ -6,8 +6,14 @@ import type { Nodes } from '../queue/verdict.ts';
  * Gives each of these pods the nomination that `nodes` has for it, or none. The field is the scheduler's own once a
  * pod has lost its gates, so a pod that has changed since it was read gives a conflict.
  */
-export async function nominate(client: KubeClient, pods: readonly Pod[], nodes: Nodes = new Map()): Promise<void> {
-  const differing = pods.filter(({ metadata, status }) => status?.nominatedNodeName !== nodes.get(metadata.uid));
+export async function nominate(
+  client: KubeClient,
+  pods: readonly Pod[],
+  nodes: Nodes = new Map(),
+): Promise<void> {
+  const differing = pods.filter(
+    ({ metadata, status }) => status?.nominatedNodeName !== nodes.get(metadata.uid),
+  );
   await inParallel(differing, async ({ metadata }) => {
     const patch = {
       metadata: { resourceVersion: metadata.resourceVersion },

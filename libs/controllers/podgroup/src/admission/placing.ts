@@ -9,7 +9,10 @@ import { rollbackOf, whileRollingBack } from './rollback.ts';
 import { type Circumstances, type Step, stillAdmitted } from './step.ts';
 import { timeoutSecondsOf, waitLeftMs } from './timeout.ts';
 
-export function placedRecord({ time, workloads, started = [] }: AdmissionRecord, placed: readonly string[]): AdmissionRecord {
+export function placedRecord(
+  { time, workloads, started = [] }: AdmissionRecord,
+  placed: readonly string[],
+): AdmissionRecord {
   return { state: 'Placed', time, workloads, started: [...new Set([...started, ...placed])] };
 }
 

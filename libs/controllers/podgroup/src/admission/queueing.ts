@@ -3,11 +3,30 @@ import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
 import type { Candidate } from '../queue/verdict.ts';
 import { asCandidate, isRecorded, nextOf } from './candidate.ts';
-import { type Gang, gangsOf, type GroupGangs, type GroupState, isInHand, isWhole, OTHER, workloadOf } from './gang.ts';
+import {
+  type Gang,
+  gangsOf,
+  type GroupGangs,
+  type GroupState,
+  isInHand,
+  isWhole,
+  OTHER,
+  workloadOf,
+} from './gang.ts';
 import { GATE, isGated } from './gate.ts';
 import { placedRecord, whilePlacing } from './placing.ts';
 import { type AdmissionRecord, unplanned } from './record.ts';
-import { admitted, ADMITTED, type Circumstances, held, NO_GATED_MEMBERS, NOT_GATED, type Step, stillAdmitted, storedCondition } from './step.ts';
+import {
+  admitted,
+  ADMITTED,
+  type Circumstances,
+  held,
+  NO_GATED_MEMBERS,
+  NOT_GATED,
+  type Step,
+  stillAdmitted,
+  storedCondition,
+} from './step.ts';
 import { backoffLeftMs, waitLeftMs } from './timeout.ts';
 
 const QUEUE_REASONS = ['WaitingForRoom', 'DoesNotFit', 'Queued', 'Reserving', 'Preempting'];
@@ -92,7 +111,11 @@ function onVerdict(
     }
     case 'reserve':
       return {
-        record: { ...record, state: verdict.reason === 'Preempting' || verdict.reason === 'Reserving' ? verdict.reason : 'Queued' },
+        record: {
+          ...record,
+          state:
+            verdict.reason === 'Preempting' || verdict.reason === 'Reserving' ? verdict.reason : 'Queued',
+        },
         condition: held(verdict),
         nominations: verdict.nodes,
       };
@@ -131,7 +154,11 @@ function preempting(record: AdmissionRecord): Step {
   };
 }
 
-function withNothingHeld(state: GroupState, circumstances: Circumstances, { started, unstarted }: GroupGangs): Step {
+function withNothingHeld(
+  state: GroupState,
+  circumstances: Circumstances,
+  { started, unstarted }: GroupGangs,
+): Step {
   const { group, record, pods } = state;
   const stranded = unstarted.find((gang) => wasRolledBack(state, gang));
   if (stranded) {
@@ -142,7 +169,10 @@ function withNothingHeld(state: GroupState, circumstances: Circumstances, { star
   const [ungated] = unstarted;
   const doubt = ungated && notGated(ungated);
   if (started.length > 0)
-    return { record: { state: 'Placed', time, workloads }, condition: doubt ?? stillAdmitted(state, circumstances) };
+    return {
+      record: { state: 'Placed', time, workloads },
+      condition: doubt ?? stillAdmitted(state, circumstances),
+    };
   const mayRetry = pods.some((pod) => workloadOf(pod) !== OTHER && workloads?.includes(workloadOf(pod)));
   return {
     record: mayRetry ? { state: 'Idle', workloads } : undefined,

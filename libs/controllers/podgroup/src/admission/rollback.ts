@@ -50,7 +50,10 @@ export function whileRollingBack(state: GroupState): Step {
   const gang = gangOf(state, record.workloads ?? []);
   const remove = removableOf(state, gang);
   const hasOurNomination = (pod: Pod): boolean =>
-    !isBound(pod) && !isGated(pod) && isMember(record, pod) && pod.status?.nominatedNodeName === record.members?.[pod.metadata.uid];
+    !isBound(pod) &&
+    !isGated(pod) &&
+    isMember(record, pod) &&
+    pod.status?.nominatedNodeName === record.members?.[pod.metadata.uid];
   return {
     record,
     condition: held({ reason: 'NotPlaced', message: record.cause ?? '' }, true),
@@ -74,7 +77,11 @@ export interface Lapse {
 }
 
 /** A gang that has run is evicted only on request. */
-export function checkQuorum(state: GroupState, circumstances: Circumstances, started: readonly Gang[]): Lapse {
+export function checkQuorum(
+  state: GroupState,
+  circumstances: Circumstances,
+  started: readonly Gang[],
+): Lapse {
   const { group, record } = state;
   const gang = started.find((each) => !isWhole(each) && requeueOf([group, ...each.live]));
   if (!gang) return {};

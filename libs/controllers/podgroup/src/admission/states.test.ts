@@ -15,38 +15,86 @@ const placing = (seconds: number): AdmissionRecord => ({
   quorum: 2,
   members: { p0: 'n', p1: 'n' },
 });
-const started = (...workloads: string[]): AdmissionRecord => ({ state: 'Placed', workloads, started: workloads });
+const started = (...workloads: string[]): AdmissionRecord => ({
+  state: 'Placed',
+  workloads,
+  started: workloads,
+});
 const victims = [{ namespace: 'ns', name: 'low', uid: 'low' }];
 
 test.each<Row>([
   ['no pods, no say', '', {}, 'none none'],
   ['members without the gate are no gang', 'bu', { verdict }, 'none NotGated'],
   ['a failed pod is no member', 'gf', { verdict }, 'WaitingForMembers WaitingForMembers'],
-  ["another controller's gate keeps the gang out of the queue", 'gx', { verdict }, 'WaitingForMembers WaitingForGates'],
+  [
+    "another controller's gate keeps the gang out of the queue",
+    'gx',
+    { verdict },
+    'WaitingForMembers WaitingForGates',
+  ],
   ['but not one on a member above the quorum', 'gxg', { verdict }, 'Placing Released +p0 +p2'],
   ['a quorum waits for its turn', 'gg', {}, 'Queued Queued'],
   ['then all go', 'ggg', { verdict }, 'Placing Released +p0 +p1 +p2'],
   [
     'members with no planned node wait',
     'ggg',
-    { verdict: { step: 'release', nodes: new Map([['p0', 'n'], ['p2', 'n']]), unjudged: [] } },
+    {
+      verdict: {
+        step: 'release',
+        nodes: new Map([
+          ['p0', 'n'],
+          ['p2', 'n'],
+        ]),
+        unjudged: [],
+      },
+    },
     'Placing Released +p0 +p2',
   ],
   ['until the quorum is placed', 'bbg', { record: placing(1) }, 'Placed Released +p2'],
   ['a stored release is carried out', 'ug', { record: placing(1) }, 'Placing Released +p1'],
-  ['also by a new leader after the timeout', 'ug', { record: placing(999), leadingFor: 1 }, 'Placing Released +p1'],
+  [
+    'also by a new leader after the timeout',
+    'ug',
+    { record: placing(999), leadingFor: 1 },
+    'Placing Released +p1',
+  ],
   ['but not for other pods', 'gg', { record: { ...placing(1), members: { gone: 'n' } } }, 'Queued Queued'],
   ['a lost member is replaced', 'b', { record: placing(1) }, 'Placing Released'],
-  ['by the next that comes', 'bg', { record: { ...placing(1), members: { p0: 'n', gone: 'n' } } }, 'Placing Released +p1'],
+  [
+    'by the next that comes',
+    'bg',
+    { record: { ...placing(1), members: { p0: 'n', gone: 'n' } } },
+    'Placing Released +p1',
+  ],
   ['a member that has ended was placed', 'bf', { record: placing(999) }, 'Placed Released'],
   ['a later member passes', 'bg', { record: started('other') }, 'Placed Released +p1'],
-  ['unless no released one is alive', 'fg', { record: started('other') }, 'WaitingForMembers WaitingForMembers'],
-  ['or all are victims', 'vvg', { record: started('other'), leadingFor: 1 }, 'WaitingForMembers WaitingForMembers'],
+  [
+    'unless no released one is alive',
+    'fg',
+    { record: started('other') },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    'or all are victims',
+    'vvg',
+    { record: started('other'), leadingFor: 1 },
+    'WaitingForMembers WaitingForMembers',
+  ],
   ['victims that their preemptor left go', 'vv', { record: started('other') }, 'none none -p0 -p1'],
   ['but not half of a gang', 'vb', { record: started('other') }, 'Placed Released'],
   ['a restored gang that is whole has started', 'bbg', {}, 'Placed Released +p2'],
-  ['a preemption is finished first', 'gg', { record: { state: 'Preempting', time: ago(1), victims }, verdict }, 'Preempting Preempting'],
-  ['but not for ever', 'gg', { record: { state: 'Preempting', time: ago(999), victims }, verdict }, 'Placing Released +p0 +p1'],
+  [
+    'a preemption is finished first',
+    'gg',
+    { record: { state: 'Preempting', time: ago(1), victims }, verdict },
+    'Preempting Preempting',
+  ],
+  [
+    'but not for ever',
+    'gg',
+    { record: { state: 'Preempting', time: ago(999), victims }, verdict },
+    'Placing Released +p0 +p1',
+  ],
 ])('%s', check);
 
 describe('the rollback', () => {
@@ -59,9 +107,24 @@ describe('the rollback', () => {
     ['spares pods with no controller', 'Bu', { record: placing(61) }, 'RollingBack NotPlaced -p1'],
     ['and pods that it did not release', 'uuu', { record: placing(61) }, 'RollingBack NotPlaced -p0 -p1'],
     ['and a gang of one', 'u', { record: { ...placing(61), quorum: 1 } }, 'RollingBack NotPlaced'],
-    ['can be switched off', 'bu', { record: placing(61), annotations: requeue(false) }, 'RollingBack NotPlaced'],
-    ['is not brought on by a raised minMember', 'bb', { record: placing(61), minMember: 9 }, 'Placed Released'],
-    ['never comes for a gang that has run', 'bu', { record: { ...started('other'), belowQuorumTime: ago(999) } }, 'Placed Released'],
+    [
+      'can be switched off',
+      'bu',
+      { record: placing(61), annotations: requeue(false) },
+      'RollingBack NotPlaced',
+    ],
+    [
+      'is not brought on by a raised minMember',
+      'bb',
+      { record: placing(61), minMember: 9 },
+      'Placed Released',
+    ],
+    [
+      'never comes for a gang that has run',
+      'bu',
+      { record: { ...started('other'), belowQuorumTime: ago(999) } },
+      'Placed Released',
+    ],
     [
       'unless it is asked for',
       'bu',
@@ -79,8 +142,13 @@ describe('the rollback', () => {
   });
 
   test('backs off for twice as long each time, up to ten minutes, until the gang is placed', () => {
-    const after = (pods: string, requeues?: number) => decide(pods, { record: { ...placing(61), requeues } }).record;
-    expect([undefined, 1, 99].map((requeues) => after('bu', requeues)?.notBefore)).toEqual([ago(-10), ago(-20), ago(-600)]);
+    const after = (pods: string, requeues?: number) =>
+      decide(pods, { record: { ...placing(61), requeues } }).record;
+    expect([undefined, 1, 99].map((requeues) => after('bu', requeues)?.notBefore)).toEqual([
+      ago(-10),
+      ago(-20),
+      ago(-600),
+    ]);
     expect(after('bb', 3)?.requeues).toBeUndefined();
   });
 
@@ -91,14 +159,22 @@ describe('the rollback', () => {
     expect(withdraw).toEqual([pods[1]]);
     const stranded = decide('BU', { record });
     expect(stranded.summary).toBe('NotPlaced NotPlaced');
-    expect(stranded.condition?.message).toMatch(/^1 of 2 placed 60 s after .* no controller, so these stay: p0, p1$/);
+    expect(stranded.condition?.message).toMatch(
+      /^1 of 2 placed 60 s after .* no controller, so these stay: p0, p1$/,
+    );
     expect(decide('BB', { record: stranded.record }).summary).toBe('Placed Released');
   });
 
   test('counts the time below the quorum from when that began', () => {
     const since = (pods: string, belowQuorumTime?: string) =>
-      decide(pods, { record: { ...started('other'), belowQuorumTime }, annotations: requeue(true) }).record?.belowQuorumTime;
-    expect([since('bu'), since('bu', ago(9)), since('bb', ago(9)), since('bs')]).toEqual([ago(0), ago(9), undefined, undefined]);
+      decide(pods, { record: { ...started('other'), belowQuorumTime }, annotations: requeue(true) }).record
+        ?.belowQuorumTime;
+    expect([since('bu'), since('bu', ago(9)), since('bb', ago(9)), since('bs')]).toEqual([
+      ago(0),
+      ago(9),
+      undefined,
+      undefined,
+    ]);
   });
 });
 
@@ -107,17 +183,62 @@ describe('with Jobs', () => {
   const one = { parallelism: 1, completions: 1 };
 
   test.each<Row>([
-    ['a second Job is a new gang', 'a:bb b:gg', { jobs: { a: pair, b: pair }, record: started('a') }, 'Queued Queued'],
-    ['also before the cache shows it', 'a:bb b:g', { jobs: { a: pair }, record: started('a') }, 'WaitingForMembers WaitingForMembers'],
-    ["while the first one's retries pass", 'a:bfg b:gg', { jobs: { a: pair, b: pair }, record: started('a') }, 'Queued Queued +a2'],
-    ['the earlier of two goes first', 'b:gg a:gg', { jobs: { a: pair, b: pair }, verdict }, 'Placing Released +b0 +b1'],
-    ['unless it has no quorum', 'b:g a:gg', { jobs: { a: pair, b: pair }, verdict }, 'Placing Released +a0 +a1'],
-    ['two halves make no gang', 'a:g b:g', { jobs: { a: pair, b: pair }, verdict }, 'WaitingForMembers WaitingForMembers'],
-    ['small Jobs are one gang', 'a:g b:gg', { minMember: 3, jobs: { a: one, b: pair }, verdict }, 'Placing Released +a0 +b0 +b1'],
-    ['a small Job joins what runs', 'a:bb b:g', { jobs: { a: pair, b: one }, record: started('a') }, 'Placed Released +b0'],
-    ["an earlier Job's successes do not count", 'a:ss b:g', { jobs: { a: pair, b: pair }, record: started('a'), verdict }, 'WaitingForMembers WaitingForMembers'],
     [
-      "those of a Job of the same release do",
+      'a second Job is a new gang',
+      'a:bb b:gg',
+      { jobs: { a: pair, b: pair }, record: started('a') },
+      'Queued Queued',
+    ],
+    [
+      'also before the cache shows it',
+      'a:bb b:g',
+      { jobs: { a: pair }, record: started('a') },
+      'WaitingForMembers WaitingForMembers',
+    ],
+    [
+      "while the first one's retries pass",
+      'a:bfg b:gg',
+      { jobs: { a: pair, b: pair }, record: started('a') },
+      'Queued Queued +a2',
+    ],
+    [
+      'the earlier of two goes first',
+      'b:gg a:gg',
+      { jobs: { a: pair, b: pair }, verdict },
+      'Placing Released +b0 +b1',
+    ],
+    [
+      'unless it has no quorum',
+      'b:g a:gg',
+      { jobs: { a: pair, b: pair }, verdict },
+      'Placing Released +a0 +a1',
+    ],
+    [
+      'two halves make no gang',
+      'a:g b:g',
+      { jobs: { a: pair, b: pair }, verdict },
+      'WaitingForMembers WaitingForMembers',
+    ],
+    [
+      'small Jobs are one gang',
+      'a:g b:gg',
+      { minMember: 3, jobs: { a: one, b: pair }, verdict },
+      'Placing Released +a0 +b0 +b1',
+    ],
+    [
+      'a small Job joins what runs',
+      'a:bb b:g',
+      { jobs: { a: pair, b: one }, record: started('a') },
+      'Placed Released +b0',
+    ],
+    [
+      "an earlier Job's successes do not count",
+      'a:ss b:g',
+      { jobs: { a: pair, b: pair }, record: started('a'), verdict },
+      'WaitingForMembers WaitingForMembers',
+    ],
+    [
+      'those of a Job of the same release do',
       'a:ss b:fg',
       { minMember: 3, jobs: { a: pair, b: one }, record: started('a', 'b'), verdict },
       'Placing Released +b1',
@@ -128,7 +249,12 @@ describe('with Jobs', () => {
     ['the last two of six', 'a:ssssgg', { parallelism: 4, completions: 6 }, 2],
     ['a whole second wave', 'a:ssssgggg', { parallelism: 4, completions: 12 }, 4],
     ['the last retry', 'a:sssfg', { parallelism: 4, completions: 4 }, 1],
-    ['a retry beside indexes that have failed for good', 'a:sfffg', { parallelism: 4, completions: 4, failedIndexes: '1-2' }, 1],
+    [
+      'a retry beside indexes that have failed for good',
+      'a:sfffg',
+      { parallelism: 4, completions: 4, failedIndexes: '1-2' },
+      1,
+    ],
     ['a retry after the parallelism was lowered', 'a:ssssg', { parallelism: 1, completions: 12 }, 1],
   ])('%s needs as many nodes as are due', (_, pods, a, required) => {
     expect(decide(pods, { minMember: 4, jobs: { a } }).candidate?.required).toBe(required);
@@ -145,13 +271,22 @@ test.each([
   [' preferred: rack\n', { key: 'rack', required: false }],
   ['', undefined],
 ])('the topology %j is read', (text, topology) => {
-  expect(decide('gg', { annotations: { [TOPOLOGY_ANNOTATION]: text } }).candidate).toMatchObject({ topology });
+  expect(decide('gg', { annotations: { [TOPOLOGY_ANNOTATION]: text } }).candidate).toMatchObject({
+    topology,
+  });
 });
 
-test.each(['prefered:rack', 'rack=a', 'preferred:'])('the topology %j holds the gang, and is named', (text) => {
-  const { condition } = decide('gg', { annotations: { [TOPOLOGY_ANNOTATION]: text }, verdict });
-  expect(condition).toMatchObject({ reason: 'InvalidTopology', message: expect.stringContaining(text), warn: true });
-});
+test.each(['prefered:rack', 'rack=a', 'preferred:'])(
+  'the topology %j holds the gang, and is named',
+  (text) => {
+    const { condition } = decide('gg', { annotations: { [TOPOLOGY_ANNOTATION]: text }, verdict });
+    expect(condition).toMatchObject({
+      reason: 'InvalidTopology',
+      message: expect.stringContaining(text),
+      warn: true,
+    });
+  },
+);
 
 test('a member with affinity to another goes once that one is bound', () => {
   const released = (letters: string) => {
@@ -161,7 +296,11 @@ test('a member with affinity to another goes once that one is bound', () => {
     pods[1]!.spec.affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
     return decide(pods, { record: placing(1) }).summary;
   };
-  expect(['gg', 'ug', 'bg'].map(released)).toEqual(['Placing Released +p0', 'Placing Released', 'Placing Released +p1']);
+  expect(['gg', 'ug', 'bg'].map(released)).toEqual([
+    'Placing Released +p0',
+    'Placing Released',
+    'Placing Released +p1',
+  ]);
 });
 
 describe('the record of release 0.1.0', () => {
@@ -175,7 +314,12 @@ describe('the record of release 0.1.0', () => {
     ['but not for other pods', 'gg', { record: { ...record, witness: 'gone' } }, 'Queued Queued'],
     ['keeps a placed gang placed', 'bg', { record: { ...old, placed: true } }, 'Placed Released +p1'],
     ['costs a half-placed gang no pod', 'bu', { record: old }, 'RollingBack NotPlaced'],
-    ['unless that was asked for', 'bu', { record: old, annotations: requeue(true) }, 'RollingBack NotPlaced -p0 -p1'],
+    [
+      'unless that was asked for',
+      'bu',
+      { record: old, annotations: requeue(true) },
+      'RollingBack NotPlaced -p0 -p1',
+    ],
     ['has its rollback finished', 'uBg', { record: timedOut }, 'RollingBack NotPlaced -p0'],
     ['but not of a gang that is whole', 'bb', { record: timedOut }, 'Placed Released'],
     ['keeps its backoff', 'gg', { record: timedOut, verdict }, 'BackingOff BackingOff'],

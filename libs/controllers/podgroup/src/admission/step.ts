@@ -51,9 +51,14 @@ export function admitted(checksRoom: boolean, unjudged: readonly string[] = []):
 }
 
 /** The stored condition, if its reason is one of these. */
-export function storedCondition({ group }: GroupState, reasons: readonly string[]): ConditionUpdate | undefined {
+export function storedCondition(
+  { group }: GroupState,
+  reasons: readonly string[],
+): ConditionUpdate | undefined {
   const { status, reason = '', message = '' } = findCondition(group.status?.conditions, ADMITTED) ?? {};
-  return reasons.includes(reason) ? { type: ADMITTED, status: status === 'True', reason, message } : undefined;
+  return reasons.includes(reason)
+    ? { type: ADMITTED, status: status === 'True', reason, message }
+    : undefined;
 }
 
 /** It goes on saying what could not be judged at the release. */

@@ -23,7 +23,9 @@ export async function write(
   const stillGated = liveOf(state).filter((pod) => isGated(pod) && !released.has(pod));
   const preemptor = { group: context.key, priority: preemptingPriorityOf(stillGated) };
   const problems = [
-    await attempt('remove a gate', () => releaseAll(context, room, { ...state, record: record ?? {} }, release)),
+    await attempt('remove a gate', () =>
+      releaseAll(context, room, { ...state, record: record ?? {} }, release),
+    ),
     await attempt('delete a member', () => inParallel(remove, (pod) => deleteMember(client, pod))),
     victims && (await attempt('preempt a pod', async () => room.evictor?.evict(context, preemptor, victims))),
     await attempt('reserve a node', async () => {
