@@ -30,7 +30,7 @@ beforeAll(async () => {
       apiServerFlags: MUTATING_POLICY_FLAGS,
     }),
   });
-  await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10']);
+  await cluster.kubectl(['create', 'priorityclass', 'urgent', '--value=10', '--preemption-policy=Never']);
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());

@@ -33,6 +33,7 @@ export function podsOf(text: string): Pod[] {
           ownerReferences: state === letter ? [{ ...owner, controller: true }] : [],
         },
         spec: {
+          containers: [],
           schedulingGates: { g: [{ name: GATE }], x: [{ name: GATE }, { name: 'a.io/quota' }] }[state],
           nodeName: 'bsfv'.includes(state) ? 'n' : undefined,
         },
