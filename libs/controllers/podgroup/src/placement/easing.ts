@@ -5,7 +5,7 @@ import type { AffinityTerm } from '../cluster/affinity-term.ts';
 import { portInUse } from '../cluster/host-ports.ts';
 import { selects } from '../cluster/labels.ts';
 import type { AllocatableNode } from '../cluster/nodes.ts';
-import { isExtended, type ResourceList, timesIn } from '../cluster/resources.ts';
+import { addTo, isExtended, type ResourceList, timesIn } from '../cluster/resources.ts';
 import type { ClusterChange, ClusterView, Occupant } from '../cluster/view.ts';
 import { demandOf } from './backtrack.ts';
 import { mostOnNode } from './bound.ts';
@@ -36,13 +36,14 @@ export class Easing {
   private readonly attracting: readonly AffinityTerm[];
   private readonly repelling: readonly AffinityTerm[];
   private readonly members: readonly Pod[];
+  private readonly nominations: readonly Occupant[];
   private readonly hasClaims: boolean;
   private readonly hasPorts: boolean;
   private readonly dependsOnLabels: boolean;
 
   /** `short` are the shapes that are proven to need more places, and `shortOfMin` the `minResources` that lack. */
   constructor(
-    { request, shapes }: PlacementProblem,
+    { request, shapes, nominations }: PlacementProblem,
     sites: Sites,
     short: readonly Shape[] | undefined,
     private readonly shortOfMin: readonly string[],
@@ -50,6 +51,7 @@ export class Easing {
     const bare = (shape: Shape): Shape => ({ ...shape, claims: [] });
     this.shapes = shapes.map(bare);
     this.members = request.members;
+    this.nominations = nominations;
     this.watched = (short ?? shapes)
       .filter((shape) => blockOf(shape) === undefined)
       .map((shape) => {
@@ -107,7 +109,7 @@ export class Easing {
     const node = room.nodes.get(name);
     if (!node) return false;
     if (this.shortOfMin.some((resource) => resource in freed) && this.isAllowedOn(node)) return true;
-    const free = room.freeOn(name);
+    const free = this.freeOn(name, room);
     for (const { shape, requests, had } of this.watched) {
       const places = timesIn(free, requests);
       if (places === 0) continue;
@@ -153,8 +155,16 @@ export class Easing {
     if (before && this.shapes.some(({ rules }) => rules.spread.some(({ honorsTaints }) => honorsTaints)))
       return true;
     if (!after || !this.isAllowedOn(after)) return false;
-    const free = room.freeOn(after.name);
+    const free = this.freeOn(after.name, room);
     return this.shortOfMin.length > 0 || this.watched.some(({ requests }) => timesIn(free, requests) > 0);
+  }
+
+  /** With the room that the members' own nominations took. */
+  private freeOn(node: string, room: Room): ResourceList {
+    if (this.nominations.length === 0) return room.freeOn(node);
+    const free = { ...room.freeOn(node) };
+    for (const own of this.nominations) if (own.node === node) addTo(free, own.requests);
+    return free;
   }
 
   private isAllowedOn(node: AllocatableNode): boolean {

@@ -1,6 +1,6 @@
 import { keyOf, type Labels, type Pod } from '@tutti/kube';
 import { labelOf } from '../cluster/labels.ts';
-import type { ClusterView } from '../cluster/view.ts';
+import type { ClusterView, Occupant } from '../cluster/view.ts';
 import type { ClaimFilter, ClaimLedger } from './claim-filter.ts';
 import { compareText, groupBy } from './collections.ts';
 import type { PlacementRequest } from './request.ts';
@@ -11,7 +11,7 @@ export interface PlacementProblem {
   request: PlacementRequest;
   /** Without the members' own nominations. */
   cluster: ClusterView;
-  filters: readonly ClaimFilter[];
+  nominations: readonly Occupant[];
   ledgers: readonly ClaimLedger[];
   shapes: readonly Shape[];
 }
@@ -28,7 +28,7 @@ export function problemOf(
   });
   const cluster = own.length > 0 ? view.without(own) : view;
   const ledgers = filters.map((filter) => filter.open(cluster));
-  return { request, cluster, filters, ledgers, shapes: shapesOf(members, cluster, ledgers) };
+  return { request, cluster, nominations: own, ledgers, shapes: shapesOf(members, cluster, ledgers) };
 }
 
 /** The value of the topology's label where the bound members are, or most of them. */
