@@ -247,6 +247,55 @@ features:
           - list
           - watch
       - apiGroups:
+          - ""
+        resources:
+          - persistentvolumes
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - storage.k8s.io
+        resources:
+          - storageclasses
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - storage.k8s.io
+        resources:
+          - csinodes
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - storage.k8s.io
+        resources:
+          - csidrivers
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - resource.k8s.io
+        resources:
+          - resourceclaims
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - resource.k8s.io
+        resources:
+          - resourceslices
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - resource.k8s.io
+        resources:
+          - deviceclasses
+        verbs:
+          - list
+          - watch
+      - apiGroups:
           - policy
         resources:
           - poddisruptionbudgets
@@ -286,6 +335,20 @@ features:
           - resourcequotas
         verbs:
           - get
+          - list
+          - watch
+      - apiGroups:
+          - ""
+        resources:
+          - persistentvolumeclaims
+        verbs:
+          - list
+          - watch
+      - apiGroups:
+          - resource.k8s.io
+        resources:
+          - resourceclaimtemplates
+        verbs:
           - list
           - watch
       - apiGroups:
