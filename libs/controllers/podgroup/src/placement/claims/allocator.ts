@@ -112,8 +112,13 @@ function areEnough(requests: readonly (readonly Option[])[]): boolean {
 }
 
 function shortOf(alternatives: readonly Alternative[]): string {
-  const classes = new Set(alternatives.map(({ className }) => className));
-  return `not enough devices of DeviceClass ${[...classes].join(' or ')}`;
+  const classes = [...new Set(alternatives.map(({ className }) => className))].join(' or ');
+  const hasMatch = alternatives.some(
+    ({ selection }) => selection.byNode.size + selection.networked.length > 0,
+  );
+  return hasMatch
+    ? `not enough devices of DeviceClass ${classes}`
+    : `no ResourceSlice has a device that meets the selectors of DeviceClass ${classes} and of the request`;
 }
 
 /** With its type, so that it can be compared as text. A name may leave out the driver's own domain. */

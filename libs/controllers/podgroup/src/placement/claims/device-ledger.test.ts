@@ -230,6 +230,12 @@ describe('requests', () => {
     );
   });
 
+  test('whose selector fails on every device say that none meets it', () => {
+    ask(devicesOf('gpu', 1, onNuma(0)));
+    publish('a1', 2);
+    expect(trial().refusal(USER, 'a1')).toMatch('no ResourceSlice has a device that meets the selectors');
+  });
+
   test('leave a device to the later request that needs it', () => {
     const { requests = [] } = devicesOf('gpu', 1, onNuma(0));
     ask({ requests: [{ name: 'any', exactly: { deviceClassName: 'gpu' } }, ...requests] });

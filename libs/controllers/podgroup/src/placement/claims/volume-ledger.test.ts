@@ -108,6 +108,12 @@ describe('static volumes', () => {
     expect(trial(cluster.view().with([{ pod: first!, node: 'a2' }])).nodesFor(second!)).toEqual(['b1']);
   });
 
+  test('are not free once a claim names them', () => {
+    for (const node of ['a2', 'b1']) offer(node, { [HOSTNAME]: node });
+    put(claims.volumeClaims, volumeClaim('default', 'quicker', { volumeName: 'a2' }), BOUND);
+    expect(trial().nodesFor(modelPod('user', {}, withScratch('local')))).toEqual(['b1']);
+  });
+
   test.each<[string, PersistentVolume['spec'], Labels?]>([
     ['size', { capacity: { storage: '1G' } }],
     ['access mode', { accessModes: ['ReadWriteOnce'] }],

@@ -112,7 +112,10 @@ export class VolumeLedger implements ClaimLedger {
   private bind(claims: readonly VolumeNeed[], node: NodeInfo): Map<VolumeNeed, Binding> | string {
     const chosen = new Map<VolumeNeed, Binding>();
     const isTaken = ({ name }: VolumeInfo): boolean =>
-      this.takenVolumes.has(name) || [...chosen.values()].some((each) => each.name === name);
+      this.takenVolumes.has(name) ||
+      // The cache may show a claim bound before it shows its volume so.
+      this.state.claims.indexed(name).length > 0 ||
+      [...chosen.values()].some((each) => each.name === name);
     for (const claim of claims) {
       const settled = claim.volume ?? this.bindings.get(claim.key);
       if (settled && !(reaches(node, settled.reach) && isInZone(node, settled.zones))) {

@@ -71,6 +71,7 @@ export interface StorageClassInfo {
 export type NodeDrivers = ReadonlyMap<string, { limit?: number; topologyKeys: readonly string[] }>;
 
 export interface VolumeState {
+  /** Indexed by the name of their volume. */
   claims: Summaries<VolumeClaimInfo>;
   /** Indexed by the key of their claim. */
   volumes: Summaries<VolumeInfo>;
@@ -158,7 +159,10 @@ function summarizeVolume(volume: PersistentVolume): VolumeInfo | undefined {
 }
 
 /** Other namespaces' claims are not needed: each volume names its own. */
-export const VOLUME_CLAIMS = summariesOf(PersistentVolumeClaims, { summarize: summarizeClaim });
+export const VOLUME_CLAIMS = summariesOf(PersistentVolumeClaims, {
+  summarize: summarizeClaim,
+  indexKeys: ({ volumeName }) => (volumeName ? [volumeName] : []),
+});
 
 export const VOLUMES = summariesOf(PersistentVolumes, {
   summarize: summarizeVolume,
