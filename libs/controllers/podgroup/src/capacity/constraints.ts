@@ -1,2 +1,0 @@
-export { type NodeInfo, nodeInfoOf } from '../cluster/nodes.ts';
-export * from '../placement/node-constraints.ts';
