@@ -38,7 +38,7 @@ spec:
     # A Job that is labelled late goes on replacing its pods, even while the manager is down.
     - name: is-starting
       expression: >-
-        params.metadata.labels[?'tutti.operator/gang-state'].orValue('') == 'reverted' ||
+        params.metadata.labels[?'tutti.operator/gang-state'].orValue('') in ['resuming', 'reverted'] ||
         ['active', 'succeeded', 'failed'].all(count, dyn(params).?status[?count].orValue(0) == 0)
   validations:
     - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'tutti.operator/gang')
@@ -137,13 +137,9 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          size(variables.gates) > 0 ? [] :
-          [JSONPatch{op: 'add', path: '/spec/template/spec/schedulingGates', value: []}]
-    - patchType: JSONPatch
-      jsonPatch:
-        expression: >-
-          'tutti.operator/gang' in variables.gates ? [] :
-          [JSONPatch{op: 'add', path: '/spec/template/spec/schedulingGates/-', value: {'name': 'tutti.operator/gang'}}]
+          'tutti.operator/gang' in variables.gates ? [] : size(variables.gates) > 0 ?
+          [JSONPatch{op: 'add', path: '/spec/template/spec/schedulingGates/-', value: {'name': 'tutti.operator/gang'}}] :
+          [JSONPatch{op: 'add', path: '/spec/template/spec/schedulingGates', value: [{'name': 'tutti.operator/gang'}]}]
     - patchType: JSONPatch
       jsonPatch:
         expression: >-

@@ -91,7 +91,7 @@ async function dryRun(job: object): Promise<Job> {
 (MUTATES ? describe : describe.skip)('with a MutatingAdmissionPolicy', () => {
   const gatesGiven = async (): Promise<unknown> =>
     (await dryRun(jobIn(idle))).spec?.template.spec?.schedulingGates;
-  // The API server learns the schema that such a policy needs a few seconds after its start.
+  // The API server takes a moment to put a new policy into effect.
   beforeAll(() => eventually(async () => expect(await gatesGiven()).toBeDefined()));
 
   test('no pod slips through, and no Job is suspended', async () => {

@@ -11,11 +11,12 @@ export const STATE_LABEL = 'tutti.operator/gang-state';
 
 /**
  * - `prepared`: the template has the group label and the gate.
+ * - `resuming`: the same, and Tutti has yet to resume the Job. Pods of the earlier template may still be on their way.
  * - `reverted`: it had them, and another controller has put the earlier template back.
  * - `skipped`: it runs without them.
  * - `invalid`: the user's label has no value that Tutti knows.
  */
-export type GangState = 'prepared' | 'reverted' | 'skipped' | 'invalid';
+export type GangState = 'prepared' | 'resuming' | 'reverted' | 'skipped' | 'invalid';
 
 export function asksForGang({ metadata }: Job): boolean {
   return ['true', 'resume'].includes(metadata.labels?.[GANG_LABEL] ?? '');
@@ -23,6 +24,11 @@ export function asksForGang({ metadata }: Job): boolean {
 
 export function isInState({ metadata }: Job, ...states: GangState[]): boolean {
   return states.some((state) => state === metadata.labels?.[STATE_LABEL]);
+}
+
+/** Whatever its template has now. */
+export function wasPrepared(job: Job): boolean {
+  return isInState(job, 'prepared', 'resuming');
 }
 
 /** The group that labels name, in either API. */

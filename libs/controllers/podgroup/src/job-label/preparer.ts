@@ -12,7 +12,14 @@ import { inject, injectable } from 'tsyringe';
 import { deleteMember } from '../admission/delete-member.ts';
 import { GATE } from '../admission/gate.ts';
 import { CURRENT } from '../apis.ts';
-import { changeJob, removeMark, resumeJob, SUSPENDED_FOR, suspendJob } from '../job-suspension.ts';
+import {
+  changeJob,
+  isSuspendedFor,
+  removeMark,
+  resumeJob,
+  SUSPENDED_FOR,
+  suspendJob,
+} from '../job-suspension.ts';
 import { hasEnded, podsDueOf, widthOf } from '../jobs.ts';
 import type { PodGroup } from '../kinds.ts';
 import { chooseGroupName, groupNameOf, groupPlanOf, ownsGroup } from './group.ts';
@@ -22,9 +29,9 @@ import {
   type GangState,
   groupNamedBy,
   hasGate,
-  isInState,
   isPrepared,
   STATE_LABEL,
+  wasPrepared,
 } from './labels.ts';
 import { isLive, judgeRunningJob } from './running-job.ts';
 import { nextStep, type Step } from './steps.ts';
@@ -46,7 +53,7 @@ export class JobPreparer {
 
   async sync(context: ReconcileContext, cached: Job): Promise<void> {
     // A template cannot lose the gate again, so the group is needed even if the label has gone.
-    const hasGroup = isInState(cached, 'prepared') && isPrepared(cached);
+    const hasGroup = wasPrepared(cached) && isPrepared(cached);
     if (hasGroup && !hasEnded(cached) && !isDeleting(cached))
       await this.writeGroup(context, cached, groupNameOf(cached));
 
@@ -75,7 +82,8 @@ export class JobPreparer {
       case 'prepare':
         return this.prepare(context, job, step.thenResume);
       case 'resume':
-        if (!(await podsOf(context, job)).some(isLive)) return resumeJob(client, job, 'gang');
+        if (!(await podsOf(context, job)).some(isLive))
+          return resumeJob(client, job, 'gang', { labels: state('prepared') });
         context.wake(POLL_MS);
         return undefined;
       case 'abandon':
@@ -105,7 +113,7 @@ export class JobPreparer {
       const advice = 'Tutti stops no such Job. Suspend and resume it to start it again as a gang';
       return this.skip(context, job, `${judgement.because}. ${advice}`);
     }
-    const labels = isInState(job, 'prepared') ? state('reverted') : undefined;
+    const labels = wasPrepared(job) ? state('reverted') : undefined;
     const suspended = await suspendJob(context.client, job, 'gang', { labels });
     if (judgement.placed) {
       const message = `Only ${judgement.placed} of its ${podsDueOf(job, 0)} pods have a node. All start again as a gang, which counts as no failure`;
@@ -118,7 +126,7 @@ export class JobPreparer {
     const name = chooseGroupName(job, this.groups);
     const isOwn = await this.writeGroup(context, job, name);
     const prepared = await changeJob(context.client, job, {
-      labels: state('prepared'),
+      labels: state(thenResume || isSuspendedFor(job, 'gang') ? 'resuming' : 'prepared'),
       annotations: thenResume ? { [SUSPENDED_FOR]: 'gang' } : undefined,
       spec: isPrepared(job) ? undefined : { template: templatePatchOf(job, name) },
     });

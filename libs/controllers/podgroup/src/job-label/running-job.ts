@@ -20,7 +20,7 @@ export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Ju
   // A gang that another controller has stopped and resumed starts over anyway, whatever had finished before.
   const { succeeded, failed } = job.status ?? {};
   const hasResults = succeeded || failed || pods.some((pod) => hasFinished(pod) && !isDeleting(pod));
-  if (hasResults && !isInState(job, 'prepared', 'reverted'))
+  if (hasResults && !isInState(job, 'prepared', 'resuming', 'reverted'))
     return { verdict: 'leave', because: 'some of its pods have already finished' };
 
   const live = pods.filter(isLive);

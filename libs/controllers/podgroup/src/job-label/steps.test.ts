@@ -29,17 +29,18 @@ function jobWith({ gang = 'true', state, mark, suspend, gatedBy, status }: Facts
 
 const HELD = { mark: 'gang', suspend: true };
 const PREPARED = { state: 'prepared', gatedBy: CURRENT.label } as const;
+const RESUMING = { ...HELD, ...PREPARED, state: 'resuming' } as const;
 const STOPPED = { conditions: [{ type: 'Suspended', status: 'True' }] };
 
 test.each<[string, Facts, string | undefined]>([
   ['a finished Job', { status: { conditions: [{ type: 'Complete', status: 'True' }] } }, undefined],
-  ['a Job whose controller has not seen the suspension', { ...HELD, ...PREPARED }, undefined],
-  ['one that it has stopped', { ...HELD, ...PREPARED, status: STOPPED }, 'resume'],
+  ['a Job whose controller has not seen the suspension', RESUMING, undefined],
+  ['one that it has stopped', { ...RESUMING, status: STOPPED }, 'resume'],
   ['one that waits for a quota', { ...HELD, ...PREPARED, mark: 'quota', status: STOPPED }, undefined],
   ['one that somebody else has resumed', { mark: 'gang' }, 'removeMark'],
   ["one whose user's suspension is still stopping pods", { suspend: true, status: { active: 1 } }, undefined],
   ['a template that names a legacy group', { ...PREPARED, gatedBy: LEGACY.label }, undefined],
-  ['a template that is put back while Tutti holds the Job', { ...HELD, state: 'prepared' }, 'noteRevert'],
+  ['a template that is put back while Tutti holds the Job', { ...HELD, state: 'resuming' }, 'noteRevert'],
   ['a revert that Tutti has missed', { state: 'prepared' }, 'suspend'],
   ['a label that has been mended', { state: 'invalid' }, 'suspend'],
   ['a label that is switched off half way', { ...HELD, gang: 'false' }, 'abandon'],

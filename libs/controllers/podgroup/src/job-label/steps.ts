@@ -3,7 +3,7 @@
 import { isDeleting, type Job } from '@tutti/kube';
 import { isSuspendedFor, SUSPENDED_FOR, wasResumedByAnother } from '../job-suspension.ts';
 import { hasEnded } from '../jobs.ts';
-import { asksForGang, GANG_LABEL, isInState, isPrepared } from './labels.ts';
+import { asksForGang, GANG_LABEL, isInState, isPrepared, wasPrepared } from './labels.ts';
 
 const JOB_CONTROLLER = 'kubernetes.io/job-controller';
 const KUEUE_QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
@@ -35,20 +35,20 @@ export function nextStep(job: Job): Step | undefined {
 
   const prepare: Step = { action: 'prepare', thenResume: asksToBeResumed(job) };
   if (isPrepared(job)) {
-    if (!isInState(job, 'prepared')) return prepare;
+    if (!isInState(job, isHeld ? 'resuming' : 'prepared')) return prepare;
     return isHeld && hasStopped(job) ? { action: 'resume' } : undefined;
   }
   if (!job.spec?.suspend) return isInState(job, 'skipped') ? undefined : { action: 'suspend' };
 
   // Kueue restores the template again and again for as long as a Job is evicted. Mending it must wait for the resume.
-  if (isInState(job, 'prepared')) return { action: 'noteRevert' };
+  if (wasPrepared(job)) return { action: 'noteRevert' };
   if (!isHeld && (isInState(job, 'reverted') || job.status?.active)) return undefined;
   return job.status?.startTime ? { action: 'clearStartTime' } : prepare;
 }
 
 function checkValue(job: Job): Step | undefined {
   const value = job.metadata.labels?.[GANG_LABEL] ?? 'false';
-  const needsWarning = value !== 'false' && !isInState(job, 'invalid', 'prepared');
+  const needsWarning = value !== 'false' && !isInState(job, 'invalid') && !wasPrepared(job);
   return needsWarning ? { action: 'rejectValue', value } : undefined;
 }
 
@@ -67,7 +67,7 @@ function asksToBeResumed(job: Job): boolean {
   return (
     labels?.[GANG_LABEL] === 'resume' &&
     job.spec?.suspend === true &&
-    !isInState(job, 'prepared', 'reverted', 'skipped') &&
+    !isInState(job, 'prepared', 'resuming', 'reverted', 'skipped') &&
     labels[KUEUE_QUEUE_LABEL] === undefined &&
     annotations?.[SUSPENDED_FOR] === undefined
   );
