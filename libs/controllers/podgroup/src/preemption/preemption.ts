@@ -1,8 +1,7 @@
-import { type Pod, Pods } from '@tutti/kube';
+import { type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import {
   type Cache,
   cacheOf,
-  isPodLive,
   OPTIONS,
   type RuntimeOptions,
   tallies,
@@ -10,7 +9,7 @@ import {
   type Watch,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { quorumOf } from '../phase.ts';
+import { gangOf, gangsOf, isInHand } from '../admission/gang.ts';
 import { APIS, CURRENT, groupId, LEGACY } from '../apis.ts';
 import { ClusterCache } from '../cluster/cache.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
@@ -35,6 +34,7 @@ export class Preemption {
 
   constructor(
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
+    @inject(cacheOf(Jobs)) private readonly jobs: Cache<Job>,
     @inject(cacheOf(CURRENT.kind)) private readonly groups: Cache<PodGroup>,
     @inject(cacheOf(LEGACY.kind)) private readonly legacyGroups: Cache<PodGroup>,
     @inject(tallyOf(BUDGETS)) private readonly budgets: BudgetTally,
@@ -70,7 +70,10 @@ export class Preemption {
       const key = { namespace, name: labels[api.label] ?? '' };
       const group = (api === LEGACY ? this.legacyGroups : this.groups).get(key);
       if (!group || groupId(api, key) !== id) return [];
-      return { live: membersIn(this.pods, api, key).filter(isPodLive), quorum: quorumOf(group) };
+      const record = group.status?.admission ?? {};
+      const state = { id, group, record, pods: membersIn(this.pods, api, key), jobs: this.jobs };
+      const { started, unstarted } = gangsOf(state);
+      return [...started, ...unstarted, ...(isInHand(record) ? [gangOf(state, record.workloads ?? [])] : [])];
     });
   }
 }
