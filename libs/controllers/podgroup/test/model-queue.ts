@@ -126,7 +126,8 @@ export class ModelQueue {
     const verdict = queue.consult(idOf(group), this.candidateOf(group), wake);
     group.verdict = verdict ?? group.verdict;
     if (verdict?.step === 'hold') this.nominate(group, new Map());
-    if (verdict?.step === 'reserve' && group.trouble !== 'is not nominated') this.nominate(group, verdict.nodes);
+    if (verdict?.step === 'reserve' && group.trouble !== 'is not nominated')
+      this.nominate(group, verdict.nodes);
     for (const victim of verdict?.step === 'preempt' ? verdict.victims : []) {
       this.evicted.push(victim.name);
       if (group.trouble !== 'evicts nobody') this.terminate(victim.name);
@@ -149,7 +150,8 @@ export class ModelQueue {
   private nominate({ name }: Group, nodes: Nodes): void {
     for (const pod of this.podsOf(name).filter(isGated)) {
       const nominatedNodeName = nodes.get(pod.metadata.uid);
-      if (nominatedNodeName !== pod.status?.nominatedNodeName) this.put({ ...pod, status: { nominatedNodeName } });
+      if (nominatedNodeName !== pod.status?.nominatedNodeName)
+        this.put({ ...pod, status: { nominatedNodeName } });
     }
   }
 
@@ -159,7 +161,9 @@ export class ModelQueue {
     const bound = this.podsOf(name).filter((pod) => pod.spec.nodeName);
     const request = { members, required: members.length, bound, minResources, topology };
     const place = { priority: spec?.priority ?? 0, arrival };
-    return isReleased ? undefined : { id: idOf(group), group: { namespace, name, uid: name }, ...place, ...request };
+    return isReleased
+      ? undefined
+      : { id: idOf(group), group: { namespace, name, uid: name }, ...place, ...request };
   }
 
   private newQueue(): CapacityQueue {
@@ -179,7 +183,8 @@ export class ModelQueue {
             place: (request, cluster) => plan(request, cluster, [counting]),
             lowestPriority: priorities.lowest,
             mayEvictIn: () => true,
-            targetsAmong: (occupants) => targetsAmong(occupants, { budgetsOf: () => [], gangsBeside: () => [] }),
+            targetsAmong: (occupants) =>
+              targetsAmong(occupants, { budgetsOf: () => [], gangsBeside: () => [] }),
           }),
       },
       { candidates: () => [...this.groups.values()].flatMap((group) => this.candidateOf(group) ?? []) },

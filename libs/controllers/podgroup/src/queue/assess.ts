@@ -1,4 +1,5 @@
 // What can be done for one gang, in the cluster as that gang may see it. It is pure.
+import { keyOf } from '@tutti/kube';
 import { type Cause, listOf } from '@tutti/runtime';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
@@ -69,7 +70,7 @@ export function assess(candidate: Candidate, history: History, outlook: Outlook,
         planner.now.plan(request, behind.without(leaving)));
   if (soon.fits) return awaitingTermination(waiting, soon.nodes);
 
-  const preemption = planner.preempt(request, behind);
+  const preemption = planner.preempt(request, withoutOwn(candidate, behind));
   if (preemption.fits) {
     const { nodes, victims, awaitsTermination } = preemption;
     if (victims.length === 0)
@@ -97,6 +98,12 @@ interface Waiting {
   /** What it will still lack once the terminating pods have gone. */
   lack: Lack;
   isEasedBy: Hint;
+}
+
+/** Its own nominations would make its nodes look full, and so drive it to others. */
+function withoutOwn({ members }: Candidate, view: ClusterView): ClusterView {
+  const own = members.flatMap(({ metadata }) => view.occupant(keyOf(metadata)) ?? []);
+  return view.without(own.filter(({ state }) => state === 'nominated'));
 }
 
 function fitting({ id }: Candidate, { nodes, unjudged }: Pick<Placement, 'nodes' | 'unjudged'>): Decision {
@@ -148,7 +155,8 @@ function outlastingLowerPods({
   const { held, previous } = history;
   const kept = held && planner.later.verify(request, held, outlook.without('ended and not waiting', isGone));
   const placement =
-    kept ?? planAhead(request, now, { view: outlook.behind(), isGone, placer: planner.later });
+    kept ??
+    planAhead(request, now, { view: withoutOwn(request, outlook.behind()), isGone, placer: planner.later });
   if (!placement) return undefined;
   const isRival = ({ priority, requests }: Occupant): boolean =>
     priority < request.priority &&
@@ -242,7 +250,10 @@ function mayGoFor(candidate: Candidate): (occupant: Occupant) => boolean {
 
 /** Empty if the gangs ahead leave it no room to count on. */
 export function earmarkFor(candidate: Candidate, lack: Lack, outlook: Outlook, planner: Planner): Earmark {
-  const [view, isGone] = [outlook.behind().without(outlook.leaving), mayGoFor(candidate)];
+  const [view, isGone] = [
+    withoutOwn(candidate, outlook.behind()).without(outlook.leaving),
+    mayGoFor(candidate),
+  ];
   const placement = planAhead(candidate, lack, { view, isGone, placer: planner.later });
   return placement ? earmarkOf(candidate, placement.nodes, view, isGone) : new Map();
 }

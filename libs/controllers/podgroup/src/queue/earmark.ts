@@ -3,10 +3,11 @@ import type { Pod } from '@tutti/kube';
 import { labelOf } from '../cluster/labels.ts';
 import type { AllocatableNode } from '../cluster/nodes.ts';
 import { occupantOn } from '../cluster/occupant.ts';
-import { addTo, requestsOf, type ResourceList, timesIn } from '../cluster/resources.ts';
+import { addTo, type ResourceList, timesIn } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import { groupBy } from '../placement/collections.ts';
-import { allows, constraintsOf } from '../placement/node-constraints.ts';
+import { allows } from '../placement/node-constraints.ts';
+import { rulesOf } from '../placement/pod-rules.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
 import type { Placer } from './planner.ts';
 import type { Candidate, Nodes } from './verdict.ts';
@@ -44,7 +45,7 @@ export function planAhead(
 ): Placement | undefined {
   const member = neediestOf(candidate.members, lack.resources);
   if (!member) return undefined;
-  const requests = requestsOf(member.spec);
+  const { requests } = rulesOf(member);
   const nodes = mostIdleFirst(view, member, candidate.topology?.key);
   const gone: Occupant[] = [];
   let emptied = 0;
@@ -67,7 +68,7 @@ export function planAhead(
 function neediestOf(members: readonly Pod[], resources: readonly string[]): Pod | undefined {
   let neediest: { pod: Pod; need: number } | undefined;
   for (const pod of members) {
-    const requests = requestsOf(pod.spec);
+    const { requests } = rulesOf(pod);
     const need = resources.reduce((sum, name) => sum + (requests[name] ?? 0), 0);
     if (!neediest || need > neediest.need) neediest = { pod, need };
   }
@@ -76,7 +77,7 @@ function neediestOf(members: readonly Pod[], resources: readonly string[]): Pod 
 
 /** Domain by domain, if the gang has a topology. The nodes that this member cannot use come last. */
 function mostIdleFirst(view: ClusterView, member: Pod, topologyKey: string | undefined): string[] {
-  const [requests, constraints] = [requestsOf(member.spec), constraintsOf(member.spec)];
+  const { requests, constraints } = rulesOf(member);
   const usable: { name: string; idle: number; domain: { name: string; idle: number } }[] = [];
   const others: string[] = [];
   const domains = new Map<string, { name: string; idle: number }>();
@@ -160,36 +161,4 @@ export function keptBy(earmarks: readonly NodeEarmark[], occupants: Iterable<Occ
     }
   }
   return kept;
-}
-
-/** Whether a later gang on these nodes could get in this one's way. It is far cheaper than an earmark. */
-export function mayHinder(
-  later: Candidate,
-  nodes: Nodes,
-  waiting: Candidate,
-  lack: Lack,
-  view: ClusterView,
-): boolean {
-  const left = new Map<string, { free: Record<string, number>; taken: Record<string, number> }>();
-  for (const { metadata, spec } of later.members) {
-    const node = nodes.get(metadata.uid);
-    if (!node) continue;
-    const room = left.get(node) ?? { free: { ...view.freeOn(node) }, taken: {} };
-    addTo(room.taken, requestsOf(spec));
-    left.set(node, room);
-  }
-  return waiting.members.some(({ spec }) => {
-    const [requests, constraints] = [requestsOf(spec), constraintsOf(spec)];
-    return [...left].some(([name, { free, taken }]) => {
-      const node = view.nodes.get(name);
-      if (!node || !allows(node, constraints)) return false;
-      // What it lacks is not a resource of the node, but a port, a device or distance from other pods.
-      if (!lack.resources.some((resource) => resource in node.allocatable)) return true;
-      const most = Math.min(waiting.members.length, timesIn(node.allocatable, requests));
-      return Object.entries(taken).some(
-        ([resource, amount]) =>
-          Math.max((free[resource] ?? 0) - amount, 0) < most * (requests[resource] ?? 0),
-      );
-    });
-  });
 }

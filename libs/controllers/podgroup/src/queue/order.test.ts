@@ -221,7 +221,10 @@ describe('a gang that may not preempt', () => {
     model.add('patient', 2, PATIENT);
     wait();
     expect(model.nodesOf('patient')).toEqual(['n0', 'n0']);
-    expect(model.groups.get('patient')?.verdict).toMatchObject({ reason: 'WaitingForRoom', lacksNodes: true });
+    expect(model.groups.get('patient')?.verdict).toMatchObject({
+      reason: 'WaitingForRoom',
+      lacksNodes: true,
+    });
     model.end('service');
     wait();
     expect([model.released, model.evicted]).toEqual([['patient'], []]);
@@ -234,7 +237,10 @@ describe('a gang that may not preempt', () => {
     wait(3_000);
     expect(model.nodesOf('patient')).toEqual([]);
     model.run('low', undefined, 2);
-    model.change('low', (pod) => ({ ...pod, status: { conditions: [{ type: 'PodScheduled', status: 'False' }] } }));
+    model.change('low', (pod) => ({
+      ...pod,
+      status: { conditions: [{ type: 'PodScheduled', status: 'False' }] },
+    }));
     wait(200);
     expect(model.nodesOf('patient')).toEqual(['n0', 'n0']);
   });

@@ -4,8 +4,8 @@ import { keyOf } from '@tutti/kube';
 import type { PendingPod } from '../cluster/occupant.ts';
 import type { ClusterView } from '../cluster/view.ts';
 import { assess, type Decision, earmarkFor } from './assess.ts';
-import { mayHinder } from './earmark.ts';
 import { byTurn, type Entry } from './entry.ts';
+import { hindranceBy } from './hindrance.ts';
 import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
 import { Outlooks } from './outlooks.ts';
 import type { Planner } from './planner.ts';
@@ -178,12 +178,12 @@ export class Pass {
   /** Before a gang takes these nodes, the gangs ahead that have yet to say which room they count on say so. */
   private earmarkAhead(entry: Entry, nodes: Nodes): 'none' | 'earmarked' | 'time is up' {
     if (entry.candidate.bound.length > 0) return 'none';
-    const { open } = this.outlooks.of(entry);
+    const mayHinder = hindranceBy(entry.candidate, nodes, this.outlooks.of(entry).open);
     for (const other of this.line.order) {
       if (other === entry) break;
       const { candidate, decision, earmark } = other;
       if (decision?.is !== 'held' || !decision.keepsPlace || earmark) continue;
-      if (!mayHinder(entry.candidate, nodes, candidate, decision.lack, open)) continue;
+      if (!mayHinder(candidate, decision.lack)) continue;
       if (this.input.isTimeUp(this.place)) return 'time is up';
       const made = earmarkFor(candidate, decision.lack, this.outlooks.of(other), this.input.planner);
       this.line.bookings.earmark(other, made);

@@ -17,13 +17,23 @@ function withGpus(...gpus: number[]): void {
 
 const wait = (ms = 200): void => jest.advanceTimersByTime(ms);
 const URGENT = { spec: { priority: 10 } };
-const refused = (pod: Pod): Pod => ({ ...pod, status: { conditions: [{ type: 'PodScheduled', status: 'False' }] } });
+const refused = (pod: Pod): Pod => ({
+  ...pod,
+  status: { conditions: [{ type: 'PodScheduled', status: 'False' }] },
+});
 
 test('independent gangs are reserved and released together, whether or not the first is placed', () => {
   withGpus(2, 2, 2);
   for (const name of 'abc') model.add(name, 2, { trouble: 'is not bound' });
   wait(30);
-  expect([...'abc'].flatMap((name) => model.nodesOf(name)).sort()).toEqual(['n0', 'n0', 'n1', 'n1', 'n2', 'n2']);
+  expect([...'abc'].flatMap((name) => model.nodesOf(name)).sort()).toEqual([
+    'n0',
+    'n0',
+    'n1',
+    'n1',
+    'n2',
+    'n2',
+  ]);
   expect(model.says('c')).toMatch(/^Reserving/);
   model.add('d', 1);
   wait(30);
@@ -43,7 +53,10 @@ describe('an ordinary pod that the scheduler has in hand', () => {
   test('may take the room, and the gang then gives up its nominations', () => {
     model.run('ordinary', 'n0', 1, JOB);
     wait();
-    expect([model.says('g'), model.nodesOf('g')]).toEqual(['WaitingForRoom: room for 1 of 2: not enough gpu', []]);
+    expect([model.says('g'), model.nodesOf('g')]).toEqual([
+      'WaitingForRoom: room for 1 of 2: not enough gpu',
+      [],
+    ]);
   });
 
   test('is waited for until it is refused, and later ones are not', () => {
@@ -101,14 +114,17 @@ test('the nominations of a gang that is being placed are firm against a higher p
 test.each([
   [9, true],
   [10, false],
-])("the scheduler's nomination of a pod of priority %i leaves room for a gang of 10: %s", (priority, starts) => {
-  withGpus(2);
-  model.run('preemptor', undefined, 1, { priority });
-  model.change('preemptor', (pod) => ({ ...pod, status: { nominatedNodeName: 'n0' } }));
-  model.add('g', 2, URGENT);
-  wait();
-  expect(model.released).toEqual(starts ? ['g'] : []);
-});
+])(
+  "the scheduler's nomination of a pod of priority %i leaves room for a gang of 10: %s",
+  (priority, starts) => {
+    withGpus(2);
+    model.run('preemptor', undefined, 1, { priority });
+    model.change('preemptor', (pod) => ({ ...pod, status: { nominatedNodeName: 'n0' } }));
+    model.add('g', 2, URGENT);
+    wait();
+    expect(model.released).toEqual(starts ? ['g'] : []);
+  },
+);
 
 test('a member without the gate is planned, and its room is booked until it is bound or has had its time', () => {
   withGpus(2);
@@ -195,7 +211,10 @@ describe('preemption', () => {
     wait(4_000);
     expect(model.evicted).toEqual(['low']);
     wait(20_000);
-    expect([model.says('g'), model.nodesOf('g')]).toEqual([expect.stringMatching(/^Queued: its preemption/), []]);
+    expect([model.says('g'), model.nodesOf('g')]).toEqual([
+      expect.stringMatching(/^Queued: its preemption/),
+      [],
+    ]);
   });
 });
 
@@ -250,7 +269,7 @@ test('a gang whose group went with no reconcile is forgotten', () => {
 
 test('a gang that the planner cannot cope with harms no other', () => {
   withGpus(2);
-  model.add('odd', 1, { spec: { tolerations: 1 as never, nodeSelector: null as never } });
+  model.add('odd', 1, { spec: { topologySpreadConstraints: 1 as never } });
   model.add('sound', 1);
   wait();
   expect([model.says('odd'), model.released]).toEqual([expect.stringMatching(/^AdmissionFailed/), ['sound']]);
