@@ -242,6 +242,14 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
       tag: value(name, '', "The chart's appVersion when empty. To pin a digest, write `TAG@sha256:DIGEST`."),
       pullPolicy: value({ enum: ['Always', 'IfNotPresent', 'Never'] }, 'IfNotPresent', 'As in a container.'),
     }),
+    placeholderImage: {
+      ...value(
+        { ...string, pattern: '^\\S+$' },
+        'registry.k8s.io/pause:3.10',
+        'What the pods run that ask a node autoscaler for the nodes that a gang lacks. It should do nothing.',
+      ),
+      optional: true,
+    },
     imagePullSecrets: value(listOf(closed({ name }, ['name'])), [], 'As in a pod: a list of `name: SECRET`.'),
     replicas: value({ type: 'integer', minimum: 0 }, 2, 'One replica leads and the others stand by.'),
     ...POD,

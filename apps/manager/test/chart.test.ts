@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { CustomResourceDefinitions, Deployments, resourceName } from '@tutti/kube';
-import { leasePermissions, permissionsOf, withFeatures } from '@tutti/runtime';
+import { CustomResourceDefinitions, Deployments, Pods, PodTemplates, resourceName } from '@tutti/kube';
+import { allow, leasePermissions, permissionsOf, withFeatures } from '@tutti/runtime';
 import {
   eventually,
   MANAGER_USER,
@@ -13,6 +13,10 @@ import { CONTROLLERS } from '../src/controllers.ts';
 import { createGroup, expectReconciled, grantedTo } from './fixtures.ts';
 
 const CHART = repositoryPath('deploy/helm/tutti');
+const FOR_PLACEHOLDERS = [
+  allow(Pods, ['get', 'create', 'delete'], { namespace: RELEASE_NAMESPACE }),
+  allow(PodTemplates, ['get'], { namespace: RELEASE_NAMESPACE, names: [`${RELEASE}-placeholder`] }),
+];
 let cluster;
 beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['podgroup'], nodes: [] });
@@ -54,6 +58,7 @@ test.each(CONTROLLERS.map((controller) => withFeatures(controller)))(
     const permissions = [
       ...permissionsOf(controller),
       ...leasePermissions({ namespace: RELEASE_NAMESPACE, name: RELEASE }),
+      ...(controller.name === 'podgroup' ? FOR_PLACEHOLDERS : []),
     ];
     for (const namespace of ['default', 'kube-system', RELEASE_NAMESPACE]) {
       const expected = spelt(

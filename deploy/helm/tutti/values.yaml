@@ -20,6 +20,9 @@ controllers:
     # Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides
     # placement in the whole cluster, whichever namespaces are managed.
     roomCheck: true
+    # How a gang that lacks nodes asks a node autoscaler for them: provisioning-request, placeholders,
+    # off, or auto to choose by what the cluster has.
+    scaleUp: auto
   dsworker:
     # Runs, scales and upgrades Apache DolphinScheduler's workers, masters, API and alert servers.
     enabled: true
@@ -90,6 +93,9 @@ image:
   tag: ''
   # As in a container.
   pullPolicy: IfNotPresent
+
+# What the pods run that ask a node autoscaler for the nodes that a gang lacks. It should do nothing.
+placeholderImage: registry.k8s.io/pause:3.10
 
 # As in a pod: a list of `name: SECRET`.
 imagePullSecrets: []

@@ -49,6 +49,7 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
     [{ namespaces: [''] }, 'namespaces'],
     [{ namespaces: ['a,b'] }, 'namespaces'],
     [{ replicas: -1 }, 'replicas'],
+    [{ controllers: { podgroup: { scaleUp: 'karpenter' } } }, 'scaleUp'],
     [{ networkPolicy: { apiServerPorts: [] } }, 'apiServerPorts'],
     [{ networkPolicy: { apiServerPorts: null } }, 'apiServerPorts'],
     [{ resources: { limits: { memory: '1GB' } } }, 'is not a quantity'],
@@ -64,6 +65,18 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
     [withAgent({ hostRoot: 'relative' }), 'hostRoot'],
   ])('%j is refused', async (values, message) => {
     await expect(render(values)).rejects.toThrow(message);
+  });
+
+  test('placeholders take their image from a value, and an unquoted off leaves nothing of them', async () => {
+    const objects = await render({ placeholderImage: 'mirror.test/pause:1' }, { release: 'team-a' });
+    const { template } = one(objects, 'PodTemplate', 'team-a-placeholder');
+    expect(template.spec.containers).toMatchObject([{ image: 'mirror.test/pause:1' }]);
+    expect(managerOf(objects).args).toContain('--podgroup-placeholder-template=team-a-placeholder');
+    expect(matchesSelector(one(objects, 'Deployment').spec.selector, template.metadata.labels)).toBe(false);
+
+    const off = await render({ controllers: { podgroup: { scaleUp: false } } });
+    expect(managerOf(off).args).toContain('--podgroup-scale-up=off');
+    expect(off.filter(({ metadata }) => metadata.name.includes('placeholder'))).toEqual([]);
   });
 
   test("the agent's values reach the manager and the pod template as text", async () => {
@@ -87,7 +100,7 @@ describe.each(HELMS)('Helm $major', ({ major, binary }) => {
         '--agent-mirror=http://mirror.test/$$(HOME)',
       ]),
     );
-    const { metadata, template } = one(objects, 'PodTemplate');
+    const { metadata, template } = one(objects, 'PodTemplate', 'tutti-agent');
     expect(metadata.namespace).toBe('12345678');
     expect(template.spec).toMatchObject({
       imagePullSecrets: [{ name: 'pull' }],

@@ -56,6 +56,9 @@ spec:
             {{- range include "tutti.agentFlags" . | fromYamlArray }}
             - {{ quote . }}
             {{- end }}
+            {{- with include "tutti.placeholderTemplate" . }}
+            - --podgroup-placeholder-template={{ . }}
+            {{- end }}
             {{- with include "tutti.namespaces" . | fromYamlArray }}
             - --namespaces={{ join "," . }}
             {{- end }}

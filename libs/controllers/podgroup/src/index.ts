@@ -15,7 +15,7 @@ import { Preemption, PREEMPTION_WATCHES } from './preemption/preemption.ts';
 import { CapacityQueue } from './queue/capacity-queue.ts';
 import { QUORUM_PERMISSIONS, QuorumReviewer, quorumWatches } from './quorum/reviewer.ts';
 import { reconcilerFor } from './reconciler.ts';
-import { SCALE_UP_PERMISSIONS, ScaleUp, scaleUpWatches } from './scale-up/scale-up.ts';
+import { SCALE_UP_PERMISSIONS, SCALE_UP_SETTINGS, ScaleUp, scaleUpWatches } from './scale-up/scale-up.ts';
 
 // A feature's reconcilers take the place of the earlier ones, which have the same names.
 const admission: Feature = {
@@ -65,5 +65,6 @@ export const podgroup: ControllerDescriptor = {
   services: [WaitMetrics],
   metrics: APIS.map(groupMetrics),
   eventSource: 'PodGroupController',
+  settings: SCALE_UP_SETTINGS,
   features: [admission, roomCheck],
 };

@@ -119,7 +119,9 @@ own:
         - patch
   fixedNamespaceRules: {}
   conditional: []
-choices: []
+choices:
+  - key: scaleUp
+    flag: --podgroup-scale-up
 features:
   - name: admission
     flag: --podgroup-admission
@@ -302,6 +304,13 @@ features:
         verbs:
           - list
           - watch
+      - apiGroups:
+          - karpenter.sh
+        resources:
+          - nodepools
+        verbs:
+          - list
+          - watch
     watchedNamespaceRules:
       - apiGroups:
           - scheduling.x-k8s.io
@@ -352,6 +361,24 @@ features:
           - list
           - watch
       - apiGroups:
+          - autoscaling.x-k8s.io
+        resources:
+          - provisioningrequests
+        verbs:
+          - get
+          - list
+          - watch
+          - delete
+      - apiGroups:
+          - ""
+        resources:
+          - podtemplates
+        verbs:
+          - get
+          - list
+          - watch
+          - delete
+      - apiGroups:
           - scheduling.x-k8s.io
         resources:
           - podgroups/status
@@ -380,4 +407,55 @@ features:
         verbs:
           - patch
     fixedNamespaceRules: {}
-    conditional: []
+    conditional:
+      - key: scaleUp
+        default: auto
+        unless:
+          - provisioning-request
+          - placeholders
+          - "off"
+        rights:
+          createsPods: false
+          clusterRules:
+            - apiGroups:
+                - ""
+              resources:
+                - configmaps
+              resourceNames:
+                - cluster-autoscaler-status
+              verbs:
+                - list
+          watchedNamespaceRules: []
+          fixedNamespaceRules: {}
+      - key: scaleUp
+        default: auto
+        unless:
+          - placeholders
+          - "off"
+        rights:
+          createsPods: false
+          clusterRules: []
+          watchedNamespaceRules:
+            - apiGroups:
+                - autoscaling.x-k8s.io
+              resources:
+                - provisioningrequests
+              verbs:
+                - create
+          fixedNamespaceRules: {}
+      - key: scaleUp
+        default: auto
+        unless:
+          - placeholders
+          - "off"
+        rights:
+          createsPods: false
+          clusterRules: []
+          watchedNamespaceRules:
+            - apiGroups:
+                - ""
+              resources:
+                - podtemplates
+              verbs:
+                - create
+          fixedNamespaceRules: {}

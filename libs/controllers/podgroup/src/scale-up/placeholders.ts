@@ -1,0 +1,194 @@
+import {
+  isAlreadyExists,
+  isDeleting,
+  isForbidden,
+  keyOf,
+  type KubeClient,
+  messageOf,
+  type ObjectKey,
+  parseKey,
+  Pods,
+  PodTemplates,
+} from '@tutti/kube';
+import {
+  attempt,
+  backoffMs,
+  inParallel,
+  OPTIONS,
+  Problem,
+  type ReconcileContext,
+  type RuntimeOptions,
+  tallies,
+  tallyOf,
+  valueOf,
+  type Watch,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Finding } from '../admission/hooks.ts';
+import { groupId, type PodGroupApi } from '../apis.ts';
+import type { Candidate } from '../queue/verdict.ts';
+import { MAX_IN_ALL, MAX_PER_NAMESPACE, PlaceholderBudget } from './placeholder-budget.ts';
+import { placeholderOf, planPlaceholders, type Wanted } from './placeholder-plan.ts';
+import { type Placeholder, PLACEHOLDERS, type PlaceholderTally } from './placeholder-tally.ts';
+import { PLACEHOLDER_TEMPLATE } from './settings.ts';
+import type { ShapeLookups } from './shapes.ts';
+
+const FIRST_PAUSE_MS = 1000;
+const MAX_PAUSE_MS = 2 * 60_000;
+const RETRY_MS = 30_000;
+
+/** What is known of a gang's placeholders beyond the pods themselves. A new manager does without. */
+interface History {
+  /** The names of those that have existed. One that is missing was preempted, evicted or vacated. */
+  seen: Set<string>;
+  losses: number;
+  lostAt: number;
+  /** None is made before this time. */
+  pausedUntil: number;
+  /** Why not, if that is worth saying. */
+  obstacle?: string;
+}
+
+function groupKeyIn(id: string): ObjectKey {
+  return parseKey(id.slice(id.indexOf(':') + 1));
+}
+
+/** It also wakes a group that went while no manager ran, or whose namespace is no longer served. */
+export function placeholderWatch(api: PodGroupApi): Watch {
+  return tallies(PLACEHOLDERS, (tally, wake) =>
+    tally.subscribe((id) => {
+      const key = groupKeyIn(id);
+      if (key.namespace && groupId(api, key) === id) wake(key);
+    }),
+  );
+}
+
+/** Keeps each gang's placeholder pods as planned. */
+@injectable()
+export class Placeholders {
+  private readonly budget = new PlaceholderBudget((id) => groupKeyIn(id).namespace);
+  private readonly histories = new Map<string, History>();
+
+  constructor(
+    @inject(tallyOf(PLACEHOLDERS)) private readonly tally: PlaceholderTally,
+    @inject(OPTIONS) { self }: Pick<RuntimeOptions, 'self'>,
+    @inject(valueOf(PLACEHOLDER_TEMPLATE)) name: string,
+  ) {
+    tally.owner = self && { namespace: self.namespace, name };
+  }
+
+  async ask(context: ReconcileContext, gang: Candidate, lookups: ShapeLookups): Promise<Finding<string>> {
+    const { owner } = this.tally;
+    if (!owner) return { says: 'no nodes are asked for: placeholders need --manager-namespace' };
+    const [now, existing] = [Date.now(), this.tally.of(gang.id)];
+    const { wanted, missing, spare, says, overdueAt } = planPlaceholders(gang, existing, owner, lookups, now);
+
+    // A gang that gets no nodes does not keep others from asking for ever.
+    const yields = now >= overdueAt && this.budget.isAwaited(gang.id);
+    if (yields) await this.withdraw(context, gang.id);
+    const history = this.historyOf(gang.id);
+    if (yields) history.pausedUntil = now + 2 * RETRY_MS;
+    else await this.delete(context.client, spare);
+    if (yields || !this.mayHave(gang.id, wanted.length, history, now)) {
+      history.obstacle = `it waits for its turn to ask for nodes: there are at most ${MAX_PER_NAMESPACE} placeholder pods for a namespace, and ${MAX_IN_ALL} in all`;
+      return { says: history.obstacle, requeueAfterMs: RETRY_MS };
+    }
+
+    noteLosses(history, existing, missing, now);
+    if (missing.length > 0 && now >= history.pausedUntil) {
+      const problem = await attempt('create a placeholder pod', () =>
+        this.create(context.client, owner, gang.id, missing, history),
+      );
+      // A quota's present use would change the message from try to try.
+      history.obstacle = problem?.message.replace(/, requested: .*/s, '');
+      if (problem) {
+        history.pausedUntil = now + RETRY_MS;
+        this.budget.release(gang.id);
+      }
+    }
+    if (missing.length > 0 && now < history.pausedUntil)
+      return { says: history.obstacle ?? says, requeueAfterMs: history.pausedUntil - now };
+    return { says, requeueAfterMs: now < overdueAt ? overdueAt - now : MAX_PAUSE_MS };
+  }
+
+  async withdraw({ client }: ReconcileContext, id: string): Promise<void> {
+    this.histories.delete(id);
+    this.budget.release(id);
+    await this.delete(client, this.tally.of(id));
+  }
+
+  vacate({ client }: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
+    return this.delete(
+      client,
+      [...this.tally.all()].filter(({ node }) => node !== undefined && nodes.has(node)),
+    );
+  }
+
+  /** One that pauses after a refusal takes no share meanwhile. */
+  private mayHave(id: string, count: number, history: History, now: number): boolean {
+    return (
+      (history.obstacle !== undefined && now < history.pausedUntil) ||
+      this.budget.take(id, count, this.tally.counts())
+    );
+  }
+
+  private historyOf(id: string): History {
+    const history = this.histories.get(id) ?? { seen: new Set(), losses: 0, lostAt: 0, pausedUntil: 0 };
+    this.histories.set(id, history);
+    return history;
+  }
+
+  private async create(
+    client: KubeClient,
+    owner: ObjectKey,
+    group: string,
+    missing: readonly Wanted[],
+    { seen }: History,
+  ): Promise<void> {
+    const template = await client.find(PodTemplates, owner);
+    if (!template || isDeleting(template)) {
+      const message = `no nodes are asked for: placeholders need the PodTemplate ${keyOf(owner)}, which the chart makes`;
+      throw new Problem('TemplateMissing', message);
+    }
+    let withHostPorts = true;
+    const createOne = async (wanted: Wanted): Promise<void> => {
+      const hasPorts = withHostPorts && wanted.shape.container.ports !== undefined;
+      try {
+        await client.create(Pods, placeholderOf(template, group, wanted, hasPorts));
+        seen.add(wanted.name);
+      } catch (error) {
+        // The last one of that name is still going.
+        if (isAlreadyExists(error)) return void seen.add(wanted.name);
+        if (!hasPorts || !isForbidden(error) || !/host ?port/i.test(messageOf(error))) throw error;
+        withHostPorts = false;
+        await createOne(wanted);
+      }
+    };
+    // One goes first, so that a refusal costs one request.
+    await inParallel(missing.slice(0, 1), createOne);
+    await inParallel(missing.slice(1), createOne);
+  }
+
+  /** With no grace, so that the scheduler has seen them go before it sees a member without its gate. */
+  private async delete(client: KubeClient, placeholders: readonly Placeholder[]): Promise<void> {
+    await inParallel(placeholders, async (placeholder) => {
+      await client.delete(Pods, placeholder, { gracePeriodSeconds: 0 });
+      this.tally.forget(placeholder);
+    });
+  }
+}
+
+/** Each time that some are lost, their replacements wait longer. */
+function noteLosses(
+  history: History,
+  existing: readonly Placeholder[],
+  missing: readonly Wanted[],
+  now: number,
+): void {
+  const hasLost = missing.some(({ name }) => history.seen.has(name));
+  history.seen = new Set(existing.filter(({ hasEnded }) => !hasEnded).map(({ name }) => name));
+  if (!hasLost || now < history.pausedUntil) return;
+  history.losses = now - history.lostAt > 2 * MAX_PAUSE_MS ? 1 : history.losses + 1;
+  history.lostAt = now;
+  history.pausedUntil = now + backoffMs(history.losses, FIRST_PAUSE_MS, MAX_PAUSE_MS);
+}
