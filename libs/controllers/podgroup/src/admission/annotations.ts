@@ -12,9 +12,19 @@ function valuesOf(objects: readonly KubeObject[], key: string): string[] {
 
 /** True extends the rollback to a gang that has run, and false switches it off. The first value found counts. */
 export function requeueOf(objects: readonly KubeObject[]): boolean | undefined {
-  const value = valuesOf(objects, REQUEUE_ANNOTATION).find((each) => each === 'true' || each === 'false');
-  return value === undefined ? undefined : value === 'true';
+  const value = valuesOf(objects, REQUEUE_ANNOTATION).find(isBoolean);
+  return value === undefined ? undefined : value.toLowerCase() === 'true';
 }
+
+/** What to say of a value that is neither. */
+export function requeueFaultOf(objects: readonly KubeObject[]): string | undefined {
+  const value = valuesOf(objects, REQUEUE_ANNOTATION).find((each) => !isBoolean(each));
+  return (
+    value && `${REQUEUE_ANNOTATION} is ignored, since it is ${JSON.stringify(value)} and not true or false`
+  );
+}
+
+const isBoolean = (text: string): boolean => /^(true|false)$/i.test(text);
 
 export function topologyOf(objects: readonly KubeObject[]): Topology | Problem | undefined {
   const topologies = new Map<string, Topology>();

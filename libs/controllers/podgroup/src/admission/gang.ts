@@ -48,9 +48,14 @@ export function isWhole({ live, quorum }: Gang): boolean {
   return live.filter(isBound).length >= quorum;
 }
 
+// Each transition of one reconcile asks again.
+const liveByPods = new WeakMap<readonly Pod[], readonly Pod[]>();
+
 /** A victim counts as gone from its mark on, or its gang's first replacement would be taken for a late member. */
-export function liveOf({ pods }: Pick<GroupState, 'pods'>): Pod[] {
-  return pods.filter((pod) => isPodLive(pod) && !isPreempted(pod)).sort(byName);
+export function liveOf({ pods }: Pick<GroupState, 'pods'>): readonly Pod[] {
+  const live = liveByPods.get(pods) ?? pods.filter((pod) => isPodLive(pod) && !isPreempted(pod)).sort(byName);
+  liveByPods.set(pods, live);
+  return live;
 }
 
 /** Whether the record's gang is out of the queue, with a release or a rollback under way. */

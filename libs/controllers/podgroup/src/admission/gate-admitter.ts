@@ -41,18 +41,23 @@ export function gateAdmitter(
       const candidate = candidateOf(state, now);
       const verdict = this.room.queue.consult(state.id, candidate, context.wake);
       const step = nextStep(state, { verdict, checksRoom: this.room.isOn, now, leadingSince });
-      const { record, condition, release = [], remove = [] } = step;
+      const { record, condition, starting, release = [], remove = [] } = step;
 
       const proceed = async (): Promise<Admission> => {
         const problem = await write(context, this.room, state, step);
         const explained = await this.explain(context, state, step, candidate, verdict);
         const isEvicted = record?.victims !== undefined && !problem;
-        return { ...explained, problem, record: isEvicted ? { ...record, victims: undefined } : record };
+        return {
+          ...explained,
+          starting,
+          problem,
+          record: isEvicted ? { ...record, victims: undefined } : record,
+        };
       };
       // What cannot be undone waits for its record. Otherwise the writes come first, so that a refusal costs one more.
       const isFinal = release.length + remove.length > 0 || record?.victims !== undefined;
       return isFinal && !isSameJson(record, group.status?.admission)
-        ? { record, condition, proceed }
+        ? { record, condition, starting, proceed }
         : proceed();
     }
 

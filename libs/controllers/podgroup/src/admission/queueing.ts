@@ -2,6 +2,7 @@
 import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
 import type { Candidate } from '../queue/verdict.ts';
+import { requeueFaultOf } from './annotations.ts';
 import { asCandidate, isRecorded, nextOf } from './candidate.ts';
 import {
   type Gang,
@@ -137,9 +138,13 @@ function onVerdict(
         quorum,
         members,
       };
+      const condition = admitted(checksRoom, verdict.unjudged);
+      const fault = requeueFaultOf([state.group, ...candidate.members]);
       return {
         ...whilePlacing({ ...state, record: placing }, circumstances),
-        condition: admitted(checksRoom, verdict.unjudged),
+        condition: fault
+          ? { ...condition, message: `${condition.message}; ${fault}`, warn: true }
+          : condition,
       };
     }
   }

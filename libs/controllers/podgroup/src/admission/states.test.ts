@@ -325,3 +325,24 @@ describe('the record of release 0.1.0', () => {
     ['keeps its backoff', 'gg', { record: timedOut, verdict }, 'BackingOff BackingOff'],
   ])('%s', check);
 });
+
+test('a second Job that has yet to run keeps the group from being ready, and a member above the quorum does not', () => {
+  const jobs = { a: { parallelism: 3 }, b: { parallelism: 2 } };
+  const starting = (text: string, record: AdmissionRecord) => {
+    const pods = podsOf(text);
+    for (const pod of pods.slice(0, 2)) pod.status!.phase = 'Running';
+    return decide(pods, { jobs, record, verdict }).starting?.message;
+  };
+  expect(starting('a:bbu', started('a'))).toBeUndefined();
+  expect(starting('a:bb b:gg', started('a'))).toBe('0 of 2 members of a later gang have started');
+  expect(starting('a:bb b:bb', started('a', 'b'))).toBe('0 of 2 members of a later gang have started');
+});
+
+test('requeue-on-timeout is read in any case, and another value is named', () => {
+  const given = (value: string) => ({ annotations: { [REQUEUE_ANNOTATION]: value } });
+  expect(decide('bu', { ...given('False'), record: placing(61) }).summary).toBe('RollingBack NotPlaced');
+  expect(decide('gg', { ...given('yes'), verdict }).condition).toMatchObject({
+    message: expect.stringContaining('is "yes" and not true or false'),
+    warn: true,
+  });
+});

@@ -1,7 +1,7 @@
 // The state machine of admission, all of it pure. docs/controllers/gangs.md describes the states.
-import { soonest } from '@tutti/runtime';
+import { type Cause, soonest } from '@tutti/runtime';
 import { abandonedVictims } from './abandoned-victims.ts';
-import { gangsOf, type GroupState, isInHand } from './gang.ts';
+import { type Gang, gangOf, gangsOf, type GroupState, isInHand } from './gang.ts';
 import { isGated } from './gate.ts';
 import { migrate } from './migration.ts';
 import { afterPlacing, whilePlacing } from './placing.ts';
@@ -37,9 +37,25 @@ export function nextStep(state: GroupState, circumstances: Circumstances): Step 
   const victims = abandonedVictims(state, circumstances);
   return {
     ...step,
+    starting: startingOf([
+      ...gangs.started,
+      ...(isInHand(step.record ?? {}) ? [gangOf(state, step.record?.workloads ?? [])] : []),
+    ]),
     remove: [...(step.remove ?? []), ...victims.remove],
     record: step.record && { ...step.record, started, placed, belowQuorumTime: lapse.since },
     release: [...(step.release ?? []), ...late],
     requeueAfterMs: soonest([step.requeueAfterMs, lapse.requeueAfterMs, victims.requeueAfterMs]),
   };
+}
+
+function startingOf(gangs: readonly Gang[]): Cause | undefined {
+  for (const { live, quorum } of gangs) {
+    const running = live.filter(({ status }) => status?.phase === 'Running').length;
+    if (running < Math.min(quorum, live.length))
+      return {
+        reason: 'MembersStarting',
+        message: `${running} of ${quorum} members of a later gang have started`,
+      };
+  }
+  return undefined;
 }

@@ -25,6 +25,8 @@ export interface Step {
   condition?: ConditionUpdate;
   /** The gang that is next to start, while it lacks members. */
   short?: Gang;
+  /** What a gang that was released still lacks. Another gang of the group may run meanwhile. */
+  starting?: Cause;
   /** The nominations that the gated members are to have. None when absent. */
   nominations?: Nodes | 'unchanged';
   /** Released members that still have the nomination that we gave them, and are to lose it. */
