@@ -184,6 +184,7 @@ features:
         resources:
           - events
         verbs:
+          - list
           - create
           - patch
       - apiGroups:
@@ -199,6 +200,36 @@ features:
           - ""
         resources:
           - pods/status
+        verbs:
+          - patch
+      - apiGroups:
+          - apps
+        resources:
+          - deployments
+        verbs:
+          - list
+      - apiGroups:
+          - apps
+        resources:
+          - replicasets
+        verbs:
+          - list
+      - apiGroups:
+          - apps
+        resources:
+          - statefulsets
+        verbs:
+          - list
+      - apiGroups:
+          - apps
+        resources:
+          - replicasets/status
+        verbs:
+          - patch
+      - apiGroups:
+          - apps
+        resources:
+          - statefulsets/status
         verbs:
           - patch
       - apiGroups:

@@ -1,6 +1,6 @@
 import { isNotFound, type KubeClient, type Pod, Pods } from '@tutti/kube';
 
-const JOB_TRACKING = 'batch.kubernetes.io/job-tracking';
+export const JOB_TRACKING = 'batch.kubernetes.io/job-tracking';
 
 /**
  * Deletes a live pod at no cost to its Job's `backoffLimit`. A Job counts only pods that have its finalizer, and

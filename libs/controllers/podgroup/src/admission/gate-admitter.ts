@@ -5,6 +5,7 @@ import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import type { PodGroup } from '../kinds.ts';
 import type { Candidate, Verdict } from '../queue/verdict.ts';
+import { ROLLOUT_STUCK } from '../quorum/obstacles.ts';
 import { QuorumReviewer } from '../quorum/reviewer.ts';
 import type { Admission, Admitter } from './admitter.ts';
 import { candidateOf } from './candidate.ts';
@@ -91,19 +92,22 @@ export function gateAdmitter(
         group,
         pods,
         short: short && { live: short.live, missing: short.quorum - short.live.length },
+        fits: this.room.fitCheck?.fits,
       });
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
       // Between two verdicts, the request and what was said of it stay.
       const request =
         candidate && !verdict ? undefined : await this.room.nodeRequests?.sync(context, api, lacking);
+      const more = [
+        request?.says,
+        verdict?.step === 'hold' && review.says?.reason === ROLLOUT_STUCK && review.says.message,
+      ];
       const lacksMembers = short ?? (!condition || condition.reason === NO_GATED_MEMBERS.reason);
       return {
         condition:
           review.says && lacksMembers
             ? held(review.says, true)
-            : condition && request?.says
-              ? { ...condition, message: `${condition.message}; ${request.says}` }
-              : condition,
+            : condition && { ...condition, message: [condition.message, ...more].filter(Boolean).join('; ') },
         requeueAfterMs: soonest([requeueAfterMs, review.requeueAfterMs, request?.requeueAfterMs]),
       };
     }

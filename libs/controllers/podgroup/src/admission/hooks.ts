@@ -19,11 +19,16 @@ export interface GroupMembers {
   pods: readonly Pod[];
   /** Present while a gang has gated members and is short of its quorum. `live` has only that gang's. */
   short?: { live: readonly Pod[]; missing: number };
+  /** Whether the nodes have room for these pods. Absent without the room check. */
+  fits?(this: void, pods: readonly Pod[]): boolean;
 }
 
 /** Finds out why members do not come, and settles a contest for a ResourceQuota. */
 export interface QuorumReview {
-  /** Called in every reconcile. Its cause takes the place of `WaitingForMembers` or `NoGatedMembers`. */
+  /**
+   * Called in every reconcile. Its cause takes the place of `WaitingForMembers` or `NoGatedMembers`, and is added to
+   * the message of a gang that the queue holds.
+   */
   review(context: ReconcileContext, members: GroupMembers): Promise<Finding<Cause>>;
 }
 

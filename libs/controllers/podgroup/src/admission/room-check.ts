@@ -3,6 +3,7 @@ import { inject, injectable } from 'tsyringe';
 import { Evictor } from '../preemption/evictor.ts';
 import { CapacityQueue } from '../queue/capacity-queue.ts';
 import type { Candidate, Queue, Verdict } from '../queue/verdict.ts';
+import { FitCheck } from '../quorum/fit-check.ts';
 import { ScaleUp } from '../scale-up/scale-up.ts';
 import { TOPOLOGY_ANNOTATION } from './annotations.ts';
 import type { NodeRequests } from './hooks.ts';
@@ -12,6 +13,7 @@ export interface RoomCheck {
   readonly queue: Queue;
   readonly evictor?: Evictor;
   readonly nodeRequests?: NodeRequests;
+  readonly fitCheck?: FitCheck;
 }
 
 @injectable()
@@ -22,6 +24,7 @@ export class RoomCheckOn implements RoomCheck {
     @inject(CapacityQueue) readonly queue: Queue,
     @inject(Evictor) readonly evictor: Evictor,
     @inject(ScaleUp) readonly nodeRequests: NodeRequests,
+    @inject(FitCheck) readonly fitCheck: FitCheck,
   ) {}
 }
 

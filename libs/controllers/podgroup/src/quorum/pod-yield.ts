@@ -1,0 +1,53 @@
+// Gives back a held pod whose controller cannot be suspended. Deleting it outright would not do: its controller hears
+// of that first, and takes the quota again. So the pod first leaves its controller, whose replacement is refused while
+// the pod still uses the quota. The controller backs off, and does not hear of the deletion that follows.
+import { type KubeClient, type ObjectKey, type Pod, Pods } from '@tutti/kube';
+import { type Cache, type Index, isPodLive } from '@tutti/runtime';
+import { JOB_TRACKING } from '../admission/delete-member.ts';
+import { isGated } from '../admission/gate.ts';
+import { APIS, groupId, type PodGroupApi } from '../apis.ts';
+
+/** Longer than the second for which the Job controller gathers events. */
+export const DETACHED_MS = 1_500;
+
+/** A detached pod's only label. It names the group whose reconcile deletes the pod, also after a restart. */
+export function givenBackLabel({ name }: PodGroupApi): string {
+  return `tutti.operator/given-back-by-${name}`;
+}
+
+export function giverOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | undefined {
+  const name = metadata.labels?.[givenBackLabel(api)];
+  return name ? { namespace: metadata.namespace, name } : undefined;
+}
+
+const byGiver: Index<Pod> = (pod) =>
+  APIS.flatMap((api) => {
+    const key = giverOf(api, pod);
+    return key ? groupId(api, key) : [];
+  });
+
+export function detachedPodsOf(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey): Pod[] {
+  return pods.lookup(byGiver, groupId(api, group)).filter((pod) => isPodLive(pod) && isGated(pod));
+}
+
+/** One patch, which fails if the pod has changed, as by a release. It keeps its owners, for the garbage collector. */
+export async function detach(
+  client: KubeClient,
+  { metadata }: Pod,
+  api: PodGroupApi,
+  group: string,
+): Promise<void> {
+  const { resourceVersion, labels = {}, ownerReferences = [], finalizers = [] } = metadata;
+  await client.patch(Pods, metadata, {
+    metadata: {
+      resourceVersion,
+      labels: {
+        ...Object.fromEntries(Object.keys(labels).map((key) => [key, null])),
+        [givenBackLabel(api)]: group,
+      },
+      ownerReferences: ownerReferences.map((owner) => ({ ...owner, controller: false })),
+      // A Job counts no failure for a pod without it.
+      finalizers: finalizers.filter((name) => name !== JOB_TRACKING),
+    },
+  });
+}
