@@ -1,5 +1,5 @@
 import { isDeleting } from '@tutti/kube';
-import { isGated, isLive } from './kinds.ts';
+import { isGated, isLive, isReserved } from './kinds.ts';
 import type { Plot } from './plot.ts';
 
 export type Invariant =
@@ -8,6 +8,8 @@ export type Invariant =
   | 'foreign object touched'
   | 'stuck finalizer'
   | 'gang half released'
+  | 'stale reservation'
+  | 'evicted twice'
   | 'command run twice'
   | 'write by a deposed leader'
   | 'result lost'
@@ -30,6 +32,14 @@ export function surplusPod({ pods }: Plot, maxPods: number): Violation | undefin
   return undefined;
 }
 
+/** A restore of etcd brings back pods that were evicted, so it says nothing after one. */
+export function evictedTwice({ podsDeleted, wasRestored }: Plot): Violation | undefined {
+  const twice = podsDeleted.find((name, index) => podsDeleted.indexOf(name) < index);
+  return twice === undefined || wasRestored
+    ? undefined
+    : { invariant: 'evicted twice', detail: `the manager has deleted ${twice} twice` };
+}
+
 /** These are passing states of any correct run, and violations only in one that has come to a halt. */
 export function whyHalted({ objects, pods }: Plot): Invariant {
   if (objects.some((object) => isDeleting(object) && object.metadata.finalizers?.length))
@@ -39,5 +49,6 @@ export function whyHalted({ objects, pods }: Plot): Invariant {
       .filter((pod) => isGated(pod) === gated)
       .flatMap(({ metadata }) => metadata.labels?.['scheduling.x-k8s.io/pod-group'] ?? []);
   if (gangs(true).some((gang) => gangs(false).includes(gang))) return 'gang half released';
+  if (pods.some(isReserved)) return 'stale reservation';
   return pods.length > 0 && pods.length === objects.length ? 'leaked pod' : 'end state';
 }

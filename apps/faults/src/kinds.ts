@@ -22,6 +22,7 @@ export const DaskJobs = namedKind('kubernetes.dask.org/v1', 'DaskJob');
 export const CharmClusters = namedKind('dask.charmtx.com/v1alpha1', 'Cluster');
 export const DominoClusters = namedKind('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
 export const PodGroups = namedKind('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
+export const PriorityClasses = namedKind('scheduling.k8s.io/v1', 'PriorityClass', false);
 export const DSWorkers = namedKind('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
 export const Operations = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'Operation', false);
 export const TaskGroups = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
@@ -59,6 +60,11 @@ export function isPod(object: AnyObject): object is Pod {
 
 export function isLive({ metadata, status }: Pod): boolean {
   return !metadata.deletionTimestamp && !['Succeeded', 'Failed'].includes(status?.phase ?? '');
+}
+
+/** Room is kept for it, though it is still held. */
+export function isReserved(pod: Pod): boolean {
+  return isGated(pod) && Boolean(pod.status?.nominatedNodeName);
 }
 
 export function isGated({ spec }: Pod): boolean {

@@ -25,6 +25,8 @@ export class Halted extends Error {}
 export class Plot {
   /** How many pods it has ever had. */
   podsMade = 0;
+  /** The name in each of the manager's deletions of a pod. */
+  readonly podsDeleted: string[] = [];
   /** Whether the node that the scenario drains is. */
   isCordoned = false;
   /** From then on, an object with an earlier one's name is that object, whatever its uid. */

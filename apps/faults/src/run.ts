@@ -150,7 +150,7 @@ export class Run {
     const isWrite = method !== 'GET';
     if (isWrite && path.includes(DECOY))
       this.fail({ invariant: 'foreign object touched', detail: `${method} ${path}` });
-    const [plural, , subresource] = path
+    const [plural, objectName = '', subresource] = path
       .replace(/^\/(api|apis\/[^/]+)\/[^/]+\/(namespaces\/[^/]+\/)?/, '')
       .split('/');
     const stem = `${this.step}: ${method} ${plural ?? ''}${subresource ? `/${subresource}` : ''} #`;
@@ -159,6 +159,7 @@ export class Run {
     const apply = (): Promise<boolean> =>
       (applied ??= forward().then((code) => {
         if (isWrite && code < 300) this.writes.push(name());
+        if (method === 'DELETE' && plural === 'pods' && code < 300) this.plot.podsDeleted.push(objectName);
         return code < 300;
       }));
     const verdict = (await this.saboteur?.meddle({ isWrite, name, apply })) ?? 'relay';

@@ -65,11 +65,11 @@ export const SAFEGUARDS: readonly Safeguard[] = [
   {
     name: 'no-whole-release',
     title: 'An admitted gang loses every gate',
-    module: 'libs/controllers/podgroup/src/admission/plan.ts',
-    patch: `const whole = planAdmission;
-      planAdmission = (state) => {
-        const plan = whole(state);
-        return { ...plan, release: plan.release.filter((pod) => pod !== state.gang.live[0]) };
+    module: 'libs/controllers/podgroup/src/admission/states.ts',
+    patch: `const whole = nextStep;
+      nextStep = (state, circumstances) => {
+        const step = whole(state, circumstances);
+        return { ...step, release: step.release.filter(({ metadata }) => metadata.name !== 'victim-0') };
       };`,
     scenario: 'podgroup',
     fault: lostAnswers,

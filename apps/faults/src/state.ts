@@ -1,6 +1,6 @@
 import { isDeleting, type Pod } from '@tutti/kube';
 import { findCondition, type FoundCondition } from '@tutti/testing';
-import { type AnyObject, CUSTOM_KINDS, isGated, isPod, kindOf } from './kinds.ts';
+import { type AnyObject, CUSTOM_KINDS, isGated, isPod, isReserved, kindOf } from './kinds.ts';
 
 /** One line for each object, sorted, and without what differs between two correct runs. */
 export type State = readonly string[];
@@ -46,6 +46,7 @@ function podFacts(pod: Pod): object {
   return {
     images: pod.spec.containers.map(({ image }) => image),
     gated: isGated(pod),
+    reserved: isReserved(pod) || undefined,
     phase: pod.status?.phase,
     ready: findCondition(pod, 'Ready')?.status,
   };

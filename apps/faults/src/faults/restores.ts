@@ -62,7 +62,7 @@ export const veleroRestore: Fault = {
         resume();
         await Promise.all(runs.map(approveOnRequest));
       },
-      { during: ({ name, endsPods }) => name !== 'delete' && !endsPods },
+      { during: ({ name, skipsVelero }) => name !== 'delete' && !skipsVelero },
     );
   },
 };

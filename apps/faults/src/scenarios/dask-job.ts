@@ -38,7 +38,7 @@ export const daskJob: Scenario = {
     },
     {
       name: 'succeed',
-      endsPods: true,
+      skipsVelero: true,
       maxPods: 1,
       act: async (plot) => {
         const runner = runnerOf(plot);

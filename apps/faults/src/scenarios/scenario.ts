@@ -13,8 +13,8 @@ export interface Step {
   isDone(plot: Plot): boolean;
   /** The most live pods that one owner may have meanwhile. */
   maxPods: number;
-  /** It lets pods run to their end, and Velero restores no such pod. */
-  endsPods?: true;
+  /** It rests on what Velero does not restore: a pod that has ended, or a status. */
+  skipsVelero?: true;
 }
 
 /** What a careless user does in the midst of a step. */
