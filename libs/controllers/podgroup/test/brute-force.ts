@@ -36,14 +36,16 @@ const termsOf = (pod: Pod, of: 'podAffinity' | 'podAntiAffinity'): Term[] =>
 const matches = (owner: Pod, { labelSelector, namespaces }: Term, pod: Pod): boolean =>
   (namespaces ?? [owner.metadata.namespace]).includes(pod.metadata.namespace) &&
   compiled(labelSelector!).matches(pod.metadata.labels);
-const isNear = (key: string, a: Node, b: Node): boolean => key in labels(a) && labels(a)[key] === labels(b)[key];
+const isNear = (key: string, a: Node, b: Node): boolean =>
+  key in labels(a) && labels(a)[key] === labels(b)[key];
 
 function hasRoom({ pod, node }: Seat, seats: readonly Seat[]): boolean {
   const here = seats.filter((seat) => seat.node === node).map((seat) => seat.pod);
   return (
     Object.entries(requests(pod)).every(
       ([name, amount]) =>
-        here.reduce((sum, other) => sum + (requests(other)[name] ?? 0), amount) <= (allocatable(node)[name] ?? 0),
+        here.reduce((sum, other) => sum + (requests(other)[name] ?? 0), amount) <=
+        (allocatable(node)[name] ?? 0),
     ) && !here.some((other) => portInUse(hostPortsOf(pod.spec), hostPortsOf(other.spec)))
   );
 }
@@ -61,8 +63,11 @@ function keepsNear({ pod, node }: Seat, seats: readonly Seat[], members: readonl
   const isTarget = (other: Pod): boolean => terms.every((term) => matches(pod, term, other));
   const targets = seats.filter((seat) => isTarget(seat.pod));
   if (!terms.every(({ topologyKey }) => topologyKey in labels(node))) return false;
-  if (terms.every(({ topologyKey }) => targets.some((target) => isNear(topologyKey, node, target.node)))) return true;
-  const counts = targets.some((target) => terms.some(({ topologyKey }) => topologyKey in labels(target.node)));
+  if (terms.every(({ topologyKey }) => targets.some((target) => isNear(topologyKey, node, target.node))))
+    return true;
+  const counts = targets.some((target) =>
+    terms.some(({ topologyKey }) => topologyKey in labels(target.node)),
+  );
   // A member that it follows, and that does not follow it, is released before it.
   const isReleasedLater = members.some(
     (other) => isTarget(other) && !termsOf(other, 'podAffinity').some((term) => matches(other, term, pod)),
@@ -70,7 +75,12 @@ function keepsNear({ pod, node }: Seat, seats: readonly Seat[], members: readonl
   return !counts && isTarget(pod) && !isReleasedLater;
 }
 
-function keepsSkew({ pod, node }: Seat, seats: readonly Seat[], nominated: readonly Seat[], scene: Scene): boolean {
+function keepsSkew(
+  { pod, node }: Seat,
+  seats: readonly Seat[],
+  nominated: readonly Seat[],
+  scene: Scene,
+): boolean {
   const all = pod.spec.topologySpreadConstraints ?? [];
   const constraints = constraintsOf(pod.spec);
   return all.every((constraint) => {
@@ -93,6 +103,7 @@ function keepsSkew({ pod, node }: Seat, seats: readonly Seat[], nominated: reado
       ).length;
     const domains = new Set(eligible.map((each) => labels(each)[key]));
     const least = domains.size < minDomains ? 0 : Math.min(...eligible.map((each) => countNear(each, seats)));
+    if (domains.size === 1 && minDomains === 1) return eligible.includes(node);
     const own = Number(matches(pod, constraint, pod));
     return key in labels(node) && countNear(node, [...seats, ...nominated]) + own - least <= maxSkew;
   });
@@ -124,13 +135,19 @@ export function mostPlaced(scene: Scene, nodes?: ReadonlyMap<string, string>): n
   const seen = new Set<string>();
   let most = 0;
   const visit = (placed: readonly Seat[]): void => {
-    const state = placed.map(({ pod, node }) => pod.metadata.name + node.metadata.name).sort().join();
+    const state = placed
+      .map(({ pod, node }) => pod.metadata.name + node.metadata.name)
+      .sort()
+      .join();
     if (seen.has(state) || most === scene.members.length) return;
     seen.add(state);
     most = Math.max(most, placed.length);
     for (const pod of scene.members.filter((each) => !placed.some((seat) => seat.pod === each)))
       for (const node of scene.nodes)
-        if ((!nodes || nodes.get(pod.metadata.uid) === node.metadata.name) && canSit({ pod, node }, placed, scene))
+        if (
+          (!nodes || nodes.get(pod.metadata.uid) === node.metadata.name) &&
+          canSit({ pod, node }, placed, scene)
+        )
           visit([...placed, { pod, node }]);
   };
   visit([]);

@@ -1,9 +1,10 @@
 import { keyOf, type Labels, type Namespace, type Node, type Pod, type PodSpec } from '@tutti/kube';
 import { ClusterCache } from '../src/cluster/cache.ts';
+import { HOSTNAME } from '../src/cluster/nodes.ts';
 import { NAMESPACES, NODES, PODS } from '../src/cluster/tallies.ts';
 import type { ClusterView } from '../src/cluster/view.ts';
 
-export const HOSTNAME = 'kubernetes.io/hostname';
+export { HOSTNAME };
 
 export function modelNode(
   name: string,

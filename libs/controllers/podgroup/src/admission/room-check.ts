@@ -34,6 +34,7 @@ export class RoomCheckOff implements RoomCheck {
   readonly queue: Queue = {
     consult: (_id, candidate) => candidate && onQuorumAlone(candidate),
     nodeSelectorFor: () => ({}),
+    dueForRelease: (pods) => pods,
   };
 }
 

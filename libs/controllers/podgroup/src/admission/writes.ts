@@ -1,6 +1,7 @@
 // The writes to pods that a step asks for.
 import type { Pod } from '@tutti/kube';
 import { attempt, inParallel, Problem, type ReconcileContext } from '@tutti/runtime';
+import { groupBy } from '../placement/collections.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { topologyOf } from './annotations.ts';
 import { deleteMember } from './delete-member.ts';
@@ -58,7 +59,10 @@ async function releaseAll(
       return live.map((pod) => [pod, placement] as const);
     }),
   );
-  await inParallel(pods, (pod) => {
+  const due = [...groupBy(pods, (pod) => placements.get(pod))].flatMap(([placement, members]) =>
+    placement ? queue.dueForRelease(members, placement) : members,
+  );
+  await inParallel(due, (pod) => {
     const placement = placements.get(pod);
     return removeGate(context.client, pod, placement && queue.nodeSelectorFor(pod, placement));
   });

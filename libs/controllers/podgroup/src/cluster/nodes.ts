@@ -1,6 +1,8 @@
 import { CORDON, type Labels, type Node, type Taint } from '@tutti/kube';
 import { type ResourceList, resourcesOf } from './resources.ts';
 
+export const HOSTNAME = 'kubernetes.io/hostname';
+
 /** What decides whether a pod may go to a node at all. */
 export interface NodeInfo {
   name: string;

@@ -7,20 +7,26 @@ import type { Occupant, OccupantLookup } from './view.ts';
 const MAX_INDEXED_LABELS = 16;
 const ANY_LABEL = '';
 
-class SetMap<T> {
-  private readonly sets = new Map<string, Set<T>>();
+/** Most keys have one item, which is kept without a set around it. */
+class SetMap<T extends object> {
+  private readonly entries = new Map<string, T | Set<T>>();
 
-  get(key: string): ReadonlySet<T> | undefined {
-    return this.sets.get(key);
+  get(key: string): Iterable<T> | undefined {
+    const entry = this.entries.get(key);
+    return entry === undefined || entry instanceof Set ? entry : [entry];
   }
 
   toggle(key: string | undefined, item: T, isIn: boolean): void {
     if (key === undefined) return;
-    const set = this.sets.get(key) ?? new Set();
-    if (isIn) set.add(item);
-    else set.delete(item);
-    if (set.size > 0) this.sets.set(key, set);
-    else this.sets.delete(key);
+    const entry = this.entries.get(key);
+    if (entry instanceof Set) {
+      if (isIn) entry.add(item);
+      else if (entry.delete(item) && entry.size === 0) this.entries.delete(key);
+    } else if (!isIn) {
+      if (entry === item) this.entries.delete(key);
+    } else if (entry !== item) {
+      this.entries.set(key, entry ? new Set([entry, item]) : item);
+    }
   }
 }
 

@@ -72,7 +72,7 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     isGated: hasGate(pod),
     hostPorts: list(hostPortsOf(spec)),
     antiAffinity: list(requiredTermsOf(pod, 'podAntiAffinity')),
-    claims: claims && share(claims),
+    claims: claims && share({ ...claims, volumes: bounded(claims.volumes) }),
   };
 }
 
@@ -116,7 +116,7 @@ function boundedLabels(labels: Labels = {}): Labels {
   return Object.fromEntries(bounded(shortestFirst));
 }
 
-function bounded<T>(items: T[]): T[] {
+function bounded<T>(items: readonly T[]): T[] {
   let length = 0;
   return items.filter((item) => (length += JSON.stringify(item).length) <= MAX_PART_LENGTH);
 }

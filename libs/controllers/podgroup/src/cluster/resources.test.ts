@@ -43,3 +43,15 @@ test('amounts are rounded up, and zero or rubbish is none', () => {
     c: 2,
   });
 });
+
+test.each<[string, string, string, string | undefined, number]>([
+  ['growing', '3', '1', 'Deferred', 3000],
+  ['shrinking', '1', '2', undefined, 2000],
+  ['refused', '3', '1', 'Infeasible', 1000],
+])('a resize that is %s', (_, wanted, actual, reason, expected) => {
+  const status = {
+    conditions: reason ? [{ type: 'PodResizePending', status: 'True', reason }] : [],
+    containerStatuses: [{ ...cpu(actual), image: '', imageID: '', ready: true, restartCount: 0 }],
+  };
+  expect(requestsOf({ containers: [cpu(wanted)] }, status).cpu).toBe(expected);
+});

@@ -31,7 +31,7 @@ export function mostOf(trial: Trial, batch: Batch, sites: readonly Site[]): numb
     ),
     ...(affinity ? mostWithAffinity(affinity, placesBy) : []),
     ...spread
-      .filter(({ rule }) => shape.selectedBy.has(rule.term.id))
+      .filter((each) => shape.selectedBy.has(each.rule.term.id) && each.canBeSkewed())
       .map((each) => mostWithSpread(each, placesBy(each.key), others)),
   );
 }

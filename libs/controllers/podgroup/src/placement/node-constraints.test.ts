@@ -1,5 +1,6 @@
 import type { Node } from '@tutti/kube';
-import { allows, type Constraints, nodeInfoOf } from './node-constraints.ts';
+import { nodeInfoOf } from '../cluster/nodes.ts';
+import { allows, type Constraints } from './node-constraints.ts';
 
 const info = (spec = {}) =>
   nodeInfoOf({ metadata: { name: 'n', labels: { zone: 'a', rank: '5' } }, spec } as unknown as Node);

@@ -60,8 +60,10 @@ const nodes = fc
     rack: fc.constantFrom('1', '2'),
     unschedulable: sometimes(fc.constant(true), 9),
   })
-  .map(({ cpu, gpus, zone, rack, unschedulable }) => (index: number): Node =>
-    modelNode(`n${index}`, { cpu, [GPU]: gpus }, { rack, ...(zone && { zone }) }, { unschedulable }),
+  .map(
+    ({ cpu, gpus, zone, rack, unschedulable }) =>
+      (index: number): Node =>
+        modelNode(`n${index}`, { cpu, [GPU]: gpus }, { rack, ...(zone && { zone }) }, { unschedulable }),
   );
 
 const others = fc
@@ -109,7 +111,8 @@ const cases = fc
     return { scene, request };
   });
 
-const modelOf = ({ nodes, others, members }: Scene): ModelCluster => new ModelCluster(nodes, [...others, ...members]);
+const modelOf = ({ nodes, others, members }: Scene): ModelCluster =>
+  new ModelCluster(nodes, [...others, ...members]);
 
 test('a plan places as many members as brute force can, on nodes that the filters accept', () => {
   let fitting = 0;
@@ -135,7 +138,9 @@ test('a plan places as many members as brute force can, on nodes that the filter
 test('verify agrees with brute force on any assignment', () => {
   fc.assert(
     fc.property(cases, fc.array(fc.nat(3), { minLength: 5 }), ({ scene, request }, picks) => {
-      const nodes = new Map(scene.members.map(({ metadata }, index) => [metadata.uid, `n${picks[index]! % scene.nodes.length}`]));
+      const nodes = new Map(
+        scene.members.map(({ metadata }, index) => [metadata.uid, `n${picks[index]! % scene.nodes.length}`]),
+      );
       const holds = verify(request, nodes, modelOf(scene).view(), []) !== undefined;
       expect(holds).toBe(mostPlaced(scene, nodes) === nodes.size);
     }),

@@ -60,6 +60,11 @@ export function termsOf({
   ];
 }
 
+/** Whether a pod that is narrowed to one domain has nothing left to be skewed against. */
+export function isSettledByNarrowing({ honorsAffinity, minDomains }: SpreadRule): boolean {
+  return honorsAffinity && minDomains <= 1;
+}
+
 function readRules(pod: Pod): PodRules {
   const { spec } = pod;
   const constraints = constraintsOf(spec);

@@ -1,5 +1,6 @@
 // Greedy first, which nearly always settles it. Then other beginnings, then backtracking, while the budget lasts.
 import { labelOf } from '../cluster/labels.ts';
+import { HOSTNAME } from '../cluster/nodes.ts';
 import { backtrack, type Budget, type Choices } from './backtrack.ts';
 import { mostOf, placesByDomain } from './bound.ts';
 import { ensure, groupBy, sumOf } from './collections.ts';
@@ -114,7 +115,7 @@ function* firstMoves(trial: Trial, { batch, sites }: Choices, choices: readonly 
   );
   const keys = new Set([
     ...followers.flatMap((each) => each.batch.shape.rules.affinity.map(({ topologyKey }) => topologyKey)),
-    ...(sharesClaim(shape) ? [ZONE, 'kubernetes.io/hostname'] : []),
+    ...(sharesClaim(shape) ? [ZONE, HOSTNAME] : []),
   ]);
   const possible = keys.size > 0 ? sites.filter((site) => trial.canPlace(batch, site)) : [];
   for (const key of keys) {

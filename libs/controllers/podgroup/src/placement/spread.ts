@@ -65,7 +65,16 @@ export class Spread extends DomainCount {
 
   /** Whether the skew stays within bounds with this many more pods in the node's domain. */
   allows(node: NodeInfo, more: number): boolean {
-    return this.at(node) + this.nominated.at(node) + more - this.minimum() <= this.rule.maxSkew;
+    return this.allowsIn(labelOf(node, this.key), this.nominated.at(node) + more);
+  }
+
+  /** Like `allows`, but the caller counts the nominated pods. */
+  allowsIn(domain: string | undefined, more: number): boolean {
+    return !this.canBeSkewed() || this.in(domain) + more - this.minimum() <= this.rule.maxSkew;
+  }
+
+  canBeSkewed(): boolean {
+    return this.domains.size > 1 || this.rule.minDomains > 1;
   }
 
   private isEligible(node: NodeInfo): boolean {

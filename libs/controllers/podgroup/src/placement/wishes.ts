@@ -1,16 +1,18 @@
 import { tolerates } from '@tutti/kube';
 import type { AffinityTerm } from '../cluster/affinity-term.ts';
-import type { AllocatableNode } from '../cluster/nodes.ts';
+import { type AllocatableNode, HOSTNAME } from '../cluster/nodes.ts';
 import type { ClusterView } from '../cluster/view.ts';
 import { sumOf } from './collections.ts';
 import { DomainCount, occupantsSelectedBy } from './domain-count.ts';
 import { meets } from './node-constraints.ts';
 import type { Feed } from './pod-affinity.ts';
-import type { PodRules } from './pod-rules.ts';
+import { isSettledByNarrowing, type PodRules } from './pod-rules.ts';
 
 // The weights of the scheduler's own scoring plug-ins.
 const TAINT_WEIGHT = 3;
 const WISH_WEIGHT = 2;
+/** Of a wish that is ours and not the user's. */
+const OWN_WEIGHT = 0.001;
 
 /** A pod's soft constraints. The scheduler does not score a pod that has a nomination, so the plan has to. */
 export class Wishes {
@@ -41,6 +43,14 @@ export class Wishes {
         // The scheduler gives such a node its lowest score.
         withoutLabel: 1000,
       })),
+      // Such pods are released in turns, which works only while no two are nominated to the same node.
+      ...rules.spread
+        .filter((rule) => !isSettledByNarrowing(rule))
+        .map(({ term }) => ({
+          count: countOf({ ...term, topologyKey: HOSTNAME }),
+          perPod: OWN_WEIGHT,
+          withoutLabel: 0,
+        })),
     ];
   }
 

@@ -6,7 +6,7 @@ import { ClusterCache } from '../cluster/cache.ts';
 import type { PendingPod } from '../cluster/occupant.ts';
 import type { ClusterChange } from '../cluster/view.ts';
 import { ClaimFilters } from '../placement/claims/claim-filters.ts';
-import { nodeSelectorFor } from '../placement/node-selector.ts';
+import { dueForRelease, nodeSelectorFor } from '../placement/release.ts';
 import type { PlacementRequest } from '../placement/request.ts';
 import { Preemption } from '../preemption/preemption.ts';
 import { isDefenceless } from './assess.ts';
@@ -66,6 +66,13 @@ export class CapacityQueue implements Queue {
 
   nodeSelectorFor(pod: Pod, gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>): Labels {
     return nodeSelectorFor(pod, gang, this.cluster.view());
+  }
+
+  dueForRelease(
+    pods: readonly Pod[],
+    gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>,
+  ): readonly Pod[] {
+    return dueForRelease(pods, gang, this.cluster.view());
   }
 
   /** Only a leader reconciles. It starts with all the gangs, so that the order is right before each has asked. */

@@ -43,4 +43,9 @@ export interface Queue {
   consult(id: string, candidate: Candidate | undefined, wake: () => void): Verdict | undefined;
   /** What to add to a gated member's `nodeSelector` as it is released, to keep it in its planned domain. */
   nodeSelectorFor(pod: Pod, gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>): Labels;
+  /** Of a gang's gated members, those to release now. The others' turn comes as these are bound. */
+  dueForRelease(
+    pods: readonly Pod[],
+    gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>,
+  ): readonly Pod[];
 }
