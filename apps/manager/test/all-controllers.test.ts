@@ -1,6 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { Pods } from '@tutti/kube';
+import { isNotFound, Pods, resourceName } from '@tutti/kube';
+import { podgroup } from '@tutti/podgroup';
+import { permissionsOf, withFeatures } from '@tutti/runtime';
 import {
   AGENT_NAMESPACE,
   buildPod,
@@ -109,13 +111,17 @@ test('work goes on after the API server restarts and forgets its history', async
 test('a disabled controller costs no request at all', async () => {
   await manager.stop();
   const alone = await cluster.startManager({ args: ['--controllers=podgroup'] });
-  const expected = [
-    'customresourcedefinitions.apiextensions.k8s.io',
-    'nodes',
-    'podgroups.scheduling.sigs.k8s.io',
-    'podgroups.scheduling.x-k8s.io',
-    'pods',
-  ];
+  // Which kinds of devices and autoscalers there are depends on the cluster.
+  const served = new Set();
+  for (const { resource, verbs } of permissionsOf(withFeatures(podgroup))) {
+    if (!verbs.includes('watch')) continue;
+    await cluster.client.currentVersion(resource).then(
+      () => served.add(resourceName(resource)),
+      (error) => expect(isNotFound(error)).toBe(true),
+    );
+  }
+  const expected = [...served].sort();
+  expect(expected).toEqual(expect.arrayContaining(['nodes', 'podgroups.scheduling.x-k8s.io', 'pods']));
   await eventually(async () => expect(await watchesOf(alone)).toEqual(expected));
   const requests = await cluster.audit.requests({ by: alone });
   expect(requests.filter(({ uri }) => /dask|dolphinscheduler|kubeadm/.test(uri))).toEqual([]);

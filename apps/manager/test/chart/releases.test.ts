@@ -71,8 +71,10 @@ test("a gang waits for room that an unmanaged namespace or the other release's g
   await expectQueued('b');
   for (const { metadata } of await podsIn(cluster, 'a')) await cluster.nodes.succeed(metadata);
   await expectPlaced('b');
-  expect(await cluster.forbidden()).toEqual([]);
-  for (const manager of managers) await manager.stop();
+  for (const manager of managers) {
+    expect(await cluster.audit.forbidden({ by: manager })).toEqual([]);
+    await manager.stop();
+  }
 });
 
 test('a forbidden namespace is reported and waits, although its pods can still be read', async () => {
