@@ -35,11 +35,6 @@ spec:
       expression: object.metadata.labels['batch.kubernetes.io/controller-uid'] == params.metadata.uid
     - name: has-no-node
       expression: "!has(object.spec.nodeName) || object.spec.nodeName == ''"
-    # A Job that is labelled late goes on replacing its pods, even while the manager is down.
-    - name: is-starting
-      expression: >-
-        params.metadata.labels[?'tutti.operator/gang-state'].orValue('') in ['resuming', 'reverted'] ||
-        ['active', 'succeeded', 'failed'].all(count, dyn(params).?status[?count].orValue(0) == 0)
   validations:
     - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'tutti.operator/gang')
       message: >-

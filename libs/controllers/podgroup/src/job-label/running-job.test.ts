@@ -1,4 +1,5 @@
 import type { Job, Pod } from '@tutti/kube';
+import { JOB_TRACKING } from '../admission/delete-member.ts';
 import { STATE_LABEL } from './labels.ts';
 import { judgeRunningJob } from './running-job.ts';
 
@@ -6,7 +7,7 @@ const JOB = { metadata: {}, spec: { parallelism: 2, completions: 4 } } as Job;
 
 function pod(nodeName: string | undefined, status: object, createdAt = 0): Pod {
   return {
-    metadata: { creationTimestamp: new Date(createdAt).toISOString() },
+    metadata: { creationTimestamp: new Date(createdAt).toISOString(), finalizers: [JOB_TRACKING] },
     spec: { nodeName },
     status,
   } as Pod;
@@ -26,7 +27,8 @@ test.each<[string, Pod[], number, string]>([
   ['one runs and the scheduler may yet place the other', [running, unseen], 1_000, 'wait'],
   ['an init container has run', [initialized, unseen], 1_000, 'wait'],
   ['one runs and the scheduler has refused the other', [running, refused], 0, 'suspend'],
-  ['one runs and the other is never made', [running], 11_000, 'suspend'],
+  ['one runs and the other was not made', [running], 0, 'suspend'],
+  ['one runs and no scheduler takes the other', [running, unseen], 11_000, 'suspend'],
   ['a replacement waits', [running, pod(undefined, UNSCHEDULABLE, 600_000)], 601_000, 'leave'],
   ['one has failed and is not counted yet', [pod('a', { phase: 'Failed' }), refused], 0, 'leave'],
 ])('a running Job of which %s', (_name, pods, now, verdict) => {

@@ -1,9 +1,11 @@
 // Suspending a Job deletes its pods. This decides whether a Job that was not prepared in time can afford that.
 import { isDeleting, type Job, type Pod } from '@tutti/kube';
+import { hasFinalizer } from '@tutti/runtime';
+import { JOB_TRACKING } from '../admission/delete-member.ts';
 import { podsDueOf } from '../jobs.ts';
 import { isInState } from './labels.ts';
 
-/** How long after the last pod was made the rest may take to be made and placed. */
+/** How long after the last pod was made the scheduler may take to place the rest. */
 const PLACING_MS = 10_000;
 /** A pod that was made this long after the first is a replacement, in a Job that may well have run whole. */
 const FIRST_WAVE_MS = 60_000;
@@ -19,7 +21,9 @@ export function isLive(pod: Pod): boolean {
 export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Judgement {
   // A gang that another controller has stopped and resumed starts over anyway, whatever had finished before.
   const { succeeded, failed } = job.status ?? {};
-  const hasResults = succeeded || failed || pods.some((pod) => hasFinished(pod) && !isDeleting(pod));
+  // A pod that is being deleted has its Job's finalizer only if it will count.
+  const isUncounted = (pod: Pod): boolean => !isLive(pod) && hasFinalizer(pod, JOB_TRACKING);
+  const hasResults = succeeded || failed || pods.some(isUncounted);
   if (hasResults && !isInState(job, 'prepared', 'resuming', 'reverted'))
     return { verdict: 'leave', because: 'some of its pods have already finished' };
 
@@ -36,7 +40,8 @@ export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Ju
   if (last - first > FIRST_WAVE_MS) return { verdict: 'leave', because: 'it has been running for a while' };
 
   // Half placed, it holds nodes that it cannot use, and is rolled back like any gang in that state.
-  const isStuck = live.some(isUnschedulable) || now - last > PLACING_MS;
+  // The Job controller has tried to make all pods before it sets the start time, so one that is missing was refused.
+  const isStuck = live.length < podsDueOf(job, 0) || live.some(isUnschedulable) || now - last > PLACING_MS;
   return isStuck ? { verdict: 'suspend', placed: placed.length } : { verdict: 'wait' };
 }
 
