@@ -57,6 +57,7 @@ test('each controller reports under its own name, and every metric of ours is do
     'dask_charm_cluster',
     'dsworker',
     'podgroup',
+    'podgroup_job',
     'podgroup_legacy',
     'runtimetaskgroup',
     'runtimetaskgroup_task',
@@ -76,9 +77,11 @@ test('each controller reports under its own name, and every metric of ours is do
 
 test('a foreign pod wakes no controller', async () => {
   await manager.idle();
+  const wokenByGroup = ['podgroup', 'podgroup_job'];
   const others = async () =>
     (await manager.metrics()).filter(
-      ({ name, labels }) => name === 'controller_runtime_reconcile_total' && labels.controller !== 'podgroup',
+      ({ name, labels }) =>
+        name === 'controller_runtime_reconcile_total' && !wokenByGroup.includes(labels.controller),
     );
   const before = await others();
   await cluster.client.create(Pods, buildPod({ namespace: 'default', name: 'foreign' }));
