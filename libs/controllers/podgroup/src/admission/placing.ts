@@ -7,7 +7,7 @@ import { isGated } from './gate.ts';
 import { type AdmissionRecord, isMember, unplanned } from './record.ts';
 import { rollbackOf, whileRollingBack } from './rollback.ts';
 import { type Circumstances, type Step, stillAdmitted } from './step.ts';
-import { timeoutSecondsOf, waitLeftMs } from './timeout.ts';
+import { timeoutSecondsOf, turnsLeftMs, waitLeftMs } from './timeout.ts';
 
 export function placedRecord(
   { time, workloads, started = [] }: AdmissionRecord,
@@ -58,12 +58,14 @@ export function whilePlacing(state: GroupState, circumstances: Circumstances): S
   const unsettled = gang.live.filter(
     (pod) => isMember(next, pod) && !isBound(pod) && podProblem(pod)?.reason !== 'Unschedulable',
   );
+  const turnsMs = gated.length > 0 ? turnsLeftMs(state, circumstances) : undefined;
   return {
     record: next,
     condition: stillAdmitted(state, circumstances),
     nominations: new Map(planned),
-    release: firstOf(unsettled).filter(isGated),
-    requeueAfterMs,
+    release: (turnsMs ? firstOf(unsettled) : unsettled).filter(isGated),
+    inTurns: turnsMs !== undefined,
+    requeueAfterMs: turnsMs ?? requeueAfterMs,
   };
 }
 

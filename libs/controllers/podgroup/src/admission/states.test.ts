@@ -288,15 +288,16 @@ test.each(['prefered:rack', 'rack=a', 'preferred:'])(
   },
 );
 
-test('a member with affinity to another goes once that one is bound', () => {
-  const released = (letters: string) => {
+test('a member with affinity to another goes once that one is bound, or after ten seconds', () => {
+  const released = (letters: string, seconds = 1) => {
     const pods = podsOf(letters);
     pods[0]!.metadata.labels = { role: 'launcher' };
     const term = { topologyKey: 'rack', labelSelector: { matchLabels: { role: 'launcher' } } };
     pods[1]!.spec.affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
-    return decide(pods, { record: placing(1) }).summary;
+    return decide(pods, { record: placing(seconds) }).summary;
   };
-  expect(['gg', 'ug', 'bg'].map(released)).toEqual([
+  expect(released('ug', 11)).toBe('Placing Released +p1');
+  expect(['gg', 'ug', 'bg'].map((letters) => released(letters))).toEqual([
     'Placing Released +p0',
     'Placing Released',
     'Placing Released +p1',

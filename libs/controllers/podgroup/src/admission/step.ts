@@ -32,6 +32,8 @@ export interface Step {
   /** Released members that still have the nomination that we gave them, and are to lose it. */
   withdraw?: Pod[];
   release?: Pod[];
+  /** Some of those may be kept for a later reconcile, so that the scheduler accepts the plan. */
+  inTurns?: boolean;
   remove?: Pod[];
   requeueAfterMs?: number;
 }

@@ -6,6 +6,7 @@ const DEFAULT_SECONDS = 60;
 const UNCHECKED_SECONDS = 600;
 /** What a new leader gives a step that its predecessor left unfinished. */
 const TAKEOVER_SECONDS = 10;
+const MAX_TURNS_SECONDS = 10;
 const MAX_WAIT_MS = 600_000;
 
 export function timeoutSecondsOf({ group }: GroupState, { checksRoom }: Circumstances): number {
@@ -26,6 +27,16 @@ export function waitLeftMs(
     circumstances.leadingSince + Math.min(seconds, TAKEOVER_SECONDS) * 1000,
   );
   return deadline > circumstances.now ? Math.min(deadline - circumstances.now, MAX_WAIT_MS) : undefined;
+}
+
+/**
+ * For how much longer a release may go in turns. The coscheduling plug-in binds no member while another has a gate,
+ * so with it the next turn never comes.
+ */
+export function turnsLeftMs(state: GroupState, circumstances: Circumstances): number | undefined {
+  const seconds = Math.min(timeoutSecondsOf(state, circumstances) / 3, MAX_TURNS_SECONDS);
+  const leftMs = Date.parse(state.record.time ?? '') + (seconds + 1) * 1000 - circumstances.now;
+  return leftMs > 0 ? leftMs : undefined;
 }
 
 export function backoffLeftMs({ record }: GroupState, now: number): number {

@@ -16,7 +16,7 @@ export async function write(
   context: ReconcileContext,
   room: RoomCheck,
   state: GroupState,
-  { record, nominations, withdraw = [], release = [], remove = [] }: Step,
+  { record, nominations, withdraw = [], release = [], inTurns = false, remove = [] }: Step,
 ): Promise<Problem | undefined> {
   const { client } = context;
   const { victims } = record ?? {};
@@ -25,7 +25,7 @@ export async function write(
   const preemptor = { group: context.key, priority: preemptingPriorityOf(stillGated) };
   const problems = [
     await attempt('remove a gate', () =>
-      releaseAll(context, room, { ...state, record: record ?? {} }, release),
+      releaseAll(context, room, { ...state, record: record ?? {} }, release, inTurns),
     ),
     await attempt('delete a member', () => inParallel(remove, (pod) => deleteMember(client, pod))),
     victims && (await attempt('preempt a pod', async () => room.evictor?.evict(context, preemptor, victims))),
@@ -42,6 +42,7 @@ async function releaseAll(
   { queue, nodeRequests }: RoomCheck,
   state: GroupState,
   pods: readonly Pod[],
+  inTurns: boolean,
 ): Promise<void> {
   if (pods.length === 0) return;
   const { group, record } = state;
@@ -60,7 +61,7 @@ async function releaseAll(
     }),
   );
   const due = [...groupBy(pods, (pod) => placements.get(pod))].flatMap(([placement, members]) =>
-    placement ? queue.dueForRelease(members, placement) : members,
+    placement && inTurns ? queue.dueForRelease(members, placement) : members,
   );
   await inParallel(due, (pod) => {
     const placement = placements.get(pod);
