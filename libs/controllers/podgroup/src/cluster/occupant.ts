@@ -66,7 +66,7 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     group: groupIdOf(pod),
     owner: controllerOf(pod)?.uid,
     hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
-    startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp ?? '') || 0,
+    startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp) || 0,
     ...(metadata.deletionTimestamp && { goneBy: Date.parse(metadata.deletionTimestamp) }),
     goneBy: metadata.deletionTimestamp ? Date.parse(metadata.deletionTimestamp) : undefined,
     isGated: hasGate(pod),

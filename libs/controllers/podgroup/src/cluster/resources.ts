@@ -59,6 +59,7 @@ function raiseTo(peak: Record<string, number>, amounts: ResourceList): void {
 
 /** One that a device plug-in or a DeviceClass serves, such as a GPU. */
 export function isExtended(resource: string): boolean {
+  if (resource.startsWith('deviceclass.resource.kubernetes.io/')) return true;
   return resource.includes('/') && !resource.includes('kubernetes.io/');
 }
 
