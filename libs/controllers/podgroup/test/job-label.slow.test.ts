@@ -1,3 +1,5 @@
+import { cpSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { isDeleting, type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import {
   backUp,
@@ -134,7 +136,8 @@ async function dryRun(job: object): Promise<Job> {
     const { namespace } = await Arena.create(cluster, []);
     const manifest = ['-f', repositoryPath('deploy/examples/gang-job.yaml'), '--namespace', namespace];
     for (const way of ['--server-side=false', '--server-side=true']) {
-      for (const _time of [1, 2]) await cluster.kubectl(['apply', way, ...manifest]);
+      await cluster.kubectl(['apply', way, ...manifest]);
+      await cluster.kubectl(['apply', way, ...manifest]);
       await cluster.kubectl(['delete', ...manifest]);
     }
   });
@@ -182,6 +185,20 @@ describe('with the validating policies', () => {
       return new LabelledJob(cluster, made!);
     });
     await job.has({ held: 3 });
+  });
+
+  test.concurrent('Helm can upgrade a release with a labelled Job', async () => {
+    const { namespace } = await Arena.withGpus(cluster, 0);
+    const chart = join(cluster.plane.sandbox.folder, 'job-chart');
+    cpSync(repositoryPath('deploy/examples/gang-job.yaml'), join(chart, 'templates/job.yaml'));
+    writeFileSync(join(chart, 'Chart.yaml'), 'apiVersion: v2\nname: job\nversion: 1.0.0\n');
+    const upgrade = ['upgrade', '--install', 'job', chart, '--namespace', namespace];
+    await cluster.helm(upgrade);
+    const job = new LabelledJob(cluster, await cluster.client.get(Jobs, { namespace, name: 'quartet' }));
+    const { spec } = await job.isIn('prepared');
+    await cluster.helm(upgrade);
+    expect((await job.read()).spec).toEqual(spec);
+    await cluster.client.delete(Jobs, job.created.metadata);
   });
 
   test.concurrent('a restored Job adopts its restored group, or makes it again', async () => {

@@ -33,9 +33,7 @@ export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Ju
   if (placed.length >= podsDueOf(job, 0)) return { verdict: 'leave', because: 'it already runs whole' };
   if (!placed.some(hasStarted)) return { verdict: 'suspend' };
 
-  const times = live
-    .map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? ''))
-    .sort((a, b) => a - b);
+  const times = live.map(({ metadata }) => Date.parse(metadata.creationTimestamp)).sort((a, b) => a - b);
   const [first = now, last = now] = [times[0], times.at(-1)];
   if (last - first > FIRST_WAVE_MS) return { verdict: 'leave', because: 'it has been running for a while' };
 
