@@ -77,6 +77,15 @@ test('placeholders cost no writes at rest, are left to their own release, and go
   await manager.idle();
   expect(await autoscaler.placeholders()).toHaveLength(3);
   await manager.stop();
+  await run('placeholders');
+  await autoscaler.isLeftAlone(false);
+});
+
+test('placeholders go when their namespace is no longer served', async () => {
+  await setUp('placeholders');
+  await arena.gang('train', 2);
+  await autoscaler.unschedulable(2);
+  await manager.stop();
   await run('placeholders', '--namespaces=default');
   await autoscaler.isLeftAlone(false);
 });

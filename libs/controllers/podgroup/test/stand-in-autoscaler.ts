@@ -104,7 +104,7 @@ export class StandInAutoscaler {
   /** Waits until nothing asks for nodes. */
   async isLeftAlone(servesRequests = true): Promise<void> {
     await eventually(async () => {
-      expect(await this.placeholders()).toEqual([]);
+      expect((await this.placeholders()).map(({ metadata }) => metadata.name)).toEqual([]);
       if (servesRequests) expect(await this.requests()).toEqual([]);
       expect(await this.cluster.client.list(PodTemplates, { namespace: this.arena.namespace })).toEqual([]);
     });

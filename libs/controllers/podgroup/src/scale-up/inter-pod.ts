@@ -11,10 +11,9 @@ import {
 } from '../cluster/affinity-term.ts';
 import { hostPortsOf } from '../cluster/host-ports.ts';
 import type { Candidate } from '../queue/verdict.ts';
+import { GANG_LABEL, gangTagOf } from './labels.ts';
 
 export const HOSTNAME = 'kubernetes.io/hostname';
-/** Its value is the same on all that stands for one gang. */
-export const GANG_LABEL = 'tutti.operator/scale-up';
 
 /** Each costs a label and a look at every member. Rules with further selectors are left out. */
 const MAX_SELECTORS = 32;
@@ -30,11 +29,6 @@ export interface InterPodRules {
   affinity: PodAffinityTerm[];
   antiAffinity: PodAffinityTerm[];
   spread: Spread[];
-}
-
-/** The same for as long as the group exists, and a valid label value. */
-export function gangTagOf({ id, group }: Pick<Candidate, 'id' | 'group'>): string {
-  return hashOf([id, group.uid]);
 }
 
 export function interPodRulesOf(gang: Candidate, labelsOf: NamespaceLabels): (member: Pod) => InterPodRules {

@@ -9,7 +9,7 @@ import {
   openTopologyOf,
   readDomainChoice,
 } from './domains.ts';
-import { gangTagOf } from './inter-pod.ts';
+import { gangTagOf, NOT_BACKED_UP } from './labels.ts';
 import { MAX_PER_NAMESPACE } from './placeholder-budget.ts';
 import { GROUP_ANNOTATION, type Placeholder } from './placeholder-tally.ts';
 import { type Shape, type ShapeLookups, shapesOf } from './shapes.ts';
@@ -90,7 +90,7 @@ export function placeholderOf(
     metadata: {
       namespace: owner.namespace,
       name,
-      labels: { ...metadata?.labels, ...shape.labels, [PLACEHOLDER_LABEL]: 'true' },
+      labels: { ...metadata?.labels, ...shape.labels, ...NOT_BACKED_UP, [PLACEHOLDER_LABEL]: 'true' },
       annotations: { ...metadata?.annotations, [GROUP_ANNOTATION]: group, ...domainAnnotations(domain) },
       // The garbage collector takes them when the release is uninstalled, or no longer has placeholders.
       ownerReferences: [

@@ -23,6 +23,10 @@ const NONE: ReadonlyMap<string, Placeholder> = new Map();
 export class PlaceholderTally implements Tally<Pod> {
   /** The PodTemplate that owns them. Another release has another. */
   owner?: ObjectKey;
+  /** Those that the manager serves. Empty for all. */
+  namespaces: readonly string[] = [];
+  /** The groups in other namespaces that had placeholders when this manager began to lead. */
+  readonly unserved = new Set<string>();
   private readonly byKey = new Map<string, Placeholder>();
   private readonly byGroup = new Map<string, Map<string, Placeholder>>();
   private readonly listeners = new Set<(group: string) => void>();

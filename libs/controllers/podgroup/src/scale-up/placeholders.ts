@@ -53,14 +53,19 @@ function groupKeyIn(id: string): ObjectKey {
   return parseKey(id.slice(id.indexOf(':') + 1));
 }
 
-/** It also wakes a group that went while no manager ran, or whose namespace is no longer served. */
+/** It also wakes a group that went while no manager ran. */
 export function placeholderWatch(api: PodGroupApi): Watch {
-  return tallies(PLACEHOLDERS, (tally, wake) =>
-    tally.subscribe((id) => {
+  return tallies(PLACEHOLDERS, (tally, wake) => {
+    const { namespaces, unserved, owner } = tally;
+    for (const [id] of namespaces.length > 0 ? tally.counts() : [])
+      if (!namespaces.includes(groupKeyIn(id).namespace ?? '')) unserved.add(id);
+    // Their own keys cannot be woken. Any reconcile clears them away, also one of a group that does not exist.
+    if (owner && unserved.size > 0) for (const namespace of namespaces) wake({ namespace, name: owner.name });
+    return tally.subscribe((id) => {
       const key = groupKeyIn(id);
       if (key.namespace && groupId(api, key) === id) wake(key);
-    }),
-  );
+    });
+  });
 }
 
 /** Keeps each gang's placeholder pods as planned. */
@@ -71,10 +76,11 @@ export class Placeholders {
 
   constructor(
     @inject(tallyOf(PLACEHOLDERS)) private readonly tally: PlaceholderTally,
-    @inject(OPTIONS) { self }: Pick<RuntimeOptions, 'self'>,
+    @inject(OPTIONS) { self, namespaces }: Pick<RuntimeOptions, 'self' | 'namespaces'>,
     @inject(valueOf(PLACEHOLDER_TEMPLATE)) name: string,
   ) {
     tally.owner = self && { namespace: self.namespace, name };
+    tally.namespaces = namespaces;
   }
 
   async ask(context: ReconcileContext, gang: Candidate, lookups: ShapeLookups): Promise<Finding<string>> {
@@ -117,11 +123,26 @@ export class Placeholders {
     await this.delete(client, this.tally.of(id));
   }
 
-  vacate({ client }: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
-    return this.delete(
-      client,
-      [...this.tally.all()].filter(({ node }) => node !== undefined && nodes.has(node)),
-    );
+  /** For after a namespace was taken off the manager's list. */
+  async withdrawUnserved(context: ReconcileContext): Promise<void> {
+    for (const id of this.tally.unserved) {
+      await this.deleteInPassing(context, this.tally.of(id));
+      this.tally.unserved.delete(id);
+    }
+  }
+
+  vacate(context: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
+    const inTheWay = [...this.tally.all()].filter(({ node }) => node !== undefined && nodes.has(node));
+    return this.deleteInPassing(context, inTheWay);
+  }
+
+  /** They may be another gang's, so a refusal must not hold up this one, whose members can still preempt them. */
+  private async deleteInPassing(
+    { client, log }: ReconcileContext,
+    placeholders: readonly Placeholder[],
+  ): Promise<void> {
+    const problem = await attempt('delete a placeholder pod', () => this.delete(client, placeholders));
+    if (problem) log.warn(problem.message);
   }
 
   /** One that pauses after a refusal takes no share meanwhile. */

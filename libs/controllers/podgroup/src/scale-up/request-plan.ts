@@ -12,8 +12,8 @@ import {
   openTopologyOf,
   readDomainChoice,
 } from './domains.ts';
-import { GANG_LABEL, gangTagOf } from './inter-pod.ts';
 import type { ProvisioningRequest, RequestCondition } from './kinds.ts';
+import { GANG_LABEL, gangTagOf, NOT_BACKED_UP } from './labels.ts';
 import { type Shape, type ShapeLookups, shapesOf } from './shapes.ts';
 
 export const ATOMIC_SCALE_UP = 'best-effort-atomic-scale-up.autoscaling.x-k8s.io';
@@ -122,7 +122,7 @@ function objectsFor(
   const metadataFor = (content: unknown): DraftMeta => ({
     namespace,
     name: `${shorten(name, 40)}-${hashOf([uid, content])}`,
-    labels: { [GANG_LABEL]: gangTagOf(gang) },
+    labels: { [GANG_LABEL]: gangTagOf(gang), ...NOT_BACKED_UP },
     ownerReferences: [{ apiVersion: apiVersionOf(kind), kind: kind.kind, name, uid, controller: true }],
   });
   const sets = shapes.map(({ id, count, labels, scheduling, container }) => ({

@@ -20,8 +20,8 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { APIS, groupId, type PodGroupApi } from '../apis.ts';
 import type { Candidate } from '../queue/verdict.ts';
-import { GANG_LABEL } from './inter-pod.ts';
 import { type ProvisioningRequest, ProvisioningRequests } from './kinds.ts';
+import { GANG_LABEL } from './labels.ts';
 import { planRequest, type RequestPlan } from './request-plan.ts';
 import type { ShapeLookups } from './shapes.ts';
 

@@ -54,7 +54,7 @@ function setUp(mode, { servesRequests = false } = {}) {
     mode,
     new Autoscalers(kind, pools, marked, cloud),
     new Requests(cache('provisioningrequests'), cache('podtemplates')),
-    new Placeholders(tally, { self: { namespace: 'tutti-system' } }, 'tutti-placeholder'),
+    new Placeholders(tally, { self: { namespace: 'tutti-system' }, namespaces: [] }, 'tutti-placeholder'),
     new ModelCluster([modelNode('n', {}, { rack: 'a' })]).cache,
     { of: () => [] },
   );
@@ -79,6 +79,10 @@ test.each(SCALE_UP.choices)('in mode %s, a group that lacks nothing costs no req
   const { sync, client, wake } = setUp(mode, { servesRequests: true });
   expect(await sync(gangOf('a'), false)).toEqual({});
   for (const call of [...Object.values(client), wake]) expect(call).not.toHaveBeenCalled();
+});
+
+test('a mode that does not exist is refused with those that do', () => {
+  expect(() => SCALE_UP.parse('karpenter')).toThrow('auto, provisioning-request, placeholders, off');
 });
 
 test('no node is asked for pods that an autoscaler would ignore', async () => {

@@ -3,7 +3,6 @@ import {
   allow,
   attempt,
   type Permission,
-  problemOf,
   type ReconcileContext,
   soonest,
   valueOf,
@@ -59,6 +58,7 @@ export class ScaleUp implements NodeRequests {
   ) {}
 
   async sync(context: ReconcileContext, api: PodGroupApi, lacking?: Candidate): Promise<Finding<string>> {
+    await this.placeholders.withdrawUnserved(context);
     const id = groupId(api, context.key);
     const gang = this.mode !== 'off' && lacking && lacking.priority >= EXPENDABLE_BELOW ? lacking : undefined;
     if (gang) this.autoscalers.follow(id, context.wake);
@@ -89,15 +89,8 @@ export class ScaleUp implements NodeRequests {
     };
   }
 
-  async vacate(context: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
-    try {
-      await this.placeholders.vacate(context, nodes);
-    } catch (error) {
-      // That must not hold the gang, whose members can still preempt them.
-      const problem = problemOf(error, 'delete a placeholder pod');
-      if (!problem) throw error;
-      context.log.warn(problem.message);
-    }
+  vacate(context: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
+    return this.placeholders.vacate(context, nodes);
   }
 
   /** Where no request can hold the gang, or none is answered. A request that was refused is not got round. */

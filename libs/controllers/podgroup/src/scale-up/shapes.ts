@@ -9,7 +9,8 @@ import { addTo, requestsOf, type ResourceList } from '../cluster/resources.ts';
 import { constraintsOf, type Term } from '../placement/node-constraints.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import type { DomainChoice } from './domains.ts';
-import { GANG_LABEL, gangTagOf, HOSTNAME, interPodRulesOf, type InterPodRules } from './inter-pod.ts';
+import { HOSTNAME, interPodRulesOf, type InterPodRules } from './inter-pod.ts';
+import { GANG_LABEL, gangTagOf } from './labels.ts';
 
 const MAX_NODE_TERMS = 32;
 
