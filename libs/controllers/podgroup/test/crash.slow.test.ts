@@ -2,19 +2,25 @@ import { startTestCluster, type TestCluster } from '@tutti/testing';
 import { createPriorityClasses } from './contest.ts';
 import { AFTERMATHS, type Crash, playCrashes, PREEMPTION, RESERVATION, ROLLBACK } from './crash.ts';
 
+const PROCEDURES = [RESERVATION, PREEMPTION, ROLLBACK];
+
 let cluster: TestCluster;
+/** Of each procedure, when nothing interrupts it. */
+let writeCounts: number[];
 beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['podgroup'], nodes: [] });
   await createPriorityClasses(cluster);
+  writeCounts = await playCrashes(
+    cluster,
+    PROCEDURES.map((procedure) => ({ procedure, after: Infinity, aftermath: 'nothing changes' })),
+  );
 });
 afterAll(() => cluster.stop());
 
-test.each([RESERVATION, PREEMPTION, ROLLBACK])(
+test.each(PROCEDURES)(
   'a manager killed after any write of $name leaves no stale reservation and evicts nobody twice',
   async (procedure) => {
-    const [writes = 0] = await playCrashes(cluster, [
-      { procedure, after: Infinity, aftermath: 'nothing changes' },
-    ]);
+    const writes = writeCounts[PROCEDURES.indexOf(procedure)] ?? 0;
     expect(writes).toBeGreaterThan(4);
     const crashes = AFTERMATHS.flatMap((aftermath) =>
       Array.from({ length: writes }, (_, index): Crash => ({ procedure, after: index + 1, aftermath })),

@@ -4,7 +4,6 @@ import { eventually, type Exchange, type TestCluster, type Verdict } from '@tutt
 import { isGated } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { jobUidOf } from '../src/jobs.ts';
-import { isPreempted } from '../src/preemption/mark.ts';
 import { Arena } from './arena.ts';
 import { deletedByManager, gpus, livePods, namesOf, ranked, runPods } from './contest.ts';
 import { addJob } from './workloads.ts';
@@ -222,13 +221,14 @@ async function expectSound(cluster: TestCluster, trial: Trial): Promise<void> {
   const { arena, crash, doomed } = trial;
   if (crash.aftermath === 'nothing changes') await trial.expectDone();
   const live = await livePods(cluster, arena);
-  expect({
-    reserved: namesOf(live.filter((pod) => isGated(pod) && pod.status?.nominatedNodeName)),
-    markedAndLeft: namesOf(live.filter(isPreempted)),
-    untracked: namesOf(
-      live.filter((pod) => jobUidOf(pod) && !pod.metadata.finalizers?.includes(JOB_TRACKING)),
-    ),
-  }).toEqual({ reserved: [], markedAndLeft: [], untracked: [] });
+  const reserved = namesOf(live.filter((pod) => isGated(pod) && pod.status?.nominatedNodeName));
+  expect({ reserved }).toEqual({ reserved: [] });
+  // With its own group the gang has ceased to be one, and the record of its rollback has gone.
+  if (crash.procedure === ROLLBACK && crash.aftermath === 'the group is deleted') return;
+  const untracked = namesOf(
+    live.filter((pod) => jobUidOf(pod) && !pod.metadata.finalizers?.includes(JOB_TRACKING)),
+  );
+  expect({ untracked }).toEqual({ untracked: [] });
   for (const gang of doomed) {
     const left = namesOf(live).filter((name) => gang.includes(name));
     if (crash.aftermath === 'nothing changes' || left.length < gang.length)

@@ -12,7 +12,8 @@ import { LEGACY } from '../src/apis.ts';
 import { Arena } from './arena.ts';
 import {
   createPriorityClasses,
-  deletedByManager, gpus,
+  deletedByManager,
+  gpus,
   livePods,
   namesOf,
   ranked,
@@ -130,7 +131,11 @@ describe('in the whole cluster', () => {
     async () => {
       const arena = await Arena.withGpus(cluster, 1, 1);
       await arena.group('victim', { minMember: 2 });
-      const job = await addJob(cluster, arena, 'victim', { parallelism: 2, backoffLimit: 0, pod: ranked('low') });
+      const job = await addJob(cluster, arena, 'victim', {
+        parallelism: 2,
+        backoffLimit: 0,
+        pod: ranked('low'),
+      });
       await arena.isPlaced('victim', 2);
       const victims = await arena.pods('victim');
       await arena.addNode(gpus(2));

@@ -27,6 +27,8 @@ export interface Preemptor {
   group: ObjectKey;
   /** From `preemptingPriorityOf` its members, and never from a status, which users may be able to write. */
   priority: number;
+  /** An earlier manager chose the victims. If it touched none, they are left alone: the gang may no longer fit. */
+  isInherited?: boolean;
 }
 
 /** Evicts a gang's victims as the scheduler would: by a condition and a plain deletion, which no budget refuses. */
@@ -48,17 +50,21 @@ export class Evictor {
 
   /** Store the victims first. Calling it again with the same ones finishes the work and repeats none of it. */
   async evict(context: ReconcileContext, preemptor: Preemptor, victims: readonly Victim[]): Promise<void> {
+    const found = await inParallel(victims, (victim) => this.read(context, preemptor, victim));
+    const live = found.filter((pod) => pod !== undefined);
+    if (preemptor.isInherited && live.length === victims.length && !live.some(isPreempted)) return;
     // All are marked before any goes, so that a victim gang's replacements find none of it left to join.
-    const marked = await inParallel(victims, (victim) => this.mark(context, preemptor, victim));
+    const marked = await inParallel(live, (pod) => this.mark(context, preemptor, pod));
     await inParallel(
       marked.filter((pod) => pod !== undefined),
       (pod) => this.delete(context, preemptor, pod),
     );
   }
 
-  private async mark(
+  /** Undefined if it has gone or is going, or is not this gang's to preempt. */
+  private async read(
     { client, log }: ReconcileContext,
-    { group, priority }: Preemptor,
+    { priority }: Preemptor,
     victim: Victim,
   ): Promise<Pod | undefined> {
     const { namespaces } = this.options;
@@ -66,10 +72,12 @@ export class Evictor {
     if (namespaces.length > 0 && !namespaces.includes(victim.namespace)) return undefined;
     const pod = await client.find(Pods, victim);
     if (pod?.metadata.uid !== victim.uid || !isPodLive(pod)) return undefined;
-    if (priorityOf(pod) >= priority) {
-      log.warn({ pod: keyOf(victim) }, 'Not preempting a pod whose priority is not lower than the gang’s');
-      return undefined;
-    }
+    if (priorityOf(pod) < priority) return pod;
+    log.warn({ pod: keyOf(victim) }, "Not preempting a pod whose priority is not lower than the gang's");
+    return undefined;
+  }
+
+  private async mark({ client }: ReconcileContext, { group }: Preemptor, pod: Pod): Promise<Pod | undefined> {
     try {
       return isPreempted(pod) ? pod : await markPreempted(client, pod, group);
     } catch (error) {

@@ -1,11 +1,11 @@
 // Proposes the victims that the scheduler would choose for the members one after another. It counts resources and
 // no constraint between pods, which is quick, so the planner must confirm a proposal.
-import type { Pod } from '@tutti/kube';
-import { addTo, requestsOf, type ResourceList, timesIn } from '../cluster/resources.ts';
+import { addTo, type ResourceList, timesIn } from '../cluster/resources.ts';
 import type { ClusterView } from '../cluster/view.ts';
 import { groupBy } from '../placement/collections.ts';
-import { allows, constraintsOf } from '../placement/node-constraints.ts';
+import { allows } from '../placement/node-constraints.ts';
 import type { PlacementRequest } from '../placement/request.ts';
+import { alikeAmong } from './room-bound.ts';
 import {
   byImportance,
   chargesOf,
@@ -36,22 +36,16 @@ export function proposeVictims(
   const key = request.topology?.required ? request.topology.key : undefined;
   const domains = groupBy(view.nodes.values(), ({ labels }) => (key === undefined ? '' : labels[key]));
   domains.delete(undefined);
-  const shapes = [...groupBy(request.members, shapeOf).values()];
+  const shapes = alikeAmong(request.members);
   return [...domains.values()].flatMap((nodes) => {
     const run = new DryRun(view, byNode, taken);
     let missing = request.required;
-    for (const [member, ...alike] of shapes) {
-      if (!member) continue;
-      const constraints = constraintsOf(member.spec);
+    for (const { requests, constraints, count } of shapes) {
       const allowed = nodes.filter((node) => allows(node, constraints)).map(({ name }) => name);
-      missing -= run.place(requestsOf(member.spec), Math.min(alike.length + 1, missing), allowed);
+      missing -= run.place(requests, Math.min(count, missing), allowed);
     }
     return missing > 0 ? [] : [[...run.gone].filter((target) => !taken.has(target))];
   });
-}
-
-function shapeOf({ spec }: Pod): string {
-  return JSON.stringify([requestsOf(spec), constraintsOf(spec)]);
 }
 
 class DryRun {
@@ -87,10 +81,11 @@ class DryRun {
         addTo(this.freeOn(victim.occupant.node), victim.occupant.requests);
         for (const { occupant } of victim.gang?.bound ?? []) options.delete(occupant.node);
       }
-      if (best.victims.some(({ budgets }) => budgets.length > 0)) {
-        this.charges = chargesOf(this.gone);
+      const charged = best.victims.flatMap(({ budgets }) => budgets);
+      // A budget that was used up already changes no other node's cost.
+      if (charged.some((budget) => (this.charges.get(budget) ?? 0) < budget.disruptionsAllowed))
         options.clear();
-      }
+      if (charged.length > 0) this.charges = chargesOf(this.gone);
     }
     return count;
   }

@@ -204,6 +204,17 @@ describe('nobody goes needlessly', () => {
     expect(new Case({ a: 1 }, nominated(10)).victims(gang(1))).toBeUndefined();
   });
 
+  test("the gang's own nominations change nothing", () => {
+    const members = gang(1).map((each) => ({ ...each, status: { nominatedNodeName: 'a' } }));
+    const given = new Case({ a: 2, b: 1 }, [
+      pod('x', 'a', 1),
+      pod('y', 'a', 5),
+      pod('z', 'b', 3),
+      ...members,
+    ]);
+    expect(given.victims(members)).toEqual(['x']);
+  });
+
   test('a pod that Tutti may only read is left to the scheduler', () => {
     const pods = [pod('x', 'a', 1, { metadata: { namespace: 'other' } })];
     expect(new Case({ a: 1 }, pods).plan(gang(1))).toMatchObject({

@@ -57,15 +57,16 @@ export function planPreemption(
   };
 }
 
-/** `outranked` is a nomination that the scheduler ignores for every member. */
+/** `outranked` is a nomination that takes no room from the members: their own, or one of lower priority. */
 type Standing = 'terminating' | 'outranked' | 'lower' | 'stays';
 
 function standingOf({ id, members }: Candidate): (occupant: Occupant) => Standing {
   const highest = preemptingPriorityOf(members);
   const lowest = members.reduce((least, member) => Math.min(least, priorityOf(member)), Infinity);
-  return ({ state, priority, group }) => {
+  const own = new Set(members.map(({ metadata }) => metadata.uid));
+  return ({ uid, state, priority, group }) => {
     if (state === 'terminating') return state;
-    if (group === id) return 'stays';
+    if (group === id) return state === 'nominated' && own.has(uid) ? 'outranked' : 'stays';
     if (state === 'nominated') return priority < lowest ? 'outranked' : 'stays';
     return priority < highest ? 'lower' : 'stays';
   };

@@ -1,4 +1,3 @@
-import { type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import {
   type Cache,
   cacheOf,
@@ -10,11 +9,11 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { gangOf, gangsOf, isInHand } from '../admission/gang.ts';
+import { Gangs } from '../admission/gangs.ts';
 import { APIS, CURRENT, groupId, LEGACY } from '../apis.ts';
 import { ClusterCache } from '../cluster/cache.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import type { PodGroup } from '../kinds.ts';
-import { membersIn } from '../members.ts';
 import { ClaimFilters } from '../placement/claims/claim-filters.ts';
 import { plan } from '../placement/plan.ts';
 import type { Candidate } from '../queue/verdict.ts';
@@ -33,8 +32,7 @@ export class Preemption {
   private readonly priorities: OccupantPriorities;
 
   constructor(
-    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
-    @inject(cacheOf(Jobs)) private readonly jobs: Cache<Job>,
+    @inject(Gangs) private readonly gangs: Gangs,
     @inject(cacheOf(CURRENT.kind)) private readonly groups: Cache<PodGroup>,
     @inject(cacheOf(LEGACY.kind)) private readonly legacyGroups: Cache<PodGroup>,
     @inject(tallyOf(BUDGETS)) private readonly budgets: BudgetTally,
@@ -70,8 +68,8 @@ export class Preemption {
       const key = { namespace, name: labels[api.label] ?? '' };
       const group = (api === LEGACY ? this.legacyGroups : this.groups).get(key);
       if (!group || groupId(api, key) !== id) return [];
-      const record = group.status?.admission ?? {};
-      const state = { id, group, record, pods: membersIn(this.pods, api, key), jobs: this.jobs };
+      const state = this.gangs.stateOf(api, group);
+      const { record } = state;
       const { started, unstarted } = gangsOf(state);
       return [...started, ...unstarted, ...(isInHand(record) ? [gangOf(state, record.workloads ?? [])] : [])];
     });

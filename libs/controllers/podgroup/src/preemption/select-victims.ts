@@ -5,6 +5,7 @@ import type { Placement, PlacementRequest, Shortfall } from '../placement/reques
 import { proposeVictims } from './node-by-node.ts';
 import { preemptingPriorityOf } from './priority.ts';
 import { inReprieveOrder, reprieve, shortestTail, type Suffices } from './reprieve.ts';
+import { roomBound } from './room-bound.ts';
 import {
   brokenGangs,
   chargesOf,
@@ -39,9 +40,12 @@ export function selectVictims(request: PlacementRequest, search: Search): Target
   if (!victims) return undefined;
   // A later victim, or the rest of its gang, may have made an earlier one needless.
   const broken = brokenGangs(victims);
+  const bound = roomBound(request, search.view);
+  // It does not hold where devices serve a resource that no node lists.
+  const isBoundSound = bound([...victims]);
   return reprieve(
     inReprieveOrder([...victims], new Set(), (gang) => broken.has(gang)),
-    (rest) => search.place(request, without(search.view, rest)).fits,
+    (rest) => (!isBoundSound || bound(rest)) && search.place(request, without(search.view, rest)).fits,
   );
 }
 
