@@ -55,6 +55,8 @@ export class Picker {
     private readonly batch: Batch,
     sites: readonly Site[],
     private readonly tierOf?: Tiers,
+    /** Moves on to the next node after each pod, and so does not pack. */
+    private readonly scatters = false,
   ) {
     const best = ranked(trial, batch, sites, tierOf);
     const key = this.widestKey(best[0]);
@@ -75,6 +77,7 @@ export class Picker {
     this.lane = best.lane;
     const lane = this.lanes[best.lane];
     if (lane) lane.at = lane.sites[best.at] === best.site ? best.at : lane.sites.indexOf(best.site);
+    if (lane && this.scatters) [this.lane, lane.at] = [best.lane + 1, lane.at + 1];
     return best.site;
   }
 

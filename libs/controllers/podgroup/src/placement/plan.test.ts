@@ -76,7 +76,8 @@ describe('packing', () => {
 
   test('finds an arrangement that best fit misses', () => {
     const members = [...gang(2, { cpu: 4 }, {}, 'x'), ...gang(4, { cpu: 3 }, {}, 'y')];
-    expect(outcome([modelNode('a', { cpu: 10 }), modelNode('b', { cpu: 10 })], members)).toBe('abaabb');
+    const nodes = outcome([modelNode('a', { cpu: 10 }), modelNode('b', { cpu: 10 })], members);
+    expect([nodes.slice(0, 2), [...nodes.slice(2)].sort().join('')]).toEqual(['ab', 'aabb']);
   });
 
   test('keeps the nominations that are still good, and places as many more as fit', () => {

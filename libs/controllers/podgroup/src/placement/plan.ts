@@ -40,14 +40,19 @@ function keepNominations(
   sites: () => Sites,
 ): (Found & { domain?: string }) | undefined {
   const { members, topology } = problem.request;
-  if (!members.some(nominationOf)) return undefined;
-  const kept = follow(problem, nominationOf);
+  const nominations = new Map<string, string>();
+  for (const pod of problem.shapes.flatMap(({ pods }) => pods)) {
+    const node = nominationOf(pod);
+    if (node) nominations.set(pod.metadata.uid, node);
+  }
+  if (nominations.size === 0) return undefined;
+  const kept = follow(problem, nominations);
   if (kept.moves.length === 0) return undefined;
   if (kept.moves.length === members.length) return kept;
   // Even a preferred domain is not left for the sake of a nomination: a fresh search may find another that holds all.
   const within =
     topology && kept.domain !== undefined ? domainOf(sites(), topology.key, kept.domain).sites : sites();
-  return { ...kept, moves: greedy(kept.trial, within, kept.moves) };
+  return { ...kept, moves: greedy(kept.trial, within, { start: kept.moves }) };
 }
 
 function searchAfresh(problem: PlacementProblem, sites: Sites): FoundInDomain {

@@ -1,4 +1,4 @@
-// Greedy first, which nearly always settles it. Then other beginnings, then backtracking, while the budget lasts.
+// Greedy first, which nearly always settles it. Then other greedy runs, then backtracking, while the budget lasts.
 import { labelOf } from '../cluster/labels.ts';
 import { HOSTNAME } from '../cluster/nodes.ts';
 import { backtrack, type Budget, type Choices } from './backtrack.ts';
@@ -19,12 +19,22 @@ export interface Found {
   moves: readonly Move[];
   /** Where a bound proves that too few fit: the shapes that need more places. */
   short?: readonly Shape[];
+  /** The budget ran out, so more might fit. */
+  isCutShort?: boolean;
 }
 
 export interface SearchOptions {
   required: number;
   budget: Budget;
   tierOf?: Tiers;
+}
+
+interface GreedyRun {
+  /** Moves to make before any other. */
+  start?: readonly Move[];
+  order?: readonly Batch[];
+  tierOf?: Tiers;
+  scatters?: boolean;
 }
 
 export function newBudget(): Budget {
@@ -34,7 +44,7 @@ export function newBudget(): Budget {
 /** Places as many members as it can. It leaves the trial as it found it, empty. */
 export function search(trial: Trial, sites: Sites, { required, budget, tierOf }: SearchOptions): Found {
   const order = choosiestFirst(trial, sites);
-  let moves = greedy(trial, sites, [], tierOf, order);
+  let moves = greedy(trial, sites, { order, tierOf });
   if (moves.length === sumOf(order, ({ left }) => left)) return { trial, moves };
 
   const bounds = order.map((batch) => ({ batch, most: mostOf(trial, batch, sites.get(batch.shape) ?? []) }));
@@ -43,7 +53,7 @@ export function search(trial: Trial, sites: Sites, { required, budget, tierOf }:
     const short = bounds.filter((each) => each.most < each.batch.left).map(({ batch }) => batch.shape);
     return { trial, moves, short };
   }
-  if (moves.length >= most || budget.left <= 0) return { trial, moves };
+  if (moves.length >= most || budget.left <= 0) return { trial, moves, isCutShort: moves.length < most };
 
   const choices = bounds.map(({ batch, most }): Choices => {
     const open = (sites.get(batch.shape) ?? []).filter((site) => trial.isOpen(batch, site));
@@ -51,22 +61,21 @@ export function search(trial: Trial, sites: Sites, { required, budget, tierOf }:
   });
   const cost = sumOf(choices, ({ batch, sites }) => sites.length + batch.left);
   const reserve = budget.left / 2;
-  for (const { first, order: otherOrder } of beginnings(trial, choices)) {
-    const other = greedy(trial, sites, first ? [first] : [], tierOf, otherOrder);
+  for (const run of otherRuns(trial, choices)) {
+    const other = greedy(trial, sites, { ...run, tierOf });
     if (other.length > moves.length) moves = other;
     if (moves.length >= most) return { trial, moves };
     if ((budget.left -= cost) < reserve) break;
   }
-  return { trial, moves: backtrack(trial, choices, Math.max(required, moves.length + 1), budget) ?? moves };
+  moves = backtrack(trial, choices, Math.max(required, moves.length + 1), budget) ?? moves;
+  return { trial, moves, isCutShort: budget.left <= 0 };
 }
 
-/** Makes the moves of `start`, and then gives each further member the best node that is left. */
+/** Gives each member in turn the best node that is left. */
 export function greedy(
   trial: Trial,
   sites: Sites,
-  start: readonly Move[],
-  tierOf?: Tiers,
-  order: readonly Batch[] = choosiestFirst(trial, sites),
+  { start = [], order = choosiestFirst(trial, sites), tierOf, scatters }: GreedyRun,
 ): Move[] {
   for (const move of start) trial.place(move);
   const pickers = new Map<Batch, Picker>();
@@ -79,7 +88,7 @@ export function greedy(
         const site = ensure(
           pickers,
           batch,
-          () => new Picker(trial, batch, sites.get(shape) ?? [], tierOf),
+          () => new Picker(trial, batch, sites.get(shape) ?? [], tierOf, scatters),
         ).next();
         if (!site) break;
         trial.place({ shape, site });
@@ -96,12 +105,17 @@ function choosiestFirst(trial: Trial, sites: Sites): Batch[] {
     .map(({ batch }) => batch);
 }
 
-/** Other ways for a greedy run to begin: in another domain where the first pod ties the rest, or with another shape. */
-function* beginnings(trial: Trial, choices: readonly Choices[]): Iterable<{ first?: Move; order: Batch[] }> {
+/** Begins in another domain where the first pod ties the rest, or with another shape, or scatters as the scheduler does. */
+function* otherRuns(trial: Trial, choices: readonly Choices[]): Iterable<GreedyRun> {
   const order = choices.map(({ batch }) => batch);
   for (const choice of choices)
-    for (const first of firstMoves(trial, choice, choices)) yield { first, order };
-  for (const batch of order.slice(1)) yield { order: [batch, ...order.filter((other) => other !== batch)] };
+    for (const first of firstMoves(trial, choice, choices)) yield { start: [first], order };
+  for (const scatters of [false, true])
+    for (const first of order) {
+      const rest = order.filter((other) => other !== first);
+      if (scatters || first !== order[0]) yield { order: [first, ...rest], scatters };
+      if (rest.length > 1) yield { order: [first, ...rest.toReversed()], scatters };
+    }
 }
 
 /** One move into each domain that a shape would draw others to, starting with the tightest that has room for them. */

@@ -15,7 +15,7 @@ export function verify(
   const members = request.members.filter(({ metadata }) => nodes.has(metadata.uid));
   if (members.length < Math.max(request.required, nodes.size)) return undefined;
   const problem = problemOf(request, cluster, filters, members);
-  const { moves, narrowing } = follow(problem, ({ metadata }) => nodes.get(metadata.uid));
+  const { moves, narrowing } = follow(problem, nodes);
   if (moves.length < members.length) return undefined;
   const { short, unjudged } = checkMinResources(problem, narrowing);
   return short.length > 0
