@@ -2,6 +2,7 @@ import { type Draft, Jobs, Pods, ReplicaSets } from '@tutti/kube';
 import { type AnyObject, eventually, namedKind, startTestCluster, type TestCluster } from '@tutti/testing';
 import { OVERRULED } from '../src/quorum/job-yield.ts';
 import { asking, GPU, ONE_GPU } from './arena.ts';
+import { LabelledJob } from './labelled-job.ts';
 import { GPUS, Team, type WorkloadKind } from './team.ts';
 
 let cluster: TestCluster;
@@ -140,6 +141,24 @@ const CASES: Record<string, () => Promise<() => Promise<void>>> = {
     };
   },
 
+  async 'a Job that one label makes a gang yields too'() {
+    const team = await Team.create(cluster);
+    await team.quota({ [GPUS]: '4' });
+    await team.arena.group('bare', { minMember: 4 });
+    await team.arena.add('bare', 2);
+    return async () => {
+      const job = await LabelledJob.create(cluster, team.arena, { size: 4 });
+      await job.hasEvent('WaitingForQuota', /gang bare/);
+      await job.has({});
+      for (let added = 0; added < 2; added++) await eventually(() => team.arena.add('bare', 1));
+      await team.arena.isPlaced('bare', 4);
+      await team.arena.says('job-train', 'WaitingForQuota', /gang bare/);
+      await team.arena.finish('bare');
+      await job.has({ running: 4 });
+      await team.isUnharmed('train');
+    };
+  },
+
   async 'a Job that its user resumed and suspended again stays suspended'() {
     const team = await Team.create(cluster);
     await team.job('a', 2);
@@ -229,6 +248,22 @@ test('a manager without the room check that is killed after each write still set
 
   await Promise.all([jobs.runs('a', 4), sets.runs('a', 4)]);
   await jobs.isUnharmed('b');
+  for (const { arena } of [jobs, sets]) await arena.says('b', 'WaitingForQuota', /gang a\b/);
+  await restarting;
+
+  // The losers wait at rest, also once a new manager has read their workloads.
+  for (const { arena } of [jobs, sets])
+    await eventually(async () => expect((await arena.read('a')).status?.phase).toBe('Running'));
+  await manager.idle();
+  await manager.stop();
+  const since = await cluster.audit.mark();
+  const reads = (): number => proxy.requestsMatching({ method: 'GET', path: '/events' }).length;
+  const before = reads();
+  await manager.restart();
+  await eventually(() => expect(reads()).toBeGreaterThanOrEqual(before + namespaces.length));
+  await manager.idle();
+  expect(await cluster.audit.writes({ since })).toEqual([]);
+
   await Promise.all([jobs.end('job', 'a'), sets.end('deployment', 'a')]);
   await Promise.all([jobs.runs('b', 4), sets.runs('b', 4)]);
   await restarting;

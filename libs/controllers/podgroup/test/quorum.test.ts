@@ -56,8 +56,10 @@ test.concurrent('of two Jobs of 4 GPUs under a ResourceQuota of 4, one runs and 
     'WaitingForQuota',
     /ResourceQuota team .* requests\.nvidia\.com\/gpu .* gang a\b/,
   );
-  const events = await eventsOf(cluster.client, await team.readJob('b'));
-  expect(events.map(({ reason }) => reason)).toContain('WaitingForQuota');
+  await eventually(async () => {
+    const events = await eventsOf(cluster.client, await team.readJob('b'));
+    expect(events.map(({ reason }) => reason)).toContain('WaitingForQuota');
+  });
 
   await team.end('job', 'a');
   await team.runs('b', 4);
@@ -168,5 +170,5 @@ test.concurrent('a Job that was suspended for a gang is resumed when both groups
     },
   });
   await team.isUnharmed('left-behind');
-  await eventually(async () => expect((await team.readJob('paused')).spec?.suspend).toBe(true));
+  expect((await team.readJob('paused')).spec?.suspend).toBe(true);
 });

@@ -11,7 +11,7 @@ import { deleteMember } from '../admission/delete-member.ts';
 import { isGated } from '../admission/gate.ts';
 import type { PodGroupApi } from '../apis.ts';
 import { endSuspension, markedJobsOf, suspendFor, yieldingOf } from './job-yield.ts';
-import { detach, DETACHED_MS, detachedPodsOf } from './pod-yield.ts';
+import { detach, detachedMs, detachedPodsOf } from './pod-yield.ts';
 import type { GangState } from './prospects.ts';
 import { type Yielding, yieldingCause } from './quota-causes.ts';
 import { type Order, POLL_MS, TURN_MS, type Turns } from './turns.ts';
@@ -79,7 +79,7 @@ export class GiveBack {
       (job) => endSuspension(client, job),
     );
     const waits = await inParallel(detachedPodsOf(this.pods, api, key), async (pod) => {
-      const leftMs = this.seen.open(pod).at + DETACHED_MS - Date.now();
+      const leftMs = this.seen.open(pod).at + detachedMs(pod) - Date.now();
       if (leftMs > 0) return leftMs;
       await deleteMember(client, pod);
       return undefined;

@@ -1,14 +1,16 @@
 // Gives back a held pod whose controller cannot be suspended. Deleting it outright would not do: its controller hears
 // of that first, and takes the quota again. So the pod first leaves its controller, whose replacement is refused while
 // the pod still uses the quota. The controller backs off, and does not hear of the deletion that follows.
-import { type KubeClient, type ObjectKey, type Pod, Pods } from '@tutti/kube';
-import { type Cache, type Index, isPodLive } from '@tutti/runtime';
+import { Jobs, type KubeClient, type ObjectKey, type Pod, Pods } from '@tutti/kube';
+import { type Cache, type Index, isPodLive, refersTo } from '@tutti/runtime';
 import { JOB_TRACKING } from '../admission/delete-member.ts';
 import { isGated } from '../admission/gate.ts';
 import { APIS, groupId, type PodGroupApi } from '../apis.ts';
 
-/** Longer than the second for which the Job controller gathers events. */
-export const DETACHED_MS = 1_500;
+/** How long its controller takes to try and back off. A Job tries a second later, and again after its own status. */
+export function detachedMs({ metadata }: Pod): number {
+  return metadata.ownerReferences?.some((owner) => refersTo(owner, Jobs)) ? 3_500 : 1_500;
+}
 
 /** A detached pod's only label. It names the group whose reconcile deletes the pod, also after a restart. */
 export function givenBackLabel({ name }: PodGroupApi): string {

@@ -128,8 +128,7 @@ export class QuorumReviewer implements QuorumReview {
     this.giveBack.restore(context, api, turns);
     const mayContend = hasQuota && gangs.some(({ missing, live }) => missing > 0 || live.every(isGated));
     const contestMs =
-      mayContend || turns.winner ? turns.advance(this.quotasIn(namespace), Date.now()) : undefined;
-    if (contestMs) context.wake(contestMs);
+      mayContend || turns.winner ? turns.advance(this.quotasIn(namespace), Date.now(), id) : undefined;
     if (turns.isEmpty) this.namespaces.delete(namespace);
     else this.namespaces.set(namespace, turns);
 
@@ -148,6 +147,7 @@ export class QuorumReviewer implements QuorumReview {
       says,
       requeueAfterMs: soonest([
         seen?.requeueAfterMs,
+        contestMs,
         left.requeueAfterMs,
         nudgeMs,
         isInTurn ? POLL_MS : undefined,

@@ -52,7 +52,8 @@ export class Turns {
   private readonly groups = new Map<string, string[]>();
   private turn?: Turn;
   private contestAt = 0;
-  private isContestAskedFor = false;
+  /** The group that comes back for a contest that was put off. */
+  private caller?: string;
 
   get isEmpty(): boolean {
     return this.seats.size === 0 && !this.turn;
@@ -101,15 +102,14 @@ export class Turns {
   }
 
   /** Ends, continues or begins a turn, and wakes the gangs that must act. Returns when to call it again. */
-  advance(quotas: readonly ResourceQuota[], now: number): number | undefined {
+  advance(quotas: readonly ResourceQuota[], now: number, group = ''): number | undefined {
     this.endIfOver(now);
     if (now < this.contestAt) {
-      const isFirst = !this.isContestAskedFor;
-      this.isContestAskedFor = true;
-      return isFirst ? this.contestAt - now : undefined;
+      this.caller ??= group;
+      return this.caller === group ? this.contestAt - now : undefined;
     }
     this.contestAt = now + CONTEST_EVERY_MS;
-    this.isContestAskedFor = false;
+    this.caller = undefined;
     const { free } = limitsOf(quotas);
     const contenders = this.contenders(quotas).map((each) => this.withPatience(each, free, now));
     if (this.turn) {
@@ -158,7 +158,7 @@ export class Turns {
       seat?.wake();
     }
     if (gifts.some(({ offer }) => !offer.job)) turn.deletions++;
-    turn.nextRoundAt = now + backoffMs(Math.max(turn.deletions, 1), ROUND_MS, TURN_MS);
+    turn.nextRoundAt = now + backoffMs(turn.deletions + 1, ROUND_MS, TURN_MS);
     this.seats.get(winner.id)?.wake();
   }
 
