@@ -22,7 +22,10 @@ export const DaskJobs = namedKind('kubernetes.dask.org/v1', 'DaskJob');
 export const CharmClusters = namedKind('dask.charmtx.com/v1alpha1', 'Cluster');
 export const DominoClusters = namedKind('distributed-compute.dominodatalab.com/v1alpha1', 'DaskCluster');
 export const PodGroups = namedKind('scheduling.x-k8s.io/v1alpha1', 'PodGroup');
-export const PriorityClasses = namedKind('scheduling.k8s.io/v1', 'PriorityClass', false);
+export const PriorityClasses: Kind = {
+  ...namedKind('scheduling.k8s.io/v1', 'PriorityClass', false),
+  plural: 'priorityclasses',
+};
 export const DSWorkers = namedKind('ds.apache.dolphinscheduler.dev/v1alpha1', 'DSWorker');
 export const Operations = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'Operation', false);
 export const TaskGroups = namedKind('operator.kubeadm.x-k8s.io/v1alpha1', 'RuntimeTaskGroup', false);
