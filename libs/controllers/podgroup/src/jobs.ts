@@ -1,6 +1,7 @@
 import { isDeleting, type Job, Jobs, type ObjectKey, type Pod } from '@tutti/kube';
 import { type Cache, controllerOf, type Index, refersTo } from '@tutti/runtime';
 import { APIS, groupId, type PodGroupApi } from './apis.ts';
+import { groupBy } from './placement/collections.ts';
 
 const ENDS = ['Complete', 'Failed', 'SuccessCriteriaMet', 'FailureTarget'];
 
@@ -82,11 +83,15 @@ export function jobsIn(jobs: Cache<Job>, api: PodGroupApi, group: ObjectKey): Jo
   return jobs.lookup(byGroup, groupId(api, group));
 }
 
+/** A pod that is stopped, by its deletion or by its node's shutdown, may exit with 0 too. */
+export function hasSucceeded(pod: Pod): boolean {
+  return pod.status?.phase === 'Succeeded' && !isDeleting(pod) && pod.spec.restartPolicy !== 'Always';
+}
+
 /** Whether one of these Jobs has pods that have yet to end, or to be made. */
 export function hasWorkLeft(jobs: readonly Job[], pods: readonly Pod[]): boolean {
-  const succeeded = pods.filter(({ status }) => status?.phase === 'Succeeded').map(jobUidOf);
+  const succeeded = groupBy(pods.filter(hasSucceeded), jobUidOf);
   return jobs.some(
-    (job) =>
-      !isDeleting(job) && podsDueOf(job, succeeded.filter((uid) => uid === job.metadata.uid).length) > 0,
+    (job) => !isDeleting(job) && podsDueOf(job, succeeded.get(job.metadata.uid)?.length ?? 0) > 0,
   );
 }

@@ -1,6 +1,7 @@
 // A group's state for tests of the pure state machine.
 import { formatTime, type Job, type Pod } from '@tutti/kube';
 import { candidateOf } from '../src/admission/candidate.ts';
+import { JOB_TRACKING } from '../src/admission/delete-member.ts';
 import { GATE } from '../src/admission/gate.ts';
 import type { AdmissionRecord } from '../src/admission/record.ts';
 import { nextStep, presentState } from '../src/admission/states.ts';
@@ -11,7 +12,7 @@ export const NOW = Date.parse('2030-01-01T00:00:00Z');
 export const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
 
 /**
- * A letter for each pod: gated, also gated by another (x), unbound, bound, succeeded, failed, or marked as a victim (v).
+ * A letter for each pod: gated, also gated by another (x), unbound, bound, succeeded, failed, stopped with 0 (t), or marked as a victim (v).
  * In upper case it has no controller. Words are separated by spaces, and `a:gg` gives the pods to Job `a`.
  * A pod's uid is its Job's name, or `p`, and its place in the word.
  */
@@ -30,15 +31,17 @@ export function podsOf(text: string): Pod[] {
           name: uid,
           uid,
           creationTimestamp: ago(999 - age),
+          deletionTimestamp: state === 't' ? ago(0) : undefined,
+          finalizers: job ? [JOB_TRACKING] : [],
           ownerReferences: state === letter ? [{ ...owner, controller: true }] : [],
         },
         spec: {
           containers: [],
           schedulingGates: { g: [{ name: GATE }], x: [{ name: GATE }, { name: 'a.io/quota' }] }[state],
-          nodeName: 'bsfv'.includes(state) ? 'n' : undefined,
+          nodeName: 'bsftv'.includes(state) ? 'n' : undefined,
         },
         status: {
-          phase: { f: 'Failed', s: 'Succeeded' }[state] ?? 'Pending',
+          phase: { f: 'Failed', s: 'Succeeded', t: 'Succeeded' }[state] ?? 'Pending',
           conditions: state === 'v' ? [{ ...mark, lastTransitionTime: ago(20) }] : [],
         },
       } as unknown as Pod;
@@ -69,6 +72,9 @@ export function decide(pods: string | Pod[], given: Given = {}) {
     checksRoom = true,
     leadingFor = 999,
   } = given;
+  const groupJobs = Object.entries(jobs).map(
+    ([uid, { failedIndexes, ...spec }]) => ({ metadata: { uid }, spec, status: { failedIndexes } }) as Job,
+  );
   const state = presentState({
     id: 'g',
     group: {
@@ -76,16 +82,9 @@ export function decide(pods: string | Pod[], given: Given = {}) {
       spec: { minMember, scheduleTimeoutSeconds: timeout },
     } as PodGroup,
     record,
-    pods: typeof pods === 'string' ? podsOf(pods) : pods,
-    jobs: {
-      get: ({ name }) =>
-        jobs[name] &&
-        ({
-          metadata: { uid: name },
-          spec: jobs[name],
-          status: { failedIndexes: jobs[name].failedIndexes },
-        } as unknown as Job),
-    },
+    pods: typeof pods === 'string' ? podsOf(pods) : [...pods],
+    jobs: { get: ({ name }) => groupJobs.find(({ metadata }) => metadata.uid === name) },
+    groupJobs,
   });
   const candidate = candidateOf(state, NOW);
   const nodes = new Map(candidate?.members.map(({ metadata }) => [metadata.uid, 'n']));
@@ -106,3 +105,13 @@ export function decide(pods: string | Pod[], given: Given = {}) {
   ].join(' ');
   return { ...step, candidate, summary };
 }
+
+export type Row = [title: string, pods: string, given: Given, expected: string];
+export const check = (_title: string, pods: string, given: Given, expected: string) =>
+  expect(decide(pods, given).summary).toBe(expected);
+
+export const started = (...workloads: string[]): AdmissionRecord => ({
+  state: 'Placed',
+  workloads,
+  started: workloads,
+});

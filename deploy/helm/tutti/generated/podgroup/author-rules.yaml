@@ -85,11 +85,6 @@
       (variables.after[?"spec"][?"scheduleTimeoutSeconds"].orValue(dyn(null)) ==
       variables.before[?"spec"][?"scheduleTimeoutSeconds"].orValue(dyn(null)) ?
       [] : ["spec.scheduleTimeoutSeconds"]) : []))[0])[0] +
-      [variables.after[?"status"][?"admission"][?"victims"].orValue(dyn(null))].map(a,
-      [variables.before[?"status"][?"admission"][?"victims"].orValue(dyn(null))].map(b,
-      !(a in variables.blanks) != (oldObject != null && !(b in
-      variables.blanks)) || !(a in variables.blanks) && !(a == b) ?
-      ["status.admission.victims"] : [])[0])[0] +
       [variables.after[?"status"][?"admission"][?"timeoutTime"].orValue(dyn(null))].map(a,
       [variables.before[?"status"][?"admission"][?"timeoutTime"].orValue(dyn(null))].map(b,
       !(a in variables.blanks) != (oldObject != null && !(b in
@@ -103,8 +98,7 @@
         delete the group's members, which may be somebody else's.\""
       message: To set or change
         metadata.annotations[tutti.operator/requeue-on-timeout],
-        status.admission.members, status.admission.victims,
-        status.admission.timeoutTime, you need the right to delete pods in this
-        namespace. It can have Tutti delete the group's members, which may be
-        somebody else's.
+        status.admission.members, status.admission.timeoutTime, you need the
+        right to delete pods in this namespace. It can have Tutti delete the
+        group's members, which may be somebody else's.
       reason: Forbidden

@@ -22,7 +22,6 @@ const record = [
       'spec.scheduleTimeoutSeconds',
     ],
   },
-  'status.admission.victims',
   'status.admission.timeoutTime',
 ];
 

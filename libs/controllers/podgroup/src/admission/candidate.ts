@@ -6,7 +6,7 @@ import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';
 import { GATE, isGated } from './gate.ts';
-import { backoffLeftMs } from './timeout.ts';
+import { MAX_WAIT_MS } from './timeout.ts';
 
 const otherGatesOf = ({ spec }: Pod): string[] =>
   (spec.schedulingGates ?? []).map(({ name }) => name).filter((name) => name !== GATE);
@@ -33,6 +33,12 @@ export function nextOf(unstarted: readonly Gang[]): Gang | undefined {
 /** Whether the record's place in the queue and its earlier Jobs are this gang's. */
 export function isRecorded({ record }: GroupState, { workloads }: Gang): boolean {
   return workloads.some((workload) => record.workloads?.includes(workload));
+}
+
+/** The backoff is that of the gang that was rolled back, whose pods may be yet to come. It holds up no other. */
+export function backoffLeftMs(state: GroupState, next: Gang | undefined, now: number): number {
+  const leftMs = Date.parse(state.record.notBefore ?? '') - now || 0;
+  return next && !isRecorded(state, next) ? 0 : Math.min(Math.max(leftMs, 0), MAX_WAIT_MS);
 }
 
 /** The gang as the queue sees it, or what keeps it out of the queue. */
@@ -65,8 +71,8 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
 }
 
 export function candidateOf(state: GroupState, now: number): Candidate | undefined {
-  if (isInHand(state.record) || backoffLeftMs(state, now) > 0) return undefined;
-  const gang = nextOf(gangsOf(state).unstarted);
-  const candidate = gang && asCandidate(state, gang);
-  return candidate && 'id' in candidate ? candidate : undefined;
+  const gang = isInHand(state.record) ? undefined : nextOf(gangsOf(state).unstarted);
+  if (!gang || backoffLeftMs(state, gang, now) > 0) return undefined;
+  const candidate = asCandidate(state, gang);
+  return 'id' in candidate ? candidate : undefined;
 }

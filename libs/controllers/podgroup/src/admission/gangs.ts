@@ -2,12 +2,30 @@ import { type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import { type Cache, cacheOf, Problem } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { APIS, CURRENT, groupId, LEGACY, type PodGroupApi } from '../apis.ts';
+import { jobsIn } from '../jobs.ts';
 import { type PodGroup, readGroupSpec } from '../kinds.ts';
 import { membersIn } from '../members.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { candidateOf } from './candidate.ts';
 import type { GroupState } from './gang.ts';
 import { presentState } from './states.ts';
+
+export function stateOf(
+  api: PodGroupApi,
+  group: PodGroup,
+  pods: readonly Pod[],
+  jobs: Cache<Job>,
+): GroupState {
+  return presentState({
+    id: groupId(api, group.metadata),
+    group,
+    // Users can write the status of a kind that has no subresource for it, and could name any pod as a victim.
+    record: { ...group.status?.admission, ...(!api.kind.statusSubresource && { victims: undefined }) },
+    pods,
+    jobs,
+    groupJobs: jobsIn(jobs, api, group.metadata),
+  });
+}
 
 /** Reads the state of admission from the caches. */
 @injectable()
@@ -20,13 +38,7 @@ export class Gangs {
   ) {}
 
   stateOf(api: PodGroupApi, group: PodGroup): GroupState {
-    return presentState({
-      id: groupId(api, group.metadata),
-      group,
-      record: group.status?.admission ?? {},
-      pods: membersIn(this.pods, api, group.metadata),
-      jobs: this.jobs,
-    });
+    return stateOf(api, group, membersIn(this.pods, api, group.metadata), this.jobs);
   }
 
   /** Of every group of both APIs. It looks at every member. */

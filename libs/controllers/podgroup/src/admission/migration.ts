@@ -2,7 +2,7 @@
 import type { Pod } from '@tutti/kube';
 import { quorumOf } from '../phase.ts';
 import { requeueOf } from './annotations.ts';
-import { type GroupState, isBound, liveOf, workloadOf } from './gang.ts';
+import { type GroupState, liveOf, workloadOf } from './gang.ts';
 import { isGated } from './gate.ts';
 import { type AdmissionRecord, unplanned } from './record.ts';
 
@@ -16,7 +16,7 @@ export function migrate(state: GroupState): AdmissionRecord | undefined {
   if (timeoutTime) {
     const isEarlier = (pod: Pod): boolean =>
       !isGated(pod) && Date.parse(pod.metadata.creationTimestamp) < Date.parse(timeoutTime);
-    const members = unplanned(live.filter(isBound).length >= quorum ? [] : live.filter(isEarlier));
+    const members = unplanned(live.filter(isEarlier));
     return {
       ...backoff,
       state: 'RollingBack',

@@ -4,17 +4,10 @@ import { isPodLive, podProblem } from '@tutti/runtime';
 import { hasAffinityTo } from '../placement/pod-affinity.ts';
 import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
 import { isGated } from './gate.ts';
-import { type AdmissionRecord, isMember, unplanned } from './record.ts';
+import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
 import { rollbackOf, whileRollingBack } from './rollback.ts';
 import { type Circumstances, type Step, stillAdmitted } from './step.ts';
 import { timeoutSecondsOf, turnsLeftMs, waitLeftMs } from './timeout.ts';
-
-export function placedRecord(
-  { time, workloads, started = [] }: AdmissionRecord,
-  placed: readonly string[],
-): AdmissionRecord {
-  return { state: 'Placed', time, workloads, started: [...new Set([...started, ...placed])] };
-}
 
 /** A member that has had a node and ended since was placed too. */
 function placedOf({ record, pods }: GroupState, { live }: Gang): number {
@@ -31,7 +24,9 @@ export function afterPlacing(state: GroupState): AdmissionRecord | undefined {
   if (record.state !== 'Placing') return undefined;
   const { members: _members, quorum = 1, ...rest } = record;
   const gang = gangOf(state, record.workloads ?? []);
-  if (isWhole(gang) || placedOf(state, gang) >= quorum) return placedRecord(record, gang.workloads);
+  // A member that has failed may have left its node to its own replacement, so none may be left without one.
+  const wasWhole = placedOf(state, gang) >= quorum && presentOf(state, gang).every(isBound);
+  if (isWhole(gang) || wasWhole) return placedRecord(record, gang.workloads);
   // Its members have gone before any was released, or all at once, as when their Job is suspended.
   const isOver = gang.live.every(isGated) && presentOf(state, gang).length < quorum;
   return isOver ? { ...rest, state: 'Queued' } : undefined;
@@ -45,7 +40,7 @@ export function whilePlacing(state: GroupState, circumstances: Circumstances): S
   if (!requeueAfterMs) {
     const why = gang.live.map(podProblem).find((problem) => problem?.reason === 'Unschedulable')?.message;
     const seconds = timeoutSecondsOf(state, circumstances);
-    const count = `${placedOf(state, gang)} of ${quorum} placed ${seconds} s after their release`;
+    const count = `${gang.live.filter(isBound).length} of ${quorum} placed ${seconds} s after their release (scheduleTimeoutSeconds)`;
     const cause = why ? `${count}. ${why}` : count;
     return whileRollingBack({ ...state, record: rollbackOf(state, gang, cause, circumstances.now) });
   }

@@ -3,7 +3,7 @@ import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
 import type { Candidate } from '../queue/verdict.ts';
 import { requeueFaultOf } from './annotations.ts';
-import { asCandidate, isRecorded, nextOf } from './candidate.ts';
+import { asCandidate, backoffLeftMs, isRecorded, nextOf } from './candidate.ts';
 import {
   type Gang,
   gangsOf,
@@ -15,8 +15,8 @@ import {
   workloadOf,
 } from './gang.ts';
 import { GATE, isGated } from './gate.ts';
-import { placedRecord, whilePlacing } from './placing.ts';
-import { type AdmissionRecord, unplanned } from './record.ts';
+import { whilePlacing } from './placing.ts';
+import { type AdmissionRecord, placedRecord, unplanned } from './record.ts';
 import {
   admitted,
   ADMITTED,
@@ -28,7 +28,7 @@ import {
   stillAdmitted,
   storedCondition,
 } from './step.ts';
-import { backoffLeftMs, waitLeftMs } from './timeout.ts';
+import { waitLeftMs } from './timeout.ts';
 
 const QUEUE_REASONS = ['WaitingForRoom', 'DoesNotFit', 'Queued', 'Reserving', 'Preempting'];
 
@@ -54,12 +54,12 @@ export function whileQueueing(state: GroupState, circumstances: Circumstances, g
   // Victims that are gangs must go whole, so a preemption that has begun is finished first.
   const evictionMs = record.victims && waitLeftMs(state, circumstances, record.time);
   if (evictionMs) return { ...preempting(record), requeueAfterMs: evictionMs };
-  const backoffMs = backoffLeftMs(state, circumstances.now);
+  const gang = nextOf(gangs.unstarted);
+  const backoffMs = backoffLeftMs(state, gang, circumstances.now);
   if (backoffMs > 0) {
     const message = `queues again at ${record.notBefore ?? ''}: ${record.cause ?? ''}`;
     return { record, condition: held({ reason: 'BackingOff', message }), requeueAfterMs: backoffMs };
   }
-  const gang = nextOf(gangs.unstarted);
   if (!gang) return withNothingHeld(state, circumstances, gangs);
 
   const own = recordOf(state, gang);
@@ -80,12 +80,11 @@ export function whileQueueing(state: GroupState, circumstances: Circumstances, g
 
 /** What the record keeps when this gang is next. */
 function recordOf(state: GroupState, gang: Gang): AdmissionRecord {
-  const { time, workloads = [], arrivalTime, requeues, cause, timeoutTime } = state.record;
-  if (!isRecorded(state, gang)) return { time, workloads: gang.workloads };
-  // The Jobs that were released with one of its own still count towards its quorum.
-  const isSameRun = gang.workloads.some((workload) => workload !== OTHER && workloads.includes(workload));
-  const all = [...new Set([...gang.workloads, ...(isSameRun ? workloads : [])])].sort();
-  return { time, workloads: all, arrivalTime, requeues, cause, timeoutTime };
+  const { time, arrivalTime, requeues, cause, timeoutTime } = state.record;
+  const { workloads } = gang;
+  return isRecorded(state, gang)
+    ? { time, workloads, arrivalTime, requeues, cause, timeoutTime }
+    : { time, workloads };
 }
 
 function onVerdict(
@@ -178,7 +177,8 @@ function withNothingHeld(
       record: { state: 'Placed', time, workloads },
       condition: doubt ?? stillAdmitted(state, circumstances),
     };
-  const mayRetry = pods.some((pod) => workloadOf(pod) !== OTHER && workloads?.includes(workloadOf(pod)));
+  const jobs = new Set(workloads?.filter((workload) => workload !== OTHER));
+  const mayRetry = pods.some((pod) => jobs.has(workloadOf(pod)));
   return {
     record: mayRetry ? { state: 'Idle', workloads } : undefined,
     condition: doubt ?? (findCondition(group.status?.conditions, ADMITTED) && held(NO_GATED_MEMBERS)),

@@ -62,3 +62,10 @@ export function isMember({ members = {} }: AdmissionRecord, { metadata }: Pod): 
 export function unplanned(pods: readonly Pod[]): Record<string, string> {
   return Object.fromEntries(pods.map(({ metadata }) => [metadata.uid, '']));
 }
+
+export function placedRecord(
+  { time, workloads, started = [] }: AdmissionRecord,
+  placed: readonly string[],
+): AdmissionRecord {
+  return { state: 'Placed', time, workloads, started: [...new Set([...started, ...placed])] };
+}

@@ -1,10 +1,12 @@
 // The state RollingBack: a gang that is not whole gives its room back.
 import { formatTime, type Pod } from '@tutti/kube';
 import { backoffMs, clipMessage, controllerOf, listOf } from '@tutti/runtime';
+import { jobUidOf } from '../jobs.ts';
 import { REQUEUE_ANNOTATION, requeueOf } from './annotations.ts';
+import { JOB_TRACKING } from './delete-member.ts';
 import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
 import { isGated } from './gate.ts';
-import { type AdmissionRecord, isMember, unplanned } from './record.ts';
+import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
 import { type Circumstances, held, type Step } from './step.ts';
 import { timeoutSecondsOf, waitLeftMs } from './timeout.ts';
 
@@ -65,6 +67,11 @@ export function whileRollingBack(state: GroupState): Step {
 export function afterRollingBack(state: GroupState): AdmissionRecord | undefined {
   const { members: _members, quorum: _quorum, ...record } = state.record;
   if (record.state !== 'RollingBack') return undefined;
+  // It was placed after all. But a Job's pod that has lost its finalizer would not be counted, and has to go.
+  const gang = gangOf(state, record.workloads ?? []);
+  const isUntouched = (pod: Pod): boolean =>
+    !jobUidOf(pod) || (pod.metadata.finalizers?.includes(JOB_TRACKING) ?? false);
+  if (isWhole(gang) && gang.live.every(isUntouched)) return placedRecord(record, gang.workloads);
   const { remove = [], withdraw = [] } = whileRollingBack(state);
   return remove.length + withdraw.length === 0 ? { ...record, state: 'BackingOff' } : undefined;
 }

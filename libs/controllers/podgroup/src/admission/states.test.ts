@@ -1,10 +1,6 @@
-import { ago, decide, type Given, NOW, podsOf } from '../../test/group-model.ts';
+import { ago, check, decide, NOW, podsOf, type Row, started } from '../../test/group-model.ts';
 import { REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION } from './annotations.ts';
 import type { AdmissionRecord } from './record.ts';
-
-type Row = [title: string, pods: string, given: Given, expected: string];
-const check = (_title: string, pods: string, given: Given, expected: string) =>
-  expect(decide(pods, given).summary).toBe(expected);
 
 const verdict = 'release';
 const requeue = (value: boolean) => ({ [REQUEUE_ANNOTATION]: String(value) });
@@ -14,11 +10,6 @@ const placing = (seconds: number): AdmissionRecord => ({
   time: ago(seconds),
   quorum: 2,
   members: { p0: 'n', p1: 'n' },
-});
-const started = (...workloads: string[]): AdmissionRecord => ({
-  state: 'Placed',
-  workloads,
-  started: workloads,
 });
 const victims = [{ namespace: 'ns', name: 'low', uid: 'low' }];
 
@@ -106,6 +97,25 @@ describe('the rollback', () => {
     ['and without the room check', 'bu', { record: placing(600), checksRoom: false }, 'Placing QuorumOnly'],
     ['spares pods with no controller', 'Bu', { record: placing(61) }, 'RollingBack NotPlaced -p1'],
     ['and pods that it did not release', 'uuu', { record: placing(61) }, 'RollingBack NotPlaced -p0 -p1'],
+    ['is later after an earlier one', 'bu', { record: { ...placing(120), requeues: 1 } }, 'Placing Released'],
+    [
+      'and for a large gang',
+      'bu',
+      { record: { ...placing(159), quorum: 1000 }, minMember: 1000 },
+      'Placing Released',
+    ],
+    [
+      'is not put off by a replacement on the node of a failed member',
+      'fub',
+      { record: { ...placing(61), members: { p0: 'n', p1: 'n', p2: '' } } },
+      'RollingBack NotPlaced -p1 -p2',
+    ],
+    [
+      'is dropped for a gang that is placed after all',
+      'bb',
+      { record: { ...placing(99), state: 'RollingBack' } },
+      'Placed Released',
+    ],
     ['and a gang of one', 'u', { record: { ...placing(61), quorum: 1 } }, 'RollingBack NotPlaced'],
     [
       'can be switched off',
@@ -141,9 +151,21 @@ describe('the rollback', () => {
     expect([later.summary, later.candidate?.arrival]).toEqual(['Placing Released +p2 +p3', NOW - 5_000_000]);
   });
 
+  test("is finished once a Job's pod has lost its finalizer", () => {
+    const pods = podsOf('a:bb');
+    pods[0]!.metadata.finalizers = [];
+    const record: AdmissionRecord = {
+      ...placing(99),
+      state: 'RollingBack',
+      workloads: ['a'],
+      members: { a0: 'n', a1: 'n' },
+    };
+    expect(decide(pods, { record }).summary).toBe('RollingBack NotPlaced -a0 -a1');
+  });
+
   test('backs off for twice as long each time, up to ten minutes, until the gang is placed', () => {
     const after = (pods: string, requeues?: number) =>
-      decide(pods, { record: { ...placing(61), requeues } }).record;
+      decide(pods, { record: { ...placing(999), requeues } }).record;
     expect([undefined, 1, 99].map((requeues) => after('bu', requeues)?.notBefore)).toEqual([
       ago(-10),
       ago(-20),
@@ -175,93 +197,6 @@ describe('the rollback', () => {
       undefined,
       undefined,
     ]);
-  });
-});
-
-describe('with Jobs', () => {
-  const pair = { parallelism: 2, completions: 2 };
-  const one = { parallelism: 1, completions: 1 };
-
-  test.each<Row>([
-    [
-      'a second Job is a new gang',
-      'a:bb b:gg',
-      { jobs: { a: pair, b: pair }, record: started('a') },
-      'Queued Queued',
-    ],
-    [
-      'also before the cache shows it',
-      'a:bb b:g',
-      { jobs: { a: pair }, record: started('a') },
-      'WaitingForMembers WaitingForMembers',
-    ],
-    [
-      "while the first one's retries pass",
-      'a:bfg b:gg',
-      { jobs: { a: pair, b: pair }, record: started('a') },
-      'Queued Queued +a2',
-    ],
-    [
-      'the earlier of two goes first',
-      'b:gg a:gg',
-      { jobs: { a: pair, b: pair }, verdict },
-      'Placing Released +b0 +b1',
-    ],
-    [
-      'unless it has no quorum',
-      'b:g a:gg',
-      { jobs: { a: pair, b: pair }, verdict },
-      'Placing Released +a0 +a1',
-    ],
-    [
-      'two halves make no gang',
-      'a:g b:g',
-      { jobs: { a: pair, b: pair }, verdict },
-      'WaitingForMembers WaitingForMembers',
-    ],
-    [
-      'small Jobs are one gang',
-      'a:g b:gg',
-      { minMember: 3, jobs: { a: one, b: pair }, verdict },
-      'Placing Released +a0 +b0 +b1',
-    ],
-    [
-      'a small Job joins what runs',
-      'a:bb b:g',
-      { jobs: { a: pair, b: one }, record: started('a') },
-      'Placed Released +b0',
-    ],
-    [
-      "an earlier Job's successes do not count",
-      'a:ss b:g',
-      { jobs: { a: pair, b: pair }, record: started('a'), verdict },
-      'WaitingForMembers WaitingForMembers',
-    ],
-    [
-      'those of a Job of the same release do',
-      'a:ss b:fg',
-      { minMember: 3, jobs: { a: pair, b: one }, record: started('a', 'b'), verdict },
-      'Placing Released +b1',
-    ],
-  ])('%s', check);
-
-  test.each([
-    ['the last two of six', 'a:ssssgg', { parallelism: 4, completions: 6 }, 2],
-    ['a whole second wave', 'a:ssssgggg', { parallelism: 4, completions: 12 }, 4],
-    ['the last retry', 'a:sssfg', { parallelism: 4, completions: 4 }, 1],
-    [
-      'a retry beside indexes that have failed for good',
-      'a:sfffg',
-      { parallelism: 4, completions: 4, failedIndexes: '1-2' },
-      1,
-    ],
-    ['a retry after the parallelism was lowered', 'a:ssssg', { parallelism: 1, completions: 12 }, 1],
-  ])('%s needs as many nodes as are due', (_, pods, a, required) => {
-    expect(decide(pods, { minMember: 4, jobs: { a } }).candidate?.required).toBe(required);
-  });
-
-  test('successes of pods with no controller count until a quorum has succeeded', () => {
-    expect(['SG', 'SSG'].map((pods) => decide(pods).candidate?.required)).toEqual([1, undefined]);
   });
 });
 

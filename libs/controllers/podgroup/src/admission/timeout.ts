@@ -2,16 +2,23 @@ import type { GroupState } from './gang.ts';
 import type { Circumstances } from './step.ts';
 
 const DEFAULT_SECONDS = 60;
+/** A fifth of what a scheduler binds at its default rate of requests. */
+const MEMBERS_PER_SECOND = 10;
 /** Without the room check, a released gang may be waiting for an autoscaler's nodes. */
 const UNCHECKED_SECONDS = 600;
 /** What a new leader gives a step that its predecessor left unfinished. */
 const TAKEOVER_SECONDS = 10;
 const MAX_TURNS_SECONDS = 10;
-const MAX_WAIT_MS = 600_000;
+export const MAX_WAIT_MS = 600_000;
 
-export function timeoutSecondsOf({ group }: GroupState, { checksRoom }: Circumstances): number {
+/** The default doubles with each rollback, since the gang may merely be slow, as when its volumes have to be made. */
+export function timeoutSecondsOf({ group, record }: GroupState, { checksRoom }: Circumstances): number {
   const seconds = group.spec?.scheduleTimeoutSeconds ?? 0;
-  return seconds > 0 ? seconds : checksRoom ? DEFAULT_SECONDS : UNCHECKED_SECONDS;
+  if (seconds > 0) return seconds;
+  const base = checksRoom
+    ? Math.min(DEFAULT_SECONDS * 2 ** (record.requeues ?? 0), UNCHECKED_SECONDS)
+    : UNCHECKED_SECONDS;
+  return base + Math.floor((record.quorum ?? 0) / MEMBERS_PER_SECOND);
 }
 
 /** When to look again at something that began at `time`. Undefined once its timeout has passed. */
@@ -37,8 +44,4 @@ export function turnsLeftMs(state: GroupState, circumstances: Circumstances): nu
   const seconds = Math.min(timeoutSecondsOf(state, circumstances) / 3, MAX_TURNS_SECONDS);
   const leftMs = Date.parse(state.record.time ?? '') + (seconds + 1) * 1000 - circumstances.now;
   return leftMs > 0 ? leftMs : undefined;
-}
-
-export function backoffLeftMs({ record }: GroupState, now: number): number {
-  return Math.min(Math.max(Date.parse(record.notBefore ?? '') - now || 0, 0), MAX_WAIT_MS);
 }

@@ -30,6 +30,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { isGated } from '../admission/gate.ts';
+import { stateOf } from '../admission/gangs.ts';
 import type { Finding, GroupMembers, QuorumReview } from '../admission/hooks.ts';
 import { ADMITTED } from '../admission/step.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
@@ -119,7 +120,7 @@ export class QuorumReviewer implements QuorumReview {
     const { namespace = '' } = context.key;
     const id = groupId(api, context.key);
     const hasQuota = this.quotasIn(namespace).length > 0;
-    const state = group && { id, group, record: group.status?.admission ?? {}, pods, jobs: this.jobs };
+    const state = group && stateOf(api, group, pods, this.jobs);
     const seen = state && (await this.observer.observe(context.client, api, state, hasQuota));
     const gangs = group && seen ? entrantsOf(group, seen, members) : [];
 

@@ -1,0 +1,147 @@
+import { ago, check, decide, type Row, started } from '../../test/group-model.ts';
+import { REQUEUE_ANNOTATION } from './annotations.ts';
+
+const verdict = 'release';
+const pair = { parallelism: 2, completions: 2 };
+const one = { parallelism: 1, completions: 1 };
+
+test.each<Row>([
+  [
+    'a second Job is a new gang',
+    'a:bb b:gg',
+    { jobs: { a: pair, b: pair }, record: started('a') },
+    'Queued Queued',
+  ],
+  [
+    'also before the cache shows it',
+    'a:bb b:g',
+    { jobs: { a: pair }, record: started('a') },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    "while the first one's retries pass",
+    'a:bfg b:gg',
+    { jobs: { a: pair, b: pair }, record: started('a') },
+    'Queued Queued +a2',
+  ],
+  [
+    'the earlier of two goes first',
+    'b:gg a:gg',
+    { jobs: { a: pair, b: pair }, verdict },
+    'Placing Released +b0 +b1',
+  ],
+  [
+    'unless it has no quorum',
+    'b:g a:gg',
+    { jobs: { a: pair, b: pair }, verdict },
+    'Placing Released +a0 +a1',
+  ],
+  [
+    'two halves make no gang',
+    'a:g b:g',
+    { jobs: { a: pair, b: pair }, verdict },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    'small Jobs are one gang',
+    'a:g b:gg',
+    { minMember: 3, jobs: { a: one, b: pair }, verdict },
+    'Placing Released +a0 +b0 +b1',
+  ],
+  [
+    'a small Job joins what runs',
+    'a:bb b:g',
+    { jobs: { a: pair, b: one }, record: started('a') },
+    'Placed Released +b0',
+  ],
+  [
+    "an earlier Job's successes do not count",
+    'a:ss b:g',
+    { jobs: { a: pair, b: pair }, record: started('a'), verdict },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    'those of a Job of the same release do',
+    'a:ss b:fg',
+    { minMember: 3, jobs: { a: pair, b: one }, record: started('a', 'b'), verdict },
+    'Placing Released +b1',
+  ],
+  [
+    'pods that exit with 0 as they are stopped have not succeeded',
+    'a:ttg',
+    { jobs: { a: pair }, verdict },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    "a mended Job does not inherit another's backoff",
+    'b:gg',
+    { jobs: { b: pair }, record: { state: 'BackingOff', workloads: ['a'], notBefore: ago(-99) }, verdict },
+    'Placing Released +b0 +b1',
+  ],
+  [
+    'a second pair of small Jobs is a new gang',
+    'a:b b:b c:g',
+    { jobs: { a: one, b: one, c: one, d: one }, record: started('a', 'b') },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    'and keeps no retry of the first pair waiting',
+    'a:b b:fg c:g d:g',
+    { jobs: { a: one, b: one, c: one, d: one }, record: started('a', 'b') },
+    'Queued Queued +b1',
+  ],
+  [
+    'a quorum of other pods beside a Job is a new gang',
+    'a:bb gg',
+    { jobs: { a: pair }, record: started('a') },
+    'Queued Queued',
+  ],
+  [
+    "a launcher's retry counts the workers that have succeeded",
+    'ss a:fg',
+    { minMember: 3, jobs: { a: one }, record: started('a', 'other'), verdict },
+    'Placing Released +a1',
+  ],
+  [
+    'and workers that are made again count the launcher',
+    'a:s gg',
+    { minMember: 3, jobs: { a: one }, record: started('a', 'other'), verdict },
+    'Placing Released +p0 +p1',
+  ],
+  [
+    'but not those of the next run',
+    'a:s gg',
+    { minMember: 3, jobs: { b: one }, record: started('a', 'other'), verdict },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
+    'workers that outlive their launcher keep their quorum',
+    'a:s bb',
+    {
+      minMember: 3,
+      jobs: { a: one },
+      annotations: { [REQUEUE_ANNOTATION]: 'true' },
+      record: { ...started('a', 'other'), belowQuorumTime: ago(99) },
+    },
+    'Placed Released',
+  ],
+])('%s', check);
+
+test.each([
+  ['the last two of six', 'a:ssssgg', { parallelism: 4, completions: 6 }, 2],
+  ['a whole second wave', 'a:ssssgggg', { parallelism: 4, completions: 12 }, 4],
+  ['the last retry', 'a:sssfg', { parallelism: 4, completions: 4 }, 1],
+  [
+    'a retry beside indexes that have failed for good',
+    'a:sfffg',
+    { parallelism: 4, completions: 4, failedIndexes: '1-2' },
+    1,
+  ],
+  ['a retry after the parallelism was lowered', 'a:ssssg', { parallelism: 1, completions: 12 }, 1],
+])('%s needs as many nodes as are due', (_, pods, a, required) => {
+  expect(decide(pods, { minMember: 4, jobs: { a } }).candidate?.required).toBe(required);
+});
+
+test('successes of pods with no controller count until a quorum has succeeded', () => {
+  expect(['SG', 'SSG'].map((pods) => decide(pods).candidate?.required)).toEqual([1, undefined]);
+});
