@@ -28,8 +28,12 @@ export class Arena {
     readonly namespace: string,
   ) {}
 
-  static async create(cluster: TestCluster, nodes: readonly Omit<NodeOptions, 'name'>[]): Promise<Arena> {
-    const arena = new Arena(cluster, await cluster.createNamespace());
+  static async create(
+    cluster: TestCluster,
+    nodes: readonly Omit<NodeOptions, 'name'>[],
+    namespace?: string,
+  ): Promise<Arena> {
+    const arena = new Arena(cluster, namespace ?? (await cluster.createNamespace()));
     for (const node of nodes) await arena.addNode(node);
     return arena;
   }
