@@ -99,17 +99,20 @@ test.concurrent.each([0, 30, 60, 120, 250])(
   },
 );
 
-test.concurrent("a gang of 16 that waits for a Deployment's gang of 1 lets a later gang of 1 start", async () => {
-  const arena = await withGpus(8, 8);
-  await arena.group('a-service', { minMember: 1 });
-  await addReplicas(cluster, arena, 'a-service', 'Deployment', 1);
-  await arena.isPlaced('a-service', 1);
-  await arena.gang('b-large', 16, JOB);
-  await arena.says('b-large', 'WaitingForRoom', 'room for 15 of 16');
-  await arena.gang('c-small', 1, JOB);
-  await arena.isPlaced('c-small', 1);
-  await arena.says('b-large', 'WaitingForRoom', 'pods with no end');
-});
+test.concurrent(
+  "a gang of 16 that waits for a Deployment's gang of 1 lets a later gang of 1 start",
+  async () => {
+    const arena = await withGpus(8, 8);
+    await arena.group('a-service', { minMember: 1 });
+    await addReplicas(cluster, arena, 'a-service', 'Deployment', 1);
+    await arena.isPlaced('a-service', 1);
+    await arena.gang('b-large', 16, JOB);
+    await arena.says('b-large', 'WaitingForRoom', 'room for 15 of 16');
+    await arena.gang('c-small', 1, JOB);
+    await arena.isPlaced('c-small', 1);
+    await arena.says('b-large', 'WaitingForRoom', 'pods with no end');
+  },
+);
 
 test.concurrent(
   'a large gang is not overtaken by small ones, and one that can never fit blocks nobody',

@@ -5,7 +5,7 @@ import type { ClusterView, Occupant } from '../cluster/view.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { type Earmark, earmarkOf, type Lack, planAhead } from './earmark.ts';
-import { either, type Hint, hintWithout, touching } from './hints.ts';
+import { either, type Hint, hintWithout, outranking, touching } from './hints.ts';
 import { stuckAt } from './in-flight.ts';
 import { type Planner, preferring } from './planner.ts';
 import type { Candidate, Nodes, Victim } from './verdict.ts';
@@ -37,7 +37,12 @@ export interface History {
   hasEarmark: boolean;
 }
 
-export type Decision = { isEasedBy: Hint } & (
+export type Decision = {
+  /** Whether the gang may be able to take a further step. */
+  isEasedBy: Hint;
+  /** Whether the decision may be wrong even though the gang cannot: it has a future now, or has lost its own. */
+  isUpsetBy?: Hint;
+} & (
   | { is: 'fitting'; nodes: Nodes; unjudged: readonly string[] }
   | { is: 'evicting'; nodes: Nodes; victims: readonly Victim[] }
   /** It is nominated to room that pods still use. With `lack`, those have yet to end. */
@@ -175,17 +180,18 @@ function outlastingLowerPods({
       message: `${now.message}; its nodes are kept from pods of lower priority`,
     },
     lacksNodes: now.lacksNodes,
-    lack: now,
-    isEasedBy: either(touching(request.id, names), isEasedBy),
+    lack: { resources: now.resources },
+    isEasedBy,
+    isUpsetBy: outranking(request.id, request.priority, names),
   };
 }
 
 function holding({ request, history, outlook, planner, now, lack, isEasedBy }: Waiting): Decision {
   const own = outlook.behind() === outlook.open ? now : planner.now.plan(request, outlook.open);
-  const held = { is: 'held', lack: { placed: lack.placed, resources: lack.resources }, isEasedBy } as const;
-  // With no idle room to keep, an earmark can wait until a later gang is about to take some.
+  const held = { is: 'held', lack: { resources: lack.resources }, isEasedBy } as const;
+  // A first earmark can wait until there is idle room to keep.
   const earmark = (): Earmark | undefined =>
-    lack.placed > 0 || history.hasEarmark ? earmarkFor(request, lack, outlook, planner) : undefined;
+    history.hasEarmark ? earmarkFor(request, lack, outlook, planner) : undefined;
   if (own.fits) {
     const { name, resources } = outlook.aheadOn(own.nodes);
     const message = `behind ${name}, which waits for ${resources.join(', ') || 'room'}`;
@@ -202,7 +208,7 @@ function holding({ request, history, outlook, planner, now, lack, isEasedBy }: W
   const message = own.message + (history.mayNominate ? '' : CANNOT_NOMINATE);
   const keeping = { ...held, cause: { reason: 'WaitingForRoom', message }, lacksNodes, keepsPlace: true };
   // An earmark is also the cheaper proof that the gang will fit.
-  const renewed = history.previous?.is === 'held' && history.previous.keepsPlace ? earmark() : undefined;
+  const renewed = earmark();
   if (renewed?.size) return { ...keeping, earmark: renewed };
 
   const mayGo = mayGoFor(request);
@@ -210,13 +216,11 @@ function holding({ request, history, outlook, planner, now, lack, isEasedBy }: W
     planner.later.plan(request, outlook.without(request.bound.length === 0 ? name : undefined, isGone));
   const priority = preemptingPriorityOf(request.members);
   const later = planWithout(`ended or below ${priority}`, mayGo);
-  if (later.fits) return { ...keeping, earmark: renewed ?? earmark() };
+  if (later.fits) return { ...keeping, earmark: renewed };
 
-  const fitsLater = hintWithout(later, 'open', mayGo);
-  const blocked = { ...held, lacksNodes, keepsPlace: false };
+  const blocked = { ...held, lacksNodes, keepsPlace: false, isUpsetBy: hintWithout(later, 'open', mayGo) };
   // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
-  if (!request.members.some(needsOtherPods)) blocked.isEasedBy = fitsLater;
-  else blocked.isEasedBy = either(fitsLater, isEasedBy);
+  if (!request.members.some(needsOtherPods)) blocked.isEasedBy = () => false;
   const isOthers = othersOf(request);
   if (!planWithout('all', isOthers).fits) return { ...blocked, cause: { reason: 'DoesNotFit', message } };
   const waitsForGangs = planWithout(

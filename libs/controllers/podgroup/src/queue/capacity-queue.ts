@@ -48,6 +48,10 @@ export class CapacityQueue implements Queue {
       now: placerWith(claims.all),
       later: placerWith(claims.onceEnded),
       preempt: (candidate, view) => preemption.plan(candidate, view),
+      mayUseDevices: (pod, view) =>
+        claims.all
+          .map((filter) => filter.open(view))
+          .some((ledger) => ledger.serves !== undefined && ledger.needsOf(pod) !== undefined),
     };
   }
 
@@ -166,6 +170,7 @@ export class CapacityQueue implements Queue {
 
   private audit(line: Line, now: number): void {
     this.auditedAt = now;
+    line.supplies.keepOnly(new Set(line.order.map(({ bottleneck }) => bottleneck?.supply)));
     if (line.order.length === 0) return;
     const known = new Set(this.gangs.candidates().map(({ id }) => id));
     for (const [id, { wake }] of line.entries) {

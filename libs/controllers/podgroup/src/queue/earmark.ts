@@ -9,7 +9,7 @@ import { groupBy } from '../placement/collections.ts';
 import { allows } from '../placement/node-constraints.ts';
 import { rulesOf } from '../placement/pod-rules.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
-import type { Placer } from './planner.ts';
+import { type Placer, preferring } from './planner.ts';
 import type { Candidate, Nodes } from './verdict.ts';
 
 /** What a gang is going to take of one node. */
@@ -26,7 +26,7 @@ export interface NodeEarmark {
 export type Earmark = ReadonlyMap<string, NodeEarmark>;
 
 /** What a gang lacks. */
-export type Lack = Pick<Shortfall, 'placed' | 'resources'>;
+export type Lack = Pick<Shortfall, 'resources'>;
 
 export interface Future {
   view: ClusterView;
@@ -45,21 +45,34 @@ export function planAhead(
 ): Placement | undefined {
   const member = neediestOf(candidate.members, lack.resources);
   if (!member) return undefined;
-  const { requests } = rulesOf(member);
-  const nodes = mostIdleFirst(view, member, candidate.topology?.key);
+  const { id, requests, hostPorts, antiAffinity } = rulesOf(member);
+  const mostOnANode = hostPorts.length + antiAffinity.length > 0 ? 1 : Infinity;
+  const placesIn = (free: ResourceList): number => Math.min(timesIn(free, requests), mostOnANode);
+  const { nodes, best } = mostIdleFirst(view, member, candidate.topology?.key);
+
+  // Left to itself, the planner would as soon take a node that has yet to be emptied.
+  const alike = candidate.members.filter((pod) => rulesOf(pod).id === id);
+  const idle = new Map<string, string>();
+  for (const node of nodes.slice(0, best)) {
+    const places = placesIn(view.freeOn(node));
+    if (places === 0) break;
+    for (const { metadata } of alike.splice(0, places)) idle.set(metadata.uid, node);
+  }
+  const request = preferring(candidate, idle);
+
   const gone: Occupant[] = [];
   let emptied = 0;
-  for (let wanted = Math.max(candidate.required - lack.placed, 1); ; wanted *= 2) {
+  for (let wanted = Math.max(Math.min(alike.length, candidate.required - idle.size), 1); ; wanted *= 4) {
     for (let gained = 0; gained < wanted && emptied < nodes.length; emptied++) {
       const node = nodes[emptied] ?? '';
       const going = [...view.occupantsOf(node)].filter(isGone);
       const free = { ...view.freeOn(node) };
       for (const occupant of going) addTo(free, occupant.requests);
-      if (going.length > 0)
-        gained += Math.max(timesIn(free, requests) - timesIn(view.freeOn(node), requests), 0.25);
+      // What is in the way may be no resource.
+      if (going.length > 0) gained += Math.max(placesIn(free) - placesIn(view.freeOn(node)), 0.25);
       gone.push(...going);
     }
-    const placement = placer.plan(candidate, view.without(gone));
+    const placement = placer.plan(request, view.without(gone));
     if (placement.fits) return placement;
     if (emptied === nodes.length) return undefined;
   }
@@ -75,8 +88,15 @@ function neediestOf(members: readonly Pod[], resources: readonly string[]): Pod 
   return neediest?.pod;
 }
 
-/** Domain by domain, if the gang has a topology. The nodes that this member cannot use come last. */
-function mostIdleFirst(view: ClusterView, member: Pod, topologyKey: string | undefined): string[] {
+/**
+ * Domain by domain, if the gang has a topology: `best` of them are in the first. The nodes that this member cannot
+ * use come last.
+ */
+function mostIdleFirst(
+  view: ClusterView,
+  member: Pod,
+  topologyKey: string | undefined,
+): { nodes: string[]; best: number } {
   const { requests, constraints } = rulesOf(member);
   const usable: { name: string; idle: number; domain: { name: string; idle: number } }[] = [];
   const others: string[] = [];
@@ -102,7 +122,8 @@ function mostIdleFirst(view: ClusterView, member: Pod, topologyKey: string | und
   usable.sort(({ domain: a, idle: first }, { domain: b, idle: second }) =>
     a === b ? second - first : b.idle - a.idle || (a.name < b.name ? -1 : 1),
   );
-  return [...usable.map(({ name }) => name), ...others];
+  const best = usable.filter(({ domain }) => domain === usable[0]?.domain).length;
+  return { nodes: [...usable.map(({ name }) => name), ...others], best };
 }
 
 /** A gang's pods, or a Job's, mostly end together. */

@@ -56,3 +56,10 @@ export function touching(id: string, nodes: Iterable<string>): Hint {
     return change.of !== 'node' || names.has((change.before ?? change.after)?.name ?? '');
   };
 }
+
+/** For nominations that stand, which only a higher priority or a change to their nodes can undo. */
+export function outranking(id: string, priority: number, nodes: Iterable<string>): Hint {
+  const touches = touching(id, nodes);
+  return (change, rooms) =>
+    (change.of !== 'occupant' || (change.after?.priority ?? -Infinity) > priority) && touches(change, rooms);
+}

@@ -5,6 +5,7 @@ import { byTurn, type Entry, entryOf, isSameGang } from './entry.ts';
 import { asFixed, type InFlight } from './in-flight.ts';
 import { afterTry, MAX_TRIES, RETRY_MS } from './reservation.ts';
 import { Rewording } from './rewording.ts';
+import { Supplies } from './supply.ts';
 import type { Candidate, Verdict } from './verdict.ts';
 
 /** How long a gang's turn waits for its reconcile, which may be stuck on a request. */
@@ -24,6 +25,7 @@ export class Line {
   readonly entries = new Map<string, Entry>();
   readonly order: Entry[] = [];
   readonly rewording = new Rewording();
+  readonly supplies = new Supplies();
   readonly bookings = new Bookings((change, behind) => this.log(change, behind));
   /** The changes that some gang has not been checked against. `forgotten` came before them. */
   readonly changes: LoggedChange[] = [];
@@ -125,6 +127,7 @@ export class Line {
 
   observe(change: ClusterChange, now: number): void {
     this.inFlight.note(change);
+    this.supplies.note(change);
     if (this.order.length === 0) return;
     this.rewording.note(change, now);
     if (change.of !== 'occupant') return this.log(change);

@@ -3,6 +3,7 @@ import { keyOf } from '@tutti/kube';
 import type { PendingPod } from '../cluster/occupant.ts';
 import { addTo, type ResourceList } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
+import { ensure } from '../placement/collections.ts';
 import { priorityOf } from '../preemption/priority.ts';
 import type { Outlook } from './assess.ts';
 import type { Bookings } from './bookings.ts';
@@ -26,6 +27,8 @@ interface Tier {
   open: ClusterView;
   leaving: Occupant[];
   without: Map<string, ClusterView>;
+  /** By node and the number of earmarks that are ahead there. */
+  freeBehind: Map<string, ResourceList>;
 }
 
 const NOTHING: ResourceList = {};
@@ -56,17 +59,26 @@ export class Outlooks {
     };
   }
 
+  /** Call it when an earmark changes. */
+  forgetEarmarks(): void {
+    for (const { freeBehind } of this.tiers.values()) freeBehind.clear();
+  }
+
   /** For hints. It costs nothing until one asks about a node. */
   roomsOf(entry: Entry): Rooms {
     const { view, bookings } = this.sources;
-    const freeOn = (node: string): ResourceList => this.tierOf(entry).open.freeOn(node);
-    const occupantsOf = (node: string): Iterable<Occupant> => this.tierOf(entry).open.occupantsOf(node);
+    let known: Tier | undefined;
+    const tier = (): Tier => (known ??= this.tierOf(entry));
+    const freeOn = (node: string): ResourceList => tier().open.freeOn(node);
+    const occupantsOf = (node: string): Iterable<Occupant> => tier().open.occupantsOf(node);
     const freeBehind = (node: string): ResourceList => {
       const ahead = bookings.aheadOf(entry, node);
       if (ahead.length === 0) return freeOn(node);
-      const free = { ...freeOn(node) };
-      addTo(free, keptBy(ahead, occupantsOf(node)), -1);
-      return free;
+      return ensure(tier().freeBehind, `${node} ${ahead.length}`, () => {
+        const free = { ...freeOn(node) };
+        addTo(free, keptBy(ahead, occupantsOf(node)), -1);
+        return free;
+      });
     };
     return {
       open: { nodes: view.nodes, freeOn, occupantsOf },
@@ -116,6 +128,7 @@ export class Outlooks {
       open: view.without(outranked).withOccupants([...promised.map((each) => asFixed(each, now)), ...going]),
       leaving: going.filter(({ state }) => state === 'terminating'),
       without: new Map(),
+      freeBehind: new Map(),
     };
   }
 

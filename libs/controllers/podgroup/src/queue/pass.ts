@@ -2,9 +2,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { keyOf } from '@tutti/kube';
 import type { PendingPod } from '../cluster/occupant.ts';
+import { isExtended } from '../cluster/resources.ts';
 import type { ClusterView } from '../cluster/view.ts';
+import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { assess, type Decision, earmarkFor } from './assess.ts';
-import { byTurn, type Entry } from './entry.ts';
+import { Bottleneck } from './bottleneck.ts';
+import { concernOf } from './concern.ts';
+import type { Earmark, Lack } from './earmark.ts';
+import type { Entry } from './entry.ts';
 import { hindranceBy } from './hindrance.ts';
 import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
 import { Outlooks } from './outlooks.ts';
@@ -49,6 +54,7 @@ export class Pass {
   private readonly result: PassResult = { nextAt: Infinity, woken: new Set(), hasPassedOver: false };
   private cached?: Outlooks;
   private place = 0;
+  private vainEarmarks = 0;
 
   constructor(
     private readonly line: Line,
@@ -57,6 +63,7 @@ export class Pass {
 
   run(): PassResult {
     const { line, input, result } = this;
+    line.supplies.update(input.view);
     this.keepDeadlines();
     const seenByAll = line.forgotten + line.changes.length;
     for (const entry of [...line.order]) {
@@ -129,15 +136,41 @@ export class Pass {
     const first = Math.max(entry.seen - forgotten, 0);
     if (!entry.isDirty && decision && first < changes.length) {
       if (changes.length - first > MANY_CHANGES && this.input.isTimeUp(this.place)) return false;
-      const rooms = this.outlooks.roomsOf(entry);
-      for (let index = first; index < changes.length && !entry.isDirty; index++) {
-        const { change, behind } = changes[index] ?? {};
-        if (change && (!behind || byTurn(behind, entry) < 0))
-          entry.isDirty = decision.isEasedBy(change, rooms);
-      }
+      const concern = concernOf(entry, decision, changes, first, () => this.outlooks.roomsOf(entry));
+      if (concern === 'assess') entry.isDirty = true;
+      else if (concern) this.extendEarmark(entry, concern.wanted);
     }
     entry.seen = forgotten + changes.length;
     return true;
+  }
+
+  /** The first gang that can use freed room keeps it, and the room then concerns none of the rest. */
+  private extendEarmark(entry: Entry, wanted: readonly string[]): void {
+    const { candidate, decision } = entry;
+    if (decision?.is !== 'held' || this.vainEarmarks >= MAX_VAIN_EARMARKS) return;
+    const made = earmarkFor(candidate, decision.lack, this.outlooks.of(entry), this.input.planner);
+    if (wanted.some((node) => made.has(node))) this.earmark(entry, made);
+    else this.vainEarmarks += 1;
+    // Its message is the first to be brought up to date.
+    entry.assessedAt = 0;
+  }
+
+  private earmark(entry: Entry, earmark: Earmark | undefined): void {
+    if (entry.earmark ?? earmark) this.cached?.forgetEarmarks();
+    this.line.bookings.earmark(entry, earmark);
+  }
+
+  private bottleneckOf(entry: Entry, { resources }: Lack): Bottleneck | undefined {
+    const { candidate } = entry;
+    const { view, planner } = this.input;
+    const priority = preemptingPriorityOf(candidate.members);
+    const room = this.outlooks.roomsOf(entry).behind;
+    return resources
+      .filter(
+        (name) => !isExtended(name) || !candidate.members.some((pod) => planner.mayUseDevices(pod, view)),
+      )
+      .map((name) => new Bottleneck(candidate, this.line.supplies.of(name, priority, view)))
+      .find((bottleneck) => bottleneck.holds(room));
   }
 
   private decide(entry: Entry): boolean {
@@ -186,7 +219,7 @@ export class Pass {
       if (!mayHinder(candidate, decision.lack)) continue;
       if (this.input.isTimeUp(this.place)) return 'time is up';
       const made = earmarkFor(candidate, decision.lack, this.outlooks.of(other), this.input.planner);
-      this.line.bookings.earmark(other, made);
+      this.earmark(other, made);
       if ([...nodes.values()].some((node) => made.has(node))) return 'earmarked';
     }
     return 'none';
@@ -197,7 +230,9 @@ export class Pass {
     const { reservation, isRenewed } = entry;
     Object.assign(entry, { decision, isDirty: false, isRenewed: false, assessedAt: this.input.now });
     entry.version = line.rewording.versionOf(entry);
-    line.bookings.earmark(entry, decision.is === 'held' ? decision.earmark : undefined);
+    entry.bottleneck =
+      'lack' in decision && decision.lack ? this.bottleneckOf(entry, decision.lack) : undefined;
+    this.earmark(entry, decision.is === 'held' ? decision.earmark : undefined);
     if (decision.is === 'awaiting') this.dueAt(decision.until);
     if (decision.is !== 'held' && !isRenewed && isDeepStrictEqual(decision.nodes, reservation?.nodes)) return;
 
@@ -281,7 +316,7 @@ export class Pass {
   private fail(entry: Entry, error: unknown): void {
     this.input.onError(error, entry.candidate.id);
     this.line.unreserve(entry);
-    this.line.bookings.earmark(entry, undefined);
+    this.earmark(entry, undefined);
     this.cached = undefined;
     const cause = {
       reason: 'AdmissionFailed',
@@ -296,6 +331,8 @@ export class Pass {
 
 /** Fewer are checked in less time than it takes to read the clock. */
 const MANY_CHANGES = 16;
+/** After this many gangs have turned freed room down, the rest stay with the earmarks that they have. */
+const MAX_VAIN_EARMARKS = 3;
 
 function ofMembers(nodes: Nodes, { candidate, isRenewed }: Entry): Nodes {
   if (!isRenewed) return nodes;

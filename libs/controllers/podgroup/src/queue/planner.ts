@@ -1,3 +1,4 @@
+import type { Pod } from '@tutti/kube';
 import type { ClusterView } from '../cluster/view.ts';
 import type { ClaimFilter } from '../placement/claim-filter.ts';
 import { plan } from '../placement/plan.ts';
@@ -17,6 +18,8 @@ export interface Planner {
   /** For a view that leaves out pods which are going to end, and whose devices are then free. */
   later: Placer;
   preempt(candidate: Candidate, view: ClusterView): PreemptionPlan | NoPreemption;
+  /** Whether devices may serve some of a pod's requests, so that the nodes' allocatable does not tell. */
+  mayUseDevices(pod: Pod, view: ClusterView): boolean;
 }
 
 export function placerWith(filters: readonly ClaimFilter[]): Placer {
