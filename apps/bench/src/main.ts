@@ -10,12 +10,13 @@ import { Rig } from './rig.ts';
 import type { Scenario } from './scenario.ts';
 import { dask } from './scenarios/dask.ts';
 import { fanOut, slowFanOut } from './scenarios/fan-out.ts';
+import { gangs } from './scenarios/gangs.ts';
 import { largePods } from './scenarios/large-pods.ts';
 import { largeTemplates } from './scenarios/large-templates.ts';
 import { foreignPods, managedPods } from './scenarios/many-pods.ts';
 import { neighbours } from './scenarios/neighbours.ts';
-import { nodesAndGangs, tasks } from './scenarios/nodes-and-gangs.ts';
 import { restart } from './scenarios/restart.ts';
+import { tasks } from './scenarios/tasks.ts';
 
 const SCENARIOS = new Map<string, Scenario>([
   ['fan-out', fanOut],
@@ -23,7 +24,7 @@ const SCENARIOS = new Map<string, Scenario>([
   ['neighbours', neighbours],
   ['dask', dask],
   ['restart', restart],
-  ['gangs', nodesAndGangs],
+  ['gangs', gangs],
   ['tasks', tasks],
   ['foreign-pods', foreignPods],
   ['large-pods', largePods],
@@ -56,18 +57,14 @@ async function main(): Promise<void> {
       rows.push(...(await scenario(rig, rounds)));
       await rig.reset();
     }
-    // A scenario may end before the first renewal, and then shows nothing about the lease.
     const { longestRenewalGapMs: gapMs, slowestProbeMs } = rig.vigil;
     const common = { unit: 'ms', against: 'target', limit: 1 };
-    rows.push(
-      {
-        ...common,
-        work: 'Longest time between lease renewals',
-        tutti: gapMs > 0 ? gapMs : NaN,
-        reference: RENEWAL_GAP_MS,
-      },
-      { ...common, work: 'Slowest answer of /healthz', tutti: slowestProbeMs, reference: PROBE_MS },
-    );
+    // Some scenarios stop each manager before its first renewal. Only a run of all must have seen one.
+    if (gapMs > 0 || positionals.length === 0) {
+      const work = 'Longest time between lease renewals';
+      rows.push({ ...common, work, tutti: gapMs > 0 ? gapMs : NaN, reference: RENEWAL_GAP_MS });
+    } else console.error('No manager ran long enough to renew its lease, so that row is left out');
+    rows.push({ ...common, work: 'Slowest answer of /healthz', tutti: slowestProbeMs, reference: PROBE_MS });
   } finally {
     console.log(
       `${resultsTable(rows)}\n\nNode ${process.version}, ${availableParallelism()} cores, ${rounds} rounds, ` +

@@ -114,6 +114,15 @@ export class Rig {
     return this.onceLogged(child, /Caches are synced.*ReplicaSet/);
   }
 
+  async startScheduler(): Promise<Running> {
+    const { plane } = this.cluster;
+    const child = this.spawn(plane.binaries['kube-scheduler'], plane.server, (kubeconfig) => [
+      `--kubeconfig=${kubeconfig}`,
+      ...['--leader-elect=false', '--secure-port=0', '--kube-api-qps=100000', '--kube-api-burst=100000'],
+    ]);
+    return this.onceLogged(child, /Starting Kubernetes Scheduler/);
+  }
+
   async startDaskOperator(): Promise<Running> {
     const { python } = await ensureDaskKubernetes();
     const child = this.spawn(python, this.cluster.plane.server, () => [

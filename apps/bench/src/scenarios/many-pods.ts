@@ -1,5 +1,6 @@
 import { type Pod, Pods, ServiceAccounts, sleep } from '@tutti/kube';
 import { cpuPerChange, growthRow } from '../cost.ts';
+import { addGpuNodes, addTooLargeGang, allGangsWait, foreignMetadata } from '../gpu-cluster.ts';
 import { PodWatch } from '../pod-watch.ts';
 import { peakMiB, residentMiB } from '../process-use.ts';
 import type { Rig } from '../rig.ts';
@@ -9,6 +10,7 @@ import { workerPod } from './fan-out.ts';
 
 const OBJECTS_PER_NAMESPACE = 50;
 const CHANGES = 100;
+const FOREIGN_NODES = 300;
 
 /** Adds DSWorkers in new namespaces, and returns their pods once those are marked as running. */
 export async function addWorkers(rig: Rig, objects: number, replicas: number): Promise<Pod[]> {
@@ -59,7 +61,11 @@ export const foreignPods: Scenario = async (rig, rounds) => {
   const { client } = rig;
   const { spec } = await workerPod(rig);
   const peakAtStart = async (): Promise<{ peakMiB: number; readyMs: number }> => {
+    // A gang waits, so that the manager also plans around the pods.
+    await addGpuNodes(rig, FOREIGN_NODES);
+    await addTooLargeGang(rig);
     const tutti = await rig.startTutti();
+    await allGangsWait(rig, 1);
     await sleep(1000);
     await tutti.manager.idle();
     const peak = peakMiB(tutti);
@@ -73,8 +79,8 @@ export const foreignPods: Scenario = async (rig, rounds) => {
   // Bound, so that gang admission has to count each one.
   await inParallel(range(10_000), (n) =>
     client.create(Pods, {
-      metadata: { namespace, name: `foreign-${n}`, labels: { app: `foreign-${n % 500}` } },
-      spec: { ...spec, nodeName: `node-${n % 300}` },
+      metadata: { namespace, ...foreignMetadata(n) },
+      spec: { ...spec, nodeName: `node-${n % FOREIGN_NODES}` },
     }),
   );
   const crowded = await peakAtStart();
