@@ -4,6 +4,7 @@ import { type Cause, listOf } from '@tutti/runtime';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
+import type { Bottleneck } from './bottleneck.ts';
 import { type Earmark, earmarkOf, type Lack, planAhead } from './earmark.ts';
 import { either, type Hint, hintWithout, outranking, touching } from './hints.ts';
 import { stuckAt } from './in-flight.ts';
@@ -21,6 +22,8 @@ export interface Outlook {
   without(name: string | undefined, isGone: (occupant: Occupant) => boolean): ClusterView;
   /** The gang ahead for which room is kept on these nodes, and what it waits for. */
   aheadOn(nodes: Nodes): { name: string; resources: readonly string[] };
+  /** Proof that even preemption would leave the gang short of one of these. */
+  bottleneckIn(lack: Lack): Bottleneck | undefined;
   isWaiting(group: string): boolean;
   hasPendingPodBelow(priority: number): boolean;
 }
@@ -42,6 +45,8 @@ export type Decision = {
   isEasedBy: Hint;
   /** Whether the decision may be wrong even though the gang cannot: it has a future now, or has lost its own. */
   isUpsetBy?: Hint;
+  /** While it holds, it stands in for `isEasedBy` as far as pods and nodes go. */
+  bottleneck?: Bottleneck;
 } & (
   | { is: 'fitting'; nodes: Nodes; unjudged: readonly string[] }
   | { is: 'evicting'; nodes: Nodes; victims: readonly Victim[] }
@@ -65,8 +70,10 @@ export function assess(candidate: Candidate, history: History, outlook: Outlook,
   if (standing) return fitting(candidate, standing);
 
   const fitsNow: Hint = (change, rooms) => now.isEasedBy(change, rooms.behind);
-  const waiting = { request, history, outlook, planner, now, lack: now, isEasedBy: fitsNow };
+  const bottleneck = outlook.bottleneckIn(now);
+  const waiting = { request, history, outlook, planner, now, lack: now, bottleneck, isEasedBy: fitsNow };
   if (!mayNominate) return holding(waiting);
+  if (bottleneck && !held) return outlastingLowerPods(waiting) ?? holding(waiting);
 
   const soon =
     leaving.length === 0
@@ -102,6 +109,7 @@ interface Waiting {
   now: Shortfall;
   /** What it will still lack once the terminating pods have gone. */
   lack: Lack;
+  bottleneck?: Bottleneck;
   isEasedBy: Hint;
 }
 
@@ -144,14 +152,8 @@ export function isDefenceless({ members, priority }: Candidate): boolean {
  * Only a nomination keeps ordinary pods away. It keeps those of the gang's own priority away too, so the gang gets
  * one only while pods of lower priority are in its way, or wait for a node.
  */
-function outlastingLowerPods({
-  request,
-  history,
-  outlook,
-  planner,
-  now,
-  isEasedBy,
-}: Waiting): Decision | undefined {
+function outlastingLowerPods(waiting: Waiting): Decision | undefined {
+  const { request, history, outlook, planner, now, bottleneck, isEasedBy } = waiting;
   if (!isDefenceless(request)) return undefined;
   // A gang that is partly placed ends only if it is let finish, and a nomination could prevent that.
   const isGone = (occupant: Occupant): boolean =>
@@ -181,14 +183,24 @@ function outlastingLowerPods({
     },
     lacksNodes: now.lacksNodes,
     lack: { resources: now.resources },
+    bottleneck,
     isEasedBy,
     isUpsetBy: outranking(request.id, request.priority, names),
   };
 }
 
-function holding({ request, history, outlook, planner, now, lack, isEasedBy }: Waiting): Decision {
+function holding({
+  request,
+  history,
+  outlook,
+  planner,
+  now,
+  lack,
+  bottleneck,
+  isEasedBy,
+}: Waiting): Decision {
   const own = outlook.behind() === outlook.open ? now : planner.now.plan(request, outlook.open);
-  const held = { is: 'held', lack: { resources: lack.resources }, isEasedBy } as const;
+  const held = { is: 'held', lack: { resources: lack.resources }, bottleneck, isEasedBy } as const;
   // A first earmark can wait until there is idle room to keep.
   const earmark = (): Earmark | undefined =>
     history.hasEarmark ? earmarkFor(request, lack, outlook, planner) : undefined;

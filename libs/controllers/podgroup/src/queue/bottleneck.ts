@@ -45,6 +45,11 @@ export class Bottleneck {
     return node !== undefined && supply.on(node) >= this.least ? node : undefined;
   }
 
+  hasPlaceOn(name: string, room: Room): boolean {
+    const node = room.nodes.get(name);
+    return node !== undefined && this.placesOn(node, room) > 0;
+  }
+
   holds(room: Room): boolean {
     if (this.needed <= 0) return false;
     for (const { nodes, places: most } of this.domainsIn(room)) {

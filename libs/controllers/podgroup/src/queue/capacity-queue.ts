@@ -170,7 +170,7 @@ export class CapacityQueue implements Queue {
 
   private audit(line: Line, now: number): void {
     this.auditedAt = now;
-    line.supplies.keepOnly(new Set(line.order.map(({ bottleneck }) => bottleneck?.supply)));
+    line.supplies.keepOnly(new Set(line.order.map(({ decision }) => decision?.bottleneck?.supply)));
     if (line.order.length === 0) return;
     const known = new Set(this.gangs.candidates().map(({ id }) => id));
     for (const [id, { wake }] of line.entries) {

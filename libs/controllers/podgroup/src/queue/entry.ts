@@ -2,7 +2,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Pod } from '@tutti/kube';
 import type { Decision } from './assess.ts';
-import type { Bottleneck } from './bottleneck.ts';
 import type { Earmark } from './earmark.ts';
 import type { Reservation } from './reservation.ts';
 import type { Candidate, Verdict } from './verdict.ts';
@@ -15,8 +14,6 @@ export interface Entry {
   wake?: () => void;
   decision?: Decision;
   verdict?: Verdict;
-  /** Present while one resource alone shows that it must wait. */
-  bottleneck?: Bottleneck;
   earmark?: Earmark;
   reservation?: Reservation;
 

@@ -74,6 +74,17 @@ describe('a gang that fits once others have ended', () => {
     expect(model.released).toEqual(['small']);
   });
 
+  test('gives its place up when a pod with no end takes the room that it counted on', () => {
+    withGpus(4);
+    model.run('job', 'n0', 1, JOB);
+    model.add('large', 4);
+    model.add('small', 1);
+    wait();
+    model.run('service', 'n0', 1);
+    wait(200);
+    expect(model.released).toEqual(['small']);
+  });
+
   test('keeps idle room that is too little for any member', () => {
     withGpus(4);
     model.run('job', 'n0', 3, JOB);
@@ -282,3 +293,38 @@ describe('with 100 gangs waiting', () => {
     expect(model.says('g99')).toBe('WaitingForRoom: room for 1 of 2: not enough gpu');
   });
 });
+
+test.each([1, 2, 3, 4, 5, 6])(
+  'with seed %i, every gang starts in the end and no node is overbooked',
+  (seed) => {
+    let state = seed;
+    const below = (limit: number): number => (state = (state * 48_271) % 2_147_483_647) % limit;
+    model = new ModelQueue([0, 1, 2, 3].map((n) => modelNode(`n${n}`, { gpu: 4 }, { rack: `r${n % 2}` })));
+    const names = Array.from({ length: 16 }, (_, index) => `g${index}`);
+    const endOne = (): void => {
+      const running = model.released.filter((name) => model.groups.has(name));
+      for (const node of model.cluster.view().nodes.keys()) {
+        const bound = [...model.cluster.view().occupantsOf(node)].filter(({ state }) => state === 'bound');
+        expect(bound.reduce((sum, { requests }) => sum + (requests.gpu ?? 0), 0)).toBeLessThanOrEqual(4);
+      }
+      // Nobody waits on an empty cluster.
+      if (running.length === 0) expect([...model.groups.keys()]).toEqual([]);
+      else model.end(running[below(running.length)]!);
+    };
+    for (const name of names) {
+      const gpu = 2 ** below(3);
+      model.add(name, 1 + below(8 / gpu), {
+        requests: { gpu },
+        spec: { priority: below(2), preemptionPolicy: 'Never' },
+        topology: below(3) === 0 ? { key: 'rack', required: true } : undefined,
+      });
+      wait(200);
+      if (below(3) === 0) endOne();
+    }
+    for (const _ of names) {
+      wait(200);
+      endOne();
+    }
+    expect(model.released.toSorted()).toEqual(names.toSorted());
+  },
+);

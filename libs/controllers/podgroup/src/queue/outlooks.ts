@@ -1,16 +1,19 @@
 // The cluster as each gang may see it: whose promises of room it must respect, and whose it outranks.
 import { keyOf } from '@tutti/kube';
 import type { PendingPod } from '../cluster/occupant.ts';
-import { addTo, type ResourceList } from '../cluster/resources.ts';
+import { addTo, isExtended, type ResourceList } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import { ensure } from '../placement/collections.ts';
-import { priorityOf } from '../preemption/priority.ts';
+import { preemptingPriorityOf, priorityOf } from '../preemption/priority.ts';
 import type { Outlook } from './assess.ts';
 import type { Bookings } from './bookings.ts';
-import { keptBy } from './earmark.ts';
+import { Bottleneck } from './bottleneck.ts';
+import { keptBy, type Lack } from './earmark.ts';
 import { byTurn, type Entry } from './entry.ts';
 import type { Rooms } from './hints.ts';
 import { asFixed, type InFlight } from './in-flight.ts';
+import type { Planner } from './planner.ts';
+import type { Supplies } from './supply.ts';
 import type { Nodes } from './verdict.ts';
 
 export interface Sources {
@@ -19,6 +22,8 @@ export interface Sources {
   entries: ReadonlyMap<string, Entry>;
   inFlight: InFlight;
   bookings: Bookings;
+  supplies: Supplies;
+  planner: Planner;
   now: number;
 }
 
@@ -53,6 +58,7 @@ export class Outlooks {
         return view;
       },
       aheadOn: (nodes) => this.aheadOn(entry, nodes),
+      bottleneckIn: (lack) => this.bottleneckOf(entry, lack),
       isWaiting: (group) => entries.has(group),
       hasPendingPodBelow: (priority) =>
         [...pending.values()].some((pod) => pod.isTried && pod.priority < priority),
@@ -84,6 +90,19 @@ export class Outlooks {
       open: { nodes: view.nodes, freeOn, occupantsOf },
       behind: { nodes: view.nodes, freeOn: freeBehind, occupantsOf },
     };
+  }
+
+  private bottleneckOf(entry: Entry, { resources }: Lack): Bottleneck | undefined {
+    const { candidate } = entry;
+    const { view, planner, supplies } = this.sources;
+    const priority = preemptingPriorityOf(candidate.members);
+    const room = this.roomsOf(entry).behind;
+    return resources
+      .filter(
+        (name) => !isExtended(name) || !candidate.members.some((pod) => planner.mayUseDevices(pod, view)),
+      )
+      .map((name) => new Bottleneck(candidate, supplies.of(name, priority, view)))
+      .find((bottleneck) => bottleneck.holds(room));
   }
 
   private tierOf({ candidate, isLast }: Entry): Tier {

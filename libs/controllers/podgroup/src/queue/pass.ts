@@ -2,15 +2,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { keyOf } from '@tutti/kube';
 import type { PendingPod } from '../cluster/occupant.ts';
-import { isExtended } from '../cluster/resources.ts';
 import type { ClusterView } from '../cluster/view.ts';
-import { preemptingPriorityOf } from '../preemption/priority.ts';
-import { assess, type Decision, earmarkFor } from './assess.ts';
-import { Bottleneck } from './bottleneck.ts';
+import { assess, type Decision } from './assess.ts';
 import { concernOf } from './concern.ts';
-import type { Earmark, Lack } from './earmark.ts';
+import { Earmarker } from './earmarker.ts';
 import type { Entry } from './entry.ts';
-import { hindranceBy } from './hindrance.ts';
 import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
 import { Outlooks } from './outlooks.ts';
 import type { Planner } from './planner.ts';
@@ -54,12 +50,14 @@ export class Pass {
   private readonly result: PassResult = { nextAt: Infinity, woken: new Set(), hasPassedOver: false };
   private cached?: Outlooks;
   private place = 0;
-  private vainEarmarks = 0;
+  private readonly earmarker: Earmarker;
 
   constructor(
     private readonly line: Line,
     private readonly input: PassInput,
-  ) {}
+  ) {
+    this.earmarker = new Earmarker(line, input.planner, () => this.outlooks);
+  }
 
   run(): PassResult {
     const { line, input, result } = this;
@@ -78,9 +76,18 @@ export class Pass {
   }
 
   private get outlooks(): Outlooks {
-    const { entries, inFlight, bookings } = this.line;
-    const { view, pending, now } = this.input;
-    return (this.cached ??= new Outlooks({ view, pending, entries, inFlight, bookings, now }));
+    const { entries, inFlight, bookings, supplies } = this.line;
+    const { view, pending, planner, now } = this.input;
+    return (this.cached ??= new Outlooks({
+      view,
+      pending,
+      entries,
+      inFlight,
+      bookings,
+      supplies,
+      planner,
+      now,
+    }));
   }
 
   private dueAt(time: number | undefined): void {
@@ -138,39 +145,10 @@ export class Pass {
       if (changes.length - first > MANY_CHANGES && this.input.isTimeUp(this.place)) return false;
       const concern = concernOf(entry, decision, changes, first, () => this.outlooks.roomsOf(entry));
       if (concern === 'assess') entry.isDirty = true;
-      else if (concern) this.extendEarmark(entry, concern.wanted);
+      else if (concern) this.earmarker.extend(entry, concern.wanted);
     }
     entry.seen = forgotten + changes.length;
     return true;
-  }
-
-  /** The first gang that can use freed room keeps it, and the room then concerns none of the rest. */
-  private extendEarmark(entry: Entry, wanted: readonly string[]): void {
-    const { candidate, decision } = entry;
-    if (decision?.is !== 'held' || this.vainEarmarks >= MAX_VAIN_EARMARKS) return;
-    const made = earmarkFor(candidate, decision.lack, this.outlooks.of(entry), this.input.planner);
-    if (wanted.some((node) => made.has(node))) this.earmark(entry, made);
-    else this.vainEarmarks += 1;
-    // Its message is the first to be brought up to date.
-    entry.assessedAt = 0;
-  }
-
-  private earmark(entry: Entry, earmark: Earmark | undefined): void {
-    if (entry.earmark ?? earmark) this.cached?.forgetEarmarks();
-    this.line.bookings.earmark(entry, earmark);
-  }
-
-  private bottleneckOf(entry: Entry, { resources }: Lack): Bottleneck | undefined {
-    const { candidate } = entry;
-    const { view, planner } = this.input;
-    const priority = preemptingPriorityOf(candidate.members);
-    const room = this.outlooks.roomsOf(entry).behind;
-    return resources
-      .filter(
-        (name) => !isExtended(name) || !candidate.members.some((pod) => planner.mayUseDevices(pod, view)),
-      )
-      .map((name) => new Bottleneck(candidate, this.line.supplies.of(name, priority, view)))
-      .find((bottleneck) => bottleneck.holds(room));
   }
 
   private decide(entry: Entry): boolean {
@@ -190,7 +168,9 @@ export class Pass {
         assess(entry.candidate, history, this.outlooks.of(entry), input.planner),
       );
       const isNew = decision.is !== 'held' && !isDeepStrictEqual(decision.nodes, held);
-      const objection = isNew ? this.earmarkAhead(entry, decision.nodes) : 'none';
+      const objection = isNew
+        ? this.earmarker.askAhead(entry, decision.nodes, () => input.isTimeUp(this.place))
+        : 'none';
       if (objection === 'time is up') return false;
       if (objection === 'earmarked') continue;
       this.adopt(entry, decision);
@@ -208,31 +188,12 @@ export class Pass {
     return shown.length > 0 ? new Map(shown) : undefined;
   }
 
-  /** Before a gang takes these nodes, the gangs ahead that have yet to say which room they count on say so. */
-  private earmarkAhead(entry: Entry, nodes: Nodes): 'none' | 'earmarked' | 'time is up' {
-    if (entry.candidate.bound.length > 0) return 'none';
-    const mayHinder = hindranceBy(entry.candidate, nodes, this.outlooks.of(entry).open);
-    for (const other of this.line.order) {
-      if (other === entry) break;
-      const { candidate, decision, earmark } = other;
-      if (decision?.is !== 'held' || !decision.keepsPlace || earmark) continue;
-      if (!mayHinder(candidate, decision.lack)) continue;
-      if (this.input.isTimeUp(this.place)) return 'time is up';
-      const made = earmarkFor(candidate, decision.lack, this.outlooks.of(other), this.input.planner);
-      this.earmark(other, made);
-      if ([...nodes.values()].some((node) => made.has(node))) return 'earmarked';
-    }
-    return 'none';
-  }
-
   private adopt(entry: Entry, decision: Decision): void {
     const { line } = this;
     const { reservation, isRenewed } = entry;
     Object.assign(entry, { decision, isDirty: false, isRenewed: false, assessedAt: this.input.now });
     entry.version = line.rewording.versionOf(entry);
-    entry.bottleneck =
-      'lack' in decision && decision.lack ? this.bottleneckOf(entry, decision.lack) : undefined;
-    this.earmark(entry, decision.is === 'held' ? decision.earmark : undefined);
+    this.earmarker.set(entry, decision.is === 'held' ? decision.earmark : undefined);
     if (decision.is === 'awaiting') this.dueAt(decision.until);
     if (decision.is !== 'held' && !isRenewed && isDeepStrictEqual(decision.nodes, reservation?.nodes)) return;
 
@@ -316,7 +277,7 @@ export class Pass {
   private fail(entry: Entry, error: unknown): void {
     this.input.onError(error, entry.candidate.id);
     this.line.unreserve(entry);
-    this.earmark(entry, undefined);
+    this.earmarker.set(entry, undefined);
     this.cached = undefined;
     const cause = {
       reason: 'AdmissionFailed',
@@ -331,8 +292,6 @@ export class Pass {
 
 /** Fewer are checked in less time than it takes to read the clock. */
 const MANY_CHANGES = 16;
-/** After this many gangs have turned freed room down, the rest stay with the earmarks that they have. */
-const MAX_VAIN_EARMARKS = 3;
 
 function ofMembers(nodes: Nodes, { candidate, isRenewed }: Entry): Nodes {
   if (!isRenewed) return nodes;
