@@ -64,7 +64,11 @@ export function volumeClaimSpec(spec: VolumeClaimSpec): VolumeClaimSpec {
 }
 
 /** Give it a `volumeName` or a `storageClassName`. */
-export function volumeClaim(namespace: string, name: string, spec: VolumeClaimSpec): Draft<PersistentVolumeClaim> {
+export function volumeClaim(
+  namespace: string,
+  name: string,
+  spec: VolumeClaimSpec,
+): Draft<PersistentVolumeClaim> {
   return { metadata: { namespace, name }, spec: volumeClaimSpec(spec) };
 }
 
@@ -117,7 +121,11 @@ export function deviceClaim(namespace: string, name: string, devices: DeviceClai
   return { metadata: { namespace, name }, spec: { devices } };
 }
 
-export function deviceTemplate(namespace: string, name: string, devices: DeviceClaim): Draft<ResourceClaimTemplate> {
+export function deviceTemplate(
+  namespace: string,
+  name: string,
+  devices: DeviceClaim,
+): Draft<ResourceClaimTemplate> {
   return { metadata: { namespace, name }, spec: { spec: { devices } } };
 }
 
