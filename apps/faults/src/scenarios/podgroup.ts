@@ -1,7 +1,7 @@
 import { type OwnerReference, type Pod, Pods, type PodSpec } from '@tutti/kube';
 import { buildPod, findCondition } from '@tutti/testing';
 import { evictedTwice } from '../invariants.ts';
-import { type AnyObject, isGated, isLive, PodGroups, PriorityClasses } from '../kinds.ts';
+import { isGated, isLive, PodGroups, PriorityClasses } from '../kinds.ts';
 import { type Plot, PLOT_KEY } from '../plot.ts';
 import { isReady, recreate, type Scenario } from './scenario.ts';
 
@@ -9,7 +9,8 @@ const GROUP_LABEL = 'scheduling.x-k8s.io/pod-group';
 const GATED = { schedulingGates: [{ name: 'tutti.operator/gang' }] };
 /** Of each gang, and of the node: there is room for one gang. */
 const SIZE = 3;
-const URGENT = { priorityClassName: 'urgent' };
+const URGENT_CLASS = { metadata: { name: 'urgent' }, value: 10 };
+const URGENT = { priorityClassName: URGENT_CLASS.metadata.name };
 const gpus = (count: number): Record<string, string> => ({ 'nvidia.com/gpu': String(count) });
 
 const membersOf = (plot: Plot, name: string): Pod[] =>
@@ -70,10 +71,7 @@ export const podgroup: Scenario = {
   name: 'podgroup',
   prepare: (plot) =>
     Promise.all([
-      plot.cluster.client.apply(PriorityClasses, {
-        metadata: { name: URGENT.priorityClassName },
-        value: 10,
-      } as AnyObject),
+      plot.cluster.client.apply(PriorityClasses, URGENT_CLASS),
       plot.addNode('gpus', { capacity: gpus(SIZE) }),
       plot.plantPod('groupless', {}, { spec: GATED }),
       plot.plantPod('other-api', { 'pod-group.scheduling.sigs.k8s.io': 'first' }, { spec: GATED }),
