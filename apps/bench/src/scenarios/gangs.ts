@@ -1,5 +1,5 @@
 import { type Pod, Pods } from '@tutti/kube';
-import { buildPod } from '@tutti/testing';
+import { buildPod, findCondition } from '@tutti/testing';
 import { cpuPerChange, growthRow } from '../cost.ts';
 import { addGang, addGpuNodes, allGangsWait, foreignMetadata, GROUP_LABEL, shapeOf } from '../gpu-cluster.ts';
 import { residentMiB } from '../process-use.ts';
@@ -8,8 +8,8 @@ import { type Scenario, takeTurns } from '../scenario.ts';
 import { inParallel, PodGroups, range } from '../workloads.ts';
 
 const POD_CHANGES = 200;
-/** Twice this many of the running gangs end, and the small cluster has 50. */
-const TURNOVERS = 20;
+/** Twice this many of the gangs that fill both their nodes end, and the small cluster has 30. */
+const TURNOVERS = 15;
 const FOREIGN_PODS_PER_NODE = 2;
 const START_TIMEOUT_MS = 120_000;
 
@@ -21,6 +21,10 @@ const PRIORITY_CLASSES = [
   { metadata: { name: 'low' }, value: 10 },
 ];
 const WAITING_CLASSES = ['high', 'low', 'high-patient', 'low', 'high'];
+
+/** Every fifth node keeps two GPUs idle, which the waiting gangs compete for. */
+const gpusUsedOn = (node: number): number => (node % 5 === 4 ? 6 : 8);
+const nodesOf = (running: number): number[] => [2 * running, 2 * running + 1];
 
 type Figures = Record<'podMs' | 'turnoverMs' | 'residentMiB', number>;
 
@@ -63,10 +67,9 @@ async function whileGangsWait(rig: Rig, nodes: number, waiting: number): Promise
   };
 
   await addGpuNodes(rig, nodes);
-  // A running gang has two nodes. Every fifth node keeps two GPUs idle, which the waiting gangs compete for.
   await inParallel(range(nodes / 2), (n) => {
-    const members = [2 * n, 2 * n + 1].map((node) => ({
-      gpus: node % 5 === 4 ? 6 : 8,
+    const members = nodesOf(n).map((node) => ({
+      gpus: gpusUsedOn(node),
       spec: { nodeName: `node-${node}`, priorityClassName: 'running' },
     }));
     return addGang(rig, namespace, `running-${n}`, { members });
@@ -84,15 +87,19 @@ async function whileGangsWait(rig: Rig, nodes: number, waiting: number): Promise
       : client.delete(Pods, { namespace, name: foreignMetadata(residents + index - 1).name }),
   );
 
+  // Any waiting gang fits in the room of one of these.
+  const ending = range(nodes / 2).filter((n) => nodesOf(n).every((node) => gpusUsedOn(node) === 8));
   const closed = new AbortController();
   const starts = startsIn(rig, namespace, (name) => queued.get(name)?.size, closed.signal);
   const turnoverMs = await cpuPerChange(tutti, TURNOVERS, async (index) => {
+    const name = `running-${ending[index] ?? NaN}`;
     const giveUp = setTimeout(() => closed.abort(), START_TIMEOUT_MS);
-    for (const member of range(2))
-      await client.delete(Pods, { namespace, name: `running-${index}-${member}` });
-    await client.delete(PodGroups, { namespace, name: `running-${index}` });
-    const started = await starts.next().finally(() => clearTimeout(giveUp));
-    if (started.done) throw new Error('No waiting gang started');
+    for (const member of range(2)) await client.delete(Pods, { namespace, name: `${name}-${member}` });
+    await client.delete(PodGroups, { namespace, name });
+    const started = await starts.next().catch(() => undefined);
+    clearTimeout(giveUp);
+    if (!started || started.done)
+      throw new Error(`No gang took the room of ${name}:\n${await statesOf(rig)}`);
     // One of the same kind arrives, so that the queue keeps its length and its mix.
     await enqueue(queued.get(started.value)?.kind ?? 0);
   }).finally(() => closed.abort());
@@ -121,4 +128,12 @@ async function* startsIn(
     bound.set(name, members.add(object.metadata.uid));
     if (members.size === sizeOf(name)) yield name;
   }
+}
+
+async function statesOf({ client }: Rig): Promise<string> {
+  const lines = (await client.list(PodGroups)).flatMap((group) => {
+    const { reason, message } = findCondition(group, 'Admitted') ?? {};
+    return reason && reason !== 'NotGated' ? `${group.metadata.name}: ${reason}: ${message ?? ''}` : [];
+  });
+  return lines.slice(0, 100).join('\n');
 }

@@ -130,9 +130,10 @@ export class Line {
     this.supplies.note(change);
     if (this.order.length === 0) return;
     this.rewording.note(change, now);
-    if (change.of !== 'occupant') return this.log(change);
-    const { before, after } = change;
-    this.log({ of: 'occupant', before: before && asFixed(before, now), after: after && asFixed(after, now) });
+    if (change.of === 'occupant') {
+      const [before, after] = [change.before, change.after].map((each) => each && asFixed(each, now));
+      this.log({ of: 'occupant', before, after });
+    } else this.log(change);
   }
 
   log(change: ClusterChange, behind?: Entry): void {

@@ -321,7 +321,7 @@ test.each([1, 2, 3, 4, 5, 6])(
       wait(200);
       if (below(3) === 0) endOne();
     }
-    for (const _ of names) {
+    for (let round = 0; round < names.length; round++) {
       wait(200);
       endOne();
     }

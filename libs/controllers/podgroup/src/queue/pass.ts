@@ -199,10 +199,10 @@ export class Pass {
 
     if (reservation || decision.is !== 'held') this.cached = undefined;
     line.unreserve(entry);
-    if (decision.is !== 'held')
-      return line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
-    entry.told = { preempt: 0, release: 0, at: -Infinity };
-    this.say(entry, { step: 'hold', ...decision.cause, lacksNodes: decision.lacksNodes });
+    if (decision.is === 'held') {
+      entry.told = { preempt: 0, release: 0, at: -Infinity };
+      this.say(entry, { step: 'hold', ...decision.cause, lacksNodes: decision.lacksNodes });
+    } else line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
   }
 
   /** Takes a reservation one step towards a release or a preemption. */
