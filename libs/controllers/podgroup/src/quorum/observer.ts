@@ -1,5 +1,12 @@
 import { isDeleting, type Job, Jobs, type KubeClient, type Pod, type PodSpec } from '@tutti/kube';
-import { backoffMs, type Cache, controllerOf, findCondition, ObjectMemory } from '@tutti/runtime';
+import {
+  backoffMs,
+  type Cache,
+  controllerOf,
+  findCondition,
+  ObjectMemory,
+  type ReconcileContext,
+} from '@tutti/runtime';
 import { type GroupState, liveOf } from '../admission/gang.ts';
 import { isGated } from '../admission/gate.ts';
 import { ADMITTED } from '../admission/step.ts';
@@ -9,11 +16,11 @@ import { quorumOf } from '../phase.ts';
 import { gangStatesOf, type Knowledge, withSamples } from './gang-states.ts';
 import { type GangState, knownBatchesOf } from './prospects.ts';
 import { WAITING_FOR_QUOTA } from './quota-causes.ts';
-import { WorkloadReader } from './workload-reader.ts';
+import { Scout } from './scout.ts';
+import { FIRST_RECHECK_MS, MAX_RECHECK_MS, WorkloadReader } from './workload-reader.ts';
 
 /** A controller that is making pods pauses for less: the Job controller, the slowest, for a second. */
-export const SETTLE_MS = 2_000;
-const MAX_RECHECK_MS = 120_000;
+const SETTLE_MS = 2_000;
 
 export interface Observation {
   gangs: readonly GangState[];
@@ -35,6 +42,7 @@ interface Note extends Knowledge {
 /** Tells a gang that stands still from one whose pods are arriving, and reads the workloads of the first. */
 export class Observer {
   private readonly reader = new WorkloadReader();
+  private readonly scout = new Scout(this.reader);
   private readonly notes = new ObjectMemory<Note>(5 * MAX_RECHECK_MS, () => ({
     since: 0,
     reads: 0,
@@ -47,11 +55,17 @@ export class Observer {
 
   constructor(private readonly jobs: Cache<Job>) {}
 
+  /** For a group that has gone. */
+  forget(id: string): void {
+    this.scout.stop(id);
+  }
+
+  /** `hasCause` tells that the group's condition gives a cause of its missing members, which must be kept true. */
   async observe(
-    client: KubeClient,
+    context: ReconcileContext,
     api: PodGroupApi,
     state: GroupState,
-    hasQuota: boolean,
+    { hasQuota, hasCause }: { hasQuota: boolean; hasCause: boolean },
   ): Promise<Observation> {
     const note = this.notes.open(state.group);
     const live = liveOf(state);
@@ -73,11 +87,15 @@ export class Observer {
       Object.assign(note, { fingerprint, since, reads: 0, readAt: since + SETTLE_MS });
     }
     const { since } = note;
-    const isOver =
-      ['Finished', 'Failed'].includes(state.group.status?.phase ?? '') && live.length + jobs.length === 0;
-    if (isOver || !gangs.some((gang) => isWorthReading(gang, hasQuota))) {
+    const isEmpty = live.length + jobs.length === 0;
+    const isOver = ['Finished', 'Failed'].includes(state.group.status?.phase ?? '');
+    const isIdle = (): boolean => isEmpty && !hasCause && !note.workloads.some(({ wants }) => wants > 0);
+    if (isOver || !isIdle()) this.scout.stop(state.id);
+    const isUnwanted = isEmpty && (isOver || (isIdle() && !this.scout.hasFound(context, api)));
+    const mayContend = hasQuota && state.group.status?.admission !== undefined;
+    if (isUnwanted || !gangs.some((gang) => isWorthReading(gang, mayContend))) {
       const leftMs = since + SETTLE_MS - Date.now();
-      const matters = (hasQuota && live.some(isGated)) || gangs.some(({ missing }) => missing > 0);
+      const matters = hasCause || (hasQuota && live.some(isGated));
       return {
         gangs,
         since,
@@ -86,7 +104,8 @@ export class Observer {
       };
     }
     if (Date.now() >= note.readAt) {
-      await this.read(client, api, state, jobs, note);
+      await this.read(context.client, api, state, jobs, note);
+      this.scout.stop(state.id);
       gangs = gangStatesOf(state, jobs, note);
     }
     return { gangs, since, isSettled: note.reads > 0, requeueAfterMs: Math.max(note.readAt - Date.now(), 1) };
@@ -100,7 +119,7 @@ export class Observer {
     note: Note,
   ): Promise<void> {
     const { name, namespace = '' } = state.group.metadata;
-    const waitMs = backoffMs(note.reads + 1, SETTLE_MS, MAX_RECHECK_MS);
+    const waitMs = backoffMs(note.reads + 1, FIRST_RECHECK_MS, MAX_RECHECK_MS);
     const notBefore = Date.now() - waitMs / 4;
     const workloads = await this.reader.workloadsIn(client, namespace, notBefore);
     note.workloads = workloads.filter(({ labels }) => labels[api.label] === name);
@@ -133,12 +152,12 @@ function newestOf(pods: readonly Pod[]): number {
   return pods.reduce((newest, { metadata }) => Math.max(newest, Date.parse(metadata.creationTimestamp)), 0);
 }
 
-function isWorthReading({ live, missing, workloads, jobs }: GangState, hasQuota: boolean): boolean {
+function isWorthReading({ live, missing, workloads, jobs }: GangState, mayContend: boolean): boolean {
   // A gang that has its quorum may still be held in the middle of a rollout.
   if (missing === 0)
     return (
       live.every(isGated) && live.some((pod) => /^(Replica|Stateful)Set$/.test(controllerOf(pod)?.kind ?? ''))
     );
-  if (live.length > 0) return hasQuota || live.some(isGated);
+  if (live.length > 0) return mayContend || live.some(isGated);
   return jobs.length === 0 || workloads.some(({ wants }) => wants > 0);
 }

@@ -121,7 +121,9 @@ export class QuorumReviewer implements QuorumReview {
     const id = groupId(api, context.key);
     const hasQuota = this.quotasIn(namespace).length > 0;
     const state = group && stateOf(api, group, pods, this.jobs);
-    const seen = state && (await this.observer.observe(context.client, api, state, hasQuota));
+    const hasCause = lastCauseOf(group) !== undefined;
+    if (!state) this.observer.forget(id);
+    const seen = state && (await this.observer.observe(context, api, state, { hasQuota, hasCause }));
     const gangs = group && seen ? entrantsOf(group, seen, members) : [];
 
     const turns = this.namespaces.get(namespace) ?? new Turns();

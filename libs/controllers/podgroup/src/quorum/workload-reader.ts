@@ -12,6 +12,8 @@ import { APIS } from '../apis.ts';
 import { type Refusal, refusalOf } from './refusals.ts';
 import { replicaSetWorkload, statefulSetWorkload, type Workload } from './workloads.ts';
 
+export const FIRST_RECHECK_MS = 2_000;
+export const MAX_RECHECK_MS = 120_000;
 /** No group makes do with an older read. */
 const KEEP_MS = 30_000;
 
