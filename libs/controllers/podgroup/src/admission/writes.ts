@@ -22,7 +22,11 @@ export async function write(
   const { victims } = record ?? {};
   const released = new Set(release);
   const stillGated = liveOf(state).filter((pod) => isGated(pod) && !released.has(pod));
-  const preemptor = { group: context.key, priority: preemptingPriorityOf(stillGated) };
+  const preemptor = {
+    group: context.key,
+    priority: preemptingPriorityOf(stillGated),
+    isInherited: state.record.victims !== undefined,
+  };
   const problems = [
     await attempt('remove a gate', () =>
       releaseAll(context, room, { ...state, record: record ?? {} }, release, inTurns),
