@@ -81,8 +81,9 @@ export class Trial {
   constructor(
     filter: ClaimFilter,
     private readonly view: ClusterView,
+    members?: readonly Pod[],
   ) {
-    this.ledger = filter.open(view);
+    this.ledger = filter.open(view, members);
   }
 
   nodesFor(pod: Pod): string[] {

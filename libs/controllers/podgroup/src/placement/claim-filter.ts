@@ -27,6 +27,9 @@ export interface ClaimLedger {
 
 /** Volumes, or devices. */
 export interface ClaimFilter {
-  /** Called for every search, so it does no work until it is asked about a pod with a claim. */
-  open(cluster: ClusterView): ClaimLedger;
+  /**
+   * Called for every search, so it does no work until it is asked about a pod with a claim. Without `members`, any
+   * claim with a name is taken to be shared.
+   */
+  open(cluster: ClusterView, members?: readonly Pod[]): ClaimLedger;
 }

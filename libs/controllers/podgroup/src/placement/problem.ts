@@ -27,7 +27,7 @@ export function problemOf(
     return occupant?.uid === metadata.uid ? occupant : [];
   });
   const cluster = own.length > 0 ? view.without(own) : view;
-  const ledgers = filters.map((filter) => filter.open(cluster));
+  const ledgers = filters.map((filter) => filter.open(cluster, members));
   return { request, cluster, nominations: own, ledgers, shapes: shapesOf(members, cluster, ledgers) };
 }
 

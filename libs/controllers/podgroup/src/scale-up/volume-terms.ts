@@ -6,6 +6,7 @@ import { volumeNeedsOf } from '../placement/claims/volume-needs.ts';
 import {
   CAPACITY_DRIVERS,
   NODE_DRIVERS,
+  stableLabelOf,
   STORAGE_CLASSES,
   VOLUME_CLAIMS,
   VOLUMES,
@@ -21,8 +22,7 @@ export function volumeTermsOf(member: Pod, state: VolumeState): (readonly Term[]
     .claims.flatMap((claim) => {
       if (!claim.volume) return [claim.storageClass.allowedTopologies];
       const matchExpressions = Object.entries(claim.volume.zones ?? {}).map(([key, zones]) => ({
-        // New nodes no longer get the beta labels.
-        key: key.replace('failure-domain.beta.', 'topology.'),
+        key: stableLabelOf(key),
         operator: 'In',
         values: zones.split('__'),
       }));

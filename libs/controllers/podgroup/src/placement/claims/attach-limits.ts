@@ -1,5 +1,6 @@
 import { keyOf } from '@tutti/kube';
 import type { ClusterView } from '../../cluster/view.ts';
+import { ensure } from '../collections.ts';
 import { addItem, type Undo, undoAll } from './undo.ts';
 import type { Attachment, VolumeState } from './volume-tallies.ts';
 
@@ -37,10 +38,8 @@ export class AttachLimits {
   }
 
   private attachedOn(node: string, driver: string): Set<string> {
-    const byDriver = this.handles.get(node) ?? new Map<string, Set<string>>();
-    const attached = byDriver.get(driver) ?? new Set(this.heldByOccupants(node, driver));
-    this.handles.set(node, byDriver.set(driver, attached));
-    return attached;
+    const byDriver = ensure(this.handles, node, () => new Map<string, Set<string>>());
+    return ensure(byDriver, driver, () => new Set(this.heldByOccupants(node, driver)));
   }
 
   private *heldByOccupants(node: string, driver: string): Iterable<string> {

@@ -68,7 +68,7 @@ export class ClaimFilters {
     this.devices = devices;
     this.catalog = new DeviceCatalog(slices, () => undefined);
     const filters = (onceEnded: boolean): ClaimFilter[] => [
-      { open: (cluster) => new VolumeLedger(cluster, storage) },
+      { open: (cluster, members = []) => new VolumeLedger(cluster, storage, members) },
       { open: (cluster) => new DeviceLedger(cluster, { state: devices, catalog: this.catalog, onceEnded }) },
     ];
     [this.all, this.onceEnded] = [filters(false), filters(true)];

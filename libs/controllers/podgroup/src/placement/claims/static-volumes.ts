@@ -1,11 +1,10 @@
 import { compileSelector } from '@tutti/kube';
-import type { NodeInfo } from '../../cluster/nodes.ts';
+import { HOSTNAME, type NodeInfo } from '../../cluster/nodes.ts';
+import { ensure } from '../collections.ts';
 import { type Reach, reaches } from './reach.ts';
 import type { Summaries } from './summaries.ts';
 import type { WaitingClaim } from './volume-needs.ts';
 import type { VolumeInfo, VolumeRequest } from './volume-tallies.ts';
-
-const HOSTNAME = 'kubernetes.io/hostname';
 
 type Offered = VolumeInfo & Required<Pick<VolumeInfo, 'offer'>>;
 
@@ -17,11 +16,8 @@ export class StaticVolumes {
   constructor(private readonly volumes: Summaries<VolumeInfo>) {
     for (const volume of volumes.byKey.values()) {
       if (!isOffered(volume) || volume.claim) continue;
-      for (const host of hostsOf(volume.reach) ?? [undefined]) {
-        const others = this.byHost.get(host);
-        if (others) others.push(volume);
-        else this.byHost.set(host, [volume]);
-      }
+      for (const host of hostsOf(volume.reach) ?? [undefined])
+        ensure(this.byHost, host, () => []).push(volume);
     }
   }
 
@@ -58,8 +54,10 @@ function isOffered(volume: VolumeInfo): volume is Offered {
   return volume.offer !== undefined;
 }
 
-function holds({ offer }: Offered, { bytes, isBlock }: VolumeRequest): boolean {
-  return offer.bytes >= bytes && offer.isBlock === isBlock;
+function holds({ offer }: Offered, { bytes, isBlock, attributesClass = '' }: VolumeRequest): boolean {
+  return (
+    offer.bytes >= bytes && offer.isBlock === isBlock && (offer.attributesClass ?? '') === attributesClass
+  );
 }
 
 /** Undefined unless each term names its hosts. */

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeObject, Resource } from '@tutti/kube';
 import type { Tally, TallyOf } from '@tutti/runtime';
+import { ensure } from '../collections.ts';
 
 /** What a ledger reads of one kind. */
 export interface Summaries<Summary> {
@@ -54,11 +55,8 @@ export class SummaryTally<T, Summary> implements Tally<T>, Summaries<Summary> {
   }
 
   private addToIndex(summary: Summary): void {
-    for (const key of this.reading.indexKeys?.(summary) ?? []) {
-      const others = this.index.get(key);
-      if (others) others.push(summary);
-      else this.index.set(key, [summary]);
-    }
+    for (const key of this.reading.indexKeys?.(summary) ?? [])
+      ensure(this.index, key, () => []).push(summary);
   }
 
   private removeFromIndex(summary: Summary): void {

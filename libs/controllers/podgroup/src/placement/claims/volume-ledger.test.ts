@@ -1,4 +1,4 @@
-import type { Labels, PersistentVolume, PersistentVolumeClaim } from '@tutti/kube';
+import type { Labels, PersistentVolume, PersistentVolumeClaim, Pod } from '@tutti/kube';
 import {
   CSI_DRIVER,
   HOSTNAME,
@@ -11,6 +11,8 @@ import {
 } from '../../../test/claims-fixtures.ts';
 import { ModelClaims, ownedBy, podsWith, put, Trial } from '../../../test/model-claims.ts';
 import { ModelCluster, modelNode, modelPod } from '../../../test/model-cluster.ts';
+import { plan } from '../plan.ts';
+import { problemOf } from '../problem.ts';
 
 let claims: ModelClaims;
 let cluster: ModelCluster;
@@ -24,7 +26,8 @@ beforeEach(() => {
 
 const BOUND = { annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } };
 const USER = modelPod('user', {}, mounting('data'));
-const trial = (view = cluster.view()): Trial => new Trial(claims.filters.all[0]!, view);
+const trial = (view = cluster.view(), members?: Pod[]): Trial =>
+  new Trial(claims.filters.all[0]!, view, members);
 
 function bind(name: string, on?: Labels, spec: PersistentVolumeClaim['spec'] = {}, labels?: Labels): void {
   put(claims.volumeClaims, volumeClaim('default', name, { volumeName: name, ...spec }), BOUND);
@@ -82,6 +85,14 @@ describe('a bound claim', () => {
     },
   );
 
+  test('to an in-tree disk needs no beta label on the node, unlike one to a CSI volume', () => {
+    const on = { 'failure-domain.beta.kubernetes.io/zone': 'b' };
+    bind('data', on);
+    expect(trial().nodesFor(USER)).toEqual([]);
+    put(claims.volumes, volume('data', on, { csi: undefined, awsElasticBlockStore: { volumeID: 'vol-1' } }));
+    expect(trial().nodesFor(USER)).toEqual(['b1']);
+  });
+
   test('that is ReadWriteOncePod has one pod, and is free once that is left out', () => {
     bind('data', undefined, { accessModes: ['ReadWriteOncePod'] });
     expect(trial().place(podsWith(2, mounting('data')))).toEqual(['a1', undefined]);
@@ -118,6 +129,7 @@ describe('static volumes', () => {
     ['size', { capacity: { storage: '1G' } }],
     ['access mode', { accessModes: ['ReadWriteOnce'] }],
     ['volume mode', { volumeMode: 'Block' }],
+    ['VolumeAttributesClass', { volumeAttributesClassName: 'gold' }],
     ['class', { storageClassName: 'other' }],
     ['claim', { claimRef: { namespace: 'default', name: 'other' } }],
     ['label', {}, { tier: 'slow' }],
@@ -151,7 +163,10 @@ describe('static volumes', () => {
 
 describe('a volume that is yet to be provisioned', () => {
   const dynamic = storageClass('dynamic', { provisioner: CSI_DRIVER });
-  const claim = volumeClaim('default', 'data', { storageClassName: 'dynamic' });
+  const claim = volumeClaim('default', 'data', {
+    storageClassName: 'dynamic',
+    accessModes: ['ReadWriteOnce'],
+  });
 
   beforeEach(() => {
     put(claims.storageClasses, dynamic);
@@ -181,13 +196,22 @@ describe('a volume that is yet to be provisioned', () => {
     expect(search.ledger.needsOf(USER)?.unjudged).toEqual([]);
   });
 
-  test('is unjudged if it is shared and no node has its driver, or if its driver reports capacity', () => {
+  test.each([ZONE, HOSTNAME])('for a file share is not kept to one %s of its driver', (key) => {
+    installDriver(undefined, [key]);
+    put(claims.volumeClaims, volumeClaim('default', 'data', { storageClassName: 'dynamic' }));
     const search = trial();
-    expect(search.ledger.needsOf(USER)?.unjudged).toEqual([]);
-    const [second] = podsWith(1, mounting('data'));
-    expect(search.ledger.needsOf(second!)?.unjudged).toEqual([expect.stringMatching('which nodes')]);
+    search.place(podsWith(1, mounting('data')));
+    expect(search.nodesFor(USER)).toHaveLength(3);
+    expect(search.ledger.needsOf(USER)?.unjudged).toEqual([expect.stringMatching('which nodes')]);
+  });
+
+  test('is unjudged if it is shared and no node has its driver, or if its driver reports capacity', () => {
+    const unjudged = (...others: Pod[]): readonly string[] | undefined =>
+      trial(cluster.view(), [USER, ...others]).ledger.needsOf(USER)?.unjudged;
+    expect(unjudged()).toEqual([]);
+    expect(unjudged(...podsWith(1, mounting('data')))).toEqual([expect.stringMatching('which nodes')]);
     put(claims.csiDrivers, { metadata: { name: CSI_DRIVER }, spec: { storageCapacity: true } });
-    expect(trial().ledger.needsOf(USER)?.unjudged).toEqual(['the storage capacity of StorageClass dynamic']);
+    expect(unjudged()).toEqual(['the storage capacity of StorageClass dynamic']);
     expect(trial().nodesFor(USER)).toHaveLength(3);
   });
 
@@ -214,6 +238,35 @@ describe('a volume that is yet to be provisioned', () => {
     expect(search.refusal(USER, 'a1')).toBe(`too many volumes of ${CSI_DRIVER} on a node`);
     search.undo();
     expect(search.place(podsWith(3, mounting('data'), 'sharing'))).toEqual(['a1', 'a1', 'a1']);
+  });
+});
+
+describe('members with a named claim each', () => {
+  const names = ['first', 'second', 'third'];
+  const members = names.map((name) => modelPod(name, {}, mounting(name)));
+  const request = { members, required: 3, bound: [], minResources: {} };
+  const shapes = (): string[] =>
+    problemOf(request, cluster.view(), claims.filters.all).shapes.map(({ pods }) =>
+      pods.map(({ metadata }) => metadata.name).join(),
+    );
+
+  test('are searched as one, but for a member whose volume is set aside', () => {
+    for (const name of names)
+      put(claims.volumeClaims, volumeClaim('default', name, { storageClassName: 'local' }));
+    for (const node of ['a1', 'a2']) offer(node, { [HOSTNAME]: node });
+    expect(shapes()).toEqual(['first,second,third']);
+    expect(plan(request, cluster.view(), claims.filters.all)).toMatchObject({ fits: false, placed: 2 });
+    offer('b1', { [HOSTNAME]: 'b1' }, { claimRef: { namespace: 'default', name: 'first' } });
+    expect(shapes()).toEqual(['first', 'second,third']);
+    const planned = plan(request, cluster.view(), claims.filters.all);
+    expect(planned.fits && planned.nodes.get('first')).toBe('b1');
+  });
+
+  test('are searched as one if their volumes are in one zone, and no other pod has them', () => {
+    for (const name of names) bind(name, { [ZONE]: name === 'first' ? 'b' : 'a' });
+    expect(shapes()).toEqual(['first', 'second,third']);
+    cluster.putPod(modelPod('holder', {}, { ...mounting('third'), nodeName: 'a1' }));
+    expect(shapes()).toEqual(names);
   });
 });
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import {
   CSIDrivers,
   CSINodes,
@@ -24,6 +25,7 @@ export interface VolumeRequest {
   bytes: number;
   accessModes: readonly string[];
   isBlock: boolean;
+  attributesClass?: string;
   selector?: LabelSelector;
 }
 
@@ -85,6 +87,11 @@ export const ZONE_LABELS = ['topology.kubernetes.io', 'failure-domain.beta.kuber
   (prefix) => [`${prefix}/zone`, `${prefix}/region`],
 );
 
+/** New nodes may not have the beta labels. */
+export function stableLabelOf(key: string): string {
+  return key.replace('failure-domain.beta.', 'topology.');
+}
+
 const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
 const DEFAULT_CLASS = ['storageclass.kubernetes.io', 'storageclass.beta.kubernetes.io'].map(
   (prefix) => `${prefix}/is-default-class`,
@@ -109,6 +116,7 @@ export function unboundClaimOf({ metadata, spec }: Partial<VolumeClaimTemplate>)
       bytes: parseQuantity(spec?.resources?.requests?.storage ?? 0) ?? 0,
       accessModes,
       isBlock: spec?.volumeMode === 'Block',
+      attributesClass: spec?.volumeAttributesClassName,
       selector: spec?.selector,
     },
   };
@@ -128,6 +136,18 @@ function summarizeClaim(claim: PersistentVolumeClaim): VolumeClaimInfo {
   };
 }
 
+/** The scheduler reads an in-tree disk's affinity as its CSI driver would, which needs no beta label on the node. */
+function withStableLabels(reach: Reach): Reach {
+  return reach?.flatMap((term) => {
+    const matchExpressions = term.matchExpressions?.map((each) => ({
+      ...each,
+      key: stableLabelOf(each.key),
+    }));
+    const stable = { ...term, matchExpressions };
+    return isDeepStrictEqual(term, stable) ? term : [term, stable];
+  });
+}
+
 function summarizeVolume(volume: PersistentVolume): VolumeInfo | undefined {
   const { name, labels, annotations } = volume.metadata;
   const { spec = {}, status: { phase = 'Pending' } = {} } = volume;
@@ -135,11 +155,12 @@ function summarizeVolume(volume: PersistentVolume): VolumeInfo | undefined {
   if (phase === 'Released' || phase === 'Failed') return undefined;
   const { csi, claimRef } = spec;
   const driver = csi?.driver ?? MIGRATED.find(({ source }) => spec[source])?.driver;
+  const reach = spec.nodeAffinity?.required?.nodeSelectorTerms;
   const zones = Object.entries(labels ?? {}).filter(([key]) => ZONE_LABELS.includes(key));
   const isOffered = !isDeleting(volume) && (phase === 'Available' || (claimRef && phase === 'Pending'));
   return {
     name,
-    reach: spec.nodeAffinity?.required?.nodeSelectorTerms,
+    reach: !csi && driver ? withStableLabels(reach) : reach,
     zones: zones.length > 0 ? Object.fromEntries(zones) : undefined,
     attachment: driver === undefined ? undefined : { driver, handle: csi?.volumeHandle ?? name },
     claim: claimRef && {
@@ -152,6 +173,7 @@ function summarizeVolume(volume: PersistentVolume): VolumeInfo | undefined {
         bytes: parseQuantity(spec.capacity?.storage ?? 0) ?? 0,
         accessModes: spec.accessModes ?? [],
         isBlock: spec.volumeMode === 'Block',
+        attributesClass: spec.volumeAttributesClassName,
         labels,
       },
     }),
