@@ -1,5 +1,7 @@
 // Chooses devices for one pod's claims on one node, as the scheduler does: the first that suit, with backtracking.
 import type { NodeInfo } from '../../cluster/nodes.ts';
+import { groupBy, sumOf } from '../collections.ts';
+import type { Budget } from './device-catalog.ts';
 import type { Alternative, DeviceRequests } from './device-requests.ts';
 import type { Device } from './device-tallies.ts';
 import { reaches } from './reach.ts';
@@ -15,6 +17,8 @@ export interface Allocated {
 const MAX_DEVICES = 32;
 /** The search is exponential at worst. */
 const MAX_STEPS = 20_000;
+/** Enough for everyday claims. Only the steps beyond these are taken from the budget, which all nodes share. */
+const FREE_STEPS = 1_000;
 
 /** An alternative on this node. */
 interface Option {
@@ -28,6 +32,7 @@ export function allocate(
   claims: readonly DeviceRequests[],
   node: NodeInfo,
   isInUse: (device: Device) => boolean,
+  budget: Budget,
 ): Allocated[] | string | undefined {
   const requests = claims.flatMap((each, claim) =>
     each.requests.map((alternatives) => ({
@@ -41,7 +46,17 @@ export function allocate(
   const all = requests.flatMap(({ alternatives }) => alternatives);
   if (!areEnough(requests.map(({ options }) => options))) return shortOf(all);
 
+  const attributes = [...new Set(claims.flatMap(({ matchAttributes }) => matchAttributes))];
+  const mismatch = (): string =>
+    shortOf(all) + (attributes.length > 0 ? ` with the same ${attributes.join(' and ')}` : '');
+  const canMatch = claims.every(({ matchAttributes }, claim) => {
+    const own = requests.filter((request) => request.claim === claim).map(({ options }) => options);
+    return matchAttributes.every((name, constraint) => areEnoughAlike(own, name, constraint));
+  });
+  if (!canMatch) return mismatch();
+
   const chosen: Allocated[] = [];
+  const maxSteps = Math.min(MAX_STEPS, FREE_STEPS + Math.max(budget.steps, 0));
   let steps = 0;
   const suits = (claim: number, by: Alternative, device: Device): boolean => {
     steps++;
@@ -76,7 +91,7 @@ export function allocate(
     if (count === 0) return fill(index + 1);
     const suitable = from.filter((device) => suits(claim, by, device));
     for (const [position, device] of suitable.entries()) {
-      if (suitable.length - position < count || steps > MAX_STEPS) break;
+      if (suitable.length - position < count || steps > maxSteps) break;
       chosen.push({ claim, device, by });
       if (pick(index, claim, by, count - 1, count > 1 ? suitable.slice(position + 1) : [])) return true;
       chosen.pop();
@@ -84,10 +99,10 @@ export function allocate(
     return false;
   };
 
-  if (fill(0)) return chosen;
-  if (steps > MAX_STEPS) return undefined;
-  const attributes = [...new Set(claims.flatMap(({ matchAttributes }) => matchAttributes))];
-  return shortOf(all) + (attributes.length > 0 ? ` with the same ${attributes.join(' and ')}` : '');
+  const isFilled = fill(0);
+  budget.steps -= Math.max(steps - FREE_STEPS, 0);
+  if (isFilled) return chosen;
+  return steps > maxSteps ? undefined : mismatch();
 }
 
 function optionOf(by: Alternative, node: NodeInfo, isInUse: (device: Device) => boolean): Option | undefined {
@@ -107,8 +122,20 @@ function areEnough(requests: readonly (readonly Option[])[]): boolean {
   const exclusive = requests.filter((options) =>
     options.every(({ by, free }) => !by.adminAccess && !free.some(({ isShareable }) => isShareable)),
   );
-  const needed = exclusive.reduce((sum, options) => sum + Math.min(...options.map(({ count }) => count)), 0);
-  return new Set(exclusive.flat().flatMap(({ free }) => free)).size >= needed;
+  return new Set(exclusive.flat().flatMap(({ free }) => free)).size >= leastOf(exclusive);
+}
+
+/** Spares it every order of the requests of one claim, where too few devices have any one value of an attribute. */
+function areEnoughAlike(requests: readonly (readonly Option[])[], name: string, constraint: number): boolean {
+  const tied = requests.filter((options) => options.every(({ by }) => by.constraints.includes(constraint)));
+  const devices = new Set(tied.flat().flatMap(({ free }) => free));
+  if (tied.length < 2 || [...devices].some(({ isShareable }) => isShareable)) return true;
+  const alike = groupBy(devices, (device) => attributeOf(device, name));
+  return [...alike.values()].some(({ length }) => length >= leastOf(tied));
+}
+
+function leastOf(requests: readonly (readonly Option[])[]): number {
+  return sumOf(requests, (options) => Math.min(...options.map(({ count }) => count)));
 }
 
 function shortOf(alternatives: readonly Alternative[]): string {

@@ -1,3 +1,4 @@
+import { ensure } from '../collections.ts';
 import type { CompileSelector, DeviceSelector } from './device-selector.ts';
 import type { Device, SliceInfo } from './device-tallies.ts';
 import type { Summaries } from './summaries.ts';
@@ -12,7 +13,7 @@ export interface Selection {
   unjudged: readonly string[];
 }
 
-/** The steps of CEL that one search may still take. What was evaluated before costs nothing. */
+/** The steps that one search may still take. */
 export interface Budget {
   steps: number;
 }
@@ -61,7 +62,7 @@ export class DeviceCatalog {
       for (const device of matches.devices) {
         if (!isComplete) inIncompletePools.add(device);
         if (device.node === undefined) networked.push(device);
-        else byNode.set(device.node, [...(byNode.get(device.node) ?? []), device]);
+        else ensure(byNode, device.node, () => []).push(device);
       }
     }
     // Whether the scheduler allocates from one depends on its version.

@@ -245,16 +245,51 @@ describe('requests', () => {
     expect(trial().nodesFor(USER)).toEqual(['a1']);
   });
 
-  test('that can be combined in too many ways are unjudged', () => {
-    const requests = Array.from({ length: 20 }, (_, index) => ({
+  function askAlike(count: number, ...attributes: string[]): void {
+    const requests = Array.from({ length: count }, (_, index) => ({
       name: `request-${index}`,
       exactly: { deviceClassName: 'gpu' },
     }));
-    ask({ requests, constraints: [{ matchAttribute: `${DRIVER}/numa` }] });
+    ask({ requests, constraints: attributes.map((name) => ({ matchAttribute: `${DRIVER}/${name}` })) });
+  }
+
+  /** Twice `count` devices agree in either attribute, and `count` in both. */
+  const crossed = (count: number): object[] =>
+    Array.from({ length: 4 * count }, (_, index) => ({
+      attributes: { numa: { int: index % 2 }, root: { int: Math.floor(index / 2) % 2 } },
+    }));
+
+  test('for more devices than have any one value of an attribute are refused', () => {
+    askAlike(20, 'numa');
     publish('a1', numa(...Array.from({ length: 38 }, (_, index) => index % 2)));
+    publish('b1', numa(...Array.from({ length: 40 }, (_, index) => index % 2)));
+    expect(trial().nodesFor(USER)).toEqual(['b1']);
+  });
+
+  test('that can be combined in too many ways are unjudged', () => {
+    askAlike(20, 'numa', 'root');
+    publish('a1', crossed(19));
     const search = trial();
     expect(search.nodesFor(USER)).toEqual(['a1']);
     expect(search.ledger.needsOf(USER)?.unjudged).toContainEqual(expect.stringMatching('too many ways'));
+  });
+
+  test('that are hard to refuse are not searched on node after node without end', () => {
+    askAlike(5, 'numa', 'root');
+    publish('a1', crossed(4));
+    const search = trial();
+    const refusals = Array.from({ length: 100 }, () => search.refusal(USER, 'a1'));
+    expect([refusals[0], refusals[99]]).toEqual([expect.stringMatching('with the same'), undefined]);
+  });
+
+  test('with a pattern are judged on 4,000 devices in one search', () => {
+    ask(devicesOf('gpu', 1, `device.attributes['${DRIVER}'].productName.lowerAscii().matches('^.*h100.*$')`));
+    const devices = Array.from({ length: 8 }, () => ({
+      attributes: { productName: { string: 'Tesla T4' } },
+    }));
+    for (let node = 0; node < 499; node++) publish(`other-${node}`, devices);
+    publish('a1', devices);
+    expect(trial().nodesFor(USER)).toEqual([]);
   });
 
   test.each<[string, object, string?]>([

@@ -4,6 +4,7 @@ import type { NodeInfo } from '../../cluster/nodes.ts';
 import { requestsOf, type ResourceList, timesIn } from '../../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../../cluster/view.ts';
 import type { ClaimLedger, ClaimNeeds } from '../claim-filter.ts';
+import { ensure } from '../collections.ts';
 import { allows, constraintsOf } from '../node-constraints.ts';
 import { type Allocated, allocate } from './allocator.ts';
 import type { Budget, DeviceCatalog } from './device-catalog.ts';
@@ -15,8 +16,9 @@ import { addItem, setEntry, type Undo, undoAll } from './undo.ts';
 
 /** The API's limit for `reservedFor`. */
 const MAX_CONSUMERS = 256;
-/** About a second at worst. */
+/** About a second at worst. What was evaluated before costs nothing. */
 const CEL_STEPS = 3_000_000;
+const BACKTRACKING_STEPS = 200_000;
 
 export interface DeviceLedgerOptions {
   state: DeviceState;
@@ -45,7 +47,8 @@ export class DeviceLedger implements ClaimLedger {
   /** By the key of a claim: the pods that it is reserved for. */
   private readonly reservations = new Map<string, Set<string>>();
   private readonly taken = new Set<string>();
-  private readonly budget: Budget = { steps: CEL_STEPS };
+  private readonly celBudget: Budget = { steps: CEL_STEPS };
+  private readonly backtrackingBudget: Budget = { steps: BACKTRACKING_STEPS };
   /** The uids of the view's occupants, once they have been counted. */
   private present?: Set<string>;
 
@@ -96,10 +99,7 @@ export class DeviceLedger implements ClaimLedger {
   }
 
   private resolve(pod: Pod): Consumer {
-    const { uid } = pod.metadata;
-    const consumer = this.consumers.get(uid) ?? this.consumerOf(pod);
-    this.consumers.set(uid, consumer);
-    return consumer;
+    return ensure(this.consumers, pod.metadata.uid, () => this.consumerOf(pod));
   }
 
   private consumerOf(pod: Pod): Consumer {
@@ -214,7 +214,7 @@ export class DeviceLedger implements ClaimLedger {
       if (typeof requests === 'string') return { keys, allocated: requests };
       claims.push(requests);
     }
-    const allocated = allocate(claims, node, (device) => this.isInUse(device));
+    const allocated = allocate(claims, node, (device) => this.isInUse(device), this.backtrackingBudget);
     const note = 'device requests that can be combined in too many ways';
     if (!allocated && !consumer.unjudged.includes(note)) consumer.unjudged.push(note);
     return { keys, allocated: allocated ?? [] };
@@ -228,22 +228,15 @@ export class DeviceLedger implements ClaimLedger {
   }
 
   private reservedFor({ key, consumers }: DeviceNeed): Set<string> {
-    const reserved =
-      this.reservations.get(key) ??
-      new Set(consumers.filter((uid) => !this.options.onceEnded || this.present?.has(uid)));
-    this.reservations.set(key, reserved);
-    return reserved;
+    const stays = (uid: string): boolean | undefined => !this.options.onceEnded || this.present?.has(uid);
+    return ensure(this.reservations, key, () => new Set(consumers.filter(stays)));
   }
 
   private requestsFor(spec: DeviceSpec): DeviceRequests | string {
-    const { catalog } = this.options;
-    const key = JSON.stringify(spec);
-    const requests =
-      this.requests.get(key) ??
+    return ensure(this.requests, JSON.stringify(spec), () =>
       deviceRequestsOf(spec, this.state.classes.byKey, (expressions) =>
-        catalog.select(expressions, this.budget),
-      );
-    this.requests.set(key, requests);
-    return requests;
+        this.options.catalog.select(expressions, this.celBudget),
+      ),
+    );
   }
 }

@@ -57,7 +57,7 @@ function needOf(
 }
 
 /** Of several classes with the same `extendedResourceName`, the newest serves it. */
-export function classServing(resource: string, { classes }: DeviceState): string | undefined {
+function classServing(resource: string, { classes }: DeviceState): string | undefined {
   return classes
     .indexed(resource)
     .toSorted((a, b) => b.created.localeCompare(a.created) || a.name.localeCompare(b.name))[0]?.name;

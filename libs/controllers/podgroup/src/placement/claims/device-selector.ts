@@ -78,11 +78,10 @@ for (const [index, name] of ['major', 'minor', 'patch'].entries()) {
 
 export function compileSelector(expression: string): DeviceSelector | undefined {
   try {
-    const { ast } = environment.parse(expression);
-    const cost = costOf(ast);
+    const rewritten = rewrite(environment.parse(expression).ast) as ASTNode;
+    const cost = costOf(rewritten);
     if (cost > MAX_COST) return undefined;
-    const rewritten = rewrite(ast);
-    const evaluate = environment.parse(serialize(rewritten as ASTNode));
+    const evaluate = environment.parse(serialize(rewritten));
     // Writing it out must not have changed its meaning, as a lost pair of brackets would.
     if (!isDeepStrictEqual(rewrite(evaluate.ast), rewritten)) return undefined;
     return { cost, test: (device) => outcomeOf(() => evaluate({ device: inputOf(device) })) };
@@ -102,7 +101,7 @@ function outcomeOf(evaluate: () => unknown): ReturnType<DeviceSelector['test']> 
 
 /**
  * Says two things in a way that the library understands: it takes no `has()` after an index, and to Kubernetes a
- * domain that a device lacks is an empty map.
+ * domain that a device lacks is an empty map. It also makes patterns cheaper.
  */
 function rewrite(part: unknown): unknown {
   if (Array.isArray(part)) return part.map(rewrite);
@@ -115,7 +114,17 @@ function rewrite(part: unknown): unknown {
     const domain = node.op === '.' ? literal(node.args[1]) : rewrite(node.args[1]);
     return { op: 'call', args: ['ofDomain', [rewrite(node.args[0]), domain]] };
   }
+  if (node.op === 'rcall' && node.args[0] === 'matches') {
+    const [, text, [pattern]] = node.args;
+    if (pattern?.op === 'value' && typeof pattern.args === 'string')
+      return { op: 'rcall', args: ['matches', rewrite(text), [literal(withoutPadding(pattern.args))]] };
+  }
   return { op: node.op, args: rewrite(node.args) };
+}
+
+/** `^.*a100.*$`, as NVIDIA's examples have it, finds in one line of text what `a100` finds. */
+function withoutPadding(pattern: string): string {
+  return pattern.replace(/^\^?\.\*(?!\?)/, '').replace(/(?<!\\)\.\*\$?$/, '');
 }
 
 function isByDomain({ op, args }: ASTNode): boolean {

@@ -42,7 +42,6 @@ export interface Device extends Pick<PublishedDevice, 'attributes' | 'capacity'>
 }
 
 export interface SliceInfo {
-  name: string;
   /** `driver/pool`. */
   pool: string;
   generation: number;
@@ -102,7 +101,7 @@ function summarizeClaim(claim: ResourceClaim): DeviceClaimInfo {
   };
 }
 
-function summarizeSlice({ metadata, spec }: ResourceSlice): SliceInfo {
+function summarizeSlice({ spec }: ResourceSlice): SliceInfo {
   const { driver } = spec;
   const pool = `${driver}/${spec.pool.name}`;
   const devices = (spec.devices ?? []).map((device): Device => {
@@ -126,7 +125,7 @@ function summarizeSlice({ metadata, spec }: ResourceSlice): SliceInfo {
     };
   });
   const { generation, resourceSliceCount: slicesInPool } = spec.pool;
-  return { name: metadata.name, pool, generation, slicesInPool, devices };
+  return { pool, generation, slicesInPool, devices };
 }
 
 /** Where a claim that has this device can be used, if it was allocated for `node`. */

@@ -3,11 +3,11 @@
 import type { ASTNode } from '@marcbachmann/cel-js';
 
 /** No attribute is longer, and no device has more attributes. */
-export const MAX_LENGTH = 64;
+const MAX_LENGTH = 64;
 
 /** None of them makes a value larger. */
 const FUNCTIONS = new Set([
-  ...['has', 'size', 'int', 'double', 'dyn', 'bind', 'hasValue', 'value', 'orValue'],
+  ...['has', 'size', 'int', 'double', 'dyn', 'bind', 'hasValue', 'value', 'orValue', 'ofDomain'],
   ...['contains', 'startsWith', 'endsWith', 'lowerAscii', 'upperAscii'],
   ...['quantity', 'semver', 'compareTo', 'isGreaterThan', 'isLessThan', 'major', 'minor', 'patch'],
 ]);
