@@ -8,7 +8,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { isGated } from '../src/admission/gate.ts';
-import { LEGACY } from '../src/apis.ts';
+import { CURRENT } from '../src/apis.ts';
 import { Arena } from './arena.ts';
 import {
   createPriorityClasses,
@@ -196,13 +196,13 @@ describe('in the whole cluster', () => {
     const arena = await Arena.withGpus(cluster, 1);
     const [equal] = await runPods(cluster, arena, 1, ranked('middle'));
     const { name, uid } = equal!.metadata;
-    const { metadata } = await arena.group('urgent', { minMember: 1 }, {}, LEGACY);
-    await arena.add('urgent', 1, ranked('middle'), LEGACY);
-    await arena.says('urgent', 'DoesNotFit', undefined, LEGACY);
+    const { metadata } = await arena.group('urgent', { minMember: 1 });
+    await arena.add('urgent', 1, ranked('middle'));
+    await arena.says('urgent', 'DoesNotFit');
 
     const victims = [{ namespace: arena.namespace, name, uid }];
     const admission = { state: 'Preempting', time: new Date().toISOString(), victims };
-    await cluster.client.patch(LEGACY.kind, metadata, { status: { admission } });
+    await cluster.client.patch(CURRENT.kind, metadata, { status: { admission } }, 'status');
     await manager.waitUntil(() =>
       expect(manager.logs).toContainEqual(expect.objectContaining({ pod: `${arena.namespace}/${name}` })),
     );
