@@ -29,9 +29,9 @@ template:
     automountServiceAccountToken: false
     enableServiceLinks: false
     terminationGracePeriodSeconds: 0
+    {{- /* The image names a user. OpenShift refuses a pod that names one outside its namespace's range. */}}
     securityContext:
       runAsNonRoot: true
-      runAsUser: 65535
       seccompProfile:
         type: RuntimeDefault
     {{- with .Values.imagePullSecrets }}

@@ -5,6 +5,7 @@ import {
   Nodes,
   PersistentVolumeClaims,
   PersistentVolumes,
+  Pods,
   ResourceQuotas,
 } from '@tutti/kube';
 import {
@@ -19,7 +20,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { TOPOLOGY_ANNOTATION } from '../src/admission/annotations.ts';
-import { CURRENT } from '../src/apis.ts';
+import { CURRENT, LEGACY } from '../src/apis.ts';
 import { type ProvisioningRequest, ProvisioningRequests } from '../src/scale-up/kinds.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
 import { minimalCrd, StandInAutoscaler } from './stand-in-autoscaler.ts';
@@ -81,6 +82,21 @@ test('placeholders cost no writes at rest, are left to their own release, and go
   await autoscaler.isLeftAlone(false);
 });
 
+test('a placeholder gives way to any pod, comes back, and goes with its group', async () => {
+  await setUp('placeholders', 1);
+  await arena.group('train', { minMember: 2 }, undefined, LEGACY);
+  await arena.add('train', 2, ONE_GPU, LEGACY);
+  await eventually(async () => expect(await autoscaler.placeholders()).toHaveLength(2));
+  await autoscaler.unschedulable(1);
+  const [passer] = await arena.add(undefined, 1);
+  await eventually(async () =>
+    expect((await cluster.client.get(Pods, passer!.metadata)).spec.nodeName).toBeDefined(),
+  );
+  await autoscaler.unschedulable(2);
+  await cluster.client.delete(LEGACY.kind, { namespace: arena.namespace, name: 'train' });
+  await autoscaler.isLeftAlone(false);
+});
+
 test('placeholders go when their namespace is no longer served', async () => {
   await setUp('placeholders');
   await arena.gang('train', 2);
@@ -131,6 +147,27 @@ test("placeholders keep to one rack, to their volume's zone and apart", async ()
   expect(spec.volumes).toBeUndefined();
   await autoscaler.addNodesForPods(1, { rack: labels!.rack!, [ZONE]: 'west' });
   await arena.isPlaced('train', 2);
+  await autoscaler.isLeftAlone(false);
+});
+
+test('a gang for one rack that must be near another pod gets its nodes', async () => {
+  await setUp('placeholders');
+  const labels = { rack: 'a', [ZONE]: 'east' };
+  await arena.addNode({ capacity: { [GPU]: '2' }, labels });
+  const db = arena.draft(undefined, ONE_GPU);
+  await cluster.client.create(Pods, { ...db, metadata: { ...db.metadata, labels: { app: 'db' } } });
+  const near = { topologyKey: ZONE, labelSelector: { matchLabels: { app: 'db' } } };
+  await arena.group('train', { minMember: 3 }, { [TOPOLOGY_ANNOTATION]: 'rack' });
+  await arena.add('train', 3, {
+    ...ONE_GPU,
+    affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [near] } },
+  });
+  // The scheduler binds one, so an autoscaler's simulation can place the others.
+  await eventually(async () =>
+    expect((await autoscaler.placeholders()).filter(({ spec }) => spec.nodeName)).toHaveLength(1),
+  );
+  await autoscaler.addNodesForPods(2, labels);
+  await arena.isPlaced('train', 3);
   await autoscaler.isLeftAlone(false);
 });
 

@@ -18,7 +18,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { CURRENT, LEGACY } from '../src/apis.ts';
+import { CURRENT } from '../src/apis.ts';
 import { NodePools, ProvisioningRequests } from '../src/scale-up/kinds.ts';
 import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
 import { minimalCrd, StandInAutoscaler } from './stand-in-autoscaler.ts';
@@ -29,7 +29,7 @@ const arenas: Arena[] = [];
 
 beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['podgroup'], nodes: [], crds: [minimalCrd(NodePools)] });
-  for (let count = 0; count < 6; count++) arenas.push(await Arena.create(cluster, []));
+  for (let count = 0; count < 5; count++) arenas.push(await Arena.create(cluster, []));
   const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' };
   await cluster.client.patch(Namespaces, { name: RELEASE_NAMESPACE }, { metadata: { labels } });
   const namespaces = arenas.map(({ namespace }) => namespace);
@@ -104,26 +104,13 @@ describe('with Karpenter', () => {
     await autoscaler.isLeftAlone(false);
   });
 
-  test.concurrent('a placeholder gives way to any pod, comes back, and goes with its group', async () => {
-    const [arena, autoscaler] = await setUp(1);
-    await arena.group('train', { minMember: 2 }, undefined, LEGACY);
-    await arena.add('train', 2, ONE_GPU, LEGACY);
-    await eventually(async () => expect(await autoscaler.placeholders()).toHaveLength(2));
-    await autoscaler.unschedulable(1);
-    const [passer] = await arena.add(undefined, 1);
-    await eventually(async () =>
-      expect((await cluster.client.get(Pods, passer!.metadata)).spec.nodeName).toBeDefined(),
-    );
-    await autoscaler.unschedulable(2);
-    await cluster.client.delete(LEGACY.kind, { namespace: arena.namespace, name: 'train' });
-    await autoscaler.isLeftAlone(false);
-  });
-
   test.concurrent('in its own namespace the manager can make placeholders and no other pod', async () => {
     const [arena, autoscaler] = await setUp();
     await arena.gang('train', 1);
     const [{ spec }] = (await autoscaler.unschedulable(1)) as [Pod];
     const [pause] = spec.containers;
+    // OpenShift would refuse it.
+    expect(spec.securityContext?.runAsUser).toBeUndefined();
     const asManager = (namespace: string, change: Partial<PodSpec>) => {
       const pod = {
         apiVersion: 'v1',
@@ -137,16 +124,18 @@ describe('with Karpenter', () => {
     };
     await asManager(RELEASE_NAMESPACE, {});
     await expect(asManager(arena.namespace, {})).rejects.toThrow('cannot create resource "pods"');
-    for (const change of [
+    const changes = [
       { serviceAccountName: 'tutti', serviceAccount: 'tutti' },
       { automountServiceAccountToken: true },
       { volumes: [{ name: 'secret', secret: { secretName: 'any' } }] },
       { containers: [{ ...pause!, image: 'example' }] },
       { containers: [{ ...pause!, command: ['sh'] }] },
-    ])
-      await eventually(() =>
-        expect(asManager(RELEASE_NAMESPACE, change)).rejects.toThrow('and nothing else'),
-      );
+    ];
+    await Promise.all(
+      changes.map((change) =>
+        eventually(() => expect(asManager(RELEASE_NAMESPACE, change)).rejects.toThrow('and nothing else')),
+      ),
+    );
 
     const other = { ...spec, priorityClassName: undefined, priority: undefined, preemptionPolicy: undefined };
     await cluster.client.create(Pods, buildPod({ namespace: RELEASE_NAMESPACE, name: 'other' }, other));

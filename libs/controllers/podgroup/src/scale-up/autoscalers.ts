@@ -16,7 +16,7 @@ import { SCALE_UP } from './settings.ts';
 
 /** Cluster Autoscaler writes it in its own namespace, whichever that is. */
 const STATUS_CONFIG_MAP = 'cluster-autoscaler-status';
-export const LOOK_AGAIN_MS = 15_000;
+const LOOK_AGAIN_MS = 15_000;
 
 const AUTOSCALER_MARK = /^(karpenter\.sh|cluster-autoscaler\.kubernetes\.io)\/|ClusterAutoscaler$/;
 const CLOUD_PROVIDER = /^(aws|azure|gce|digitalocean|hcloud|ibm|linode|oci|openstack|scaleway):\/\//;
@@ -102,7 +102,11 @@ export const AUTOSCALER_PERMISSIONS: readonly Permission[] = [
 export class Autoscalers {
   /** By group id. The first is woken to look for the ConfigMap again, on behalf of all. */
   private readonly followers = new Map<string, ReconcileContext['wake']>();
-  private status = { exists: false, staleAt: 0 };
+  private hasStatus = false;
+  /** All wait for the same answer. One that did not would withdraw what it asked for under the last manager. */
+  private look = { done: Promise.resolve(), staleAt: 0 };
+  /** Cluster Autoscaler marks only idle nodes, so a placeholder that lands on one can take the last mark away. */
+  private hasSeenMark = false;
 
   constructor(
     @inject(tallyOf(REQUEST_KIND)) private readonly requestKind: AnyTally<KubeObject>,
@@ -134,22 +138,27 @@ export class Autoscalers {
   }
 
   /** For a follower. */
-  async isAnySeen({ client, wake, log }: ReconcileContext, id: string): Promise<boolean> {
-    if (this.nodePools.hasAny || this.markedNodes.hasAny) return true;
-    if (this.isFirst(id)) wake(LOOK_AGAIN_MS);
-    const { exists, staleAt } = this.status;
-    if (Date.now() < staleAt) return exists;
-    this.status = { exists, staleAt: Date.now() + LOOK_AGAIN_MS / 2 };
+  async isAnySeen(context: ReconcileContext, id: string): Promise<boolean> {
+    this.hasSeenMark ||= this.markedNodes.hasAny;
+    if (this.nodePools.hasAny || this.hasSeenMark) return true;
+    if (this.isFirst(id)) context.wake(LOOK_AGAIN_MS);
+    if (Date.now() >= this.look.staleAt)
+      this.look = { done: this.lookForStatus(context), staleAt: Date.now() + LOOK_AGAIN_MS / 2 };
+    await this.look.done;
+    return this.hasStatus;
+  }
+
+  private async lookForStatus({ client, log }: ReconcileContext): Promise<void> {
+    const had = this.hasStatus;
     try {
       const fieldSelector = `metadata.name=${STATUS_CONFIG_MAP}`;
       const found = await client.list(ConfigMaps, { fieldSelector, metadataOnly: true }, () => true);
-      this.status.exists = found.length > 0;
+      this.hasStatus = found.length > 0;
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       log.warn({ err: error }, "Cannot look for Cluster Autoscaler's status");
     }
-    if (this.status.exists !== exists) this.wakeAll();
-    return this.status.exists;
+    if (this.hasStatus !== had) this.wakeAll();
   }
 
   private isFirst(id: string): boolean {

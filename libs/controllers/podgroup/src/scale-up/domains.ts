@@ -4,10 +4,9 @@ import { isLabelValue } from '@tutti/kube';
 import { parseJsonAs } from '@tutti/runtime';
 import * as z from 'zod';
 import { labelOf } from '../cluster/labels.ts';
-import type { NodeInfo } from '../cluster/nodes.ts';
+import { HOSTNAME, type NodeInfo } from '../cluster/nodes.ts';
 import { allows, constraintsOf } from '../placement/node-constraints.ts';
 import type { Candidate } from '../queue/verdict.ts';
-import { HOSTNAME } from './inter-pod.ts';
 
 /** Holds the choice, on what was made for it. */
 export const DOMAIN_ANNOTATION = 'tutti.operator/scale-up-domain';

@@ -10,16 +10,16 @@ import {
   termSelects,
 } from '../cluster/affinity-term.ts';
 import { hostPortsOf } from '../cluster/host-ports.ts';
+import { HOSTNAME } from '../cluster/nodes.ts';
 import type { Candidate } from '../queue/verdict.ts';
+import { openTopologyOf } from './domains.ts';
 import { GANG_LABEL, gangTagOf } from './labels.ts';
-
-export const HOSTNAME = 'kubernetes.io/hostname';
 
 /** Each costs a label and a look at every member. Rules with further selectors are left out. */
 const MAX_SELECTORS = 32;
 const MAX_PORTS = 8;
 
-export type PodAffinityTerm = NonNullable<
+type PodAffinityTerm = NonNullable<
   NonNullable<Affinity['podAffinity']>['requiredDuringSchedulingIgnoredDuringExecution']
 >[number];
 type Spread = NonNullable<PodSpec['topologySpreadConstraints']>[number];
@@ -49,11 +49,18 @@ export function interPodRulesOf(gang: Candidate, labelsOf: NamespaceLabels): (me
     topologyKey,
     labelSelector: selectorFor(id),
   });
+  const key = openTopologyOf(gang);
+  const together =
+    key === undefined ? [] : [{ topologyKey: key, labelSelector: { matchLabels: { [GANG_LABEL]: tag } } }];
 
   return (member) => {
     const termsOf = (of: 'podAffinity' | 'podAntiAffinity'): AffinityTerm[] =>
       requiredTermsOf(member, of).filter(({ id }) => judged.has(id));
-    const antiAffinity = termsOf('podAntiAffinity');
+    const [affinity, antiAffinity] = [termsOf('podAffinity'), termsOf('podAntiAffinity')];
+    // The scheduler wants one pod that matches every term, so all must select real pods or none.
+    const followsRealPods =
+      !affinity.every(isInward) ||
+      (affinity.length > 0 && gang.bound.some((pod) => affinity.every((term) => picks(term, pod))));
     // This keeps them apart also where Pod Security refuses the ports themselves.
     const ports = hostPortsOf(member.spec)
       .slice(0, MAX_PORTS)
@@ -64,9 +71,7 @@ export function interPodRulesOf(gang: Candidate, labelsOf: NamespaceLabels): (me
     const sets = [...inward.filter((term) => picks(term, member)), ...ports];
     return {
       labels: { [GANG_LABEL]: tag, ...Object.fromEntries(sets.map(({ id }) => [labelFor(id), tag])) },
-      affinity: termsOf('podAffinity').map((term) =>
-        isInward(term) && !gang.bound.some((pod) => picks(term, pod)) ? amongUs(term) : asWritten(term),
-      ),
+      affinity: followsRealPods ? affinity.map(asWritten) : [...affinity.map(amongUs), ...together],
       antiAffinity: [
         ...[...antiAffinity.filter(isInward), ...ports].map(amongUs),
         // Anti-affinity works both ways, and preemption frees only one node: a wider rule would keep real pods out.

@@ -23,3 +23,10 @@ test('what an earlier manager made counts, but not against its own gang', () => 
   for (const [group, count] of existing) expect(budget.take(group, count, existing)).toBe(true);
   expect(budget.isAwaited('a/1')).toBe(true);
 });
+
+test('a gang that shrinks leaves the rest of its share to others', () => {
+  const budget = newBudget();
+  expect(budget.take('a/1', MAX_PER_NAMESPACE, [])).toBe(true);
+  expect(budget.take('a/1', 2, [])).toBe(true);
+  expect(budget.take('a/2', 600, [])).toBe(true);
+});

@@ -15,7 +15,11 @@ export class PlaceholderBudget {
 
   /** `existing` has the number that each group has now, which a new manager has granted to nobody. */
   take(group: string, count: number, existing: Iterable<[string, number]>): boolean {
-    if (count <= (this.granted.get(group) ?? 0)) return true;
+    if (count <= (this.granted.get(group) ?? 0)) {
+      this.refused.delete(group);
+      this.granted.set(group, count);
+      return true;
+    }
     const taken = new Map([...existing, ...this.granted]);
     // One that has some already is not made to give them up for those that wait.
     const mustQueue = !taken.delete(group);

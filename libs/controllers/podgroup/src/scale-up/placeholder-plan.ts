@@ -1,5 +1,6 @@
 // Which placeholders a gang is to have, and what to say of them.
 import { type Draft, type ObjectKey, type Pod, type PodTemplate, PodTemplates } from '@tutti/kube';
+import { labelOf } from '../cluster/labels.ts';
 import { PLACEHOLDER_LABEL } from '../cluster/occupant.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import {
@@ -28,6 +29,7 @@ export interface PlaceholderPlan {
   missing: readonly Wanted[];
   spare: readonly Placeholder[];
   says: string;
+  allHaveNodes: boolean;
   /** When they have had the time that new nodes take. */
   overdueAt: number;
 }
@@ -42,7 +44,7 @@ export function planPlaceholders(
   const overdueAt = Math.min(now, ...existing.map(({ createdAt }) => createdAt)) + PROVISIONING_MS;
   const isOverdue = now >= overdueAt;
   const current = readDomainChoice(existing[0]?.domain);
-  const moves = isOverdue && openTopologyOf(gang) !== undefined && existing.some(({ node }) => !node);
+  const moves = isOverdue && lacksDomain(gang, existing, lookups);
   const domain = moves ? nextDomainChoice(gang, lookups.nodes.values(), current) : current;
 
   // With these names, a create that is repeated makes no second pod.
@@ -67,11 +69,21 @@ export function planPlaceholders(
     says: allHaveNodes
       ? `its ${subject} all have a node, so no more nodes are asked for${blindSpotOf(gang)}`
       : `${subject} ask for nodes${isOverdue && !moves ? ', and none have come: see their Events' : ''}`,
+    allHaveNodes,
     overdueAt,
   };
 }
 
-function blindSpotOf({ members, minResources }: Candidate): string {
+/** Those that follow other pods cannot also keep together, and so may have nodes in several domains. */
+function lacksDomain(gang: Candidate, existing: readonly Placeholder[], { nodes }: ShapeLookups): boolean {
+  const key = openTopologyOf(gang);
+  if (key === undefined) return false;
+  const domains = new Set(existing.map(({ node = '' }) => labelOf(nodes.get(node) ?? { labels: {} }, key)));
+  return domains.has(undefined) || domains.size > 1;
+}
+
+/** Why the gang may not fit where its placeholders do. */
+export function blindSpotOf({ members, minResources }: Candidate): string {
   if (members.length > MAX_PER_NAMESPACE) return ` (they stand for only ${MAX_PER_NAMESPACE} members)`;
   if (members.some(({ spec }) => spec.resourceClaims?.length)) return ' (they cannot claim devices)';
   return Object.keys(minResources).length > 0 ? ' (they stand for the members, not for minResources)' : '';

@@ -28,7 +28,14 @@ import type { Finding } from '../admission/hooks.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { MAX_IN_ALL, MAX_PER_NAMESPACE, PlaceholderBudget } from './placeholder-budget.ts';
-import { placeholderOf, planPlaceholders, type Wanted } from './placeholder-plan.ts';
+import {
+  blindSpotOf,
+  placeholderOf,
+  type PlaceholderPlan,
+  planPlaceholders,
+  PROVISIONING_MS,
+  type Wanted,
+} from './placeholder-plan.ts';
 import { type Placeholder, PLACEHOLDERS, type PlaceholderTally } from './placeholder-tally.ts';
 import { PLACEHOLDER_TEMPLATE } from './settings.ts';
 import type { ShapeLookups } from './shapes.ts';
@@ -36,6 +43,10 @@ import type { ShapeLookups } from './shapes.ts';
 const FIRST_PAUSE_MS = 1000;
 const MAX_PAUSE_MS = 2 * 60_000;
 const RETRY_MS = 30_000;
+const FIRST_REST_MS = 60 * 60_000;
+const MAX_REST_MS = 24 * 60 * 60_000;
+
+const AWAITS_TURN = `it waits for its turn to ask for nodes: there are at most ${MAX_PER_NAMESPACE} placeholder pods for a namespace, and ${MAX_IN_ALL} in all`;
 
 /** What is known of a gang's placeholders beyond the pods themselves. A new manager does without. */
 interface History {
@@ -43,6 +54,10 @@ interface History {
   seen: Set<string>;
   losses: number;
   lostAt: number;
+  /** Since when all have had a node. */
+  placedAt?: number;
+  /** How often they were withdrawn because their nodes were of no use to the gang. */
+  futileTries: number;
   /** None is made before this time. */
   pausedUntil: number;
   /** Why not, if that is worth saying. */
@@ -87,18 +102,23 @@ export class Placeholders {
     const { owner } = this.tally;
     if (!owner) return { says: 'no nodes are asked for: placeholders need --manager-namespace' };
     const [now, existing] = [Date.now(), this.tally.of(gang.id)];
-    const { wanted, missing, spare, says, overdueAt } = planPlaceholders(gang, existing, owner, lookups, now);
-
-    // A gang that gets no nodes does not keep others from asking for ever.
-    const yields = now >= overdueAt && this.budget.isAwaited(gang.id);
-    if (yields) await this.withdraw(context, gang.id);
+    const plan = planPlaceholders(gang, existing, owner, lookups, now);
+    const { wanted, missing, spare, says, overdueAt } = plan;
     const history = this.historyOf(gang.id);
-    if (yields) history.pausedUntil = now + 2 * RETRY_MS;
-    else await this.delete(context.client, spare);
-    if (yields || !this.mayHave(gang.id, wanted.length, history, now)) {
-      history.obstacle = `it waits for its turn to ask for nodes: there are at most ${MAX_PER_NAMESPACE} placeholder pods for a namespace, and ${MAX_IN_ALL} in all`;
-      return { says: history.obstacle, requeueAfterMs: RETRY_MS };
+
+    const rest = this.restFor(gang, plan, history, now);
+    await this.delete(context.client, rest ? existing : spare);
+    if (rest) {
+      this.budget.release(gang.id);
+      history.seen.clear();
+      history.obstacle = rest.says;
+      history.pausedUntil = now + rest.requeueAfterMs;
+      return rest;
     }
+    // One that pauses for an obstacle takes no share meanwhile.
+    const isHeldUp = history.obstacle !== undefined && now < history.pausedUntil;
+    if (!isHeldUp && !this.budget.take(gang.id, wanted.length, this.tally.counts()))
+      return { says: AWAITS_TURN, requeueAfterMs: RETRY_MS };
 
     noteLosses(history, existing, missing, now);
     if (missing.length > 0 && now >= history.pausedUntil) {
@@ -145,16 +165,36 @@ export class Placeholders {
     if (problem) log.warn(problem.message);
   }
 
-  /** One that pauses after a refusal takes no share meanwhile. */
-  private mayHave(id: string, count: number, history: History, now: number): boolean {
-    return (
-      (history.obstacle !== undefined && now < history.pausedUntil) ||
-      this.budget.take(id, count, this.tally.counts())
-    );
+  /** Why the gang is to do without placeholders for now, and for how long. */
+  private restFor(
+    gang: Candidate,
+    { allHaveNodes, overdueAt }: PlaceholderPlan,
+    history: History,
+    now: number,
+  ): Required<Finding<string>> | undefined {
+    history.placedAt = allHaveNodes ? (history.placedAt ?? now) : undefined;
+    // No autoscaler removes a node that they are on, and somebody pays for it.
+    if (history.placedAt !== undefined && now >= history.placedAt + PROVISIONING_MS) {
+      history.futileTries++;
+      return {
+        says: `no nodes are asked for at present: it did not fit where its placeholder pods did${blindSpotOf(gang)}`,
+        requeueAfterMs: backoffMs(history.futileTries, FIRST_REST_MS, MAX_REST_MS),
+      };
+    }
+    // A gang that gets no nodes does not keep others from asking for ever.
+    if (now >= overdueAt && this.budget.isAwaited(gang.id))
+      return { says: AWAITS_TURN, requeueAfterMs: 2 * RETRY_MS };
+    return undefined;
   }
 
   private historyOf(id: string): History {
-    const history = this.histories.get(id) ?? { seen: new Set(), losses: 0, lostAt: 0, pausedUntil: 0 };
+    const history = this.histories.get(id) ?? {
+      seen: new Set(),
+      losses: 0,
+      lostAt: 0,
+      futileTries: 0,
+      pausedUntil: 0,
+    };
     this.histories.set(id, history);
     return history;
   }

@@ -38,6 +38,7 @@ test('a gang that no request can hold is told the limit', () => {
   expect(plan([], 0, ofShapes(32)).wanted.templates).toHaveLength(32);
   expect(plan([], 0, ofShapes(33))).toEqual({
     answer: 'awaited',
+    fallsShort: true,
     says: expect.stringContaining('at most 32'),
   });
 });
@@ -48,6 +49,7 @@ test('one that nobody answers stays, and is reported', () => {
   expect(plan([stored(first)], ANSWER_MS)).toEqual({
     wanted: first.wanted,
     answer: 'overdue',
+    fallsShort: false,
     says: expect.stringContaining('--enable-provisioning-requests'),
   });
 });
@@ -86,4 +88,9 @@ test('the autoscaler goes on looking for capacity, but a gang with a topology tr
     '{"key":"rack","operator":"NotIn","values":["a"]}',
   );
   expect(plan([stored(moved)], 0, gang).wanted).toEqual(moved.wanted);
+
+  // With no other domain to try, the same request is not made again.
+  const unlabelled = { ...GANG, topology: { key: 'row', required: true } };
+  const first = plan([], 0, unlabelled);
+  expect(plan([stored(first, notFound)], 3600_000, unlabelled).wanted).toEqual(first.wanted);
 });

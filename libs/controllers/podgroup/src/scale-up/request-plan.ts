@@ -1,22 +1,22 @@
 // Which ProvisioningRequest a gang is to have, and what to say of it.
 import { apiVersionOf, type Draft, type DraftMeta, type Labels, type PodTemplate } from '@tutti/kube';
-import { backoffMs, hashOf, shorten } from '@tutti/runtime';
+import { backoffMs, hashOf, isSameJson, shorten } from '@tutti/runtime';
 import type { Finding } from '../admission/hooks.ts';
 import type { PodGroupApi } from '../apis.ts';
+import { HOSTNAME } from '../cluster/nodes.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import {
   DOMAIN_ANNOTATION,
   domainAnnotations,
   type DomainChoice,
   nextDomainChoice,
-  openTopologyOf,
   readDomainChoice,
 } from './domains.ts';
 import type { ProvisioningRequest, RequestCondition } from './kinds.ts';
 import { GANG_LABEL, gangTagOf, NOT_BACKED_UP } from './labels.ts';
 import { type Shape, type ShapeLookups, shapesOf } from './shapes.ts';
 
-export const ATOMIC_SCALE_UP = 'best-effort-atomic-scale-up.autoscaling.x-k8s.io';
+const ATOMIC_SCALE_UP = 'best-effort-atomic-scale-up.autoscaling.x-k8s.io';
 const ATTEMPT_ANNOTATION = 'tutti.operator/scale-up-attempt';
 
 const MAX_POD_SETS = 32;
@@ -35,6 +35,8 @@ export interface RequestPlan extends Finding<string> {
   /** Absent if no request can hold the gang. Any other of the group's is to go. */
   wanted?: { request: Draft<ProvisioningRequest>; templates: Draft<PodTemplate>[] };
   answer: 'awaited' | 'overdue' | 'given';
+  /** Placeholders may bring nodes that no request can. */
+  fallsShort: boolean;
 }
 
 interface Attempt {
@@ -49,38 +51,43 @@ export function planRequest(
   lookups: ShapeLookups,
   now: number,
 ): RequestPlan {
-  const planFor = (attempt: Attempt): RequestPlan => {
+  const planFor = (attempt: Attempt, hasFoundNothing = attempt.number > 1): RequestPlan => {
     // The request is all or nothing, so it is for the quorum. Further members ask for themselves once released.
     const shapes = shapesOf(gang, lookups, { limit: Math.max(gang.required, 1), domain: attempt.domain });
     if (shapes.length > MAX_POD_SETS || shapes.some(({ count }) => count > MAX_COUNT)) {
       const says = `no nodes are asked for: a ProvisioningRequest holds at most ${MAX_POD_SETS} kinds of pod, and ${MAX_COUNT} of each`;
-      return { says, answer: 'awaited' };
+      return { says, answer: 'awaited', fallsShort: true };
     }
     const wanted = objectsFor(api, gang, shapes, attempt);
     const says = `ProvisioningRequest ${wanted.request.metadata.name} asks for nodes`;
-    return { wanted, says, answer: 'awaited', requeueAfterMs: ANSWER_MS };
+    const fallsShort = hasFoundNothing && mayNeedSeveralGroups(shapes);
+    return { wanted, says, answer: 'awaited', fallsShort, requeueAfterMs: ANSWER_MS };
   };
 
   // After a crash there may be two.
   const latest = existing.toSorted((a, b) => attemptOf(b).number - attemptOf(a).number)[0];
   const attempt = latest ? attemptOf(latest) : { number: 1 };
-  const plan = planFor(attempt);
+  const conditions = latest?.status?.conditions ?? [];
+  const provisioned = conditions.find(({ type }) => type === 'Provisioned');
+  const isNotFound = provisioned?.reason === 'CapacityIsNotFound';
+  // Placeholders stay while it is made again, but not beside nodes that are on their way.
+  const plan = planFor(attempt, isNotFound || (attempt.number > 1 && provisioned?.status !== 'True'));
   if (!latest || latest.metadata.name !== plan.wanted?.request.metadata.name) return plan;
 
+  const { wanted, fallsShort } = plan;
   const subject = `ProvisioningRequest ${latest.metadata.name}`;
   const created = Date.parse(latest.metadata.creationTimestamp);
-  const conditions = latest.status?.conditions ?? [];
   if (conditions.length === 0) {
     const left = created + ANSWER_MS - now;
     if (left > 0) return { ...plan, requeueAfterMs: left };
     const says = `nothing answers ${subject} (Cluster Autoscaler does with --enable-provisioning-requests)`;
-    return { wanted: plan.wanted, says, answer: 'overdue' };
+    return { wanted, says, answer: 'overdue', fallsShort };
   }
 
-  const answered = (says: string): RequestPlan => ({ wanted: plan.wanted, says, answer: 'given' });
+  const answered = (says: string): RequestPlan => ({ wanted, says, answer: 'given', fallsShort });
+  const domain = nextDomainChoice(gang, lookups.nodes.values(), attempt.domain);
   const until = (time: number, says: string): RequestPlan => {
     if (now < time) return { ...answered(says), requeueAfterMs: time - now };
-    const domain = nextDomainChoice(gang, lookups.nodes.values(), attempt.domain);
     return planFor({ number: attempt.number + 1, domain });
   };
   const end = conditions.find(({ type, status }) => ENDS.includes(type) && status === 'True');
@@ -89,12 +96,20 @@ export function planRequest(
     const wait = backoffMs(attempt.number, FIRST_RETRY_MS, MAX_RETRY_MS);
     return until(endedAt + wait, `${subject} ended as ${end.type}${quote(end)} and will be made again`);
   }
-  const provisioned = conditions.find(({ type }) => type === 'Provisioned');
   if (!provisioned) return answered(`the autoscaler has accepted ${subject}`);
   if (provisioned.status === 'True') return answered(`${subject} is provisioned${quote(provisioned)}`);
   const says = `${subject} is not provisioned yet${quote(provisioned)}`;
-  const mayMove = provisioned.reason === 'CapacityIsNotFound' && openTopologyOf(gang) !== undefined;
+  const mayMove = isNotFound && !isSameJson(domain, attempt.domain);
   return mayMove ? until(created + DOMAIN_MS, says) : answered(says);
+}
+
+/** Cluster Autoscaler grows just one node group for a request, and that has one machine type and mostly one zone. */
+function mayNeedSeveralGroups(shapes: readonly Shape[]): boolean {
+  const apart = shapes.flatMap(({ scheduling: { affinity, topologySpreadConstraints = [] } }) => [
+    ...(affinity?.podAntiAffinity?.requiredDuringSchedulingIgnoredDuringExecution ?? []),
+    ...topologySpreadConstraints,
+  ]);
+  return shapes.length > 1 || apart.some(({ topologyKey }) => topologyKey !== HOSTNAME);
 }
 
 function attemptOf({ metadata: { annotations = {} } }: ProvisioningRequest): Attempt {

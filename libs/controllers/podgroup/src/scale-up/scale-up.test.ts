@@ -55,7 +55,7 @@ function setUp(mode, { servesRequests = false } = {}) {
     new Autoscalers(kind, pools, marked, cloud),
     new Requests(cache('provisioningrequests'), cache('podtemplates')),
     new Placeholders(tally, { self: { namespace: 'tutti-system' }, namespaces: [] }, 'tutti-placeholder'),
-    new ModelCluster([modelNode('n', {}, { rack: 'a' })]).cache,
+    new ModelCluster([modelNode('n', {}, { rack: 'a' }), modelNode('m', {}, { rack: 'b' })]).cache,
     { of: () => [] },
   );
   const wake = jest.fn();
@@ -63,6 +63,7 @@ function setUp(mode, { servesRequests = false } = {}) {
     all,
     client,
     cloud,
+    marked,
     wake,
     sync: (gang, lacks = true) =>
       scaleUp.sync(
@@ -112,6 +113,35 @@ test.each([
   expect(all('pods')).toHaveLength(0);
 });
 
+const overZones = { topologyKey: 'zone', maxSkew: 1, whenUnsatisfiable: 'DoNotSchedule', labelSelector: {} };
+
+test.each([
+  ['of one kind', 0, modelMembers(3)],
+  ['of two kinds', 3, [...modelMembers(2), ...modelMembers(1, { nodeSelector: { pool: 'cpu' } }, 'head')]],
+  ['spread over zones', 3, modelMembers(3, { topologySpreadConstraints: [overZones] })],
+])('members %s get %d placeholders when no one node group can take them all', async (_, count, members) => {
+  const { sync, all } = setUp('auto', { servesRequests: true });
+  const gang = modelGang(members, { topology: { key: 'rack', required: true } });
+  const answer = (status, reason) => {
+    all('provisioningrequests')[0].status = { conditions: [{ type: 'Provisioned', status, reason }] };
+    return sync(gang);
+  };
+  await sync(gang);
+  expect(all('pods')).toHaveLength(0);
+  const { requeueAfterMs } = await answer('False', 'CapacityIsNotFound');
+  const pods = all('pods');
+  expect(pods).toHaveLength(count);
+
+  // They stay while the request moves to another rack.
+  jest.advanceTimersByTime(requeueAfterMs);
+  await sync(gang);
+  await sync(gang);
+  expect(all('provisioningrequests')[0].status).toBeUndefined();
+  expect(all('pods')).toEqual(pods);
+  await answer('True', 'CapacityIsProvisioned');
+  expect(all('pods')).toHaveLength(0);
+});
+
 test('a refused request is said, and is not got round with placeholders', async () => {
   const { sync, all, client } = setUp('auto', { servesRequests: true });
   client.create.mockRejectedValueOnce(new ApiError(403, { message: 'not here' }));
@@ -156,6 +186,28 @@ test('placeholders that all have a node and still bring no start say what they l
   expect((await sync(gang)).says).toMatch(/all have a node.*cannot claim devices/);
 });
 
+test('placeholders give up nodes that are of no use to the gang, for longer each time', async () => {
+  const { sync, all, bind } = setUp('placeholders');
+  const gang = modelGang(modelMembers(1, { resourceClaims: [{ name: 'gpu' }] }));
+  for (const hours of [1, 2]) {
+    await sync(gang);
+    // A node that comes late still has the time to publish its devices.
+    jest.advanceTimersByTime(PROVISIONING_MS);
+    bind(all('pods')[0], 'n');
+    await sync(gang);
+    expect(all('pods')).toHaveLength(1);
+    jest.advanceTimersByTime(PROVISIONING_MS);
+    const rest = await sync(gang);
+    expect(rest).toEqual({
+      says: expect.stringMatching(/did not fit where.*cannot claim devices/),
+      requeueAfterMs: hours * 3600_000,
+    });
+    expect(await sync(gang)).toEqual(rest);
+    expect(all('pods')).toHaveLength(0);
+    jest.advanceTimersByTime(rest.requeueAfterMs);
+  }
+});
+
 test('a gang that gets no nodes lets another have its turn', async () => {
   const { sync, all } = setUp('placeholders');
   const [huge, small] = [gangOf('huge', 1200), gangOf('small')];
@@ -171,11 +223,14 @@ test('a gang that gets no nodes lets another have its turn', async () => {
   expect(all('pods')).toHaveLength(1000);
 });
 
-test('placeholders that are stuck in a rack try a new one, and stay there', async () => {
+test.each([
+  ['stuck in a rack', ['n']],
+  ['in two racks', ['n', 'm']],
+])('placeholders that are %s try a new one, and stay there', async (_, nodes) => {
   const { sync, all, bind, client } = setUp('placeholders');
   const gang = gangOf('a', 2, { topology: { key: 'rack', required: true } });
   await sync(gang);
-  bind(all('pods')[0], 'n');
+  for (const [index, node] of nodes.entries()) bind(all('pods')[index], node);
   jest.advanceTimersByTime(PROVISIONING_MS);
   await sync(gang);
   await sync(gang);
@@ -194,6 +249,23 @@ test('one gang looks for an autoscaler on behalf of all, and only a cloud gets a
   ]);
   cloud.put('node', {});
   expect((await sync(gangOf('c'))).says).toContain('--podgroup-scale-up=placeholders');
+});
+
+test("gangs that come while Cluster Autoscaler's status is looked for wait for the answer", async () => {
+  const { sync, all, client } = setUp('auto');
+  client.list.mockResolvedValue([{}]);
+  await Promise.all(['a', 'b'].map((name) => sync(gangOf(name))));
+  expect(all('pods')).toHaveLength(4);
+  expect(client.list).toHaveBeenCalledTimes(1);
+});
+
+test('placeholders stay when the last mark of an autoscaler goes', async () => {
+  const { sync, all, marked } = setUp('auto');
+  marked.put('idle', {});
+  await sync(gangOf('a'));
+  marked.put('idle', undefined);
+  await sync(gangOf('a'));
+  expect(all('pods')).toHaveLength(2);
 });
 
 test.each([

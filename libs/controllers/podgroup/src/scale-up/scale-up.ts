@@ -93,10 +93,10 @@ export class ScaleUp implements NodeRequests {
     return this.placeholders.vacate(context, nodes);
   }
 
-  /** Where no request can hold the gang, or none is answered. A request that was refused is not got round. */
+  /** Where no request can bring the gang's nodes, or none is answered. A request that was refused is not got round. */
   private backsUp(request: RequestPlan | undefined): boolean {
     if (this.mode !== 'auto' || !request) return false;
-    return !request.wanted || (request.answer !== 'given' && this.areRequestsIgnored);
+    return request.fallsShort || (request.answer !== 'given' && this.areRequestsIgnored);
   }
 
   private async startsWithPlaceholders(context: ReconcileContext, id: string): Promise<boolean> {

@@ -2,8 +2,8 @@ import { expect, test } from '@jest/globals';
 import { modelNode, modelPod } from '../../test/model-cluster.ts';
 import { modelGang, modelLookups, modelMembers } from '../../test/model-gang.ts';
 import { selects } from '../cluster/labels.ts';
+import { HOSTNAME } from '../cluster/nodes.ts';
 import { nextDomainChoice, readDomainChoice } from './domains.ts';
-import { HOSTNAME } from './inter-pod.ts';
 import { shapesOf } from './shapes.ts';
 import { volumeTermsOf } from './volume-terms.ts';
 
@@ -120,6 +120,22 @@ test('a required topology keeps them together, or where the bound members are', 
 
   const [preferred] = shapes(modelMembers(2), { topology: { key: 'rack', required: false } });
   expect(termsOf(preferred, 'podAffinity')).toBeUndefined();
+});
+
+test('one pod can match all affinity terms, as the scheduler demands', () => {
+  const topology = { key: 'rack', required: true };
+  const [toDb, toOwn] = [term('zone', { app: 'db' }), term('zone', { role: 'worker' })];
+  for (const terms of [[toDb], [toDb, toOwn]]) {
+    const [shape] = shapes(modelMembers(2, rules('podAffinity', ...terms)), { topology });
+    expect(termsOf(shape, 'podAffinity')).toEqual(
+      terms.map((each) => ({ ...each, namespaces: ['default'] })),
+    );
+  }
+  const [own] = shapes(modelMembers(2, rules('podAffinity', toOwn)), { topology });
+  expect(termsOf(own, 'podAffinity').map(({ labelSelector }) => selects(labelSelector, own))).toEqual([
+    true,
+    true,
+  ]);
 });
 
 test('a gang for one node is one pod', () => {

@@ -4,12 +4,12 @@ import { byName, hashOf } from '@tutti/runtime';
 import type { NamespaceLabels } from '../cluster/affinity-term.ts';
 import { hostPortsOf } from '../cluster/host-ports.ts';
 import { labelOf } from '../cluster/labels.ts';
-import type { NodeInfo } from '../cluster/nodes.ts';
+import { HOSTNAME, type NodeInfo } from '../cluster/nodes.ts';
 import { addTo, requestsOf, type ResourceList } from '../cluster/resources.ts';
 import { constraintsOf, type Term } from '../placement/node-constraints.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import type { DomainChoice } from './domains.ts';
-import { HOSTNAME, interPodRulesOf, type InterPodRules } from './inter-pod.ts';
+import { interPodRulesOf, type InterPodRules } from './inter-pod.ts';
 import { GANG_LABEL, gangTagOf } from './labels.ts';
 
 const MAX_NODE_TERMS = 32;
@@ -49,10 +49,6 @@ export function shapesOf(
 
   const rulesOf = interPodRulesOf(gang, lookups.labelsOfNamespace);
   const inDomain = key === undefined ? [] : domainTermsOf(gang, key, lookups, domain);
-  const together =
-    key === undefined || gang.bound.length > 0
-      ? []
-      : [{ topologyKey: key, labelSelector: { matchLabels: { [GANG_LABEL]: gangTagOf(gang) } } }];
   return counted(
     gang.members.map((member) => {
       const rules = rulesOf(member);
@@ -64,10 +60,7 @@ export function shapesOf(
       }));
       return {
         labels: rules.labels,
-        scheduling: schedulingOf(member.spec, [...inDomain, ...nodeTermsOf(member, lookups)], {
-          ...rules,
-          affinity: [...rules.affinity, ...together],
-        }),
+        scheduling: schedulingOf(member.spec, [...inDomain, ...nodeTermsOf(member, lookups)], rules),
         container: { resources: requirementsOf(requestsOf(member.spec)), ports: unlessEmpty(ports) },
       };
     }),
