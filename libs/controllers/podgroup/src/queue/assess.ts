@@ -2,7 +2,9 @@
 import { keyOf } from '@tutti/kube';
 import { type Cause, listOf } from '@tutti/runtime';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
+import { rulesOf } from '../placement/pod-rules.ts';
 import type { Placement, Shortfall } from '../placement/request.ts';
+import { allowedNodes } from '../placement/sites.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import type { Bottleneck } from './bottleneck.ts';
 import { type Earmark, earmarkOf, type Lack, planAhead } from './earmark.ts';
@@ -160,20 +162,22 @@ function outlastingLowerPods(waiting: Waiting): Decision | undefined {
     isLeaving(occupant) ||
     (occupant.state === 'bound' && occupant.hasEnd && !(occupant.group && outlook.isWaiting(occupant.group)));
   const { held, previous } = history;
+  const isLower = ({ priority }: Occupant): boolean => priority < request.priority;
+  const isRival = (occupant: Occupant): boolean =>
+    isLower(occupant) &&
+    (now.resources.length === 0 || now.resources.some((name) => name in occupant.requests));
+  const isThreatened =
+    (previous?.is === 'awaiting' && previous.lack !== undefined) ||
+    outlook.hasPendingPodBelow(request.priority);
+  if (!isThreatened && ![...outlook.open.occupants()].some(isRival)) return undefined;
   const kept = held && planner.later.verify(request, held, outlook.without('ended and not waiting', isGone));
   const placement =
     kept ??
     planAhead(request, now, { view: withoutOwn(request, outlook.behind()), isGone, placer: planner.later });
   if (!placement) return undefined;
-  const isRival = ({ priority, requests }: Occupant): boolean =>
-    priority < request.priority &&
-    (now.resources.length === 0 || now.resources.some((name) => name in requests));
   const names = new Set(placement.nodes.values());
-  const isNeeded =
-    (previous?.is === 'awaiting' && previous.lack !== undefined) ||
-    [...names].some((node) => [...outlook.open.occupantsOf(node)].some(isRival)) ||
-    outlook.hasPendingPodBelow(request.priority);
-  if (!isNeeded) return undefined;
+  if (!isThreatened && ![...names].some((node) => [...outlook.open.occupantsOf(node)].some(isRival)))
+    return undefined;
   return {
     is: 'awaiting',
     nodes: placement.nodes,
@@ -224,6 +228,7 @@ function holding({
   if (renewed?.size) return { ...keeping, earmark: renewed };
 
   const mayGo = mayGoFor(request);
+  if (fitsOnFewNodes(request, outlook.open, mayGo, planner)) return { ...keeping, earmark: renewed };
   const planWithout = (name: string, isGone: (occupant: Occupant) => boolean): Placement | Shortfall =>
     planner.later.plan(request, outlook.without(request.bound.length === 0 ? name : undefined, isGone));
   const priority = preemptingPriorityOf(request.members);
@@ -247,6 +252,21 @@ function holding({
 
 const NO_END = "; it waits for pods with no end, such as a Deployment's, so later gangs may go first";
 const CANNOT_NOMINATE = '; its members could not be nominated to nodes (pods/status), so it preempts nothing';
+
+/** In a large cluster, a few emptied nodes mostly show that a gang will fit, at far less cost than all of them. */
+function fitsOnFewNodes(
+  request: Candidate,
+  view: ClusterView,
+  mayGo: (occupant: Occupant) => boolean,
+  planner: Planner,
+): boolean {
+  const last = request.members.at(-1);
+  const nodes = last ? allowedNodes(view.nodes, rulesOf(last)) : [];
+  const few = nodes.slice(0, 4 * request.members.length + 32);
+  if (few.length === nodes.length) return false;
+  const gone = few.flatMap(({ name }) => [...view.occupantsOf(name)].filter(mayGo));
+  return planner.later.plan(request, view.without(gone)).fits;
+}
 
 function needsOtherPods({ spec }: Candidate['members'][number]): boolean {
   return spec.affinity?.podAffinity !== undefined || spec.topologySpreadConstraints !== undefined;

@@ -10,8 +10,10 @@ import { dueForRelease, nodeSelectorFor } from '../placement/release.ts';
 import type { PlacementRequest } from '../placement/request.ts';
 import { Preemption } from '../preemption/preemption.ts';
 import { isDefenceless } from './assess.ts';
+import { Calm } from './calm.ts';
 import { InFlight } from './in-flight.ts';
 import { Line } from './line.ts';
+import { Outlooks } from './outlooks.ts';
 import { Pass } from './pass.ts';
 import { placerWith, type Planner } from './planner.ts';
 import type { Candidate, Queue, Verdict } from './verdict.ts';
@@ -22,7 +24,7 @@ const PAUSE_MS = 20;
 const [SLICE_MS, MAX_SLICE_MS] = [20, 200];
 const RETRY_MS = 5_000;
 /** Nothing reconciles a group that has gone with its CRD, so the line is compared with the caches now and then. */
-const AUDIT_MS = 60_000;
+const AUDIT_MS = 5 * 60_000;
 
 /** One queue for the whole cluster and both APIs, passed over outside any reconcile. */
 @injectable()
@@ -30,6 +32,7 @@ export class CapacityQueue implements Queue {
   private readonly planner: Planner;
   private readonly overdue = new Set<string>();
   private line?: Line;
+  private calm?: Calm;
   /** The lowest priority of the pods that the scheduler has refused since the last pass. */
   private lowestRefused = Infinity;
   private stoppedAt = -1;
@@ -57,14 +60,14 @@ export class CapacityQueue implements Queue {
 
   consult(id: string, candidate: Candidate | undefined, wake: () => void): Verdict | undefined {
     if (!candidate) {
-      if (this.line?.remove(id)) this.schedule(PAUSE_MS);
+      if (this.line?.remove(id)) this.stir();
       return undefined;
     }
     const line = this.line ?? this.start();
     const entry = line.put(candidate);
     entry.wake = wake;
     const verdict = line.tell(entry, Date.now());
-    if (entry.isDirty || entry.reservation) this.schedule(PAUSE_MS);
+    if (entry.isDirty || entry.reservation) this.stir();
     return verdict;
   }
 
@@ -107,6 +110,12 @@ export class CapacityQueue implements Queue {
     if (before && !after) this.overdue.delete(before.uid);
     if (!after?.isTried || before?.isTried || !this.line?.order.length) return;
     this.lowestRefused = Math.min(this.lowestRefused, after.priority);
+    this.stir();
+  }
+
+  /** Brings on a whole pass. */
+  private stir(): void {
+    this.calm = undefined;
     this.schedule(PAUSE_MS);
   }
 
@@ -117,12 +126,29 @@ export class CapacityQueue implements Queue {
     this.timer = setTimeout(() => {
       this.dueAt = Infinity;
       try {
-        if (this.line) this.pass(this.line);
+        if (this.line && !this.staysCalm(this.line)) this.pass(this.line);
       } catch (error) {
         this.log.error({ err: error }, 'The pass over the waiting gangs failed; retrying');
         this.schedule(RETRY_MS);
       }
     }, ms).unref();
+  }
+
+  private staysCalm(line: Line): boolean {
+    const { calm, planner } = this;
+    if (!calm) return false;
+    // If a hint throws, the next try is a pass, which finds out whose it was.
+    this.calm = undefined;
+    const [view, pending, now] = [this.cluster.view(), this.cluster.pendingPods(), Date.now()];
+    const { entries, inFlight, bookings, supplies } = line;
+    supplies.update(view);
+    if (
+      !calm.absorbs(now, new Outlooks({ view, pending, entries, inFlight, bookings, supplies, planner, now }))
+    )
+      return false;
+    this.calm = calm;
+    this.schedule(Math.min(calm.until, line.rewording.dueAt) - now);
+    return true;
   }
 
   private pass(line: Line): void {
@@ -151,6 +177,9 @@ export class CapacityQueue implements Queue {
         this.log.error({ err: error, group: id }, 'Planning for a gang failed; retrying'),
     }).run();
     this.stoppedAt = stoppedAt ?? -1;
+    const isAtRest =
+      stoppedAt === undefined && line.changes.length === 0 && line.bookings.reserving.size === 0;
+    if (isAtRest) this.calm = new Calm(line, Math.min(nextAt, now + AUDIT_MS));
     for (const { wake } of woken) wake?.();
     if (hasPassedOver || now >= this.auditedAt + AUDIT_MS) this.audit(line, now);
     if (stoppedAt !== undefined) this.schedule(0);
@@ -177,7 +206,7 @@ export class CapacityQueue implements Queue {
       if (known.has(id)) continue;
       line.remove(id);
       wake?.();
-      this.schedule(PAUSE_MS);
+      this.stir();
     }
   }
 }

@@ -263,7 +263,7 @@ test('a gang whose group went with no reconcile is forgotten', () => {
   model.add('small', 1);
   wait();
   model.groups.delete('gone');
-  wait(61_000);
+  wait(301_000);
   expect(model.released).toEqual(['small']);
 });
 

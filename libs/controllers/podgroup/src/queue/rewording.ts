@@ -23,13 +23,18 @@ export class Rewording {
   private pauseMs = MIN_PAUSE_MS;
 
   note(change: ClusterChange, now: number): void {
-    if (change.of !== 'occupant') this.otherChanges += 1;
-    else
-      for (const name in (change.after ?? change.before)?.requests) {
-        // Users can make up resources without end.
-        if (this.changesTo.has(name)) this.changesTo.set(name, (this.changesTo.get(name) ?? 0) + 1);
-      }
-    this.plan(now);
+    if (change.of !== 'occupant') {
+      this.otherChanges += 1;
+      this.plan(now);
+      return;
+    }
+    for (const name in (change.after ?? change.before)?.requests) {
+      // Only what some gang has lacked is counted.
+      const changes = this.changesTo.get(name);
+      if (changes === undefined) continue;
+      this.changesTo.set(name, changes + 1);
+      this.plan(now);
+    }
   }
 
   /** Grows with each change that may bear on the gang's message. */
