@@ -50,3 +50,8 @@ export function termSelects(term: AffinityTerm, pod: Labelled, labelsOf: Namespa
         selects(term.namespaceSelector, { labels: labelsOf(pod.namespace) })))
   );
 }
+
+/** A `namespaceSelector` is taken to match. */
+export function mayReach({ namespaces, namespaceSelector }: AffinityTerm, { namespace }: Labelled): boolean {
+  return namespaceSelector !== undefined || namespaces.includes(namespace);
+}

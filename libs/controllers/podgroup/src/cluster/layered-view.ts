@@ -4,7 +4,7 @@ import type { AllocatableNode } from './nodes.ts';
 import { OccupantIndex } from './occupant-index.ts';
 import { occupantOn } from './occupant.ts';
 import { addTo, type ResourceList } from './resources.ts';
-import type { Booking, ClusterView, Occupant, OccupantLookup } from './view.ts';
+import type { Booking, ClusterView, CutPart, Occupant, OccupantLookup } from './view.ts';
 
 /** The cluster as it is. */
 export interface Ground {
@@ -69,6 +69,10 @@ export class LayeredView implements ClusterView {
 
   occupantsWithTerm(term: AffinityTerm): Iterable<Occupant> {
     return this.find((lookup) => lookup.occupantsWithTerm(term));
+  }
+
+  occupantsWithCut(part: CutPart): Iterable<Occupant> {
+    return this.find((lookup) => lookup.occupantsWithCut(part));
   }
 
   antiAffinityTerms(labels: Labels): Iterable<AffinityTerm> {

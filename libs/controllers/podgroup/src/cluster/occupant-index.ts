@@ -1,7 +1,7 @@
 import type { Labels } from '@tutti/kube';
 import type { AffinityTerm } from './affinity-term.ts';
 import { labelOf, requiredLabels } from './labels.ts';
-import type { Occupant, OccupantLookup } from './view.ts';
+import type { CutPart, Occupant, OccupantLookup } from './view.ts';
 
 /** Only the label keys that selectors have lately asked for are indexed, since many labels are unique to a pod. */
 const MAX_INDEXED_LABELS = 16;
@@ -36,6 +36,7 @@ export class OccupantIndex implements OccupantLookup {
   private readonly byNamespace = new SetMap<Occupant>();
   private readonly byGroup = new SetMap<Occupant>();
   private readonly byLabel = new Map<string, SetMap<Occupant>>();
+  private readonly byCut = new SetMap<Occupant>();
   private readonly byTerm = new SetMap<Occupant>();
   private readonly terms = new Map<string, AffinityTerm>();
   /** Each term under one label that it insists on. */
@@ -97,10 +98,15 @@ export class OccupantIndex implements OccupantLookup {
     return this.byTerm.get(id) ?? [];
   }
 
+  occupantsWithCut(part: CutPart): Iterable<Occupant> {
+    return this.byCut.get(part) ?? [];
+  }
+
   private index(occupant: Occupant, isIn: boolean): void {
     this.byNode.toggle(occupant.node, occupant, isIn);
     this.byNamespace.toggle(occupant.namespace, occupant, isIn);
     this.byGroup.toggle(occupant.group, occupant, isIn);
+    for (const part of occupant.cut ?? []) this.byCut.toggle(part, occupant, isIn);
     for (const [key, index] of this.byLabel) index.toggle(labelOf(occupant, key), occupant, isIn);
     for (const own of occupant.antiAffinity ?? []) {
       const term = this.terms.get(own.id) ?? own;

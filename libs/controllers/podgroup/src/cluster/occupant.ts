@@ -7,7 +7,7 @@ import { claimsOf } from '../placement/claims/pod-claims.ts';
 import { requiredTermsOf } from './affinity-term.ts';
 import { hostPortsOf } from './host-ports.ts';
 import { requestsOf } from './resources.ts';
-import type { Occupant } from './view.ts';
+import type { CutPart, Occupant } from './view.ts';
 
 export const PLACEHOLDER_LABEL = 'tutti.operator/placeholder';
 
@@ -53,12 +53,21 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
   const { metadata, spec, status } = pod;
   const claims = claimsOf(pod);
   const share = <T>(part: T): T => interner?.share(part) ?? part;
-  const list = <T>(items: T[]): T[] | undefined => (items.length > 0 ? share(bounded(items)) : undefined);
+  const cut: CutPart[] = [];
+  const keep = <T>(part: CutPart, items: readonly T[]): T[] => {
+    const kept = bounded(items);
+    if (kept.length < items.length) cut.push(part);
+    return kept;
+  };
+  const list = <T>(part: CutPart, items: T[]): T[] | undefined =>
+    items.length > 0 ? share(keep(part, items)) : undefined;
+  const { labels = {} } = metadata;
+  const isSmall = JSON.stringify(labels).length <= MAX_PART_LENGTH;
   return {
     key: keyOf(metadata),
     uid: metadata.uid,
     namespace: metadata.namespace ?? '',
-    labels: share(boundedLabels(metadata.labels)),
+    labels: share(isSmall ? labels : Object.fromEntries(keep('labels', shortestFirst(labels)))),
     node,
     state,
     priority: spec.priority ?? 0,
@@ -67,12 +76,12 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     owner: controllerOf(pod)?.uid,
     hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
     startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp) || 0,
-    ...(metadata.deletionTimestamp && { goneBy: Date.parse(metadata.deletionTimestamp) }),
     goneBy: metadata.deletionTimestamp ? Date.parse(metadata.deletionTimestamp) : undefined,
     isGated: hasGate(pod),
-    hostPorts: list(hostPortsOf(spec)),
-    antiAffinity: list(requiredTermsOf(pod, 'podAntiAffinity')),
-    claims: claims && share({ ...claims, volumes: bounded(claims.volumes) }),
+    hostPorts: list('host ports', hostPortsOf(spec)),
+    antiAffinity: list('anti-affinity', requiredTermsOf(pod, 'podAntiAffinity')),
+    claims: claims && share({ ...claims, volumes: keep('volumes', claims.volumes) }),
+    cut: cut.length > 0 ? cut : undefined,
   };
 }
 
@@ -109,14 +118,17 @@ function groupIdOf(pod: Pod): string | undefined {
   return undefined;
 }
 
-function boundedLabels(labels: Labels = {}): Labels {
-  if (JSON.stringify(labels).length <= MAX_PART_LENGTH) return labels;
-  // Selectors mostly name the short ones.
-  const shortestFirst = Object.entries(labels).sort((a, b) => a.join().length - b.join().length);
-  return Object.fromEntries(bounded(shortestFirst));
+/** Selectors mostly name the short ones. */
+function shortestFirst(labels: Labels): [string, string][] {
+  return Object.entries(labels).sort((a, b) => a[0].length + a[1].length - b[0].length - b[1].length);
 }
 
 function bounded<T>(items: readonly T[]): T[] {
-  let length = 0;
-  return items.filter((item) => (length += JSON.stringify(item).length) <= MAX_PART_LENGTH);
+  let room = MAX_PART_LENGTH;
+  return items.filter((item) => {
+    const { length } = JSON.stringify(item);
+    if (length > room) return false;
+    room -= length;
+    return true;
+  });
 }

@@ -53,7 +53,7 @@ function requestsWhileResizing({ name, resources }: Container, status: Pod['stat
   return largest;
 }
 
-function raiseTo(peak: Record<string, number>, amounts: ResourceList): void {
+export function raiseTo(peak: Record<string, number>, amounts: ResourceList): void {
   for (const [name, amount] of Object.entries(amounts)) peak[name] = Math.max(peak[name] ?? 0, amount);
 }
 

@@ -34,7 +34,11 @@ export interface Occupant {
   /** The required terms only. */
   antiAffinity?: readonly AffinityTerm[];
   claims?: PodClaims;
+  /** The parts that were too large to be kept whole. */
+  cut?: readonly CutPart[];
 }
+
+export type CutPart = 'labels' | 'anti-affinity' | 'host ports' | 'volumes';
 
 /** A member on the node that a plan gives it. */
 export interface Booking {
@@ -52,6 +56,7 @@ export interface OccupantLookup {
   /** The occupants' anti-affinity terms that may select a pod with these labels. One may come twice. */
   antiAffinityTerms(labels: Labels): Iterable<AffinityTerm>;
   occupantsWithTerm(term: AffinityTerm): Iterable<Occupant>;
+  occupantsWithCut(part: CutPart): Iterable<Occupant>;
 }
 
 /** The nodes and their occupants at one moment, or as they might be. Do not keep one across an `await`. */

@@ -13,6 +13,21 @@ const CLAIM_COST = 5;
 /** How many more looks at a node one plan may spend. It counts work and not time, so that plans can be repeated. */
 export interface Budget {
   left: number;
+  /** Another one makes the search try other arrangements. */
+  seed: number;
+}
+
+export function costOfLook({ shape }: Batch): number {
+  return shape.claims.length > 0 ? CLAIM_COST : 1;
+}
+
+/** Lets `work` spend a part of the budget. */
+export function withShare<T>(budget: Budget, share: number, work: (part: Budget) => T): T {
+  const part = { ...budget, left: budget.left * share };
+  budget.left -= part.left;
+  const result = work(part);
+  budget.left += part.left;
+  return result;
 }
 
 export interface Choices {
@@ -58,7 +73,7 @@ export function backtrack(
       const tried = new Set<string>();
       for (const site of sites) {
         if (reach < target || budget.left <= 0) return;
-        budget.left -= batch.shape.claims.length > 0 ? CLAIM_COST : 1;
+        budget.left -= costOfLook(batch);
         if (!trial.canPlace(batch, site)) continue;
         const likeness = trial.isUsed(site.node) ? site.node.name : likenessOf(site.node);
         if (tried.has(likeness)) continue;
@@ -70,7 +85,7 @@ export function backtrack(
           seen.add(state);
           trial.place({ shape: batch.shape, site });
           visit(start);
-          trial.rewind(depth);
+          trial.undo(depth);
         }
         path.pop();
       }

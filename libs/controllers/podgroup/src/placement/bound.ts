@@ -1,6 +1,8 @@
 // Upper bounds, which show most gangs not to fit without any search.
 import { labelOf } from '../cluster/labels.ts';
 import type { NodeInfo } from '../cluster/nodes.ts';
+import type { ResourceList } from '../cluster/resources.ts';
+import type { Choices } from './backtrack.ts';
 import { sumOf } from './collections.ts';
 import type { Affinity } from './pod-affinity.ts';
 import { selfRepellingTerms, type Shape } from './shapes.ts';
@@ -34,6 +36,41 @@ export function mostOf(trial: Trial, batch: Batch, sites: readonly Site[]): numb
       .filter((each) => shape.selectedBy.has(each.rule.term.id) && each.canBeSkewed())
       .map((each) => mostWithSpread(each, placesBy(each.key), others)),
   );
+}
+
+/** How many members could be placed together, judged by one resource at a time. */
+export function mostTogether(choices: readonly Choices[]): number {
+  const rooms = new Map<NodeInfo, ResourceList>();
+  const kinds = choices
+    .filter(({ most }) => most > 0)
+    .map(({ sites, most }) => {
+      for (const { node, free } of sites) rooms.set(node, free);
+      // They differ from node to node where devices serve some of them.
+      return { most, requests: [...new Set(sites.map(({ requests }) => requests))] };
+    });
+  const names = new Set(kinds.flatMap(({ requests }) => Object.keys(requests[0] ?? {})));
+  let bound = sumOf(kinds, ({ most }) => most);
+  for (const name of names) {
+    const frees = Array.from(rooms.values(), (free) => Math.max(free[name] ?? 0, 0));
+    const sizes = kinds.map(({ most, requests }) => ({
+      most,
+      size: requests.reduce((size, each) => Math.min(size, each[name] ?? 0), Infinity),
+    }));
+    bound = Math.min(bound, mostIn(frees, sizes));
+  }
+  return bound;
+}
+
+/** No more than if the room were one pool and the smallest went first, nor than if all were as small as those. */
+function mostIn(frees: readonly number[], sizes: readonly { most: number; size: number }[]): number {
+  const taking = sizes.filter(({ size }) => size > 0).sort((a, b) => a.size - b.size);
+  let [pool, pooled] = [sumOf(frees, Number), 0];
+  for (const { most, size } of taking) {
+    const pods = Math.min(most, Math.floor(pool / size));
+    [pool, pooled] = [pool - pods * size, pooled + pods];
+  }
+  const places = sumOf(frees, (free) => Math.floor(free / (taking[0]?.size ?? Infinity)));
+  return Math.min(pooled, places) + sumOf(sizes, ({ most, size }) => (size === 0 ? most : 0));
 }
 
 export function placesByDomain(

@@ -1,7 +1,7 @@
 // Tells which changes to the cluster could make a gang fit that did not.
 import { isDeepStrictEqual } from 'node:util';
 import type { Pod } from '@tutti/kube';
-import type { AffinityTerm } from '../cluster/affinity-term.ts';
+import { type AffinityTerm, mayReach } from '../cluster/affinity-term.ts';
 import { portInUse } from '../cluster/host-ports.ts';
 import { selects } from '../cluster/labels.ts';
 import type { AllocatableNode } from '../cluster/nodes.ts';
@@ -12,7 +12,7 @@ import { mostOnNode } from './bound.ts';
 import { Memo } from './collections.ts';
 import { allows } from './node-constraints.ts';
 import type { PlacementProblem } from './problem.ts';
-import { blockOf, type Shape } from './shapes.ts';
+import { blockOf, mayBeServed, type Shape } from './shapes.ts';
 import type { Site, Sites } from './sites.ts';
 
 type Room = Pick<ClusterView, 'nodes' | 'freeOn'>;
@@ -176,8 +176,9 @@ export class Easing {
   }
 }
 
-function certainRequestsOf({ rules: { requests }, claims }: Shape): ResourceList {
-  if (!claims.some(({ ledger }) => ledger.serves !== undefined)) return requests;
+function certainRequestsOf(shape: Shape): ResourceList {
+  const { requests } = shape.rules;
+  if (!mayBeServed(shape)) return requests;
   return Object.fromEntries(Object.entries(requests).filter(([name]) => !isExtended(name)));
 }
 
@@ -192,10 +193,10 @@ function mayFit(
   );
 }
 
-/** A `namespaceSelector` is taken to match. */
+/** The labels that were cut are taken to match. */
 function isSelectedByAny(terms: readonly AffinityTerm[], pod: Occupant): boolean {
-  for (const { namespaces, namespaceSelector, selector } of terms)
-    if ((namespaceSelector ?? namespaces.includes(pod.namespace)) && selects(selector, pod)) return true;
+  for (const term of terms)
+    if (mayReach(term, pod) && (selects(term.selector, pod) || pod.cut?.includes('labels'))) return true;
   return false;
 }
 

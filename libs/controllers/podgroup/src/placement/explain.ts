@@ -23,7 +23,7 @@ interface Causes {
 
 /** `isInScope` tells the nodes that the search could use. */
 export function explain(
-  { trial, moves, isCutShort }: Found,
+  { trial, moves }: Found,
   required: number,
   isInScope: (node: AllocatableNode) => boolean,
 ): Explanation {
@@ -35,7 +35,6 @@ export function explain(
   const resources = [...new Set(all.flatMap((each) => each.resources))].sort();
   const refusals = [...new Set(all.flatMap((each) => each.refusals))].sort().slice(0, MAX_CAUSES);
   const causes = [...refusals, ...(resources.length > 0 ? [`not enough ${resources.join(', ')}`] : [])];
-  if (isCutShort && trial.batches.size > 1) causes.push('too many arrangements to try them all');
   const withMoreNodes = all.reduce((sum, each) => sum + (each.isHopeless ? 0 : each.left), moves.length);
   return {
     cause: causes.join('; ') || 'too few members wait for a node',

@@ -58,7 +58,8 @@ export class Picker {
     /** Moves on to the next node after each pod, and so does not pack. */
     private readonly scatters = false,
   ) {
-    const best = ranked(trial, batch, sites, tierOf);
+    const roomy = trial.moves.length > 0 ? sites.filter((site) => trial.hasRoom(batch, site)) : sites;
+    const best = ranked(trial, batch, roomy, tierOf);
     const key = this.widestKey(best[0]);
     const groups = key === undefined ? [best] : groupBy(best, ({ node }) => labelOf(node, key)).values();
     this.lanes = Array.from(groups, (each) => ({ sites: each, at: 0 }));

@@ -1,62 +1,12 @@
-import type { Labels, Node, Pod, PodSpec } from '@tutti/kube';
+import type { Node, Pod, PodSpec } from '@tutti/kube';
 import { HOSTNAME, ModelCluster, modelNode, modelPod } from '../../test/model-cluster.ts';
+import { apart, gang, GPU, gpuNode, near, OURS, outcome, requestOf, spread } from '../../test/model-plan.ts';
 import type { ClusterView } from '../cluster/view.ts';
 import type { ClaimFilter } from './claim-filter.ts';
 import { plan } from './plan.ts';
 import { hasAffinityTo } from './pod-affinity.ts';
 import type { PlacementRequest, Shortfall } from './request.ts';
 import { verify } from './verify.ts';
-
-const GPU = 'nvidia.com/gpu';
-const OURS = { matchLabels: { gang: 'g' } };
-
-const gang = (
-  size: number,
-  requests: Record<string, number>,
-  spec: Partial<PodSpec> = {},
-  role = 'm',
-): Pod[] =>
-  Array.from({ length: size }, (_, index) =>
-    modelPod(`${role}${index}`, requests, spec, { labels: { gang: 'g', index: String(index) } }),
-  );
-const requestOf = (members: Pod[], more: Partial<PlacementRequest> = {}): PlacementRequest => ({
-  members,
-  required: members.length,
-  bound: [],
-  minResources: {},
-  ...more,
-});
-const gpuNode = (name: string, gpus: number, labels?: Labels, spec?: Node['spec']) =>
-  modelNode(name, { cpu: 64, [GPU]: gpus }, labels, spec);
-const apart = (term: object = { labelSelector: OURS }): Partial<PodSpec> => ({
-  affinity: {
-    podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey: HOSTNAME, ...term }] },
-  },
-});
-const near = (topologyKey: string, labelSelector: object = OURS): Partial<PodSpec> => ({
-  affinity: {
-    podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey, labelSelector }] },
-  },
-});
-const spread = (topologyKey: string, more: object = {}): Partial<PodSpec> => ({
-  topologySpreadConstraints: [
-    { topologyKey, maxSkew: 1, whenUnsatisfiable: 'DoNotSchedule', labelSelector: OURS, ...more },
-  ],
-});
-
-/** The members' nodes in their order, or the message. */
-function outcome(
-  cluster: ModelCluster | Node[],
-  members: Pod[],
-  more?: Partial<PlacementRequest>,
-  filters: ClaimFilter[] = [],
-): string {
-  const model = Array.isArray(cluster) ? new ModelCluster(cluster) : cluster;
-  const result = plan(requestOf(members, more), model.view(), filters);
-  return result.fits
-    ? members.map(({ metadata }) => result.nodes.get(metadata.uid) ?? '-').join('')
-    : result.message;
-}
 
 describe('packing', () => {
   test('fills the fullest node first', () => {
@@ -72,6 +22,22 @@ describe('packing', () => {
     const nodes = [modelNode('a', { cpu: 2, [GPU]: 4 }), gpuNode('b', 8)];
     expect(outcome([...nodes, modelNode('c', { cpu: 99 })], members)).toBe('cb');
     expect(outcome(nodes, members)).toBe('bb');
+  });
+
+  test('takes a node with network interfaces to spare before one with GPUs', () => {
+    const nic = 'vpc.amazonaws.com/pod-eni';
+    const nodes = [modelNode('a', { cpu: 8, [GPU]: 8, [nic]: 50 }), modelNode('b', { cpu: 8, [nic]: 100 })];
+    expect(outcome(nodes, gang(1, { cpu: 1 }))).toBe('b');
+  });
+
+  test.each<Node['spec']>([
+    { taints: [{ key: 'node.kubernetes.io/not-ready', effect: 'NoSchedule' }] },
+    { taints: [{ key: 'node.kubernetes.io/unreachable', effect: 'NoExecute' }] },
+    { unschedulable: true },
+  ])('leaves a node with %j for last, even if the pods tolerate it', (spec) => {
+    const nodes = [gpuNode('a', 1, {}, spec), gpuNode('b', 2)];
+    expect(outcome(nodes, gang(3, { [GPU]: 1 }))).toMatch('room for 2 of 3');
+    expect(outcome(nodes, gang(3, { [GPU]: 1 }, { tolerations: [{ operator: 'Exists' }] }))).toBe('bba');
   });
 
   test('finds an arrangement that best fit misses', () => {

@@ -9,10 +9,23 @@ import { checkMinResources } from './min-resources.ts';
 import { narrowingTo, type PlacementProblem, problemOf } from './problem.ts';
 import type { Placement, PlacementRequest, Shortfall } from './request.ts';
 import { type Found, greedy, newBudget, search } from './search.ts';
-import { type Sites, sitesOf } from './sites.ts';
+import { isTooVaried, type Sites, sitesOf } from './sites.ts';
 import { domainOf, type FoundInDomain, largestDomainsFirst, searchOneDomain } from './topology.ts';
 import { Trial } from './trial.ts';
-import { unjudgedOf } from './verify.ts';
+import { unjudgedOf } from './unjudged.ts';
+
+const STILL_SEARCHING = '; too many arrangements to try at once, so the search goes on';
+
+const TOO_VARIED: Shortfall = {
+  fits: false,
+  placed: 0,
+  message:
+    'its members have too many different selectors, tolerations and requests to be planned: make them more alike, or split the group',
+  resources: [],
+  lacksNodes: false,
+  isCutShort: false,
+  isEasedBy: (change) => change.of === 'node' && change.after === undefined,
+};
 
 /** A node for each member that the scheduler would accept, or why there is none. The same input gives the same plan. */
 export function plan(
@@ -21,9 +34,9 @@ export function plan(
   filters: readonly ClaimFilter[],
 ): Placement | Shortfall {
   const problem = problemOf(request, cluster, filters);
+  if (isTooVaried(problem.shapes, cluster.nodes)) return TOO_VARIED;
   let known: Sites | undefined;
-  const sites = (): Sites =>
-    (known ??= new Map(problem.shapes.map((shape) => [shape, sitesOf(shape, problem.cluster)])));
+  const sites = (): Sites => (known ??= sitesOf(problem.shapes, problem.cluster));
 
   const kept = keepNominations(problem, sites);
   const keptPlacement = kept && placementOf(problem, kept);
@@ -31,7 +44,11 @@ export function plan(
   const found = searchAfresh(problem, sites());
   const placement = placementOf(problem, found);
   if (keptPlacement && keptPlacement.nodes.size >= (placement?.nodes.size ?? 0)) return keptPlacement;
-  return placement ?? shortfallOf(problem, sites(), found);
+  if (placement) return placement;
+  const shortfall = shortfallOf(problem, sites(), found);
+  // A retry that fails leaves the message as it was.
+  if (!shortfall.isCutShort || !request.retry) return shortfall;
+  return placementOf(problem, searchAfresh(problem, sites(), request.retry)) ?? shortfall;
 }
 
 /** The nominations that are still good, and nodes for the other members around them. */
@@ -55,13 +72,13 @@ function keepNominations(
   return { ...kept, moves: greedy(kept.trial, within, { start: kept.moves }) };
 }
 
-function searchAfresh(problem: PlacementProblem, sites: Sites): FoundInDomain {
+function searchAfresh(problem: PlacementProblem, sites: Sites, retry = 0): FoundInDomain {
   const { request, cluster, shapes } = problem;
   const { topology, required, members } = request;
-  const budget = newBudget();
+  const budget = newBudget(retry);
   if (topology?.required) return searchOneDomain(problem, sites, topology.key, required, budget);
 
-  const inOne = topology && searchOneDomain(problem, sites, topology.key, required, newBudget());
+  const inOne = topology && searchOneDomain(problem, sites, topology.key, required, newBudget(retry));
   if (inOne?.moves.length === members.length) return inOne;
   const tierOf = topology && largestDomainsFirst(problem, sites, topology.key);
   const found = search(new Trial(shapes, cluster), sites, { required, budget, tierOf });
@@ -94,7 +111,8 @@ function shortfallOf(problem: PlacementProblem, sites: Sites, found: FoundInDoma
     placed >= required && !topology?.required ? [] : found.short,
     shortOfMin,
   );
-  const base = { fits: false, placed, isEasedBy: easing.isEasedBy.bind(easing) } as const;
+  const isCutShort = found.isCutShort === true && placed < required && problem.shapes.length > 1;
+  const base = { fits: false, placed, isCutShort, isEasedBy: easing.isEasedBy.bind(easing) } as const;
 
   const key = topology?.required ? topology.key : undefined;
   const where = key === undefined ? '' : ` within one ${key}`;
@@ -109,6 +127,6 @@ function shortfallOf(problem: PlacementProblem, sites: Sites, found: FoundInDoma
   const { cause, resources, lacksNodes } = explain(found, required, isInScope);
   const isUnlabelled = key !== undefined && ![...problem.cluster.nodes.values()].some(isInScope);
   const why = isUnlabelled ? `no node has the label ${key}` : cause;
-  const message = `room for ${bound.length + placed} of ${bound.length + required}${where}: ${why}`;
+  const message = `room for ${bound.length + placed} of ${bound.length + required}${where}: ${why}${isCutShort ? STILL_SEARCHING : ''}`;
   return { ...base, message, resources, lacksNodes };
 }

@@ -1,6 +1,7 @@
 // Required affinity and anti-affinity between pods.
 import type { Pod } from '@tutti/kube';
-import { labelledOf, termSelects } from '../cluster/affinity-term.ts';
+import { labelledOf, mayReach } from '../cluster/affinity-term.ts';
+import { selects } from '../cluster/labels.ts';
 import type { NodeInfo } from '../cluster/nodes.ts';
 import type { ClusterView } from '../cluster/view.ts';
 import { ensure } from './collections.ts';
@@ -16,9 +17,8 @@ export type Feed = (count: DomainCount, isCounted: (shape: Shape) => boolean) =>
  * share a namespace, and a wrong guess only puts one release after another.
  */
 export function hasAffinityTo(pod: Pod, other: Pod): boolean {
-  return rulesOf(pod).affinity.some((term) =>
-    termSelects({ ...term, namespaceSelector: term.namespaceSelector && {} }, labelledOf(other), () => ({})),
-  );
+  const labelled = labelledOf(other);
+  return rulesOf(pod).affinity.some((term) => mayReach(term, labelled) && selects(term.selector, labelled));
 }
 
 /**
@@ -31,6 +31,7 @@ export function antiAffinityOf(
   feed: Feed,
 ): Map<Shape, DomainCount[]> {
   const [selected, holders] = [new Map<string, DomainCount>(), new Map<string, DomainCount>()];
+  const held = new Set(shapes.flatMap(({ rules }) => rules.antiAffinity.map(({ id }) => id)));
   const countsFor = ({ rules, selectedBy }: Shape): DomainCount[] => [
     ...rules.antiAffinity.map((term) =>
       ensure(selected, term.id, () => {
@@ -40,14 +41,13 @@ export function antiAffinityOf(
       }),
     ),
     ...[...selectedBy.values()].flatMap((term) => {
-      const holds = (shape: Shape): boolean => shape.rules.antiAffinity.some(({ id }) => id === term.id);
-      const occupants = holders.has(term.id) ? [] : [...cluster.occupantsWithTerm(term)];
-      if (!holders.has(term.id) && occupants.length === 0 && !shapes.some(holds)) return [];
-      return ensure(holders, term.id, () => {
-        const count = DomainCount.of(term.topologyKey, occupants, cluster);
-        feed(count, holds);
+      const holding = ensure(holders, term.id, () => {
+        const count = DomainCount.of(term.topologyKey, cluster.occupantsWithTerm(term), cluster);
+        if (held.has(term.id))
+          feed(count, (shape) => shape.rules.antiAffinity.some(({ id }) => id === term.id));
         return count;
       });
+      return holding.total > 0 || held.has(term.id) ? holding : [];
     }),
   ];
   return new Map(shapes.map((shape) => [shape, countsFor(shape)]));
@@ -65,10 +65,15 @@ export class Affinity {
 
   constructor(shape: Shape, shapes: readonly Shape[], cluster: ClusterView, feed: Feed) {
     const terms = shape.rules.affinity;
-    const matches = terms
+    const known = terms
       .slice(0, 1)
       .flatMap((term) => occupantsSelectedBy(term, cluster))
       .filter((occupant) => terms.every((term) => isSelected(term, occupant, cluster)));
+    // With nobody else to follow, a pod whose labels were cut is taken to be the one, or the gang would wait for ever.
+    const matches =
+      known.length > 0 || shapes.some((each) => matchesAll(each, terms))
+        ? known
+        : [...cluster.occupantsWithCut('labels')].filter((pod) => terms.every((term) => mayReach(term, pod)));
     const countsOf = (isNominated: boolean): DomainCount[] => {
       const occupants = matches.filter(({ state }) => (state === 'nominated') === isNominated);
       return terms.map(({ topologyKey }) => DomainCount.of(topologyKey, occupants, cluster));

@@ -45,6 +45,10 @@ export function rulesOf(pod: Pod): PodRules {
   return rules;
 }
 
+export function withRequests({ id: _id, ...rules }: PodRules, requests: ResourceList): PodRules {
+  return { ...rules, requests, id: JSON.stringify({ ...rules, requests }) };
+}
+
 /** Every term by which these rules look at other pods. */
 export function termsOf({
   affinity,

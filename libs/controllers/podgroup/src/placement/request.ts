@@ -18,6 +18,8 @@ export interface PlacementRequest {
   /** For the whole gang, with its bound members. */
   minResources: ResourceList;
   topology?: Topology;
+  /** After a shortfall that `isCutShort`: each number from 1 up tries other arrangements, and more of them. */
+  retry?: number;
 }
 
 export interface Placement {
@@ -38,6 +40,8 @@ export interface Shortfall {
   resources: readonly string[];
   /** False where no further node would help, as with a claim that does not exist. */
   lacksNodes: boolean;
+  /** The search gave up, so a `retry` may find a placement with no change to the cluster. */
+  isCutShort: boolean;
   /**
    * Like a queueing hint of the scheduler: cheap, and false only if the change cannot make the gang fit.
    * `cluster` is as the view that was planned on would be after the change.

@@ -1,9 +1,10 @@
-// Greedy first, which nearly always settles it. Then other greedy runs, then backtracking, while the budget lasts.
+// Greedy first, which nearly always settles it. Then other greedy runs, filling node by node, and backtracking.
 import { labelOf } from '../cluster/labels.ts';
 import { HOSTNAME } from '../cluster/nodes.ts';
-import { backtrack, type Budget, type Choices } from './backtrack.ts';
-import { mostOf, placesByDomain } from './bound.ts';
+import { backtrack, type Budget, type Choices, withShare } from './backtrack.ts';
+import { mostOf, mostTogether, placesByDomain } from './bound.ts';
 import { ensure, groupBy, sumOf } from './collections.ts';
+import { fills } from './fill.ts';
 import { Picker, ranked, type Tiers } from './picker.ts';
 import type { Shape } from './shapes.ts';
 import type { Sites } from './sites.ts';
@@ -11,6 +12,7 @@ import type { Batch, Move, Trial } from './trial.ts';
 
 /** Enough for every way to place some six members on as many nodes, and a few milliseconds' worth. */
 const BUDGET = 60_000;
+const RETRY_BUDGET = 4 * BUDGET;
 const ZONE = 'topology.kubernetes.io/zone';
 
 export interface Found {
@@ -37,8 +39,8 @@ interface GreedyRun {
   scatters?: boolean;
 }
 
-export function newBudget(): Budget {
-  return { left: BUDGET };
+export function newBudget(retry = 0): Budget {
+  return { left: retry === 0 ? BUDGET : RETRY_BUDGET, seed: retry };
 }
 
 /** Places as many members as it can. It leaves the trial as it found it, empty. */
@@ -59,16 +61,23 @@ export function search(trial: Trial, sites: Sites, { required, budget, tierOf }:
     const open = (sites.get(batch.shape) ?? []).filter((site) => trial.isOpen(batch, site));
     return { batch, most, sites: ranked(trial, batch, open, tierOf) };
   });
-  const cost = sumOf(choices, ({ batch, sites }) => sites.length + batch.left);
-  const reserve = budget.left / 2;
-  for (const run of otherRuns(trial, choices)) {
-    const other = greedy(trial, sites, { ...run, tierOf });
-    if (other.length > moves.length) moves = other;
-    if (moves.length >= most) return { trial, moves };
-    if ((budget.left -= cost) < reserve) break;
-  }
-  moves = backtrack(trial, choices, Math.max(required, moves.length + 1), budget) ?? moves;
-  return { trial, moves, isCutShort: budget.left <= 0 };
+  const goal = mostTogether(choices);
+  if (goal < required || moves.length >= goal) return { trial, moves };
+
+  const improve = (runs: Iterable<GreedyRun>, part: Budget): void => {
+    for (const run of runs) {
+      const other = greedy(trial, sites, { order, ...run, tierOf });
+      if (other.length > moves.length) moves = other;
+      part.left -= sumOf(choices, ({ batch, sites }) => sites.length + batch.left);
+      if (moves.length >= goal || part.left <= 0) return;
+    }
+  };
+  withShare(budget, 1 / 3, (part) => improve(otherRuns(trial, choices), part));
+  if (moves.length < goal && choices.length > 1)
+    withShare(budget, 1 / 2, (part) => improve(fills(trial, choices, part), part));
+  if (moves.length < goal)
+    moves = backtrack(trial, choices, Math.max(required, moves.length + 1), budget) ?? moves;
+  return { trial, moves, isCutShort: moves.length < goal && budget.left <= 0 };
 }
 
 /** Gives each member in turn the best node that is left. */

@@ -3,7 +3,8 @@ import { type AffinityTerm, labelledOf, termSelects } from '../cluster/affinity-
 import type { ClusterView } from '../cluster/view.ts';
 import type { ClaimLedger, ClaimNeeds } from './claim-filter.ts';
 import { compareText, ensure } from './collections.ts';
-import { type PodRules, rulesOf, termsOf } from './pod-rules.ts';
+import { type PodRules, termsOf } from './pod-rules.ts';
+import { rulesAmong } from './sizes.ts';
 
 /** Members that can take each other's place. Labels that no term looks at, such as an index, do not set them apart. */
 export interface Shape {
@@ -21,6 +22,7 @@ export function shapesOf(
   ledgers: readonly ClaimLedger[],
 ): Shape[] {
   const labelsOf = (namespace: string): Record<string, string> => cluster.labelsOfNamespace(namespace);
+  const rulesOf = rulesAmong(members, cluster.nodes.size);
   const distinct = new Map(members.map(rulesOf).map((rules) => [rules.id, rules]));
   const ownTerms = new Map([...distinct.values()].flatMap(termsOf).map((term) => [term.id, term]));
   const shapes = new Map<string, Map<string, Shape>>();
@@ -46,6 +48,11 @@ export function shapesOf(
 /** Why no node can have these pods. */
 export function blockOf({ claims }: Shape): string | undefined {
   return claims.find(({ needs }) => needs.blocked !== undefined)?.needs.blocked;
+}
+
+/** Whether devices may serve its extended resources. */
+export function mayBeServed({ claims }: Shape): boolean {
+  return claims.some(({ ledger }) => ledger.serves !== undefined);
 }
 
 /** Whether the pods of a shape match all of these terms. */

@@ -3,12 +3,16 @@ import { labelOf } from '../cluster/labels.ts';
 import type { AllocatableNode } from '../cluster/nodes.ts';
 import { isExtended, type ResourceList, timesIn } from '../cluster/resources.ts';
 import type { ClusterView } from '../cluster/view.ts';
-import { compareText, groupBy, Memo } from './collections.ts';
+import { compareText, ensure, groupBy, Memo } from './collections.ts';
 import { allows } from './node-constraints.ts';
 import type { PodRules } from './pod-rules.ts';
-import { blockOf, type Shape } from './shapes.ts';
+import { blockOf, mayBeServed, type Shape } from './shapes.ts';
 
 type Nodes = ClusterView['nodes'];
+
+const IDLE_WEIGHT = 0.01;
+/** Of one gang. More would take seconds, and memory that all gangs share. */
+const MAX_SITES = 500_000;
 
 /** A node's room, as the pods of one shape see it. */
 export interface Site {
@@ -18,7 +22,7 @@ export interface Site {
   requests: ResourceList;
   /** How many fit, by resources alone. */
   places: number;
-  /** Grows with the accelerators that the pod does not use, and could leave stranded. */
+  /** How many kinds of accelerator the pod does not use and could leave stranded, and a fraction for their idle share. */
   waste: number;
   /** Like `places`, but not rounded. */
   slack: number;
@@ -53,8 +57,27 @@ export function nodesIn(nodes: Nodes, key: string, value: string): readonly Allo
   );
 }
 
-export function sitesOf(shape: Shape, cluster: ClusterView): readonly Site[] {
-  if (blockOf(shape) !== undefined) return [];
+/** Whether the members differ so much in their requests and node constraints that their sites cannot be listed. */
+export function isTooVaried(shapes: readonly Shape[], nodes: Nodes): boolean {
+  if (shapes.length * nodes.size <= MAX_SITES) return false;
+  let sites = 0;
+  const kinds = new Map(shapes.map((shape) => [sitesIdOf(shape), shape.rules]));
+  return [...kinds.values()].some((rules) => (sites += allowedNodes(nodes, rules).length) > MAX_SITES);
+}
+
+export function sitesOf(shapes: readonly Shape[], cluster: ClusterView): Sites {
+  const known = new Map<string, readonly Site[]>();
+  const shared = (shape: Shape): readonly Site[] =>
+    ensure(known, sitesIdOf(shape), () => sitesFor(shape, cluster));
+  return new Map(shapes.map((shape) => [shape, blockOf(shape) === undefined ? shared(shape) : []]));
+}
+
+/** Equal for shapes with the same sites, such as those that differ only in their volumes. */
+function sitesIdOf(shape: Shape): string {
+  return JSON.stringify([shape.rules.requests, mayBeServed(shape)]) + shape.rules.constraintsId;
+}
+
+function sitesFor(shape: Shape, cluster: ClusterView): readonly Site[] {
   const find = (): Site[] => {
     const sites: Site[] = [];
     for (const node of allowedNodes(cluster.nodes, shape.rules)) {
@@ -63,15 +86,16 @@ export function sitesOf(shape: Shape, cluster: ClusterView): readonly Site[] {
     }
     return sites.sort(byFit);
   };
-  if (shape.claims.some(({ ledger }) => ledger.serves !== undefined)) return find();
-  return siteLists.get(cluster, JSON.stringify(shape.rules.requests) + shape.rules.constraintsId, find);
+  return mayBeServed(shape) ? find() : siteLists.get(cluster, sitesIdOf(shape), find);
 }
 
 export function siteOn(node: AllocatableNode, free: ResourceList, requests: ResourceList): Site {
   let [slack, waste] = [Infinity, 0];
   for (const name in requests) slack = Math.min(slack, (free[name] ?? 0) / (requests[name] ?? 1));
+  // Amounts do not compare: some plug-ins offer network interfaces by the hundred, on nodes with no GPU too.
   for (const name of acceleratorsOf(node))
-    if (requests[name] === undefined) waste += 1 + Math.max(free[name] ?? 0, 0);
+    if (requests[name] === undefined)
+      waste += 1 + (IDLE_WEIGHT * Math.max(free[name] ?? 0, 0)) / (node.allocatable[name] ?? 1);
   return { node, free, requests, places: Math.max(Math.floor(slack), 0), waste, slack };
 }
 

@@ -1,6 +1,6 @@
 // Places a gang within one value of a node label, or within as few as it can.
 import { labelOf } from '../cluster/labels.ts';
-import type { Budget } from './backtrack.ts';
+import { type Budget, withShare } from './backtrack.ts';
 import { mostOnNode } from './bound.ts';
 import { compareText, groupBy, Memo, sumOf } from './collections.ts';
 import { checkMinResources } from './min-resources.ts';
@@ -51,20 +51,29 @@ export function searchOneDomain(
   const shortOfMin = new Set<string>();
   let best: (Found & { domain: string }) | undefined;
   let isProven = true;
-  for (const { value, sites: within, most } of domains) {
+  let isCutShort = false;
+  const hopeful = domains.filter(({ most }) => most >= required).length;
+  // The budget does not reach to every domain, so each retry begins with another.
+  if (hopeful > 0)
+    domains.unshift(...domains.splice(budget.seed % hopeful, hopeful - (budget.seed % hopeful)));
+  for (const [index, { value, sites: within, most }] of domains.entries()) {
     // The first is tried in any case, to tell how many would fit.
-    if (best && (most < required || most <= best.moves.length)) break;
+    if (best && (most < required || most <= best.moves.length)) continue;
     const narrowing = narrowingTo(request, value);
     const { short } = checkMinResources(problem, narrowing);
     for (const name of short) shortOfMin.add(name);
     if (short.length > 0 && most >= required) continue;
-    const found = search(new Trial(shapes, cluster, narrowing), within, { required, budget });
+    const found = withShare(budget, index + 1 < hopeful ? 1 / 2 : 1, (part) =>
+      search(new Trial(shapes, cluster, narrowing), within, { required, budget: part }),
+    );
+    isCutShort ||= found.isCutShort === true;
     isProven &&= found.short !== undefined;
     if (!best || found.moves.length > best.moves.length) best = { ...found, domain: value };
   }
   return {
     ...(best ?? { trial: new Trial(shapes, cluster), moves: [], domain: fixed }),
     short: isProven ? shapes : undefined,
+    isCutShort,
     shortOfMin: [...shortOfMin].sort(),
   };
 }
@@ -113,7 +122,7 @@ function dislikeOf({ sites }: Domain): { penalty: number; waste: number } {
     if (!own[0]) continue;
     penalty +=
       pods.length * own.reduce((least, { node }) => Math.min(least, nodePenalty(rules, node)), Infinity);
-    waste += pods.length * Math.sign(own[0].waste);
+    waste += pods.length * Math.floor(own[0].waste);
   }
   return { penalty, waste };
 }

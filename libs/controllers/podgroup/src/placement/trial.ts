@@ -159,10 +159,15 @@ export class Trial {
     });
   }
 
-  /** Takes back all but the first `keep` moves. Returns the moves as they stood. */
-  rewind(keep = 0): Move[] {
-    const moves = [...this.moves];
+  /** Takes back all but the first `keep` moves. */
+  undo(keep: number): void {
     while (this.moves.length > keep) this.undos.pop()?.();
+  }
+
+  /** Takes back every move, and returns them. */
+  rewind(): Move[] {
+    const moves = [...this.moves];
+    this.undo(0);
     return moves;
   }
 

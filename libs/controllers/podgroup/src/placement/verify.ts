@@ -2,8 +2,9 @@ import type { ClusterView } from '../cluster/view.ts';
 import { follow } from './assignment.ts';
 import type { ClaimFilter } from './claim-filter.ts';
 import { checkMinResources } from './min-resources.ts';
-import { type PlacementProblem, problemOf } from './problem.ts';
+import { problemOf } from './problem.ts';
 import type { Placement, PlacementRequest } from './request.ts';
+import { unjudgedOf } from './unjudged.ts';
 
 /** The placement, if every member that `nodes` names can still have its node, and they are enough. */
 export function verify(
@@ -21,14 +22,4 @@ export function verify(
   return short.length > 0
     ? undefined
     : { fits: true, nodes, unjudged: [...unjudgedOf(problem, nodes), ...unjudged] };
-}
-
-/** A ledger learns during the search what it cannot judge, so each member is asked about again. */
-export function unjudgedOf({ shapes }: PlacementProblem, nodes: ReadonlyMap<string, string>): string[] {
-  const unjudged = shapes.flatMap(({ pods, claims }) =>
-    claims.flatMap(({ ledger }) =>
-      pods.flatMap((pod) => (nodes.has(pod.metadata.uid) ? (ledger.needsOf(pod)?.unjudged ?? []) : [])),
-    ),
-  );
-  return [...new Set(unjudged)].sort();
 }

@@ -13,6 +13,11 @@ const TAINT_WEIGHT = 3;
 const WISH_WEIGHT = 2;
 /** Of a wish that is ours and not the user's. */
 const OWN_WEIGHT = 0.001;
+/** A pod that tolerates every taint may go to such a node, where it would not start or not stay. */
+const UNFIT_TAINTS = new Set(
+  ['not-ready', 'unreachable', 'unschedulable'].map((name) => `node.kubernetes.io/${name}`),
+);
+const UNFIT_WEIGHT = 10_000;
 
 /** A pod's soft constraints. The scheduler does not score a pod that has a nomination, so the plan has to. */
 export class Wishes {
@@ -65,7 +70,7 @@ export class Wishes {
 
 /** The part of the penalty that does not depend on other pods. */
 export function nodePenalty({ constraints, preferredNodes }: PodRules, node: AllocatableNode): number {
-  let penalty = 0;
+  let penalty = node.taints.some(({ key }) => UNFIT_TAINTS.has(key)) ? UNFIT_WEIGHT : 0;
   for (const taint of node.softTaints ?? [])
     if (!constraints.tolerations?.some((toleration) => tolerates(toleration, taint))) penalty += TAINT_WEIGHT;
   if (preferredNodes.length === 0) return penalty;
