@@ -39,6 +39,8 @@ export interface History {
   mayNominate: boolean;
   hasEvicted: boolean;
   previous?: Decision;
+  /** A search that gave up is due to go on. */
+  retry?: number;
   hasEarmark: boolean;
 }
 
@@ -54,7 +56,15 @@ export type Decision = {
   | { is: 'evicting'; nodes: Nodes; victims: readonly Victim[] }
   /** It is nominated to room that pods still use. With `lack`, those have yet to end. */
   | { is: 'awaiting'; nodes: Nodes; cause: Cause; lacksNodes: boolean; until?: number; lack?: Lack }
-  | { is: 'held'; cause: Cause; lacksNodes: boolean; lack: Lack; keepsPlace: boolean; earmark?: Earmark }
+  | {
+      is: 'held';
+      cause: Cause;
+      lacksNodes: boolean;
+      lack: Lack;
+      keepsPlace: boolean;
+      earmark?: Earmark;
+      isCutShort?: boolean;
+    }
 );
 
 const isLeaving = ({ state }: Occupant): boolean => state === 'terminating';
@@ -67,7 +77,7 @@ export function assess(candidate: Candidate, history: History, outlook: Outlook,
     return fitting(candidate, standing);
   const request = preferring(candidate, held);
   const behind = outlook.behind();
-  const now = planner.now.plan(request, behind);
+  const now = planner.now.plan({ ...request, retry: history.retry }, behind);
   if (now.fits) return fitting(candidate, now);
   if (standing) return fitting(candidate, standing);
 
@@ -204,7 +214,13 @@ function holding({
   isEasedBy,
 }: Waiting): Decision {
   const own = outlook.behind() === outlook.open ? now : planner.now.plan(request, outlook.open);
-  const held = { is: 'held', lack: { resources: lack.resources }, bottleneck, isEasedBy } as const;
+  const held = {
+    is: 'held',
+    lack: { resources: lack.resources },
+    bottleneck,
+    isEasedBy,
+    isCutShort: now.isCutShort,
+  } as const;
   // A first earmark can wait until there is idle room to keep.
   const earmark = (): Earmark | undefined =>
     history.hasEarmark ? earmarkFor(request, lack, outlook, planner) : undefined;
@@ -237,7 +253,7 @@ function holding({
 
   const blocked = { ...held, lacksNodes, keepsPlace: false, isUpsetBy: hintWithout(later, 'open', mayGo) };
   // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
-  if (!request.members.some(needsOtherPods)) blocked.isEasedBy = () => false;
+  if (!later.isCutShort && !request.members.some(needsOtherPods)) blocked.isEasedBy = () => false;
   const isOthers = othersOf(request);
   if (!planWithout('all', isOthers).fits) return { ...blocked, cause: { reason: 'DoesNotFit', message } };
   const waitsForGangs = planWithout(

@@ -4,6 +4,7 @@ import type { Pod } from '@tutti/kube';
 import type { Decision } from './assess.ts';
 import type { Earmark } from './earmark.ts';
 import type { Reservation } from './reservation.ts';
+import type { SearchRetry } from './search-retry.ts';
 import type { Candidate, Verdict } from './verdict.ts';
 
 export interface Entry {
@@ -16,6 +17,7 @@ export interface Entry {
   verdict?: Verdict;
   earmark?: Earmark;
   reservation?: Reservation;
+  retry?: SearchRetry;
 
   /** It must be assessed again. */
   isDirty: boolean;

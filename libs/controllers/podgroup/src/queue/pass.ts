@@ -20,6 +20,7 @@ import {
   RETRY_MS,
 } from './reservation.ts';
 import { OUTDATED } from './rewording.ts';
+import { dueRetry, nextRetry } from './search-retry.ts';
 import type { Nodes, Verdict } from './verdict.ts';
 
 export interface PassInput {
@@ -139,6 +140,8 @@ export class Pass {
       entry.cannotNominateUntil = undefined;
       entry.isDirty = true;
     } else this.dueAt(until);
+    if (dueRetry(entry.retry, this.input.now)) entry.isDirty = true;
+    else this.dueAt(entry.retry?.at);
 
     const first = Math.max(entry.seen - forgotten, 0);
     if (!entry.isDirty && decision && first < changes.length) {
@@ -162,6 +165,7 @@ export class Pass {
         mayNominate: entry.cannotNominateUntil === undefined,
         hasEvicted: entry.told.preempt > 0,
         previous: entry.decision,
+        retry: dueRetry(entry.retry, input.now),
         hasEarmark: entry.earmark !== undefined,
       };
       const decision = input.measure(() =>
@@ -194,7 +198,9 @@ export class Pass {
     Object.assign(entry, { decision, isDirty: false, isRenewed: false, assessedAt: this.input.now });
     entry.version = line.rewording.versionOf(entry);
     this.earmarker.set(entry, decision.is === 'held' ? decision.earmark : undefined);
-    if (decision.is === 'awaiting') this.dueAt(decision.until);
+    entry.retry =
+      decision.is === 'held' && decision.isCutShort ? nextRetry(entry.retry, this.input.now) : undefined;
+    this.dueAt(decision.is === 'awaiting' ? decision.until : entry.retry?.at);
     if (decision.is !== 'held' && !isRenewed && isDeepStrictEqual(decision.nodes, reservation?.nodes)) return;
 
     if (reservation || decision.is !== 'held') this.cached = undefined;
