@@ -3,12 +3,14 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: quartet
-  labels:
-    tutti.operator/gang: 'true'
 spec:
   parallelism: 4
   completions: 4
   template:
+    metadata:
+      labels:
+        # It works on the Job itself too. Here the pods carry it, so not even the first can start early.
+        tutti.operator/gang: 'true'
     spec:
       restartPolicy: Never
       containers:

@@ -10,10 +10,59 @@ policies close that window. If one cannot be evaluated the request goes through,
 {{- end }}
 {{- end }}
 
+{{- define "tutti.jobAsksForGang" }}
+    - name: asks-for-a-gang
+      expression: >-
+        object.metadata.?labels[?'tutti.operator/gang'].orValue('') in ['true', 'resume'] ||
+        object.spec.template.?metadata.?labels[?'tutti.operator/gang'].orValue('') in ['true', 'resume']
+{{- end }}
+
+{{- define "tutti.jobPodHasGate" }}
+    - name: has-no-node
+      expression: "!has(object.spec.nodeName) || object.spec.nodeName == ''"
+  validations:
+    - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'tutti.operator/gang')
+      message: >-
+        The Job has the label tutti.operator/gang, and its pods wait until Tutti has made it a gang. That takes a
+        moment. If it lasts, see the Job's other Events, check that Tutti runs, or {{ . }}.
+      reason: Forbidden
+{{- end }}
+
 {{- if and .Values.gangPolicy.jobs .Values.controllers.podgroup.enabled .Values.controllers.podgroup.admission }}
 {{- $asksForGang := `{ key: tutti.operator/gang, operator: In, values: ["true", resume] }` }}
-{{- $name := printf "%s.%s.gang-job-pods" .Release.Namespace .Release.Name | quote }}
-# Refuses a labelled Job's pods until its template has the gate. The Job controller tries again, and counts no failure.
+{{- $name := printf "%s.%s.gang-job-template" .Release.Namespace .Release.Name | quote }}
+# Refuses the pods of a labelled template until it has the gate. The Job controller tries again, and counts no failure.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  {{- include "tutti.marks" (dict "root" .) | nindent 2 }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    {{- include "tutti.jobPolicyNamespaces" . }}
+    objectSelector:
+      matchExpressions:
+        - {{ $asksForGang }}
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE] }
+  matchConditions:
+    # Tutti prepares no other workload, and no Job that another controller manages.
+    - name: made-by-the-job-controller
+      expression: "'batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])"
+    {{- include "tutti.jobPodHasGate" "create the Job again without the label" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  {{- include "tutti.marks" (dict "root" .) | nindent 2 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+---
+{{- $name = printf "%s.%s.gang-job-pods" .Release.Namespace .Release.Name | quote }}
+# The same for a label on the Job itself. The API server reads the Job from a cache, so a first pod can slip through.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -33,14 +82,7 @@ spec:
   matchConditions:
     - name: belongs-to-the-job
       expression: object.metadata.labels['batch.kubernetes.io/controller-uid'] == params.metadata.uid
-    - name: has-no-node
-      expression: "!has(object.spec.nodeName) || object.spec.nodeName == ''"
-  validations:
-    - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'tutti.operator/gang')
-      message: >-
-        The Job has the label tutti.operator/gang, and its pods wait until Tutti has made it a gang. That takes a
-        moment. If it lasts, see the Job's other Events, check that Tutti runs, or remove the label.
-      reason: Forbidden
+    {{- include "tutti.jobPodHasGate" "remove the label" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -69,12 +111,10 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     {{- include "tutti.jobPolicyNamespaces" . }}
-    objectSelector:
-      matchExpressions:
-        - {{ $asksForGang }}
     resourceRules:
       - { apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [UPDATE] }
   matchConditions:
+    {{- include "tutti.jobAsksForGang" . }}
     - name: resumes
       expression: oldObject.spec.?suspend.orValue(false) && !object.spec.?suspend.orValue(false)
   validations:
@@ -107,12 +147,10 @@ spec:
   reinvocationPolicy: IfNeeded
   matchConstraints:
     {{- include "tutti.jobPolicyNamespaces" $ }}
-    objectSelector:
-      matchExpressions:
-        - {{ $asksForGang }}
     resourceRules:
       - { apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE] }
   matchConditions:
+    {{- include "tutti.jobAsksForGang" . }}
     - name: runs-here
       expression: object.spec.?managedBy.orValue('kubernetes.io/job-controller') == 'kubernetes.io/job-controller'
     - name: has-no-node

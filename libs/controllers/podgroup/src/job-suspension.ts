@@ -25,13 +25,19 @@ export function wasResumedByAnother({ metadata, spec }: Job, reason: SuspensionR
 }
 
 /** Whether another controller decides when it runs, and would undo a suspension. A CronJob never does. */
-export function isSuspensionManaged({ metadata, spec }: Job): boolean {
-  const parent = metadata.ownerReferences?.find(({ controller }) => controller);
-  return (
-    (parent !== undefined && parent.kind !== 'CronJob') ||
-    metadata.labels?.['kueue.x-k8s.io/queue-name'] !== undefined ||
-    (spec?.managedBy ?? 'kubernetes.io/job-controller') !== 'kubernetes.io/job-controller'
-  );
+export function isSuspensionManaged(job: Job): boolean {
+  const parent = job.metadata.ownerReferences?.find(({ controller }) => controller);
+  const hasParent = parent !== undefined && parent.kind !== 'CronJob';
+  return hasParent || isQueuedByKueue(job) || otherManagerOf(job) !== undefined;
+}
+
+export function isQueuedByKueue({ metadata }: Job): boolean {
+  return metadata.labels?.['kueue.x-k8s.io/queue-name'] !== undefined;
+}
+
+/** The controller that stands in for Kubernetes' own Job controller, if any. */
+export function otherManagerOf({ spec }: Job): string | undefined {
+  return spec?.managedBy === 'kubernetes.io/job-controller' ? undefined : spec?.managedBy;
 }
 
 /**

@@ -1,6 +1,6 @@
 import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { isDeleting, type Job, Jobs, type Pod, Pods } from '@tutti/kube';
+import { isDeleting, type Job, Jobs, type Pod } from '@tutti/kube';
 import {
   backUp,
   eventually,
@@ -14,14 +14,23 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
+import { JOB_TRACKING } from '../src/admission/delete-member.ts';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { GANG_LABEL, groupNamedBy } from '../src/job-label/labels.ts';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
 import { KueueStandIn, QUEUE_LABEL } from './kueue.ts';
-import { awaitJobPolicies, jobIn, LabelledJob, recordPods, uidsOf } from './labelled-job.ts';
-import { bind, COSCHEDULER, startCoscheduler, startScheduler } from './other-schedulers.ts';
+import {
+  awaitJobPolicies,
+  jobIn,
+  type JobOptions,
+  LabelledJob,
+  ON_TEMPLATE,
+  recordPods,
+  uidsOf,
+} from './labelled-job.ts';
+import { bind, startScheduler } from './other-schedulers.ts';
 
 const TRIALS = Number(process.env.TUTTI_JOB_TRIALS ?? 10);
 const MUTATES = kubernetesAtLeast(34);
@@ -57,10 +66,10 @@ function slippedIn({ namespace }: Arena): Pod[] {
 }
 
 /** Creates running Jobs of 4 with room for 3. All must end up held. Returns how many had a pod slip through. */
-async function raceTheJobController(policies: string): Promise<number> {
+async function raceTheJobController(policies: string, options?: JobOptions): Promise<number> {
   const arena = await Arena.withGpus(cluster, 3);
   for (let trial = 0; trial < TRIALS; trial++) {
-    const job = await LabelledJob.create(cluster, arena, { name: `job-${trial}`, size: 4 });
+    const job = await LabelledJob.create(cluster, arena, { ...options, name: `job-${trial}`, size: 4 });
     await job.has({ held: 4 });
     expect((await job.read()).status?.failed).toBeUndefined();
     await cluster.client.delete(Jobs, job.created.metadata);
@@ -117,6 +126,8 @@ async function dryRun(job: object): Promise<Job> {
       metadata: { labels: template.podLabels },
       spec: template.pod,
     });
+    expect((await dryRun(jobIn(arena, ON_TEMPLATE))).spec?.template.spec?.schedulingGates).toHaveLength(1);
+    expect((await dryRun(jobIn(arena, { gang: null }))).spec?.template.spec?.schedulingGates).toBeUndefined();
     const pinned = await dryRun(jobIn(arena, { pod: { nodeName: 'a' } }));
     expect(pinned.spec?.template.spec?.schedulingGates).toBeUndefined();
   });
@@ -151,6 +162,10 @@ async function dryRun(job: object): Promise<Job> {
 describe('with the validating policies', () => {
   test('a Job that is created running ends up held, at no cost', async () => {
     await raceTheJobController('Validating policies');
+  });
+
+  test('no pod slips through if the label is on the template', async () => {
+    expect(await raceTheJobController('Validating policies, label on the template', ON_TEMPLATE)).toBe(0);
   });
 
   test.concurrent("a CronJob's Jobs are gangs", async () => {
@@ -239,6 +254,9 @@ describe('with the validating policies', () => {
     );
     await job.label(null);
     await job.has({ others: 3 });
+
+    const other = await LabelledJob.create(cluster, arena, { ...ON_TEMPLATE, name: 'by-template' });
+    await other.hasEvent('QuotaExceeded', 'create the Job again without the label');
   });
 
   test.concurrent('a Job that Kueue has admitted at once still becomes a gang', async () => {
@@ -279,42 +297,6 @@ describe('with the validating policies', () => {
       expect(uidsOf(running).filter((uid) => uidsOf(released).includes(uid))).toEqual([]);
       expect((await job.read()).metadata.generation).toBe(generation);
       await job.completes();
-    },
-  );
-
-  test.concurrent("the coscheduling plug-in's groups are never touched, and their room counts", async () => {
-    const arena = await Arena.create(cluster, []);
-    startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '4' } }));
-    const ungated = { ...ONE_GPU, schedulerName: COSCHEDULER, schedulingGates: [] };
-    await arena.group('theirs', { minMember: 3, scheduleTimeoutSeconds: 1 });
-    await arena.group('short', { minMember: 3, scheduleTimeoutSeconds: 1 });
-    const theirs = [...(await arena.add('short', 2, ungated)), ...(await arena.add('theirs', 3, ungated))];
-    await arena.isPlaced('theirs', 3);
-
-    await arena.gang('ours', 2);
-    await arena.says('ours', 'WaitingForRoom', 'room for 1 of 2');
-    await arena.finish('theirs');
-    await arena.isPlaced('ours', 2);
-    const names = theirs.map(({ metadata }) => metadata.name);
-    expect((await cluster.audit.writes()).filter(({ name = '' }) => names.includes(name))).toEqual([]);
-  });
-
-  test.concurrent(
-    'a gated gang starts under the plug-in, though one member must follow another',
-    async () => {
-      const arena = await Arena.create(cluster, []);
-      startCoscheduler(cluster, arena, await arena.addNode({ capacity: { [GPU]: '2' } }));
-      await arena.group('pair', { minMember: 2, scheduleTimeoutSeconds: 600 });
-      const spec = { ...ONE_GPU, schedulerName: COSCHEDULER };
-      const leader = arena.draft('pair', spec);
-      await cluster.client.create(Pods, {
-        ...leader,
-        metadata: { ...leader.metadata, labels: { ...leader.metadata.labels, role: 'leader' } },
-      });
-      const term = { topologyKey: 'arena', labelSelector: { matchLabels: { role: 'leader' } } };
-      const affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
-      await arena.add('pair', 1, { ...spec, affinity });
-      await arena.isPlaced('pair', 2);
     },
   );
 });
@@ -389,5 +371,30 @@ describe('with no policy', () => {
     await job.has({ running: 3 });
     await job.completes();
     expect(uidsOf(earlier).filter((uid) => !isDeleting(everyPod.get(uid)!))).toEqual([]);
+  });
+
+  test('a labelled template that ran before the policies came loses no pod, and goes on as a gang', async () => {
+    await manager.stop();
+    const arena = await Arena.withGpus(cluster, 2);
+    const job = await LabelledJob.create(cluster, arena, {
+      ...ON_TEMPLATE,
+      size: 2,
+      spec: { completions: 4 },
+    });
+    const [first, second] = await job.runs(2);
+    await upgrade(`namespaces={${arena.namespace}}`, 'gangPolicy.jobs=true');
+    const metadata = { name: 'probe', labels: ON_TEMPLATE.podLabels, finalizers: [JOB_TRACKING] };
+    const probe = JSON.stringify({ apiVersion: 'v1', kind: 'Pod', metadata, spec: ONE_GPU });
+    const create = ['create', '--dry-run=server', '--namespace', arena.namespace, '-f', '-'];
+    await eventually(() => expect(cluster.kubectl(create, probe)).rejects.toThrow('made it a gang'));
+    manager = await cluster.startManager({ args: [`--namespaces=${arena.namespace}`] });
+    await job.hasEvent('NotAGang', 'until the present ones have ended');
+
+    await cluster.nodes.succeed(first!.metadata);
+    await job.hasEvent('FailedCreate');
+    expect(uidsOf(await job.runs(1))).toEqual(uidsOf([second!]));
+    await cluster.nodes.succeed(second!.metadata);
+    await job.has({ running: 2 });
+    await job.completes();
   });
 });

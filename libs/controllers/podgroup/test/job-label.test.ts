@@ -10,14 +10,16 @@ import {
 import { REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION } from '../src/admission/annotations.ts';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
+import { GANG_LABEL } from '../src/job-label/labels.ts';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
 import { KUEUE_GATE, KueueStandIn, QUEUE_LABEL } from './kueue.ts';
-import { awaitJobPolicies, jobIn, LabelledJob, uidsOf } from './labelled-job.ts';
+import { awaitJobPolicies, jobIn, LabelledJob, ON_TEMPLATE, uidsOf } from './labelled-job.ts';
 
 let cluster: TestCluster;
 let manager: Manager;
 let whileDown: LabelledJob;
+let byTemplate: LabelledJob;
 
 beforeAll(async () => {
   cluster = await startTestCluster({
@@ -28,11 +30,14 @@ beforeAll(async () => {
   });
   const arena = await Arena.withGpus(cluster, 2);
   await awaitJobPolicies(cluster, arena);
+  byTemplate = await LabelledJob.create(cluster, arena, { ...ON_TEMPLATE, name: 'by-template' });
   whileDown = await LabelledJob.create(cluster, arena, { spec: { suspend: true } });
   await eventually(async () => expect((await whileDown.read()).status?.conditions).toHaveLength(1));
   await whileDown.patch({ spec: { suspend: false } });
-  await whileDown.hasEvent('FailedCreate', 'until Tutti has made it a gang');
-  await whileDown.has({});
+  for (const job of [whileDown, byTemplate]) {
+    await job.hasEvent('FailedCreate', 'until Tutti has made it a gang');
+    await job.has({});
+  }
   manager = await cluster.startManager();
 });
 afterAll(() => cluster.stop());
@@ -40,6 +45,14 @@ afterAll(() => cluster.stop());
 describe('a labelled Job', () => {
   test.concurrent('has no pods while the manager is down, and is a gang afterwards', async () => {
     await whileDown.has({ held: 3 });
+    await byTemplate.has({ held: 3 });
+  });
+
+  test.concurrent("is the only kind of workload whose pods the template's label keeps back", async () => {
+    const arena = await Arena.create(cluster, []);
+    const metadata = { namespace: arena.namespace, name: 'bare', labels: { [GANG_LABEL]: 'true' } };
+    const spec = { ...ONE_GPU, nodeSelector: { arena: arena.namespace } };
+    await expect(cluster.client.create(Pods, { metadata, spec })).resolves.toBeDefined();
   });
 
   test.concurrent(

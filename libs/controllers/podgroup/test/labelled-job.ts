@@ -16,6 +16,13 @@ export interface JobOptions {
   pod?: Partial<PodSpec>;
 }
 
+/** A Job with no labels of its own would take its template's. */
+export const ON_TEMPLATE: JobOptions = {
+  gang: null,
+  metadata: { labels: { team: 'a' } },
+  podLabels: { [GANG_LABEL]: 'true' },
+};
+
 /** Its pods want one of the arena's GPUs each, and one failure ends it. */
 export function jobIn({ namespace }: Arena, options: JobOptions = {}): Draft<Job> {
   const { name = 'train', gang = 'true', size = 3, metadata, spec, podLabels, pod } = options;

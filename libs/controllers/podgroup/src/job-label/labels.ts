@@ -3,7 +3,10 @@ import type { Job } from '@tutti/kube';
 import { GATE } from '../admission/gate.ts';
 import { APIS } from '../apis.ts';
 
-/** The user's: `true`, `resume` (created suspended, to be resumed once it is prepared) or `false`. */
+/**
+ * The user's, on the Job or its pod template: `true`, `resume` (created suspended, to be resumed once it is prepared)
+ * or `false`.
+ */
 export const GANG_LABEL = 'tutti.operator/gang';
 
 /** Tutti's. It is a label so that the chart's policy can select the few Jobs that still wait for Tutti. */
@@ -18,8 +21,23 @@ export const STATE_LABEL = 'tutti.operator/gang-state';
  */
 export type GangState = 'prepared' | 'resuming' | 'reverted' | 'skipped' | 'invalid';
 
-export function asksForGang({ metadata }: Job): boolean {
-  return ['true', 'resume'].includes(metadata.labels?.[GANG_LABEL] ?? '');
+/** A value that asks for a gang wins: the chart's policy reads the template's from the pods, whatever the Job's is. */
+export function gangValueOf({ metadata, spec }: Job): string | undefined {
+  const values = [metadata.labels?.[GANG_LABEL], spec?.template.metadata?.labels?.[GANG_LABEL]];
+  return values.find(isRequest) ?? values[0] ?? values[1];
+}
+
+export function asksForGang(job: Job): boolean {
+  return isRequest(gangValueOf(job));
+}
+
+/** The chart's policy then refuses every pod without the gate, even if the Job is `skipped`. */
+export function templateAsksForGang({ spec }: Job): boolean {
+  return isRequest(spec?.template.metadata?.labels?.[GANG_LABEL]);
+}
+
+function isRequest(value: string | undefined): boolean {
+  return value === 'true' || value === 'resume';
 }
 
 export function isInState({ metadata }: Job, ...states: GangState[]): boolean {

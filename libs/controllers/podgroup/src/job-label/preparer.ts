@@ -6,6 +6,7 @@ import {
   confirmLive,
   EventRecorder,
   isControlledBy,
+  isPodLive,
   type ReconcileContext,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
@@ -29,11 +30,13 @@ import {
   type GangState,
   groupNamedBy,
   hasGate,
+  isInState,
   isPrepared,
   STATE_LABEL,
+  templateAsksForGang,
   wasPrepared,
 } from './labels.ts';
-import { isLive, judgeRunningJob } from './running-job.ts';
+import { judgeRunningJob } from './running-job.ts';
 import { nextStep, type Step } from './steps.ts';
 
 const CONTROLLER_UID_LABEL = 'batch.kubernetes.io/controller-uid';
@@ -82,7 +85,7 @@ export class JobPreparer {
       case 'prepare':
         return this.prepare(context, job, step.thenResume);
       case 'resume':
-        if (!(await podsOf(context, job)).some(isLive))
+        if (!(await podsOf(context, job)).some(isPodLive))
           return resumeJob(client, job, 'gang', { labels: state('prepared') });
         context.wake(POLL_MS);
         return undefined;
@@ -110,8 +113,15 @@ export class JobPreparer {
       return undefined;
     }
     if (judgement.verdict === 'leave') {
-      const advice = 'Tutti stops no such Job. Suspend and resume it to start it again as a gang';
-      return this.skip(context, job, `${judgement.because}. ${advice}`);
+      if (isInState(job, 'skipped')) return undefined;
+      const sentences = [
+        judgement.because,
+        'Tutti stops no such Job. Suspend and resume it to start it again as a gang',
+        ...(templateAsksForGang(job)
+          ? ['Otherwise its next pods may have to wait until the present ones have ended']
+          : []),
+      ];
+      return this.skip(context, job, sentences.join('. '));
     }
     const labels = wasPrepared(job) ? state('reverted') : undefined;
     const suspended = await suspendJob(context.client, job, 'gang', { labels });
@@ -195,5 +205,5 @@ async function podsOf({ client }: ReconcileContext, job: Job): Promise<Pod[]> {
 /** After so short a suspension the Job controller may have kept them, and the gang would never have its quorum. */
 async function deleteEarlierPods(context: ReconcileContext, job: Job): Promise<void> {
   for (const pod of await podsOf(context, job))
-    if (isLive(pod) && !groupNamedBy(pod.metadata.labels)) await deleteMember(context.client, pod);
+    if (isPodLive(pod) && !groupNamedBy(pod.metadata.labels)) await deleteMember(context.client, pod);
 }

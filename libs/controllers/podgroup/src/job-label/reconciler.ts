@@ -17,18 +17,24 @@ import { CURRENT } from '../apis.ts';
 import { SUSPENDED_FOR } from '../job-suspension.ts';
 import { trimJob } from '../jobs.ts';
 import { groupNameOf } from './group.ts';
-import { GANG_LABEL, STATE_LABEL } from './labels.ts';
+import { GANG_LABEL, gangValueOf, hasGate, STATE_LABEL, templateAsksForGang } from './labels.ts';
 import { JobPreparer } from './preparer.ts';
 
 /** The group of a Job that has the label, or has had it. */
 function groupKeysOf(job: Job): ObjectKey[] {
   const { namespace, labels = {}, annotations } = job.metadata;
   const isConcerned =
-    GANG_LABEL in labels || STATE_LABEL in labels || annotations?.[SUSPENDED_FOR] === 'gang';
+    gangValueOf(job) !== undefined || STATE_LABEL in labels || annotations?.[SUSPENDED_FOR] === 'gang';
   return isConcerned ? [{ namespace, name: groupNameOf(job) }] : [];
 }
 
 const byGroup: Index<Job> = (job) => groupKeysOf(job).map(keyOf);
+
+/** Taking the label off the Job changes nothing in its template. */
+function wayOutFor(job: Job): string {
+  const undo = hasGate(job) || templateAsksForGang(job) ? 'create the Job again without' : 'remove';
+  return `Mend that, or ${undo} the label ${GANG_LABEL}`;
+}
 
 /** Its keys are those of PodGroups, so that a group that is changed or deleted wakes its Job. */
 @injectable()
@@ -45,8 +51,7 @@ class JobLabelReconciler implements Reconciler {
       await this.preparer.sync(context, job).catch((error: unknown) => {
         if (isNotFound(error)) return;
         const problem = problemOf(error, 'make the Job a gang');
-        const wayOut = `Mend that, or remove the label ${GANG_LABEL}`;
-        if (problem) this.events.warning(job, problem.reason, `${problem.message}. ${wayOut}`);
+        if (problem) this.events.warning(job, problem.reason, `${problem.message}. ${wayOutFor(job)}`);
         errors.push(problem ?? error);
       });
     }

@@ -1,9 +1,9 @@
 import type { Job, Pod } from '@tutti/kube';
 import { JOB_TRACKING } from '../admission/delete-member.ts';
-import { STATE_LABEL } from './labels.ts';
+import { GANG_LABEL, STATE_LABEL } from './labels.ts';
 import { judgeRunningJob } from './running-job.ts';
 
-const JOB = { metadata: {}, spec: { parallelism: 2, completions: 4 } } as Job;
+const JOB = { metadata: {}, spec: { parallelism: 2, completions: 4, template: {} } } as Job;
 
 function pod(nodeName: string | undefined, status: object, createdAt = 0): Pod {
   return {
@@ -40,4 +40,13 @@ test('earlier successes protect only a Job that has not been a gang', () => {
   expect(judgeRunningJob(job, [], 0).verdict).toBe('leave');
   const metadata = { ...job.metadata, labels: { [STATE_LABEL]: 'reverted' } };
   expect(judgeRunningJob({ ...job, metadata }, [], 0).verdict).toBe('suspend');
+});
+
+test('a labelled template is suspended once it has no pod to lose, unless its work is done', () => {
+  const template = { metadata: { labels: { [GANG_LABEL]: 'true' } } };
+  const job = { ...JOB, spec: { ...JOB.spec, template }, status: { succeeded: 3 } };
+  const done = pod('a', { phase: 'Succeeded' });
+  expect(judgeRunningJob(job, [done, done, done, running], 0).verdict).toBe('leave');
+  expect(judgeRunningJob(job, [done, done, done], 0).verdict).toBe('suspend');
+  expect(judgeRunningJob(job, [done, done, done, done], 0).verdict).toBe('leave');
 });

@@ -1,9 +1,9 @@
 // Suspending a Job deletes its pods. This decides whether a Job that was not prepared in time can afford that.
-import { isDeleting, type Job, type Pod } from '@tutti/kube';
-import { hasFinalizer } from '@tutti/runtime';
+import type { Job, Pod } from '@tutti/kube';
+import { findCondition, hasFinalizer, isPodLive } from '@tutti/runtime';
 import { JOB_TRACKING } from '../admission/delete-member.ts';
-import { podsDueOf } from '../jobs.ts';
-import { isInState } from './labels.ts';
+import { hasSucceeded, podsDueOf } from '../jobs.ts';
+import { isInState, templateAsksForGang } from './labels.ts';
 
 /** How long after the last pod was made the scheduler may take to place the rest. */
 const PLACING_MS = 10_000;
@@ -14,20 +14,20 @@ export type Judgement =
   /** `placed` is how many pods give their node back, if any of them has started. */
   { verdict: 'suspend'; placed?: number } | { verdict: 'wait' } | { verdict: 'leave'; because: string };
 
-export function isLive(pod: Pod): boolean {
-  return !isDeleting(pod) && !hasFinished(pod);
-}
-
 export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Judgement {
+  const live = pods.filter(isPodLive);
+  // Its next pods are refused until it is a gang, and it has none to lose.
+  const hasPodsDue = podsDueOf(job, pods.filter(hasSucceeded).length) > 0;
+  if (templateAsksForGang(job) && live.length === 0 && hasPodsDue) return { verdict: 'suspend' };
+
   // A gang that another controller has stopped and resumed starts over anyway, whatever had finished before.
   const { succeeded, failed } = job.status ?? {};
   // A pod that is being deleted has its Job's finalizer only if it will count.
-  const isUncounted = (pod: Pod): boolean => !isLive(pod) && hasFinalizer(pod, JOB_TRACKING);
+  const isUncounted = (pod: Pod): boolean => !isPodLive(pod) && hasFinalizer(pod, JOB_TRACKING);
   const hasResults = succeeded || failed || pods.some(isUncounted);
   if (hasResults && !isInState(job, 'prepared', 'resuming', 'reverted'))
     return { verdict: 'leave', because: 'some of its pods have already finished' };
 
-  const live = pods.filter(isLive);
   const placed = live.filter(({ spec }) => spec.nodeName);
   if (placed.length === 0) return { verdict: 'suspend' };
   if (placed.length >= podsDueOf(job, 0)) return { verdict: 'leave', because: 'it already runs whole' };
@@ -43,10 +43,6 @@ export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Ju
   return isStuck ? { verdict: 'suspend', placed: placed.length } : { verdict: 'wait' };
 }
 
-function hasFinished({ status }: Pod): boolean {
-  return status?.phase === 'Succeeded' || status?.phase === 'Failed';
-}
-
 function hasStarted({ status }: Pod): boolean {
   const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
   return containers.some(
@@ -55,6 +51,6 @@ function hasStarted({ status }: Pod): boolean {
 }
 
 function isUnschedulable({ spec, status }: Pod): boolean {
-  const scheduled = status?.conditions?.find(({ type }) => type === 'PodScheduled');
+  const scheduled = findCondition(status?.conditions, 'PodScheduled');
   return !spec.nodeName && scheduled?.reason === 'Unschedulable';
 }

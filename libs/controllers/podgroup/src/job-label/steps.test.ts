@@ -7,6 +7,7 @@ import { nextStep } from './steps.ts';
 
 interface Facts {
   gang?: string;
+  onTemplate?: string;
   state?: GangState;
   mark?: string;
   suspend?: boolean;
@@ -15,10 +16,10 @@ interface Facts {
   status?: Job['status'];
 }
 
-function jobWith({ gang = 'true', state, mark, suspend, gatedBy, status }: Facts): Job {
+function jobWith({ gang = 'true', onTemplate, state, mark, suspend, gatedBy, status }: Facts): Job {
   const template = gatedBy
     ? { metadata: { labels: { [gatedBy]: 'group' } }, spec: { schedulingGates: [{ name: GATE }] } }
-    : {};
+    : { metadata: { labels: { [GANG_LABEL]: onTemplate } } };
   const labels = { [GANG_LABEL]: gang, [STATE_LABEL]: state };
   return {
     metadata: { labels, annotations: { [SUSPENDED_FOR]: mark } },
@@ -44,6 +45,10 @@ test.each<[string, Facts, string | undefined]>([
   ['a revert that Tutti has missed', { state: 'prepared' }, 'suspend'],
   ['a label that has been mended', { state: 'invalid' }, 'suspend'],
   ['a label that is switched off half way', { ...HELD, gang: 'false' }, 'abandon'],
+  ['a label that is off on the Job and on in the template', { gang: 'false', onTemplate: 'true' }, 'suspend'],
+  ['a skipped Job between two pods', { state: 'skipped' }, undefined],
+  ['one whose template has the label', { state: 'skipped', onTemplate: 'true' }, 'suspend'],
+  ['the same while a pod runs', { state: 'skipped', onTemplate: 'true', status: { active: 1 } }, undefined],
   ['an empty label', { gang: '' }, 'rejectValue'],
 ])('the next step for %s', (_name, facts, action) => {
   expect(nextStep(jobWith(facts))?.action).toBe(action);

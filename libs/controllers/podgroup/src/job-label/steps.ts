@@ -1,12 +1,23 @@
 // A template takes the group label and the gate only while its Job is suspended and has no start time. Each step
 // towards that is one write to the Job, and follows from the Job alone, so a new manager goes on where the last stopped.
 import { isDeleting, type Job } from '@tutti/kube';
-import { isSuspendedFor, SUSPENDED_FOR, wasResumedByAnother } from '../job-suspension.ts';
+import { findCondition } from '@tutti/runtime';
+import {
+  isQueuedByKueue,
+  isSuspendedFor,
+  otherManagerOf,
+  SUSPENDED_FOR,
+  wasResumedByAnother,
+} from '../job-suspension.ts';
 import { hasEnded } from '../jobs.ts';
-import { asksForGang, GANG_LABEL, isInState, isPrepared, wasPrepared } from './labels.ts';
-
-const JOB_CONTROLLER = 'kubernetes.io/job-controller';
-const KUEUE_QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
+import {
+  asksForGang,
+  gangValueOf,
+  isInState,
+  isPrepared,
+  templateAsksForGang,
+  wasPrepared,
+} from './labels.ts';
 
 export type Step =
   /** If its pods allow it: see `judgeRunningJob`. */
@@ -38,7 +49,10 @@ export function nextStep(job: Job): Step | undefined {
     if (!isInState(job, isHeld ? 'resuming' : 'prepared')) return prepare;
     return isHeld && hasStopped(job) ? { action: 'resume' } : undefined;
   }
-  if (!job.spec?.suspend) return isInState(job, 'skipped') ? undefined : { action: 'suspend' };
+  if (!job.spec?.suspend) {
+    const mayBeStalled = templateAsksForGang(job) && !job.status?.active;
+    return isInState(job, 'skipped') && !mayBeStalled ? undefined : { action: 'suspend' };
+  }
 
   // Kueue restores the template again and again for as long as a Job is evicted. Mending it must wait for the resume.
   if (wasPrepared(job)) return { action: 'noteRevert' };
@@ -47,34 +61,32 @@ export function nextStep(job: Job): Step | undefined {
 }
 
 function checkValue(job: Job): Step | undefined {
-  const value = job.metadata.labels?.[GANG_LABEL] ?? 'false';
+  const value = gangValueOf(job) ?? 'false';
   const needsWarning = value !== 'false' && !isInState(job, 'invalid') && !wasPrepared(job);
   return needsWarning ? { action: 'rejectValue', value } : undefined;
 }
 
-function obstacleOf({ spec }: Job): string | undefined {
-  const { managedBy = JOB_CONTROLLER, template } = spec ?? {};
-  if (managedBy !== JOB_CONTROLLER)
+function obstacleOf(job: Job): string | undefined {
+  const managedBy = otherManagerOf(job);
+  if (managedBy)
     return `${managedBy} manages it, and may run it where nothing removes the gate. The label counts in the cluster that runs its pods`;
-  if (template?.spec?.nodeName)
+  if (job.spec?.template.spec?.nodeName)
     return 'its template has a nodeName, and such pods take no scheduling gate. Use a nodeSelector instead';
   return undefined;
 }
 
 /** Only once, so that a later suspension stands. Never ahead of Kueue, which suspends a Job until it has quota. */
 function asksToBeResumed(job: Job): boolean {
-  const { labels, annotations } = job.metadata;
   return (
-    labels?.[GANG_LABEL] === 'resume' &&
+    gangValueOf(job) === 'resume' &&
     job.spec?.suspend === true &&
     !isInState(job, 'prepared', 'resuming', 'reverted', 'skipped') &&
-    labels[KUEUE_QUEUE_LABEL] === undefined &&
-    annotations?.[SUSPENDED_FOR] === undefined
+    !isQueuedByKueue(job) &&
+    job.metadata.annotations?.[SUSPENDED_FOR] === undefined
   );
 }
 
 /** Until the Job controller says so, it may still be making pods from the earlier template. */
 function hasStopped({ status }: Job): boolean {
-  const isSuspended = status?.conditions?.some((each) => each.type === 'Suspended' && each.status === 'True');
-  return Boolean(isSuspended) && !status?.active;
+  return findCondition(status?.conditions, 'Suspended')?.status === 'True' && !status?.active;
 }
