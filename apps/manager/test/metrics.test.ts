@@ -160,5 +160,5 @@ test('a new leader reports the same objects, and counts nothing again', async ()
   await eventually(async () => expect(await sorted(standby)).toEqual(before));
   await standby.idle();
   const counters = await seriesOf(standby, /^tutti_(dask|podgroup|runtimetaskgroup)_.*_(total|count)$/);
-  expect(counters.map(({ value }) => value)).toEqual(Array(4 + 2 + 3).fill(0));
+  expect(counters.map(({ value }) => value)).toEqual(Array(4 + 4 + 3).fill(0));
 });

@@ -103,7 +103,9 @@ describe('in the whole cluster', () => {
           }),
         ),
       );
-      expect(await manager.metric('tutti_podgroup_preempted_pods_total')).toBeGreaterThanOrEqual(4);
+      expect(
+        await manager.metric('tutti_podgroup_preempted_pods_total', { victim: 'other' }),
+      ).toBeGreaterThanOrEqual(4);
     },
   );
 

@@ -27,7 +27,7 @@ export interface Preemptor {
   group: ObjectKey;
   /** From `preemptingPriorityOf` its members, and never from a status, which users may be able to write. */
   priority: number;
-  /** An earlier manager chose the victims. If it touched none, they are left alone: the gang may no longer fit. */
+  /** An earlier reconcile chose the victims. If it touched none, they are left alone: the gang may no longer fit. */
   isInherited?: boolean;
 }
 
@@ -44,8 +44,9 @@ export class Evictor {
     this.preempted = metrics.counter(
       'tutti_podgroup_preempted_pods_total',
       'Pods deleted to make room for a gang of higher priority.',
-      [],
+      ['victim'],
     );
+    metrics.onLead(() => ['member', 'other'].forEach((victim) => this.preempted.inc({ victim }, 0)));
   }
 
   /** Store the victims first. Calling it again with the same ones finishes the work and repeats none of it. */
@@ -87,9 +88,10 @@ export class Evictor {
   }
 
   private async delete({ client }: ReconcileContext, { group }: Preemptor, pod: Pod): Promise<void> {
-    if (APIS.some((api) => groupKeyOf(api, pod))) await deleteMember(client, pod);
+    const isMember = APIS.some((api) => groupKeyOf(api, pod));
+    if (isMember) await deleteMember(client, pod);
     else if (!(await client.delete(Pods, pod.metadata))) return;
-    this.preempted.inc();
+    this.preempted.inc({ victim: isMember ? 'member' : 'other' });
     const where = pod.spec.nodeName ? ` on node ${pod.spec.nodeName}` : '';
     this.events.normal(pod, 'Preempted', `Preempted by the gang ${keyOf(group)}${where}`);
   }
