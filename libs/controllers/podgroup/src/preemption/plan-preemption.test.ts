@@ -177,6 +177,19 @@ describe('between nodes', () => {
 });
 
 describe('nobody goes needlessly', () => {
+  test('hundreds of victims that hold a host port do not cost a plan each, and their neighbours are spared', () => {
+    const ports = [{ hostPort: 80, containerPort: 80 }];
+    const spec = { containers: [{ name: 'main', ports }] };
+    const names = Array.from({ length: 200 }, (_, index) => `n${index}`);
+    const pods = names.flatMap((node) => [
+      pod(`port-${node}`, node, 1, { spec }),
+      pod(`other-${node}`, node, 0),
+    ]);
+    const large = new Case(Object.fromEntries(names.map((node) => [node, 1])), pods);
+    expect(large.victims(gang(200, 10, { spec }))).toEqual(names.map((node) => `port-${node}`).sort());
+    expect(large.plans).toBeLessThan(150);
+  });
+
   test('an early victim is spared when a later one makes room for all', () => {
     const pods = [pod('x', 'a', 1), pod('y', 'b', 2, { gpu: 2 })];
     expect(new Case({ a: 1, b: 2 }, pods).victims(gang(2))).toEqual(['y']);
@@ -218,8 +231,9 @@ describe('nobody goes needlessly', () => {
   test('a pod that Tutti may only read is left to the scheduler', () => {
     const pods = [pod('x', 'a', 1, { metadata: { namespace: 'other' } })];
     expect(new Case({ a: 1 }, pods).plan(gang(1))).toMatchObject({
+      fits: true,
       victims: [],
-      leftToScheduler: [{ name: 'x' }],
+      awaitsTermination: false,
     });
   });
 });

@@ -53,7 +53,6 @@ export function planPreemption(
     ...placement,
     victims: all.filter(({ namespace }) => rules.mayEvictIn(namespace)),
     awaitsTermination: !atOnce?.fits,
-    leftToScheduler: all.filter(({ namespace }) => !rules.mayEvictIn(namespace)),
   };
 }
 

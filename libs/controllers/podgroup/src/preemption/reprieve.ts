@@ -1,4 +1,7 @@
+import type { ClusterView } from '../cluster/view.ts';
 import { groupBy } from '../placement/collections.ts';
+import type { Placement, PlacementRequest, Shortfall } from '../placement/request.ts';
+import { verify } from '../placement/verify.ts';
 import { byImportance, chargesOf, type Target, type TargetGang, violatorsAmong } from './target.ts';
 
 /** Whether the gang fits once these have gone. */
@@ -32,11 +35,34 @@ export function shortestTail(units: readonly Target[][], suffices: Suffices): Ta
   return units.slice(low);
 }
 
+/** How many pods and nodes one reprieve may look at, since the event loop waits for it. */
+const MAX_EFFORT = 100_000;
+/** A plan's look at a pod or a node costs about this many of a count's. */
+const PLAN_EFFORT = 4;
+
+export interface Hearing {
+  request: PlacementRequest;
+  /** With the victims still in it. */
+  view: ClusterView;
+  placeWithout: (victims: readonly Target[]) => Placement | Shortfall;
+  /** Cheaper than a plan, and false only if these cannot suffice. */
+  maySuffice?: Suffices;
+}
+
 /** Spares each unit in turn if the rest still suffice, and returns the rest. It tries many at once, to ask less often. */
-export function reprieve(units: readonly Target[][], suffices: Suffices): Target[] {
+export function reprieve(units: readonly Target[][], hearing: Hearing): Target[] {
+  const { request, view, placeWithout, maySuffice } = hearing;
+  let effort = 0;
+  const suffices: Suffices = (rest) => {
+    effort += rest.length;
+    if (maySuffice?.(rest) === false) return false;
+    effort += PLAN_EFFORT * (request.members.length + view.nodes.size);
+    return placeWithout(rest).fits;
+  };
   const victims: Target[] = [];
   let [next, stride] = [0, 1];
   while (next < units.length) {
+    if (effort > MAX_EFFORT) return reprieveInPlace(victims, units.slice(next), hearing);
     if (suffices([...victims, ...units.slice(next + stride).flat()])) {
       next += stride;
       stride *= 2;
@@ -48,4 +74,27 @@ export function reprieve(units: readonly Target[][], suffices: Suffices): Target
     }
   }
   return victims;
+}
+
+/** For very many victims: no member is moved, so a unit costs a look at its own nodes, and not a plan. */
+function reprieveInPlace(settled: readonly Target[], units: readonly Target[][], hearing: Hearing): Target[] {
+  const { request, placeWithout } = hearing;
+  const all = [...settled, ...units.flat()];
+  const placement = placeWithout(all);
+  if (!placement.fits) return all;
+  const byNode = groupBy(request.members, ({ metadata }) => placement.nodes.get(metadata.uid));
+  let view = hearing.view.without(all.map(({ occupant }) => occupant));
+  const victims = [...settled];
+  for (const unit of units) {
+    const pods = unit.map(({ occupant }) => occupant);
+    const names = [...new Set(pods.map(({ node }) => node))];
+    const members = names.flatMap((node) => byNode.get(node) ?? []);
+    const nodes = new Map(members.map(({ metadata: { uid } }) => [uid, placement.nodes.get(uid) ?? '']));
+    const part = { members, required: members.length, bound: [], minResources: {} };
+    const spared = view.withOccupants(pods);
+    if (verify(part, nodes, spared, [])) view = spared;
+    else victims.push(...unit);
+  }
+  // Claims, and rules that reach beyond a node, were not looked at.
+  return placeWithout(victims).fits ? victims : all;
 }

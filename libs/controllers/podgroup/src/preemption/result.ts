@@ -6,12 +6,13 @@ export interface PreemptionPlan {
   fits: true;
   nodes: Nodes;
   unjudged: readonly string[];
-  /** For Tutti to evict. None of them is terminating. */
+  /**
+   * For Tutti to evict. None of them is terminating. In namespaces that Tutti only reads, the scheduler evicts for the
+   * members once they are released.
+   */
   victims: readonly Victim[];
   /** It needs the room of pods that are terminating. */
   awaitsTermination: boolean;
-  /** Victims in namespaces that Tutti only reads. The scheduler evicts for the members once they are released. */
-  leftToScheduler: readonly Victim[];
 }
 
 export interface NoPreemption {

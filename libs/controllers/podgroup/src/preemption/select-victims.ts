@@ -4,7 +4,7 @@ import { groupBy } from '../placement/collections.ts';
 import type { Placement, PlacementRequest, Shortfall } from '../placement/request.ts';
 import { proposeVictims } from './node-by-node.ts';
 import { preemptingPriorityOf } from './priority.ts';
-import { inReprieveOrder, reprieve, shortestTail, type Suffices } from './reprieve.ts';
+import { type Hearing, inReprieveOrder, reprieve, shortestTail, type Suffices } from './reprieve.ts';
 import { roomBound } from './room-bound.ts';
 import {
   brokenGangs,
@@ -45,7 +45,12 @@ export function selectVictims(request: PlacementRequest, search: Search): Target
   const isBoundSound = bound([...victims]);
   return reprieve(
     inReprieveOrder([...victims], new Set(), (gang) => broken.has(gang)),
-    (rest) => (!isBoundSound || bound(rest)) && search.place(request, without(search.view, rest)).fits,
+    {
+      request,
+      view: search.view,
+      placeWithout: (rest) => search.place(request, without(search.view, rest)),
+      maySuffice: isBoundSound ? bound : undefined,
+    },
   );
 }
 
@@ -109,7 +114,7 @@ function makeRoom(
     ? []
     : (cheapest(proposeVictims(request, view, eligible, taken), taken).find(
         (each) => placeWithout(each).fits,
-      ) ?? leastImportant(eligible, taken, placeWithout));
+      ) ?? leastImportant(eligible, taken, { request, view, placeWithout }));
   for (const victim of victims) taken.add(victim);
   const placement = placeWithout(victims);
   return placement.fits ? placement : undefined;
@@ -124,11 +129,8 @@ function cheapest(proposals: Target[][], taken: ReadonlySet<Target>): Target[][]
 }
 
 /** For when more than resources is in the way, such as a host port: asks the planner whom it can spare. */
-function leastImportant(
-  eligible: readonly Target[],
-  taken: ReadonlySet<Target>,
-  placeWithout: (victims: readonly Target[]) => Placement | Shortfall,
-): Target[] {
+function leastImportant(eligible: readonly Target[], taken: ReadonlySet<Target>, hearing: Hearing): Target[] {
+  const { placeWithout } = hearing;
   const suffices: Suffices = (victims) => placeWithout(victims).fits;
   const tail = shortestTail(
     inReprieveOrder(eligible, taken, ({ spare }) => spare === 0),
@@ -138,6 +140,6 @@ function leastImportant(
   const placement = placeWithout(tail.flat());
   const used = new Set(placement.fits ? placement.nodes.values() : []);
   const near = tail.filter((unit) => unit.some(({ occupant }) => used.has(occupant.node)));
-  const chosen = reprieve(suffices(near.flat()) ? near : tail, suffices);
+  const chosen = reprieve(suffices(near.flat()) ? near : tail, hearing);
   return [...chosen, ...restOfGangs(chosen, taken)];
 }
