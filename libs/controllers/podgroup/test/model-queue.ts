@@ -1,4 +1,4 @@
-import { keyOf, type Node, type Pod, type PodSpec } from '@tutti/kube';
+import { isDeleting, keyOf, type Node, type Pod, type PodSpec } from '@tutti/kube';
 import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT, groupId } from '../src/apis.ts';
 import { plan } from '../src/placement/plan.ts';
@@ -142,7 +142,7 @@ export class ModelQueue {
     });
   }
 
-  private podsOf(name: string): Pod[] {
+  podsOf(name: string): Pod[] {
     const keys = this.groups.get(name)?.keys ?? [`default/${name}`];
     return keys.flatMap((key) => this.pods.get(key) ?? []);
   }
@@ -184,7 +184,13 @@ export class ModelQueue {
             lowestPriority: priorities.lowest,
             mayEvictIn: () => true,
             targetsAmong: (occupants) =>
-              targetsAmong(occupants, { budgetsOf: () => [], gangsBeside: () => [] }),
+              targetsAmong(occupants, {
+                budgetsOf: () => [],
+                gangsBeside: ({ labels }) => {
+                  const live = this.podsOf(labels[CURRENT.label] ?? '').filter((pod) => !isDeleting(pod));
+                  return [{ live, quorum: live.length }];
+                },
+              }),
           }),
       },
       { candidates: () => [...this.groups.values()].flatMap((group) => this.candidateOf(group) ?? []) },

@@ -181,9 +181,16 @@ function outlastingLowerPods(waiting: Waiting): Decision | undefined {
     outlook.hasPendingPodBelow(request.priority);
   if (!isThreatened && ![...outlook.open.occupants()].some(isRival)) return undefined;
   const kept = held && planner.later.verify(request, held, outlook.without('ended and not waiting', isGone));
+  // A pod that a gang ahead waits for has the priority Infinity.
+  const isInReach = (occupant: Occupant): boolean =>
+    isGone(occupant) && (occupant.priority < Infinity || isLeaving(occupant));
   const placement =
     kept ??
-    planAhead(request, now, { view: withoutOwn(request, outlook.behind()), isGone, placer: planner.later });
+    planAhead(request, now, {
+      view: withoutOwn(request, outlook.behind()),
+      isGone: isInReach,
+      placer: planner.later,
+    });
   if (!placement) return undefined;
   const names = new Set(placement.nodes.values());
   if (!isThreatened && ![...names].some((node) => [...outlook.open.occupantsOf(node)].some(isRival)))

@@ -27,6 +27,7 @@ export class InFlight {
   readonly terminating = new Map<string, Occupant>();
   readonly evicted = new Map<string, { uid: string; until: number }>();
   readonly released = new Map<string, { occupant: Occupant; until: number }>();
+  private expiredAt = -Infinity;
 
   constructor(view: ClusterView) {
     for (const after of view.occupants()) this.note({ of: 'occupant', after });
@@ -63,7 +64,10 @@ export class InFlight {
       if (!this.isShown(occupant)) this.released.set(occupant.key, { occupant, until: now + BINDING_MS });
   }
 
-  /** Forgets what the caches never showed. Returns the changes that this makes, and when to call it again. */
+  /**
+   * Forgets what the caches never showed, and finds the pods that have got stuck. Returns the changes that this makes,
+   * and when to call it again.
+   */
   expire(view: ClusterView, now: number): { changes: ClusterChange[]; nextAt: number } {
     const changes: ClusterChange[] = [];
     let nextAt = Infinity;
@@ -75,6 +79,12 @@ export class InFlight {
       if (now < until) nextAt = Math.min(nextAt, until);
       else if (this.released.delete(key)) changes.push({ of: 'occupant', before: occupant });
     }
+    for (const before of this.terminating.values()) {
+      const at = stuckAt(before);
+      if (now < at) nextAt = Math.min(nextAt, at);
+      else if (at > this.expiredAt) changes.push({ of: 'occupant', before, after: asFixed(before, now) });
+    }
+    this.expiredAt = now;
     return { changes, nextAt };
   }
 }

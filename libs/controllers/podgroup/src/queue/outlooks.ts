@@ -5,7 +5,7 @@ import { addTo, isExtended, type ResourceList } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
 import { ensure } from '../placement/collections.ts';
 import { preemptingPriorityOf, priorityOf } from '../preemption/priority.ts';
-import type { Outlook } from './assess.ts';
+import { isDefenceless, type Outlook } from './assess.ts';
 import type { Bookings } from './bookings.ts';
 import { Bottleneck } from './bottleneck.ts';
 import { keptBy, type Lack } from './earmark.ts';
@@ -151,16 +151,26 @@ export class Outlooks {
     };
   }
 
-  /** The members stand on their nodes for their ports and labels. The first carries the room that is kept there. */
+  /**
+   * The members stand on their nodes for their ports and labels. The first carries the room that is kept there.
+   * The pods that they wait for are put beyond this gang's reach, or it could preempt or outlast them and go first.
+   */
   private earmarkedAhead(entry: Entry, open: ClusterView): Occupant[] {
     const { bookings } = this.sources;
+    const { candidate } = entry;
+    const reach = isDefenceless(candidate) ? Infinity : candidate.priority;
     return [...bookings.earmarking.keys()].flatMap((node) => {
       const ahead = bookings.aheadOf(entry, node);
       if (ahead.length === 0) return [];
-      const kept = keptBy(ahead, open.occupantsOf(node));
+      const occupants = [...open.occupantsOf(node)];
+      const kept = keptBy(ahead, occupants);
+      const awaitedInReach = occupants.filter(
+        ({ uid, priority }) => priority < reach && ahead.some(({ awaited }) => awaited.has(uid)),
+      );
       return ahead
         .flatMap(({ members }) => members)
-        .map((member, index) => ({ ...member, priority: Infinity, requests: index === 0 ? kept : NOTHING }));
+        .map((member, index) => ({ ...member, priority: Infinity, requests: index === 0 ? kept : NOTHING }))
+        .concat(awaitedInReach.map((pod) => ({ ...pod, priority: Infinity })));
     });
   }
 
