@@ -237,7 +237,7 @@ test('the example gets ready, and kubectl shows its zero counters', async () => 
   ]);
   await cluster.kubectl(['wait', ...scope, '--for=condition=Ready', '--timeout=60s', trio]);
   expect(await cluster.kubectl(['get', ...scope, '-o=wide', trio])).toMatch(
-    /trio +Running +3 +3 +0 +0 +\w+ +The quorum of 3 is running/,
+    /trio +Running +3 +3 +0 +0 +\w+ +released +The quorum of 3 is running/,
   );
 });
 
