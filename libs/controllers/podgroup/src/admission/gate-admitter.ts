@@ -91,7 +91,7 @@ export function gateAdmitter(
         api,
         group,
         pods,
-        short: short && { live: short.live, missing: short.quorum - short.live.length },
+        short,
         fits: this.room.fitCheck?.fits,
       });
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;

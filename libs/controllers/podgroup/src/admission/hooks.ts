@@ -18,7 +18,7 @@ export interface GroupMembers {
   /** Every pod with its label. */
   pods: readonly Pod[];
   /** Present while a gang has gated members and is short of its quorum. `live` has only that gang's. */
-  short?: { live: readonly Pod[]; missing: number };
+  short?: { live: readonly Pod[] };
   /** Whether the nodes have room for these pods. Absent without the room check. */
   fits?(this: void, pods: readonly Pod[]): boolean;
 }

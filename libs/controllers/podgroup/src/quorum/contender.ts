@@ -40,6 +40,8 @@ export function contenderOf(gang: Entrant, quotas: readonly ResourceQuota[]): Co
   const isHopeless = lacksNodes || (isHeldWhole && gang.reason === 'InvalidTopology');
   const isShort = gang.isSettled && missing > 0;
   const priorities = [...samples.values()].map(({ spec }) => spec.priority ?? 0);
+  // Every contest asks each waiting gang, and the answer takes a plan. The gang's next reconcile asks anew.
+  let mayFit: boolean | undefined;
   return {
     id,
     name,
@@ -54,7 +56,8 @@ export function contenderOf(gang: Entrant, quotas: readonly ResourceQuota[]): Co
     offers:
       released.length > 0 ? [] : offersOf(gang).map((offer) => ({ ...offer, frees: costOf(offer.pods) })),
     lacksNodes,
-    mayFit: () => gang.fits?.([...live, ...unmadePodsOf(gang)]) ?? true,
+    isQueued: isHeldWhole && (gang.reason === 'WaitingForRoom' || gang.reason === 'Queued'),
+    mayFit: () => (mayFit ??= gang.fits?.([...live, ...unmadePodsOf(gang)]) ?? true),
   };
 }
 

@@ -16,6 +16,7 @@ function gang(id: string, held: number, missing: number, more: Partial<Contender
     ends: {},
     offers: Array.from({ length: held }, () => ({ pods: [], frees: gpus(1) })),
     lacksNodes: false,
+    isQueued: false,
     mayFit: () => true,
     ...more,
   };
@@ -23,6 +24,7 @@ function gang(id: string, held: number, missing: number, more: Partial<Contender
 
 const FIXED = { offers: [] };
 const STARTED = { offers: [], hasStarted: true };
+const QUEUED = { isQueued: true };
 const UNFIT = { standing: 'yields', lacksNodes: true } as const;
 const asOne = (count: number): Partial<Contender> => ({ offers: [{ pods: [], frees: gpus(count) }] });
 
@@ -38,6 +40,14 @@ test.each<[string, Contender[], number, string | undefined]>([
   ['bare pods win', [gang('a', 2, 2), gang('b', 2, 2, FIXED)], 0, 'b<aa'],
   ['two gangs of bare pods stay', [gang('a', 2, 2, FIXED), gang('b', 2, 2, FIXED)], 0, undefined],
   ['a whole gang keeps its pods', [gang('a', 1, 1), gang('b', 3, 0)], 0, undefined],
+  ['so does one that waits for room', [gang('a', 1, 1), gang('b', 3, 0, QUEUED)], 0, undefined],
+  ['unless a started gang lacks a member', [gang('a', 4, 0, QUEUED), gang('b', 3, 1, STARTED)], 0, 'b<a'],
+  [
+    'which a short gang gives first',
+    [gang('a', 1, 3), gang('b', 3, 1, STARTED), gang('c', 4, 0, QUEUED)],
+    0,
+    'b<a',
+  ],
   [
     'a stuck gang yields, however early',
     [gang('a', 2, 2, { standing: 'yields' }), gang('b', 2, 2)],

@@ -1,6 +1,6 @@
 // Held pods use quota, so gangs that each hold a part of one can block each other. This decides who gives way.
 import type { Job, Pod } from '@tutti/kube';
-import { type Charge, excessOf, fitsIn, sumOf } from './quota-charge.ts';
+import { type Charge, excessOf, fitsIn, less, sumOf } from './quota-charge.ts';
 
 /** Held pods that can only be given back together. */
 export interface Offer {
@@ -31,6 +31,8 @@ export interface Contender {
   offers: readonly Offer[];
   /** Its quorum is held because the nodes have no room for it. */
   lacksNodes: boolean;
+  /** Its quorum waits for room, which a started gang that lacks quota may never leave. So it gives to such a gang. */
+  isQueued: boolean;
   /** Whether the nodes might have room for it. Only such a gang is worth the quota of one that lacks nodes. */
   mayFit(this: void): boolean;
 }
@@ -46,6 +48,8 @@ export interface Gift {
   donor: Contender;
   offer: Offer;
 }
+
+const FIRST_TO_GIVE: Contender['standing'][] = ['yields', 'contends', 'keeps'];
 
 /** A gang that has started holds nodes, so it comes first. */
 export function byRank(a: Contender, b: Contender): number {
@@ -68,15 +72,21 @@ export function settle(
 ): Settlement | undefined {
   const ranked = contenders.toSorted(byRank);
   const ending = sumOf(ranked.map(({ ends }) => ends));
+  const holders = ranked.filter(({ offers }) => offers.length > 0);
   const kept = new Set<Contender>();
   let room = free;
   let offered = sumOf(ranked.filter(({ standing }) => standing !== 'keeps').map(freedBy));
+  const queued = sumOf(ranked.filter(({ isQueued }) => isQueued).map(freedBy));
   for (const gang of ranked.filter(({ standing }) => standing === 'contends')) {
     const lacks = excessOf(gang.needs, room);
     const fromOthers = less(offered, freedBy(gang));
+    const available = gang.hasStarted ? sumOf([fromOthers, queued]) : fromOthers;
     if (Object.keys(lacks).length === 0) room = less(room, gang.needs);
-    else if (fitsIn(lacks, fromOthers) && (only ?? gang.id) === gang.id) {
-      const donors = ranked.filter((each) => each !== gang && each.standing !== 'keeps' && !kept.has(each));
+    else if (fitsIn(lacks, available) && (only ?? gang.id) === gang.id) {
+      const donors = holders.filter(
+        (each) =>
+          each !== gang && (each.isQueued ? gang.hasStarted : each.standing !== 'keeps' && !kept.has(each)),
+      );
       const gifts = giftsFor(gang, lacks, donors);
       if (gifts) return { winner: gang, lacks, gifts };
       continue;
@@ -89,13 +99,13 @@ export function settle(
   return undefined;
 }
 
-/** As few as will do, from those that have no use for them and then from the last in rank. */
+/** As few as will do, from those that have no use for them, then from short gangs, each from the last in rank. */
 function giftsFor(winner: Contender, lacks: Charge, ranked: readonly Contender[]): Gift[] | undefined {
   const mayFit = ranked.some(({ lacksNodes }) => lacksNodes) && winner.mayFit();
   const donors = ranked
     .filter(({ lacksNodes }) => mayFit || !lacksNodes)
     .reverse()
-    .sort((a, b) => Number(b.standing === 'yields') - Number(a.standing === 'yields'));
+    .sort((a, b) => FIRST_TO_GIVE.indexOf(a.standing) - FIRST_TO_GIVE.indexOf(b.standing));
   const gifts: Gift[] = [];
   let freed: Charge = {};
   for (const donor of donors) {
@@ -116,10 +126,4 @@ function giftsFor(winner: Contender, lacks: Charge, ranked: readonly Contender[]
 
 function freedBy({ offers }: Contender): Charge {
   return sumOf(offers.map(({ frees }) => frees));
-}
-
-function less(charge: Charge, part: Charge): Charge {
-  const rest = { ...charge };
-  for (const [key, amount] of Object.entries(part)) rest[key] = (rest[key] ?? 0) - amount;
-  return rest;
 }

@@ -32,18 +32,20 @@ export function gangStatesOf(state: GroupState, jobs: readonly Job[], known: Kno
   );
   gangs.push(...podless.filter(isAlone).map(({ metadata }) => gangOf(state, [metadata.uid])));
   if (gangs.length === 0) gangs.push(gangOf(state, [OTHER]));
-  const shared = gangs.find((gang) => !jobsOf(gang).some(isAlone));
+  // Small Jobs that have no pod yet will join the next run, and not one that has started.
+  const shared = gangs.findLast((gang) => !jobsOf(gang).some(isAlone));
+  const withSets = gangs.find(({ workloads }) => workloads.includes(OTHER)) ?? shared;
 
   return gangs.map((gang) => {
     const isShared = gang === shared;
     const own = [...jobsOf(gang), ...(isShared ? podless.filter((job) => !isAlone(job)) : [])];
     const workloads = [
       ...own.map((job) => jobWorkload(job, known.templates.get(job.metadata.uid))),
-      ...(isShared ? known.workloads : []),
+      ...(gang === withSets ? known.workloads : []),
     ];
     const isOwn = (uid: string): boolean =>
       own.some(({ metadata }) => metadata.uid === uid) ||
-      (isShared && !jobs.some(({ metadata }) => metadata.uid === uid));
+      (gang === withSets && !jobs.some(({ metadata }) => metadata.uid === uid));
     return {
       id: isShared ? state.id : `${state.id}#${gang.workloads.join()}`,
       namespace: state.group.metadata.namespace ?? '',
@@ -51,8 +53,7 @@ export function gangStatesOf(state: GroupState, jobs: readonly Job[], known: Kno
       minMember,
       live: gang.live,
       jobs: own,
-      missing:
-        gang.live.length > 0 ? Math.max(gang.quorum - gang.live.length, 0) : quorumOfJobs(minMember, own),
+      missing: gang.live.length > 0 ? Math.max(gang.quorum - gang.live.length, 0) : quorumOfJobs(state, own),
       workloads: workloads.map((workload) => withLastRefusal(workload, gang.live, known.refusals)),
       hasParent: parent !== undefined && !refersTo(parent, Jobs),
       samples: new Map([...known.samples].filter(([uid]) => isOwn(uid))),
@@ -61,9 +62,15 @@ export function gangStatesOf(state: GroupState, jobs: readonly Job[], known: Kno
 }
 
 /** The quorum that admission will ask for, once these Jobs have a pod. */
-function quorumOfJobs(minMember: number, jobs: readonly Job[]): number {
+function quorumOfJobs(state: GroupState, jobs: readonly Job[]): number {
+  const minMember = quorumOf(state.group);
+  const uids = jobs.map(({ metadata }) => metadata.uid);
+  const { workloads: run = [] } = state.record;
+  // The workloads that they were last released with may have done their part.
+  const isSameRun = uids.length > 0 && uids.every((uid) => run.includes(uid));
+  const { quorum } = gangOf(state, isSameRun ? run.filter((each) => !uids.includes(each)) : []);
   const sum = (count: typeof endedOf): number => jobs.reduce((total, job) => total + count(job, 0), 0);
-  return Math.min(minMember, Math.max(minMember - sum(endedOf), sum(podsDueOf), 1));
+  return Math.min(minMember, Math.max(quorum - sum(endedOf), sum(podsDueOf), 1));
 }
 
 /** A ReplicaSet's condition keeps its first refusal, so an Event is better. One from before its newest pod is over. */

@@ -74,7 +74,10 @@ export async function endSuspension(client: KubeClient, { metadata }: Job): Prom
   else await removeMark(client, job, { annotations: { [YIELDS_TO]: null, [OVERRULED]: 'true' } });
 }
 
-/** Somebody resumed and suspended it while no manager ran. A restored Job has other field managers too, but is new. */
+/**
+ * Somebody has applied `suspend: true` as well, or resumed and suspended it while no manager ran. A restored Job has
+ * another field manager too, but is new.
+ */
 function wasSuspendedAgain({ metadata: { generation = 1, managedFields = [] } }: Job): boolean {
   const managers = managedFields
     .filter(
@@ -82,5 +85,8 @@ function wasSuspendedAgain({ metadata: { generation = 1, managedFields = [] } }:
         (fieldsV1 as { 'f:spec'?: Record<string, unknown> } | undefined)?.['f:spec']?.['f:suspend'],
     )
     .map(({ manager }) => manager);
-  return generation > 2 && managers.length > 0 && !managers.includes(FIELD_MANAGER);
+  return (
+    managers.some((manager) => manager !== FIELD_MANAGER) &&
+    (generation > 2 || managers.includes(FIELD_MANAGER))
+  );
 }

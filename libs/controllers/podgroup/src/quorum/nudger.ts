@@ -16,7 +16,7 @@ import type { Entrant } from './contender.ts';
 import { batchesOf, type GangState, knownBatchesOf, ownerUidOf } from './prospects.ts';
 import { WAITING_FOR_QUOTA } from './quota-causes.ts';
 import { fitsIn, limitsOf } from './quota-charge.ts';
-import { POLL_MS, type Turns } from './turns.ts';
+import { TURN_MS, type Turns } from './turns.ts';
 
 const NUDGED_AT = 'tutti.operator/quota-freed-at';
 
@@ -60,9 +60,9 @@ export class Nudger {
     note.hasLacked ||= fitting.length < short.length || short.some(wasRefusedQuota);
     const due = fitting.filter(({ isSettled }) => isSettled);
     if (!note.hasLacked || note.count === MAX_NUDGES || due.length === 0) return undefined;
-    // What is free is meant for the winner.
-    const allowed = due.filter(({ id }) => (turns.winner ?? id) === id);
-    if (allowed.length === 0) return POLL_MS;
+    const allowed = due.filter(({ id }) => quotas.length === 0 || turns.isServed(id));
+    // The gangs before it may make no use of the quota, which only a later contest finds out.
+    if (allowed.length === 0) return TURN_MS / 3;
     if (Date.now() >= note.dueAt) {
       note.dueAt = Date.now() + backoffMs(++note.count, FIRST_PAUSE_MS, Infinity);
       for (const gang of allowed) await touchControllers(client, gang);

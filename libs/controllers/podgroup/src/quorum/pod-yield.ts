@@ -12,7 +12,7 @@ export function detachedMs({ metadata }: Pod): number {
   return metadata.ownerReferences?.some((owner) => refersTo(owner, Jobs)) ? 3_500 : 1_500;
 }
 
-/** A detached pod's only label. It names the group whose reconcile deletes the pod, also after a restart. */
+/** A detached pod's label. It names the group whose reconcile deletes the pod, also after a restart. */
 export function givenBackLabel({ name }: PodGroupApi): string {
   return `tutti.operator/given-back-by-${name}`;
 }
@@ -40,16 +40,22 @@ export async function detach(
   group: string,
 ): Promise<void> {
   const { resourceVersion, labels = {}, ownerReferences = [], finalizers = [] } = metadata;
+  // A Job counts no failure for a pod without its finalizer.
+  const others = finalizers.filter((name) => name !== JOB_TRACKING);
+  // Whoever has to remove another finalizer, as Kueue does, finds the pod by its labels or its controller.
+  const leavesOnlyGroup = others.length > 0;
+  const dropped = leavesOnlyGroup ? APIS.map(({ label }) => label) : Object.keys(labels);
   await client.patch(Pods, metadata, {
     metadata: {
       resourceVersion,
       labels: {
-        ...Object.fromEntries(Object.keys(labels).map((key) => [key, null])),
+        ...Object.fromEntries(dropped.map((key) => [key, null])),
         [givenBackLabel(api)]: group,
       },
-      ownerReferences: ownerReferences.map((owner) => ({ ...owner, controller: false })),
-      // A Job counts no failure for a pod without it.
-      finalizers: finalizers.filter((name) => name !== JOB_TRACKING),
+      ownerReferences: leavesOnlyGroup
+        ? undefined
+        : ownerReferences.map((owner) => ({ ...owner, controller: false })),
+      finalizers: others,
     },
   });
 }

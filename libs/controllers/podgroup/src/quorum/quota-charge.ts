@@ -31,6 +31,12 @@ export function sumOf(charges: readonly Charge[]): Charge {
   return sum;
 }
 
+export function less(charge: Charge, part: Charge): Charge {
+  const rest = { ...charge };
+  for (const [key, amount] of Object.entries(part)) rest[key] = (rest[key] ?? 0) - amount;
+  return rest;
+}
+
 /** By how much `needs` exceeds `room`, for each key at which it does. */
 export function excessOf(needs: Charge, room: Charge): Charge {
   const over = Object.entries(needs).map(([key, amount]) => [key, amount - (room[key] ?? 0)] as const);

@@ -36,6 +36,7 @@ import { ADMITTED } from '../admission/step.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import { trimJob } from '../jobs.ts';
 import type { PodGroup } from '../kinds.ts';
+import { ensure } from '../placement/collections.ts';
 import { trimMember } from '../trim.ts';
 import type { Entrant } from './contender.ts';
 import { GiveBack } from './give-back.ts';
@@ -119,6 +120,8 @@ export class QuorumReviewer implements QuorumReview {
     const { api, group, pods } = members;
     const { namespace = '' } = context.key;
     const id = groupId(api, context.key);
+    // This comes first, so that no failure below can leave a Job suspended or a pod detached.
+    const left = await this.giveBack.finish(context, api, this.winnerAfterRestore(context, api));
     const hasQuota = this.quotasIn(namespace).length > 0;
     const state = group && stateOf(api, group, pods, this.jobs);
     const hasCause = lastCauseOf(group) !== undefined;
@@ -126,21 +129,18 @@ export class QuorumReviewer implements QuorumReview {
     const seen = state && (await this.observer.observe(context, api, state, { hasQuota, hasCause }));
     const gangs = group && seen ? entrantsOf(group, seen, members) : [];
 
-    const turns = this.namespaces.get(namespace) ?? new Turns();
+    const turns = this.turnsIn(namespace);
     turns.enter(id, gangs, () => context.wake());
-    this.giveBack.restore(context, api, turns);
     const mayContend = hasQuota && gangs.some(({ missing, live }) => missing > 0 || live.every(isGated));
     const contestMs =
-      mayContend || turns.winner ? turns.advance(this.quotasIn(namespace), Date.now(), id) : undefined;
+      mayContend || turns.awaits(id) ? turns.advance(this.quotasIn(namespace), Date.now(), id) : undefined;
     if (turns.isEmpty) this.namespaces.delete(namespace);
-    else this.namespaces.set(namespace, turns);
 
     const orders = gangs.flatMap((gang) => {
       const order = turns.orderFor(gang.id);
       return order ? [{ gang, order }] : [];
     });
     for (const { gang, order } of orders) await this.giveBack.obey(context, api, gang, order);
-    const left = await this.giveBack.finish(context, api, turns.winner);
     const yielding = left.yielding ?? orders[0]?.order;
     const says = yielding ? yieldingCause(yielding) : group && this.causeOf(group, gangs, members, turns);
     const nudgeMs =
@@ -156,6 +156,17 @@ export class QuorumReviewer implements QuorumReview {
         isInTurn ? POLL_MS : undefined,
       ]),
     };
+  }
+
+  private winnerAfterRestore(context: ReconcileContext, api: PodGroupApi): string | undefined {
+    const turns = this.turnsIn(context.key.namespace ?? '');
+    this.giveBack.restore(context, api, turns);
+    turns.endIfOver(Date.now());
+    return turns.winner;
+  }
+
+  private turnsIn(namespace: string): Turns {
+    return ensure(this.namespaces, namespace, () => new Turns());
   }
 
   private quotasIn(namespace: string): ResourceQuota[] {
@@ -176,18 +187,22 @@ export class QuorumReviewer implements QuorumReview {
     for (const gang of next ? [next] : gangs.filter(({ missing, usesGate }) => missing > 0 && usesGate)) {
       // Saying nothing while pods come and go would make the condition flap.
       if (!gang.isSettled) return last;
-      const cause = obstacleOf(gang) ?? this.quotaCauseOf(gang, turns);
+      const cause = obstacleOf(gang) ?? this.quotaCauseOf(gang, turns, last);
       const isEarly = Date.now() < gang.since + MORE_WORKLOADS_MS && last?.reason !== TOO_FEW_REPLICAS;
       if (cause && !(cause.reason === TOO_FEW_REPLICAS && isEarly)) return cause;
     }
     return undefined;
   }
 
-  private quotaCauseOf({ id, namespace }: Entrant, turns: Turns): Cause | undefined {
+  private quotaCauseOf({ id, namespace }: Entrant, turns: Turns, last?: Cause): Cause | undefined {
     const quotas = this.quotasIn(namespace);
     const contenders = quotas.length > 0 ? turns.contenders(quotas) : [];
     const own = contenders.find((each) => each.id === id);
-    return own && quotaCauseOf(own, contenders, quotas);
+    if (!own) return undefined;
+    // What is free may be meant for another, and then it still waits.
+    const stillWaits =
+      last?.reason === WAITING_FOR_QUOTA && own.standing === 'contends' && !turns.isServed(id);
+    return quotaCauseOf(own, contenders, quotas) ?? (stillWaits ? last : undefined);
   }
 }
 

@@ -94,3 +94,37 @@ test('a restored turn ends if its winner is not heard of', () => {
   turns.advance([], START + 6000);
   expect(turns.winner).toBeUndefined();
 });
+
+test('what is free goes to one waiting gang, and to the next if that makes no use of it', () => {
+  const turns = new Turns();
+  const ids = ['c', 'b', 'a'];
+  for (const id of ids) enter(turns, id, 0);
+  const servedAt = (used: number, now: number): string[] => {
+    turns.advance(quota(used), now);
+    return ids.filter((id) => turns.isServed(id));
+  };
+  expect(servedAt(4, START)).toEqual([]);
+  expect(servedAt(0, START + 1000)).toEqual(['a']);
+  expect(servedAt(0, START + TURN_MS + 2000)).toEqual(['b']);
+  expect(servedAt(0, START + TURN_MS + 3000)).toEqual(['b']);
+});
+
+test('a contest that was put off waits for the group that it was left to', () => {
+  const turns = new Turns();
+  turns.advance(quota(4), START, 'a');
+  expect(turns.advance(quota(4), START + 1, 'b')).toBeDefined();
+  expect(['a', 'b'].map((group) => turns.awaits(group))).toEqual([false, true]);
+});
+
+test('contests do not plan the same waiting gang again', () => {
+  const turns = new Turns();
+  let plans = 0;
+  const fits = (): boolean => {
+    plans++;
+    return false;
+  };
+  enter(turns, 'a', 4, { reason: 'DoesNotFit' });
+  enter(turns, 'b', 0, { fits });
+  for (const second of [0, 1, 2]) turns.advance(quota(4), START + second * 1000);
+  expect(plans).toBe(1);
+});

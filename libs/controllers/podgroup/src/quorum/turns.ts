@@ -5,7 +5,7 @@ import { backoffMs } from '@tutti/runtime';
 import { contenderOf, type Entrant } from './contender.ts';
 import { byRank, type Contender, type Offer, settle, type Settlement } from './contest.ts';
 import { firstKeyOf, type Yielding } from './quota-causes.ts';
-import { type Charge, fitsIn, limitsOf } from './quota-charge.ts';
+import { type Charge, fitsIn, less, limitsOf } from './quota-charge.ts';
 
 /** A gang that gains no member in this time does not use the quota that it is left. Dask retries within 30 s. */
 export const TURN_MS = 45_000;
@@ -40,7 +40,7 @@ interface Turn {
 interface Seat {
   gang: Entrant;
   wake(this: void): void;
-  /** Since when the quotas have had room for the members that it lacks. */
+  /** Since when it has been served, while the quotas have had room for the members that it lacks. */
   roomSince?: number;
   /** It has had quota and made no use of it, so others come first for a while. */
   pause?: { count: number; until: number };
@@ -52,6 +52,8 @@ export class Turns {
   private readonly groups = new Map<string, string[]>();
   private turn?: Turn;
   private contestAt = 0;
+  /** The gangs for which the last contest left what is free. */
+  private served = new Set<string>();
   /** The group that comes back for a contest that was put off. */
   private caller?: string;
 
@@ -61,6 +63,16 @@ export class Turns {
 
   get winner(): string | undefined {
     return this.turn?.winner;
+  }
+
+  /** Whether what is free is meant for this gang. It is woken when that comes about. */
+  isServed(id: string): boolean {
+    return this.turn ? this.turn.winner === id : this.served.has(id);
+  }
+
+  /** Whether the group must call `advance`, even if it no longer contends. */
+  awaits(group: string): boolean {
+    return this.turn !== undefined || this.caller === group;
   }
 
   /** Takes the place of what was known of the group. */
@@ -112,6 +124,7 @@ export class Turns {
     this.caller = undefined;
     const { free } = limitsOf(quotas);
     const contenders = this.contenders(quotas).map((each) => this.withPatience(each, free, now));
+    this.serve(contenders, free, now);
     if (this.turn) {
       this.nextRound(this.turn, contenders, free, now);
       return undefined;
@@ -124,7 +137,7 @@ export class Turns {
     return undefined;
   }
 
-  private endIfOver(now: number): void {
+  endIfOver(now: number): void {
     const { turn } = this;
     if (!turn) return;
     const missing = this.seats.get(turn.winner)?.gang.missing;
@@ -165,9 +178,28 @@ export class Turns {
   private withPatience(contender: Contender, free: Charge, now: number): Contender {
     const seat = this.seats.get(contender.id);
     if (!seat || contender.standing !== 'contends') return contender;
-    seat.roomSince = fitsIn(contender.needs, free) ? (seat.roomSince ?? now) : undefined;
+    if (!fitsIn(contender.needs, free)) seat.roomSince = undefined;
     const isIdle = now - (seat.roomSince ?? now) > TURN_MS || now < (seat.pause?.until ?? 0);
     return isIdle ? { ...contender, standing: 'yields' } : contender;
+  }
+
+  /** Shares out what is free by rank. If all that fit were woken, each would get a part, and none its quorum. */
+  private serve(contenders: readonly Contender[], free: Charge, now: number): void {
+    const before = this.served;
+    this.served = new Set();
+    let room = free;
+    const isActive = ({ standing }: Contender): number => Number(standing === 'contends');
+    for (const gang of contenders.toSorted((a, b) => isActive(b) - isActive(a) || byRank(a, b))) {
+      const seat = this.seats.get(gang.id);
+      if (!seat || gang.standing === 'keeps' || !fitsIn(gang.needs, room)) continue;
+      if ((this.winner ?? gang.id) !== gang.id) continue;
+      this.served.add(gang.id);
+      if (isActive(gang)) {
+        room = less(room, gang.needs);
+        seat.roomSince ??= now;
+      }
+      if (!before.has(gang.id) && (isActive(gang) || seat.pause)) seat.wake();
+    }
   }
 
   /** A gang of higher rank may be about to contend too. */
