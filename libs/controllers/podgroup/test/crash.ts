@@ -4,6 +4,7 @@ import { eventually, type Exchange, type TestCluster, type Verdict } from '@tutt
 import { isGated } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { jobUidOf } from '../src/jobs.ts';
+import { isPreempted } from '../src/preemption/mark.ts';
 import { Arena } from './arena.ts';
 import { deletedByManager, gpus, livePods, namesOf, ranked, runPods } from './contest.ts';
 import { addJob } from './workloads.ts';
@@ -207,7 +208,14 @@ async function letGoOnceAllAreDeleted(cluster: TestCluster, trial: Trial): Promi
   for (const { metadata } of doomed) await cluster.client.delete(Pods, metadata, { gracePeriodSeconds: 0 });
 }
 
-async function bringAbout(cluster: TestCluster, { crash, arena }: Trial): Promise<void> {
+async function bringAbout(cluster: TestCluster, trial: Trial): Promise<void> {
+  const { crash, arena } = trial;
+  if (crash.procedure === PREEMPTION && crash.aftermath !== 'nothing changes') {
+    const live = await livePods(cluster, arena);
+    const untouched = namesOf(live.filter((pod) => !isPreempted(pod)));
+    // A preemption that has lost its point before it touched anybody must cost nobody.
+    if (trial.doomed.flat().every((name) => untouched.includes(name))) trial.doomed = [];
+  }
   // The gang's next try is then not rolled back, so any further deletion is a fault.
   await setTimeoutOf(cluster, arena, 3600);
   if (crash.aftermath === 'the group is deleted')
