@@ -1,7 +1,7 @@
 import { isDeleting, Jobs, Pods } from '@tutti/kube';
 import { eventually, startTestCluster, type TestCluster } from '@tutti/testing';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
-import { OVERRULED } from '../src/quorum/job-yield.ts';
+import { OVERRULED, YIELDS_TO } from '../src/quorum/job-yield.ts';
 import { GPUS, Team } from './team.ts';
 
 let cluster: TestCluster;
@@ -20,9 +20,10 @@ async function withManager(run: () => Promise<unknown>, kubeconfig?: string): Pr
   }
 }
 
-function suspendAsTutti(team: Team, name: string): Promise<unknown> {
+function suspendAsTutti(team: Team, name: string, group = name): Promise<unknown> {
+  const yielding = { api: 'podgroup', group, winner: 'gone', winnerName: 'gone', key: 'team/pods' };
   return cluster.client.scoped({ fieldManager: 'tutti' }).patch(Jobs, team.key(name), {
-    metadata: { annotations: { [SUSPENDED_FOR]: 'quota' } },
+    metadata: { annotations: { [SUSPENDED_FOR]: 'quota', [YIELDS_TO]: JSON.stringify(yielding) } },
     spec: { suspend: true },
   });
 }
@@ -87,7 +88,7 @@ test("a Job is resumed while its group's workloads cannot be read", async () => 
     await eventually(() =>
       expect(proxy.requestsMatching({ method: 'GET', path: '/replicasets' })).not.toEqual([]),
     );
-    await suspendAsTutti(team, 'a');
+    await suspendAsTutti(team, 'a', 'mixed');
     await team.isUnharmed('a');
   }, proxy.kubeconfig);
 });
