@@ -6,7 +6,7 @@ import { REQUEUE_ANNOTATION } from '../src/admission/annotations.ts';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
-import { addJob, addReplicas, refuseBindings, running } from './workloads.ts';
+import { addJob, addReplicas, refuseBindings, running, withRefusingNode } from './workloads.ts';
 
 let cluster: TestCluster;
 
@@ -22,20 +22,19 @@ const succeed = (pods: Pod[]) => Promise.all(pods.map(({ metadata }) => cluster.
 const jobStatus = async ({ namespace }: Arena, name: string) =>
   (await cluster.client.get(Jobs, { namespace, name })).status;
 
-/** Two nodes with this many GPUs each. The second takes no pod; its name is returned. */
-async function withRefusingNode(gpus: number): Promise<[Arena, string]> {
-  const arena = await Arena.withGpus(cluster, gpus);
-  const name = `${arena.namespace}-refuses`;
-  await cluster.nodes.add({ name, capacity: { [GPU]: String(gpus) }, labels: { arena: arena.namespace } });
-  return [arena, name];
-}
+const IGNORE_DISRUPTIONS = {
+  rules: [{ action: 'Ignore', onPodConditions: [{ type: 'DisruptionTarget', status: 'True' }] }],
+};
 
-test.concurrent(
-  'a half-placed Job is rolled back at no cost to its backoffLimit, and later starts whole',
-  async () => {
-    const [arena, refusing] = await withRefusingNode(4);
-    await arena.group('g', { minMember: 8, scheduleTimeoutSeconds: 3 });
-    await addJob(cluster, arena, 'g', { parallelism: 8, backoffLimit: 0 });
+test.concurrent.each([
+  ['by default', undefined, undefined],
+  ['with requeue-on-timeout and a podFailurePolicy', { [REQUEUE_ANNOTATION]: 'true' }, IGNORE_DISRUPTIONS],
+])(
+  'a half-placed Job is rolled back at no cost to its backoffLimit, and later starts whole, %s',
+  async (_, annotations, podFailurePolicy) => {
+    const [arena, refusing] = await withRefusingNode(cluster, 4);
+    await arena.group('g', { minMember: 8, scheduleTimeoutSeconds: 3 }, annotations);
+    await addJob(cluster, arena, 'g', { parallelism: 8, backoffLimit: 0, podFailurePolicy });
     await arena.says('g', 'BackingOff', /^queues again at .* of 8 placed 3 s after their release/);
     await cluster.nodes.remove(refusing);
     await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 8, bound: 0 }));

@@ -76,6 +76,10 @@ async function build(
       claims.deviceTemplate(namespace, CARDS, claims.devicesOf(CARDS)),
     );
   await client.create(PersistentVolumes, claims.volume(namespace, { [claims.ZONE]: volumeZone }));
+  // A claim that comes sooner is bound only at the volume controller's next round, after 15 s.
+  await eventually(async () =>
+    expect((await client.get(PersistentVolumes, { name: namespace })).status?.phase).toBe('Available'),
+  );
   const { metadata } = await client.create(
     PersistentVolumeClaims,
     claims.volumeClaim(namespace, DATA, { volumeName: namespace }),

@@ -2,7 +2,7 @@
 import { Deployments, type Job, Jobs, type Pod, type PodSpec, StatefulSets } from '@tutti/kube';
 import { isPodLive } from '@tutti/runtime';
 import { eventually, type TestCluster } from '@tutti/testing';
-import { type Arena, ONE_GPU } from './arena.ts';
+import { Arena, GPU, ONE_GPU } from './arena.ts';
 
 function templateOf(arena: Arena, group: string, pod: Partial<PodSpec>, restartPolicy: string) {
   const { metadata, spec } = arena.draft(group, pod);
@@ -83,4 +83,12 @@ export async function refuseBindings(cluster: TestCluster): Promise<void> {
       }),
     ).rejects.toThrow('refuse-bindings'),
   );
+}
+
+/** Two nodes with this many GPUs each. The second takes no pod; its name is returned. */
+export async function withRefusingNode(cluster: TestCluster, gpus: number): Promise<[Arena, string]> {
+  const arena = await Arena.withGpus(cluster, gpus);
+  const name = `${arena.namespace}-refuses`;
+  await cluster.nodes.add({ name, capacity: { [GPU]: String(gpus) }, labels: { arena: arena.namespace } });
+  return [arena, name];
 }

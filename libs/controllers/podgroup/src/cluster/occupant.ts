@@ -77,7 +77,6 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
     hasEnd: (spec.restartPolicy ?? 'Always') !== 'Always' || spec.activeDeadlineSeconds !== undefined,
     startTime: Date.parse(status?.startTime ?? metadata.creationTimestamp) || 0,
     goneBy: metadata.deletionTimestamp ? Date.parse(metadata.deletionTimestamp) : undefined,
-    isGated: hasGate(pod),
     hostPorts: list('host ports', hostPortsOf(spec)),
     antiAffinity: list('anti-affinity', requiredTermsOf(pod, 'podAntiAffinity')),
     claims: claims && share({ ...claims, volumes: keep('volumes', claims.volumes) }),

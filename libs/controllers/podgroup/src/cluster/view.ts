@@ -28,8 +28,6 @@ export interface Occupant {
   startTime: number;
   /** When a terminating one's grace period ends, in milliseconds. */
   goneBy?: number;
-  /** It is nominated and still has a scheduling gate, ours or another's. */
-  isGated?: boolean;
   hostPorts?: readonly HostPort[];
   /** The required terms only. */
   antiAffinity?: readonly AffinityTerm[];

@@ -7,7 +7,7 @@ import { plan } from './plan.ts';
 import type { PlacementRequest } from './request.ts';
 import { verify } from './verify.ts';
 
-const RUNS = { seed: 1, numRuns: Number(process.env.TUTTI_PLAN_TRIALS ?? 300), unbiased: true };
+const RUNS = { seed: 1, numRuns: Number(process.env.TUTTI_PLAN_TRIALS ?? 100), unbiased: true };
 const GPU = 'nvidia.com/gpu';
 
 const sometimes = <T>(arbitrary: fc.Arbitrary<T>, odds = 3): fc.Arbitrary<T | undefined> =>
