@@ -17,14 +17,17 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.stop());
 
-test.each(PROCEDURES)(
-  'a manager killed after any write of $name leaves no stale reservation and evicts nobody twice',
-  async (procedure) => {
+// One aftermath at a time: with all the arenas at once, a busy machine takes over a minute to get through the last.
+test.each(PROCEDURES.flatMap((procedure) => AFTERMATHS.map((aftermath) => ({ procedure, aftermath }))))(
+  'a manager killed after any write of $procedure.name leaves no stale reservation and evicts nobody twice, if $aftermath',
+  async ({ procedure, aftermath }) => {
     const writes = writeCounts[PROCEDURES.indexOf(procedure)] ?? 0;
     expect(writes).toBeGreaterThan(4);
-    const crashes = AFTERMATHS.flatMap((aftermath) =>
-      Array.from({ length: writes }, (_, index): Crash => ({ procedure, after: index + 1, aftermath })),
-    );
+    const crashes = Array.from({ length: writes }, (_, index): Crash => ({
+      procedure,
+      after: index + 1,
+      aftermath,
+    }));
     await playCrashes(cluster, crashes);
   },
 );

@@ -141,9 +141,12 @@ class Trial {
   /** Retries `check`, and names this trial if it keeps failing. */
   async reaches(check: () => Promise<void>): Promise<void> {
     const { procedure, after, aftermath } = this.crash;
-    await eventually(check).catch((error: Error) => {
+    await eventually(check).catch(async (error: Error) => {
+      const group = await this.arena.read(GANG).catch(() => undefined);
       const title = `${procedure.name}, killed after write ${after}, then ${aftermath}`;
-      throw new Error(`${title} (${this.arena.namespace}): ${error.message}`);
+      throw new Error(
+        `${title} (${this.arena.namespace}): ${error.message}\n${JSON.stringify(group?.status)}`,
+      );
     });
   }
 
