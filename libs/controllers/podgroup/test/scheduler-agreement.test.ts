@@ -197,6 +197,10 @@ async function play(trial: Trial): Promise<Outcome & { wronglyHeld: boolean }> {
   const meetsTopology = trial.topology !== RACK || new Set(valuesOf(RACK)).size === 1;
   if (outcome.whole) {
     expect(meetsTopology).toBe(true);
+    // A required topology is a node selector, and a spread counts only the nodes that a selector allows.
+    const eligible = [...nodes.values()].filter(
+      (node) => trial.topology !== RACK || node[RACK] === valuesOf(RACK)[0],
+    );
     // Tutti narrows such members to their planned domain, after which the scheduler no longer checks the skew.
     for (const { labels, spec } of trial.roles)
       for (const { topologyKey } of spec.topologySpreadConstraints ?? []) {
@@ -204,9 +208,7 @@ async function play(trial: Trial): Promise<Outcome & { wronglyHeld: boolean }> {
           topologyKey,
           members.filter(({ metadata }) => metadata.labels?.role === labels.role),
         );
-        const counts = [...nodes.values()].map(
-          (node) => values.filter((value) => value === node[topologyKey]).length,
-        );
+        const counts = eligible.map((node) => values.filter((value) => value === node[topologyKey]).length);
         expect(Math.max(...counts) - Math.min(...counts)).toBeLessThanOrEqual(1);
       }
   }
