@@ -75,8 +75,8 @@ test('a standby is ready and warm but writes nothing, and takes over from its ca
   ]);
   expect(
     (await cluster.audit.requests({ since, by: standby })).filter(
-      // One of a single object only asks for the resource version.
-      ({ verb, uri }) => verb === 'list' && !/limit=1\b/.test(uri),
+      // One of a single object only asks for the resource version. A kind that is not served is asked for again.
+      ({ verb, uri, code }) => verb === 'list' && code !== 404 && !/limit=1\b/.test(uri),
     ),
   ).toEqual([]);
 });

@@ -30,7 +30,9 @@ describe('the table of subjects', () => {
       .flatMap((right) => /^create (\S*?)\/(\S+) /.exec(right)?.[2].split(',') ?? [])
       .filter((plural) => plural !== 'events' && !plural.includes('/'));
     const children = subjects.flatMap((subject) => subject.children.map(({ plural }) => plural));
-    expect(new Set(children)).toEqual(new Set(creatable));
+    // Made for a while, and replaced rather than changed. The podgroup controller's scale-up tests cover them.
+    const requestsForNodes = ['podtemplates', 'provisioningrequests'];
+    expect(new Set([...children, ...requestsForNodes])).toEqual(new Set(creatable));
   });
 });
 

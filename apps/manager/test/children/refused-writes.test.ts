@@ -232,7 +232,11 @@ const ROWS: Record<string, Row> = {
 };
 
 const MEMBER = "It only removes finalizers and reports. Its kind's work is done by dask_official_cluster";
-const RECONCILERS_WITHOUT_ROW = { dask_official_workergroup: MEMBER, dask_official_autoscaler: MEMBER };
+const RECONCILERS_WITHOUT_ROW = {
+  podgroup_job: 'It works for a Job, which is no subject here, and has no poll',
+  dask_official_workergroup: MEMBER,
+  dask_official_autoscaler: MEMBER,
+};
 
 /** A row in the cluster. */
 class Refusal {

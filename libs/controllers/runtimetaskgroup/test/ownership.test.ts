@@ -146,7 +146,10 @@ describe('a task that is taken away', () => {
 
   test('is reported if unfinished, and adopted when its labels return', async () => {
     const group = await world.createGroup('manual-back');
-    await world.task('manual-back-n1');
+    // A task that loses its owner before it has a status looks like one from a backup.
+    await eventually(async () =>
+      expect((await world.task('manual-back-n1')).status?.conditions).toBeDefined(),
+    );
     await world.relabel('manual-back-n1', 'gone');
     await isReleased('manual-back-n1');
     await world.reaches('manual-back', 'TaskReleased', { invalidNodes: 1 });

@@ -46,14 +46,15 @@ export function whilePlacing(state: GroupState, circumstances: Circumstances): S
   }
 
   const gated = gang.live.filter(isGated);
-  const replacements = presentOf(state, gang).length < quorum ? gated : [];
+  const turnsMs = gated.length > 0 ? turnsLeftMs(state, circumstances) : undefined;
+  // Members with no planned node step in for those that have gone, or are slow to be placed.
+  const replacements = !turnsMs || presentOf(state, gang).length < quorum ? gated : [];
   const members = { ...unplanned(replacements), ...record.members };
   const next = { ...record, members };
   const planned = Object.entries(members).filter(([, node]) => node);
   const unsettled = gang.live.filter(
     (pod) => isMember(next, pod) && !isBound(pod) && podProblem(pod)?.reason !== 'Unschedulable',
   );
-  const turnsMs = gated.length > 0 ? turnsLeftMs(state, circumstances) : undefined;
   return {
     record: next,
     condition: stillAdmitted(state, circumstances),

@@ -41,7 +41,8 @@ test.each<Row>([
     },
     'Placing Released +p0 +p2',
   ],
-  ['until the quorum is placed', 'bbg', { record: placing(1) }, 'Placed Released +p2'],
+  ['for ten seconds', 'bug', { record: placing(11) }, 'Placing Released +p2'],
+  ['or until the quorum is placed', 'bbg', { record: placing(1) }, 'Placed Released +p2'],
   ['a stored release is carried out', 'ug', { record: placing(1) }, 'Placing Released +p1'],
   [
     'also by a new leader after the timeout',
