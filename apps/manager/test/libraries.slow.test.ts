@@ -71,11 +71,8 @@ const logged = (child, text) => child.waitUntil(() => expect(child.output).toCon
 /** Fails, rather than hang, if something keeps the process alive. */
 const endsByItself = (child) =>
   eventually(() => expect([child.ended.aborted, child.process.exitCode]).toEqual([true, 0]));
-/** For up to 30 s the API server refuses a new kind as an owner, whatever the roles. */
-const refusedTo = async ({ namespace, name }) =>
-  (await cluster.audit.forbidden({ user: `system:serviceaccount:${namespace}:${name}` })).filter(
-    ({ message }) => !message?.includes('cannot find RESTMapping'),
-  );
+const refusedTo = ({ namespace, name }) =>
+  cluster.audit.forbidden({ user: `system:serviceaccount:${namespace}:${name}` });
 
 async function expectPublished(namespace, name) {
   const metadata = { namespace, name };

@@ -13,7 +13,7 @@ const SYSTEM_NAMESPACES = ['default', 'kube-node-lease', 'kube-public', 'kube-sy
 const ADMISSION = 'admissionregistration.k8s.io/v1';
 const WAIT = { timeout: 10_000 };
 /** kube-apiserver's fixed 30 s, and a margin for a timer that fires late on a loaded machine. */
-export const REST_MAPPER_LIFETIME_MS = 32_000;
+const REST_MAPPER_LIFETIME_MS = 32_000;
 
 /** The state of an API server that has just started, to which it can be reset. */
 export class Baseline {

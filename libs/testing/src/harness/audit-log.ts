@@ -44,8 +44,9 @@ interface AuditEvent {
   annotations?: Record<string, string | undefined>;
 }
 
-// These checks ask RBAC from inside admission or storage, after the request itself was authorized.
-const LATE_REFUSAL = /cannot set (blockOwnerDeletion|an ownerRef)|attempting to grant RBAC permissions/;
+// These checks ask RBAC from inside admission or storage, after the request itself was authorized. A kind that
+// the API server's REST mapper does not know yet is refused as an owner in other words, whatever the roles.
+const LATE_REFUSAL = /cannot set (blockOwnerDeletion if|an ownerRef)|attempting to grant RBAC permissions/;
 
 /** Reads the API server's audit file as it grows, and joins the stages of each request. */
 export class AuditLog {

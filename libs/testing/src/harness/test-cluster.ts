@@ -15,7 +15,6 @@ import { Balancer } from '../proxy/balancer.ts';
 import { FaultProxy } from '../proxy/fault-proxy.ts';
 import { SimulatedAgents } from '../workloads/agents.ts';
 import { Audit, describeRequest } from './audit.ts';
-import { type Boot, isCausedByBoot } from './boots.ts';
 import {
   AGENT_USER,
   type AgentChoices,
@@ -59,7 +58,8 @@ export class TestCluster {
   private readonly nodesClient: KubeClient;
   private readonly managers: Manager[] = [];
   private readonly cleanups: (() => unknown)[] = [];
-  private readonly boots: Boot[] = [];
+  /** Between these marks of the audit log the API server was starting, and refused everybody. */
+  private readonly boots: { from: number; to: number }[] = [];
   private stopping: Promise<void> | undefined;
 
   constructor(
@@ -188,7 +188,7 @@ export class TestCluster {
   private async rebooting(restart: () => Promise<void>): Promise<void> {
     const from = await this.audit.mark();
     await restart();
-    this.boots.push({ from, to: await this.audit.mark(), endedAt: Date.now() });
+    this.boots.push({ from, to: await this.audit.mark() });
   }
 
   private async shutDown(): Promise<void> {
@@ -217,7 +217,7 @@ export class TestCluster {
     if (this.settings.allowForbidden || !this.settings.hasChart) return;
     for (const [who, user] of Object.entries({ manager: MANAGER_USER, agent: AGENT_USER })) {
       const requests = (await this.audit.forbidden({ user })).filter(
-        (request) => !this.boots.some((boot) => isCausedByBoot(request, boot)),
+        ({ position }) => !this.boots.some(({ from, to }) => from < position && position < to),
       );
       const refused = new Set(requests.map(describeRequest));
       if (refused.size > 0) {
