@@ -29,6 +29,32 @@ afterAll(() => cluster.stop());
 const somebody = () => cluster.client.scoped({ fieldManager: 'somebody' });
 const conflictOf = (object: KubeObject) => findCondition(object, 'FieldConflict');
 
+/** Refuses its deletion, so that it stays Ready, as it does while a busy controller-manager has yet to act. */
+async function keepSchedulerPod(namespace: string): Promise<() => Promise<unknown>> {
+  const head = { apiVersion: 'admissionregistration.k8s.io/v1', metadata: { name: namespace } };
+  const rule = { apiGroups: [''], apiVersions: ['v1'], operations: ['DELETE'], resources: ['pods'] };
+  const validations = [{ expression: `request.namespace != '${namespace}'` }];
+  const items = [
+    {
+      ...head,
+      kind: 'ValidatingAdmissionPolicy',
+      spec: { matchConstraints: { resourceRules: [rule] }, validations },
+    },
+    {
+      ...head,
+      kind: 'ValidatingAdmissionPolicyBinding',
+      spec: { policyName: namespace, validationActions: ['Deny'] },
+    },
+  ];
+  await cluster.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  await eventually(() =>
+    expect(cluster.kubectl(['delete', 'pods', '--all', '-n', namespace, '--dry-run=server'])).rejects.toThrow(
+      'denied',
+    ),
+  );
+  return () => cluster.kubectl(['delete', 'validatingadmissionpolicybinding', namespace]);
+}
+
 test.concurrent('no child inherits bookkeeping, and pods lose what an earlier release copied', async () => {
   const site = await Site.inNewNamespace(cluster);
   const metadata = { labels: { [PART_OF]: 'set' }, annotations: { [TRACKING]: 'app' } };
@@ -67,8 +93,16 @@ test.concurrent("a scheduler's Deployment gets no second replica, but may be sca
   const { spec } = await site.deployment();
   expect([spec?.replicas, spec?.strategy]).toEqual([1, { type: 'Recreate' }]);
 
+  const letPodGo = await keepSchedulerPod(site.namespace);
   await site.kubectl('scale', 'deployment/calc-scheduler', '--replicas=0');
+  await eventually(async () => {
+    const { metadata, status } = await site.deployment();
+    expect(status).toMatchObject({ observedGeneration: metadata.generation, updatedReplicas: 1 });
+  });
+  // A new generation, so that the status rests on all that.
+  await cluster.client.patch(OfficialClusters, site.key, { spec: { idleTimeout: 3600 } });
   await site.reaches(OfficialClusters, 'calc', 'SchedulerScaledToZero');
+  await letPodGo();
   expect(conflictOf(await site.read())?.message).toContain('spec.replicas');
   expect((await site.deployment()).spec?.replicas).toBe(0);
   await site.kubectl('scale', 'deployment/calc-scheduler', '--replicas=1');
@@ -82,8 +116,10 @@ test.concurrent("so does a scheduler's StatefulSet", async () => {
   await subject.hasEvent('Warning FieldOverwritten');
   expect((await subject.set('scheduler')).spec?.replicas).toBe(1);
 
+  const letPodGo = await keepSchedulerPod(subject.key.namespace);
   await somebody().setScale(StatefulSets, subject.childKey('scheduler'), 0);
   await subject.reaches('SchedulerScaledToZero');
+  await letPodGo();
   await somebody().setScale(StatefulSets, subject.childKey('scheduler'), 1);
   await subject.settles(0);
 });

@@ -131,9 +131,10 @@ export class SchedulerDeployment implements SchedulerRunner {
   /** A new annotation raises the generation too, and must not make a running scheduler count as starting. */
   private isSettled(deployment: Deployment): boolean {
     const { metadata, spec, status } = deployment;
+    if (spec?.replicas === 0) return false;
     if (status?.observedGeneration === metadata.generation) return (status?.updatedReplicas ?? 0) > 0;
     const inUse = this.replicaSets.ownedBy(deployment).filter((set) => this.pods.ownedBy(set).length > 0);
-    return spec?.replicas !== 0 && inUse.every((set) => isDeepStrictEqual(templateOf(set), spec?.template));
+    return inUse.every((set) => isDeepStrictEqual(templateOf(set), spec?.template));
   }
 
   private podsOf(deployment: Deployment): Pod[] {
@@ -165,7 +166,9 @@ export class SchedulerStatefulSet implements SchedulerRunner {
 
     if (rolledOut) announceReplacement(this.events, cluster);
     const pods = this.sets.podsOf(set);
-    const settled = pods.every(({ metadata }) => metadata.labels?.[REVISION_KEY] === templateRevision(set));
+    const settled =
+      set.spec?.replicas !== 0 &&
+      pods.every(({ metadata }) => metadata.labels?.[REVISION_KEY] === templateRevision(set));
     const { warning = scaledToZero(set), requeueAfterMs } = await this.sets.explainMissingPod(
       context,
       set,
