@@ -3,31 +3,29 @@ import { inject, injectable } from 'tsyringe';
 import { APIS, type PodGroupApi } from './apis.ts';
 import { BINDING_PHASES, PHASES, type PodGroup, type PodGroupStatus } from './kinds.ts';
 import { quorumOf } from './phase.ts';
+import { hasStarted, MEMBERS_PENDING } from './status.ts';
 
 const WAIT_BUCKETS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 48 * 3600];
 
 export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics {
   return measures<PodGroup>(kind, {
     phases: reportsBinding ? [...PHASES, ...BINDING_PHASES] : PHASES,
-    // As when its workload is scaled to zero: no pod is kept waiting.
+    // As when its workload is elastic, or is scaled to zero.
     isUnreadyByDesign: (reason, { status }) =>
-      reason === 'WaitingForMembers' && !status?.pending && !status?.running,
+      reason === MEMBERS_PENDING || (reason === 'WaitingForMembers' && !status?.pending && !status?.running),
   });
 }
 
-/**
- * How long the quorum waited, if this change of status ends a wait. It goes by `Ready` and not by the phase,
- * which an old scheduler may overwrite, and which skips Running when the members are quick to finish.
- */
+/** How long the quorum waited, if this change of status ends a wait. */
 function endedWaitSeconds(
   before: PodGroupStatus = {},
   after: PodGroupStatus = {},
+  quorum: number,
   now: Date,
 ): number | undefined {
-  const readiness = ({ conditions }: PodGroupStatus): string | undefined =>
-    findCondition(conditions, 'Ready')?.status;
-  // A group that is Ready when first seen has started at some unknown time.
-  if (readiness(before) !== 'False' || readiness(after) !== 'True') return undefined;
+  // A group that runs when first seen has started at some unknown time.
+  if (!findCondition(before.conditions, 'Ready')) return undefined;
+  if (hasStarted(before, quorum) || !hasStarted(after, quorum)) return undefined;
   const waitMs = now.getTime() - Date.parse(after.scheduleStartTime ?? '');
   return Number.isNaN(waitMs) ? undefined : Math.max(waitMs, 0) / 1000;
 }
@@ -48,9 +46,7 @@ export class WaitMetrics {
 
   /** Call it with a status write that has succeeded, which each change does only once. */
   observe({ kind: { group } }: PodGroupApi, before: PodGroup, after: PodGroup): void {
-    // Its quorum ran all along, while a second gang was held.
-    if ((before.status?.running ?? 0) >= quorumOf(after)) return;
-    const seconds = endedWaitSeconds(before.status, after.status, new Date());
+    const seconds = endedWaitSeconds(before.status, after.status, quorumOf(after), new Date());
     if (seconds !== undefined) this.waits.observe({ group }, seconds);
   }
 }

@@ -9,7 +9,6 @@ import {
   EventRecorder,
   type ObjectReconciler,
   type Outcome,
-  pending,
   Problem,
   type ReconcileContext,
   type ReconcilerDescriptor,
@@ -61,18 +60,9 @@ export function reconcilerFor(
         new Date(),
         hasWorkLeft(jobsIn(this.jobs, api, context.key), pods),
       );
-      const outcomeOf = ({
-        record,
-        condition,
-        starting,
-        problem,
-        ...admission
-      }: Admission): Outcome<PodGroup> => ({
+      const outcomeOf = ({ record, condition, problem, ...admission }: Admission): Outcome<PodGroup> => ({
         status: { ...fields, admission: record },
-        conditions: conditionsOf(
-          starting && ready.status ? pending(starting.reason, starting.message) : ready,
-          problem ? blockedBy(problem, ADMITTED) : condition,
-        ),
+        conditions: conditionsOf(ready, problem ? blockedBy(problem, ADMITTED) : condition),
         problem,
         requeueAfterMs: soonest([requeueAfterMs, admission.requeueAfterMs]),
       });

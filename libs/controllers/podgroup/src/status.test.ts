@@ -206,7 +206,9 @@ test.each([
   ['RRU', false, 'MembersStarting', '2 of 3 members have started'],
   ['SSSU', false, 'MembersStarting', '3 of 4 members have started'],
   ['FRRU', false, 'MembersStarting', '2 of 3 members have started'],
+  ['RRRU', false, 'MembersPending', 'The quorum of 3 is running, with 1 more pending'],
   ['URR', false, 'Trouble', 'trouble'],
+  ['URRR', false, 'Trouble', 'trouble'],
   ['FRR', false, 'Failed', 'Failures left too few members for a quorum of 3; trouble'],
 ])('Ready for %s, when the first has a problem, is %s: %s', (letters, status, reason, message) => {
   const pods = members(letters, [{ problem: { reason: 'Trouble', message: 'trouble' } }]);
@@ -215,6 +217,20 @@ test.each([
     reason,
     message,
   });
+});
+
+test('a member above the quorum that finds no node is named, with no Warning', () => {
+  const pods = members('URR', [{ problem: { reason: 'Unschedulable', message: 'no node' } }]);
+  const { fields, ready } = assess(CURRENT, { spec: { minMember: 2 } }, pods, NOW);
+  expect([fields.phase, ready]).toEqual([
+    'Running',
+    {
+      type: 'Ready',
+      status: false,
+      reason: 'MembersPending',
+      message: 'The quorum of 2 is running, with 1 more pending; no node',
+    },
+  ]);
 });
 
 test.each([

@@ -14,6 +14,7 @@ import {
 } from './phase.ts';
 
 const LONG_WAIT_HOURS = 48;
+export const MEMBERS_PENDING = 'MembersPending';
 export const LONG_WAIT_MS = LONG_WAIT_HOURS * 3_600_000;
 
 export interface Assessment {
@@ -65,19 +66,24 @@ export function assess(
   return { fields, ready: blockedBy({ reason: 'Timeout', message }) };
 }
 
+/** Whether the quorum runs or has finished. It does not go by the phase, which an old scheduler may overwrite. */
+export function hasStarted({ conditions, running = 0 }: PodGroupStatus, quorum: number): boolean {
+  return running >= quorum || findCondition(conditions, 'Ready')?.status === 'True';
+}
+
 /** It stays for as long as a member has those owners, or none has any. */
 function occupantOf({ members, stored: { occupiedBy } }: GroupState): string | undefined {
   const candidates = members.map(({ owners }) => owners).filter(Boolean);
   return candidates.find((owners) => owners === occupiedBy) ?? candidates[0] ?? occupiedBy;
 }
 
-function startTimeOf({ phase, stored }: GroupState, now: Date): string | undefined {
+function startTimeOf({ quorum, phase, stored }: GroupState, now: Date): string | undefined {
   if (phase === 'Pending') return undefined;
-  const { scheduleStartTime, conditions } = stored;
+  const { scheduleStartTime } = stored;
   const end = storedEnd(stored);
   if (end) return end === phase ? scheduleStartTime : formatTime(now);
   // A group that ran for a week and now replaces a member has not waited for a week.
-  const ran = stored.phase === 'Running' || findCondition(conditions, 'Ready')?.status === 'True';
+  const ran = stored.phase === 'Running' || hasStarted(stored, quorum);
   const restarts = (ran && isStarting(phase)) || Number.isNaN(Date.parse(scheduleStartTime ?? ''));
   return restarts ? formatTime(now) : scheduleStartTime;
 }
@@ -98,13 +104,19 @@ function readinessOf({ quorum, members, counts, phase, stored }: GroupState): Co
       message: kept ?? withFailure(`Failures left too few members for a quorum of ${quorum}`),
     });
   }
-  if (phase === 'Running') return ready(true, phase, `The quorum of ${quorum} is running`);
+  const quorumRuns = `The quorum of ${quorum} is running`;
+  if (phase === 'Running' && counts.pending === 0) return ready(true, phase, quorumRuns);
   if (phase === 'Pending') {
     const count = counts.viable < quorum ? `${counts.viable} of ${quorum} members` : 'A Job has pods to come';
     return ready(false, 'WaitingForMembers', withFailure(count));
   }
 
   const problem = problemOf('pending');
+  // An elastic workload asks for more room than there is, on purpose.
+  if (phase === 'Running' && (!problem || problem.reason === 'Unschedulable')) {
+    const message = `${quorumRuns}, with ${counts.pending} more pending`;
+    return ready(false, MEMBERS_PENDING, problem ? `${message}; ${problem.message}` : message);
+  }
   if (problem) return blockedBy(problem);
   const started = counts.running + counts.succeeded;
   const wanted = started < quorum ? quorum : counts.viable;

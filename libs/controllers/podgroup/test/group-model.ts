@@ -1,6 +1,6 @@
 // A group's state for tests of the pure state machine.
 import { formatTime, type Job, type Pod } from '@tutti/kube';
-import { candidateOf } from '../src/admission/candidate.ts';
+import { candidatesOf } from '../src/admission/candidate.ts';
 import { JOB_TRACKING } from '../src/admission/delete-member.ts';
 import { GATE } from '../src/admission/gate.ts';
 import type { AdmissionRecord } from '../src/admission/record.ts';
@@ -58,6 +58,8 @@ export interface Given {
   jobs?: Record<string, { parallelism: number; completions?: number; failedIndexes?: string }>;
   /** `release` plans every member on node `n`. */
   verdict?: Verdict | 'release';
+  /** The place among the group's candidates of the one that the verdict is on. */
+  turn?: number;
   checksRoom?: boolean;
   leadingFor?: number;
 }
@@ -86,11 +88,11 @@ export function decide(pods: string | Pod[], given: Given = {}) {
     jobs: { get: ({ name }) => groupJobs.find(({ metadata }) => metadata.uid === name) },
     groupJobs,
   });
-  const candidate = candidateOf(state, NOW);
+  const candidate = candidatesOf(state, NOW)[given.turn ?? 0];
   const nodes = new Map(candidate?.members.map(({ metadata }) => [metadata.uid, 'n']));
   const verdict = given.verdict === 'release' ? { step: given.verdict, nodes, unjudged: [] } : given.verdict;
   const step = nextStep(state, {
-    verdict: candidate && verdict,
+    turn: candidate && { candidate, verdict },
     checksRoom,
     now: NOW,
     leadingSince: NOW - leadingFor * 1000,

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { formatTime } from '@tutti/kube';
+import { formatTime, Pods } from '@tutti/kube';
 import { eventually, startTestCluster } from '@tutti/testing';
 import { CURRENT, LEGACY } from '../src/apis.ts';
 import { Gang } from './gang.ts';
@@ -42,6 +42,27 @@ test.each([CURRENT, LEGACY])(
     expect(await waits('count')).toBe(1);
   },
 );
+
+test('a member above the quorum that finds no node makes no alert, and does not prolong the wait', async () => {
+  const waits = () => manager.metric('tutti_podgroup_time_to_running_seconds_count');
+  const before = await waits();
+  const gang = await Gang.create(cluster, CURRENT, 1);
+  const spare = await gang.add('spare', { nodeSelector: { absent: 'true' } });
+  await gang.reaches({ pending: 1 }, { reason: 'Unschedulable' });
+  await gang.add('member');
+  await gang.reaches({ phase: 'Running' }, { status: 'False', reason: 'MembersPending' });
+  await manager.idle();
+  const series = (await manager.metrics()).filter(
+    ({ name, labels }) =>
+      name === 'tutti_object_awaiting_ready' && Object.values(labels).includes(gang.key.namespace),
+  );
+  expect([series.map(({ value }) => value), await waits()]).toEqual([[0], before + 1]);
+
+  await cluster.client.delete(Pods, spare.metadata);
+  await gang.reaches({ phase: 'Running' }, { status: 'True' });
+  await manager.idle();
+  expect(await waits()).toBe(before + 1);
+});
 
 test("a user's text in a stored status never becomes a label's value", async () => {
   const gang = await Gang.create(cluster, LEGACY, 1);

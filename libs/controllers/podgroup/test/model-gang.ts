@@ -13,6 +13,7 @@ export function modelMembers(count: number, spec: Partial<PodSpec> = {}, role = 
 export function modelGang(members: readonly Pod[], more: Partial<Candidate> = {}): Candidate {
   return {
     id: 'podgroup:default/train',
+    gang: 'train',
     group: { namespace: 'default', name: 'train', uid: 'train' },
     priority: 0,
     arrival: 0,

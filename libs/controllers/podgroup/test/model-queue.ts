@@ -1,3 +1,4 @@
+import { afterEach, beforeEach, expect, jest } from '@jest/globals';
 import { isDeleting, keyOf, type Node, type Pod, type PodSpec } from '@tutti/kube';
 import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT, groupId } from '../src/apis.ts';
@@ -13,6 +14,8 @@ export const JOB = { restartPolicy: 'Never' };
 
 export interface ModelGang extends Partial<Pick<Candidate, 'arrival' | 'minResources' | 'topology'>> {
   namespace?: string;
+  /** The PodGroup that it shares with other gangs. By default it has one of its own. */
+  shares?: string;
   /** Of each member. */
   requests?: Record<string, string | number>;
   spec?: Partial<PodSpec>;
@@ -85,7 +88,7 @@ export class ModelQueue {
     }
     const group = this.groups.get(name);
     this.groups.delete(name);
-    if (group) this.queue.consult(idOf(group), undefined, () => undefined);
+    if (group) this.reconcileGroup(idOf(group));
   }
 
   /** `size` counts the members that have no node. */
@@ -94,7 +97,7 @@ export class ModelQueue {
     const pods = Array.from({ length: size + boundTo.length }, (_, index) => {
       const nodeName = boundTo[index - size];
       const schedulingGates = nodeName || index < ungated ? [] : [{ name: GATE }];
-      const metadata = { namespace, labels: { [CURRENT.label]: name } };
+      const metadata = { namespace, labels: { [CURRENT.label]: gang.shares ?? name } };
       return modelPod(`${name}-${index}`, requests, { ...JOB, ...spec, nodeName, schedulingGates }, metadata);
     });
     for (const pod of pods) this.put(pod);
@@ -116,14 +119,22 @@ export class ModelQueue {
   }
 
   reconcile(name: string): void {
-    const { queue } = this;
     const group = this.groups.get(name);
-    if (!group) return;
+    if (group) this.reconcileGroup(idOf(group));
+  }
+
+  private reconcileGroup(id: string): void {
+    const { queue } = this;
+    const gangs = [...this.groups.values()].filter((each) => idOf(each) === id);
     const wake = (): void => {
       this.counts.wakes += 1;
-      if (group.trouble !== 'hangs') setTimeout(() => queue === this.queue && this.reconcile(name));
+      if (gangs[0]?.trouble !== 'hangs') setTimeout(() => queue === this.queue && this.reconcileGroup(id));
     };
-    const verdict = queue.consult(idOf(group), this.candidateOf(group), wake);
+    const candidates = gangs.flatMap((each) => this.candidateOf(each) ?? []);
+    const { candidate, verdict } = queue.consult(id, candidates, wake) ?? {};
+    const group = gangs.find((each) => each.name === candidate?.gang);
+    if (!group) return;
+    const { name } = group;
     group.verdict = verdict ?? group.verdict;
     if (verdict?.step === 'hold') this.nominate(group, new Map());
     if (verdict?.step === 'reserve' && group.trouble !== 'is not nominated')
@@ -156,14 +167,29 @@ export class ModelQueue {
   }
 
   private candidateOf(group: Group): Candidate | undefined {
-    const { name, namespace, isReleased, spec, arrival = 0, minResources = {}, topology } = group;
+    const {
+      name,
+      namespace,
+      shares = name,
+      isReleased,
+      spec,
+      arrival = 0,
+      minResources = {},
+      topology,
+    } = group;
     const members = this.podsOf(name).filter((pod) => !pod.spec.nodeName);
     const bound = this.podsOf(name).filter((pod) => pod.spec.nodeName);
     const request = { members, required: members.length, bound, minResources, topology };
     const place = { priority: spec?.priority ?? 0, arrival };
     return isReleased
       ? undefined
-      : { id: idOf(group), group: { namespace, name, uid: name }, ...place, ...request };
+      : {
+          id: idOf(group),
+          gang: name,
+          group: { namespace, name: shares, uid: shares },
+          ...place,
+          ...request,
+        };
   }
 
   private newQueue(): CapacityQueue {
@@ -199,6 +225,15 @@ export class ModelQueue {
   }
 }
 
-function idOf({ namespace, name }: Group): string {
-  return groupId(CURRENT, { namespace, name });
+function idOf({ namespace, name, shares = name }: Group): string {
+  return groupId(CURRENT, { namespace, name: shares });
+}
+
+/** Gives each test of the file fake timers, and fails it if its queue has logged an error. */
+export function useFakeTime(modelOf: () => ModelQueue): void {
+  beforeEach(() => void jest.useFakeTimers());
+  afterEach(() => {
+    jest.useRealTimers();
+    expect(modelOf().errors).toEqual([]);
+  });
 }

@@ -178,6 +178,19 @@ test.concurrent(
   },
 );
 
+test.concurrent('a Job that cannot fit holds up no later Job of its group', async () => {
+  const arena = await Arena.withGpus(cluster, 2);
+  await arena.group('g', { minMember: 2 });
+  const pod = { ...ONE_GPU, nodeSelector: { 'example.com/absent': 'true' } };
+  await addJob(cluster, arena, 'g', { name: 'first', parallelism: 2, pod });
+  await arena.says('g', 'DoesNotFit');
+  await addJob(cluster, arena, 'g', { name: 'second', parallelism: 2 });
+  await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 2, bound: 2 }));
+  await addJob(cluster, arena, 'g', { name: 'third', parallelism: 2 });
+  await arena.says('g', 'DoesNotFit', 'a later gang of this group waits too: room for 0 of 2');
+  expect(await arena.census('g')).toEqual({ gated: 4, bound: 2 });
+});
+
 test.concurrent.each(['Deployment', 'StatefulSet'] as const)('a %s rolls', async (kind) => {
   const arena = await Arena.withGpus(cluster, 4);
   await arena.group('g', { minMember: 3 });

@@ -1,6 +1,5 @@
 import type { Pod } from '@tutti/kube';
 import {
-  type Cause,
   type ConditionUpdate,
   findCondition,
   isPodLive,
@@ -17,8 +16,6 @@ import { ADMITTED, held, NO_GATED_MEMBERS } from './step.ts';
 export interface Admission {
   record?: AdmissionRecord;
   condition?: ConditionUpdate;
-  /** Why the group is not ready, even if a quorum of its members runs. */
-  starting?: Cause;
   problem?: Problem;
   requeueAfterMs?: number;
   /** The writes that rest on the record. Call it once that is stored, and store what it returns. */

@@ -1,4 +1,4 @@
-// Which gang is next to start, and whether it may join the queue.
+// In which order a group's gangs start, and whether each may join the queue.
 import type { Pod } from '@tutti/kube';
 import { type Cause, listOf, Problem } from '@tutti/runtime';
 import { resourcesOf } from '../cluster/resources.ts';
@@ -22,12 +22,27 @@ function quorumTimeOf(gang: Gang): number {
   return times.sort((a, b) => a - b)[gang.quorum - 1] ?? Infinity;
 }
 
-/** A group starts one gang at a time: of those with a gated member, the first to have its quorum. */
-export function nextOf(unstarted: readonly Gang[]): Gang | undefined {
-  return unstarted
-    .filter(({ live }) => live.some(isGated))
-    .map((gang) => ({ gang, time: quorumTimeOf(gang), name: gang.workloads.join() }))
-    .sort((a, b) => a.time - b.time || (a.name < b.name ? -1 : 1))[0]?.gang;
+function priorityOf(gang: Gang): number {
+  return schedulableOf(gang).reduce((most, { spec }) => Math.max(most, spec.priority ?? 0), -Infinity);
+}
+
+export function nameOf({ workloads }: Gang): string {
+  return workloads.join();
+}
+
+/**
+ * The gangs with a gated member: those that have a quorum first, by priority and then by when they had it. One that
+ * was rolled back stays ahead of its equals, since the record counts the rollbacks of one gang only.
+ */
+export function waitingOf(state: GroupState): Gang[] {
+  return gangsOf(state)
+    .unstarted.filter(({ live }) => live.some(isGated))
+    .map((gang) => {
+      const time = wasRolledBack(state, gang) ? 0 : quorumTimeOf(gang);
+      return { gang, time, priority: time < Infinity ? priorityOf(gang) : -Infinity };
+    })
+    .sort((a, b) => b.priority - a.priority || a.time - b.time || (nameOf(a.gang) < nameOf(b.gang) ? -1 : 1))
+    .map(({ gang }) => gang);
 }
 
 /** Whether the record's place in the queue and its earlier Jobs are this gang's. */
@@ -35,10 +50,13 @@ export function isRecorded({ record }: GroupState, { workloads }: Gang): boolean
   return workloads.some((workload) => record.workloads?.includes(workload));
 }
 
-/** The backoff is that of the gang that was rolled back, whose pods may be yet to come. It holds up no other. */
-export function backoffLeftMs(state: GroupState, next: Gang | undefined, now: number): number {
-  const leftMs = Date.parse(state.record.notBefore ?? '') - now || 0;
-  return next && !isRecorded(state, next) ? 0 : Math.min(Math.max(leftMs, 0), MAX_WAIT_MS);
+export function wasRolledBack(state: GroupState, gang: Gang): boolean {
+  return state.record.cause !== undefined && isRecorded(state, gang);
+}
+
+/** Of the gang that was rolled back. It holds up no other. */
+export function backoffLeftMs({ record }: GroupState, now: number): number {
+  return Math.min(Math.max(Date.parse(record.notBefore ?? '') - now || 0, 0), MAX_WAIT_MS);
 }
 
 /** The gang as the queue sees it, or what keeps it out of the queue. */
@@ -59,8 +77,9 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
   const { name, namespace, uid } = group.metadata;
   return {
     id,
+    gang: nameOf(gang),
     group: { name, namespace, uid },
-    priority: schedulable.reduce((most, { spec }) => Math.max(most, spec.priority ?? 0), -Infinity),
+    priority: priorityOf(gang),
     arrival: (isRecorded(state, gang) && Date.parse(record.arrivalTime ?? '')) || quorumTimeOf(gang),
     members: schedulable.filter((pod) => !isBound(pod)),
     required: quorum - bound.length,
@@ -70,9 +89,10 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
   };
 }
 
-export function candidateOf(state: GroupState, now: number): Candidate | undefined {
-  const gang = isInHand(state.record) ? undefined : nextOf(gangsOf(state).unstarted);
-  if (!gang || backoffLeftMs(state, gang, now) > 0) return undefined;
-  const candidate = asCandidate(state, gang);
-  return 'id' in candidate ? candidate : undefined;
+export function candidatesOf(state: GroupState, now: number): Candidate[] {
+  if (isInHand(state.record)) return [];
+  return waitingOf(state)
+    .filter((gang) => !isRecorded(state, gang) || backoffLeftMs(state, now) === 0)
+    .map((gang) => asCandidate(state, gang))
+    .filter((candidate) => 'id' in candidate);
 }

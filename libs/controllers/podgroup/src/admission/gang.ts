@@ -32,11 +32,11 @@ export interface Gang {
   quorum: number;
 }
 
-export interface GroupGangs {
+interface GroupGangs {
   /** Those that were placed, and still have a released member. */
-  started: Gang[];
+  started: readonly Gang[];
   /** The rest, less the one in hand. */
-  unstarted: Gang[];
+  unstarted: readonly Gang[];
 }
 
 export function workloadOf(pod: Pod): string {
@@ -61,8 +61,9 @@ interface Roster {
   smallJobs: readonly string[];
 }
 
-// Each transition of one reconcile asks again.
+// Each part of one reconcile asks again.
 const rosters = new WeakMap<readonly Pod[], Roster>();
+const divisions = new WeakMap<GroupState, GroupGangs>();
 
 function rosterOf({ group, pods, jobs, groupJobs }: GroupState): Roster {
   const known = rosters.get(pods);
@@ -104,6 +105,12 @@ export function gangOf(state: GroupState, workloads: readonly string[]): Gang {
 }
 
 export function gangsOf(state: GroupState): GroupGangs {
+  const gangs = divisions.get(state) ?? divide(state);
+  divisions.set(state, gangs);
+  return gangs;
+}
+
+function divide(state: GroupState): GroupGangs {
   const { group, record } = state;
   const { liveByWorkload, widths, smallJobs } = rosterOf(state);
   const isAlone = (workload: string): boolean => (widths.get(workload) ?? 0) >= quorumOf(group);

@@ -6,26 +6,9 @@ import { jobsIn } from '../jobs.ts';
 import { type PodGroup, readGroupSpec } from '../kinds.ts';
 import { membersIn } from '../members.ts';
 import type { Candidate } from '../queue/verdict.ts';
-import { candidateOf } from './candidate.ts';
+import { candidatesOf } from './candidate.ts';
 import type { GroupState } from './gang.ts';
 import { presentState } from './states.ts';
-
-export function stateOf(
-  api: PodGroupApi,
-  group: PodGroup,
-  pods: readonly Pod[],
-  jobs: Cache<Job>,
-): GroupState {
-  return presentState({
-    id: groupId(api, group.metadata),
-    group,
-    // Users can write the status of a kind that has no subresource for it, and could name any pod as a victim.
-    record: { ...group.status?.admission, ...(!api.kind.statusSubresource && { victims: undefined }) },
-    pods,
-    jobs,
-    groupJobs: jobsIn(jobs, api, group.metadata),
-  });
-}
 
 /** Reads the state of admission from the caches. */
 @injectable()
@@ -37,8 +20,21 @@ export class Gangs {
     @inject(cacheOf(Jobs)) private readonly jobs: Cache<Job>,
   ) {}
 
-  stateOf(api: PodGroupApi, group: PodGroup): GroupState {
-    return stateOf(api, group, membersIn(this.pods, api, group.metadata), this.jobs);
+  /** `pods` spares the look-up to a caller that has made it. */
+  stateOf(
+    api: PodGroupApi,
+    group: PodGroup,
+    pods: readonly Pod[] = membersIn(this.pods, api, group.metadata),
+  ): GroupState {
+    return presentState({
+      id: groupId(api, group.metadata),
+      group,
+      // Users can write the status of a kind that has no subresource for it, and could name any pod as a victim.
+      record: { ...group.status?.admission, ...(!api.kind.statusSubresource && { victims: undefined }) },
+      pods,
+      jobs: this.jobs,
+      groupJobs: jobsIn(this.jobs, api, group.metadata),
+    });
   }
 
   /** Of every group of both APIs. It looks at every member. */
@@ -48,7 +44,7 @@ export class Gangs {
       (api === CURRENT ? this.current : this.legacy)
         .list()
         .filter((group) => !(readGroupSpec(group) instanceof Problem))
-        .flatMap((group) => candidateOf(this.stateOf(api, group), now) ?? []),
+        .flatMap((group) => candidatesOf(this.stateOf(api, group), now)),
     );
   }
 }

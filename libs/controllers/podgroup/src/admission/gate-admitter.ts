@@ -4,15 +4,14 @@ import { isPodLive, isSameJson, type ReconcileContext, soonest } from '@tutti/ru
 import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import type { PodGroup } from '../kinds.ts';
-import type { Candidate, Verdict } from '../queue/verdict.ts';
+import type { Turn } from '../queue/verdict.ts';
 import { ROLLOUT_STUCK } from '../quorum/obstacles.ts';
 import { QuorumReviewer } from '../quorum/reviewer.ts';
 import type { Admission, Admitter } from './admitter.ts';
-import { candidateOf } from './candidate.ts';
+import { candidatesOf } from './candidate.ts';
 import type { GroupState } from './gang.ts';
 import { Gangs } from './gangs.ts';
 import { isGated } from './gate.ts';
-import type { QuorumReview } from './hooks.ts';
 import { MissingGroupWarner } from './missing-group.ts';
 import { nominate } from './nomination.ts';
 import type { RoomCheck } from './room-check.ts';
@@ -31,26 +30,24 @@ export function gateAdmitter(
     constructor(
       @inject(Gangs) private readonly gangs: Gangs,
       @inject(roomCheck) private readonly room: RoomCheck,
-      @inject(QuorumReviewer) private readonly quorum: QuorumReview,
+      @inject(QuorumReviewer) private readonly quorum: QuorumReviewer,
       @inject(MissingGroupWarner) private readonly missingGroup: MissingGroupWarner,
     ) {}
 
-    async admit(context: ReconcileContext, group: PodGroup): Promise<Admission> {
+    async admit(context: ReconcileContext, group: PodGroup, pods: readonly Pod[]): Promise<Admission> {
       const now = Date.now();
       const leadingSince = (this.leadingSince ??= now);
-      const state = this.gangs.stateOf(api, group);
-      const candidate = candidateOf(state, now);
-      const verdict = this.room.queue.consult(state.id, candidate, context.wake);
-      const step = nextStep(state, { verdict, checksRoom: this.room.isOn, now, leadingSince });
-      const { record, condition, starting, release = [], remove = [] } = step;
+      const state = this.gangs.stateOf(api, group, pods);
+      const turn = this.room.queue.consult(state.id, candidatesOf(state, now), context.wake);
+      const step = nextStep(state, { turn, checksRoom: this.room.isOn, now, leadingSince });
+      const { record, condition, release = [], remove = [] } = step;
 
       const proceed = async (): Promise<Admission> => {
         const problem = await write(context, this.room, state, step);
-        const explained = await this.explain(context, state, step, candidate, verdict);
+        const explained = await this.explain(context, state, step, turn);
         const isEvicted = record?.victims !== undefined && !problem;
         return {
           ...explained,
-          starting,
           problem,
           record: isEvicted ? { ...record, victims: undefined } : record,
         };
@@ -58,7 +55,7 @@ export function gateAdmitter(
       // What cannot be undone waits for its record. Otherwise the writes come first, so that a refusal costs one more.
       const isFinal = release.length + remove.length > 0 || record?.victims !== undefined;
       return isFinal && !isSameJson(record, group.status?.admission)
-        ? { record, condition, starting, proceed }
+        ? { record, condition, proceed }
         : proceed();
     }
 
@@ -68,13 +65,13 @@ export function gateAdmitter(
       exists: boolean,
     ): Promise<number | undefined> {
       const { key, client, wake } = context;
-      this.room.queue.consult(groupId(api, key), undefined, wake);
+      this.room.queue.consult(groupId(api, key), [], wake);
       const reminderMs = exists ? undefined : this.missingGroup.warn(api, key.name, pods);
       await nominate(
         client,
         pods.filter((pod) => isPodLive(pod) && isGated(pod)),
       );
-      const review = await this.quorum.review(context, { api, pods });
+      const review = await this.quorum.review(context, { api });
       const request = await this.room.nodeRequests?.sync(context, api);
       return soonest([reminderMs, review.requeueAfterMs, request?.requeueAfterMs]);
     }
@@ -82,18 +79,12 @@ export function gateAdmitter(
     /** Adds why members are missing, or what was asked of an autoscaler. */
     private async explain(
       context: ReconcileContext,
-      { group, pods }: GroupState,
+      state: GroupState,
       { condition, short, requeueAfterMs }: Step,
-      candidate: Candidate | undefined,
-      verdict: Verdict | undefined,
+      turn: Turn | undefined,
     ): Promise<Admission> {
-      const review = await this.quorum.review(context, {
-        api,
-        group,
-        pods,
-        short,
-        fits: this.room.fitCheck?.fits,
-      });
+      const { candidate, verdict } = turn ?? {};
+      const review = await this.quorum.review(context, { api, state, short, fits: this.room.fitCheck?.fits });
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
       // Between two verdicts, the request and what was said of it stay.
       const request =

@@ -1,19 +1,11 @@
 // The states before a release: Idle, WaitingForMembers, Queued, Reserving, Preempting, BackingOff and NotPlaced.
 import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
+import { hasEnded } from '../jobs.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { requeueFaultOf } from './annotations.ts';
-import { asCandidate, backoffLeftMs, isRecorded, nextOf } from './candidate.ts';
-import {
-  type Gang,
-  gangsOf,
-  type GroupGangs,
-  type GroupState,
-  isInHand,
-  isWhole,
-  OTHER,
-  workloadOf,
-} from './gang.ts';
+import { asCandidate, backoffLeftMs, isRecorded, nameOf, waitingOf, wasRolledBack } from './candidate.ts';
+import { type Gang, gangsOf, type GroupState, isInHand, isWhole, OTHER, workloadOf } from './gang.ts';
 import { GATE, isGated } from './gate.ts';
 import { whilePlacing } from './placing.ts';
 import { type AdmissionRecord, placedRecord, unplanned } from './record.ts';
@@ -45,25 +37,25 @@ export function afterLatePlacement(state: GroupState): AdmissionRecord | undefin
     : { ...record, started: [...(record.started ?? []), ...workloads] };
 }
 
-function wasRolledBack(state: GroupState, gang: Gang): boolean {
-  return state.record.cause !== undefined && isRecorded(state, gang);
-}
-
-export function whileQueueing(state: GroupState, circumstances: Circumstances, gangs: GroupGangs): Step {
+export function whileQueueing(state: GroupState, circumstances: Circumstances): Step {
   const { record } = state;
+  const { turn, now } = circumstances;
   // Victims that are gangs must go whole, so a preemption that has begun is finished first.
   const evictionMs = record.victims && waitLeftMs(state, circumstances, record.time);
   if (evictionMs) return { ...preempting(record), requeueAfterMs: evictionMs };
-  const gang = nextOf(gangs.unstarted);
-  const backoffMs = backoffLeftMs(state, gang, circumstances.now);
-  if (backoffMs > 0) {
+  const waiting = waitingOf(state);
+  const gang = waiting.find((each) => nameOf(each) === turn?.candidate.gang) ?? waiting[0];
+  const backoffMs = backoffLeftMs(state, now);
+  // Another gang that merely waits must not wipe out the backoff of one that is still to come.
+  const isAnotherDue = turn?.verdict !== undefined && turn.verdict.step !== 'hold';
+  if (backoffMs > 0 && !isAnotherDue && (!gang || isRecordedToCome(state, waiting))) {
     const message = `queues again at ${record.notBefore ?? ''}: ${record.cause ?? ''}`;
     return { record, condition: held({ reason: 'BackingOff', message }), requeueAfterMs: backoffMs };
   }
-  if (!gang) return withNothingHeld(state, circumstances, gangs);
+  if (!gang) return withNothingHeld(state, circumstances);
 
   const own = recordOf(state, gang);
-  const candidate = asCandidate(state, gang);
+  const candidate = turn?.candidate ?? asCandidate(state, gang);
   if ('id' in candidate) {
     const arrivalTime = formatTime(new Date(candidate.arrival));
     return onVerdict(state, circumstances, { ...own, arrivalTime }, candidate);
@@ -76,6 +68,14 @@ export function whileQueueing(state: GroupState, circumstances: Circumstances, g
     condition: held({ reason, message: candidate.message + aside }, reason === 'InvalidTopology'),
     short: gang.live.length < gang.quorum ? gang : undefined,
   };
+}
+
+/** Its Job may have yet to make the pods again. */
+function isRecordedToCome(state: GroupState, waiting: readonly Gang[]): boolean {
+  return (
+    waiting.some((gang) => isRecorded(state, gang)) ||
+    state.groupJobs.some((job) => !hasEnded(job) && state.record.workloads?.includes(job.metadata.uid))
+  );
 }
 
 /** What the record keeps when this gang is next. */
@@ -93,7 +93,8 @@ function onVerdict(
   record: AdmissionRecord,
   candidate: Candidate,
 ): Step {
-  const { verdict, checksRoom, now } = circumstances;
+  const { turn, checksRoom, now } = circumstances;
+  const { verdict, alsoHeld } = turn ?? {};
   const time = formatTime(new Date(now));
   switch (verdict?.step) {
     case undefined: {
@@ -107,7 +108,11 @@ function onVerdict(
     }
     case 'hold': {
       const isPassing = verdict.reason === 'Queued' || verdict.reason === 'WaitingForRoom';
-      return { record: { ...record, state: 'Queued' }, condition: held(verdict, !isPassing) };
+      const aside = alsoHeld ? `; a later gang of this group waits too: ${alsoHeld.message}` : '';
+      return {
+        record: { ...record, state: 'Queued' },
+        condition: held({ ...verdict, message: verdict.message + aside }, !isPassing),
+      };
     }
     case 'reserve':
       return {
@@ -158,12 +163,9 @@ function preempting(record: AdmissionRecord): Step {
   };
 }
 
-function withNothingHeld(
-  state: GroupState,
-  circumstances: Circumstances,
-  { started, unstarted }: GroupGangs,
-): Step {
+function withNothingHeld(state: GroupState, circumstances: Circumstances): Step {
   const { group, record, pods } = state;
+  const { started, unstarted } = gangsOf(state);
   const stranded = unstarted.find((gang) => wasRolledBack(state, gang));
   if (stranded) {
     const condition = held({ reason: 'NotPlaced', message: record.cause ?? '' }, true);

@@ -32,7 +32,10 @@ export class RoomCheckOn implements RoomCheck {
 export class RoomCheckOff implements RoomCheck {
   readonly isOn = false;
   readonly queue: Queue = {
-    consult: (_id, candidate) => candidate && onQuorumAlone(candidate),
+    consult(_id, candidates) {
+      const turns = candidates.map((candidate) => ({ candidate, verdict: onQuorumAlone(candidate) }));
+      return turns.find(({ verdict }) => verdict.step === 'release') ?? turns[0];
+    },
     nodeSelectorFor: () => ({}),
     dueForRelease: (pods) => pods,
   };

@@ -263,16 +263,62 @@ describe('the record of release 0.1.0', () => {
   ])('%s', check);
 });
 
-test('a second Job that has yet to run keeps the group from being ready, and a member above the quorum does not', () => {
-  const jobs = { a: { parallelism: 3 }, b: { parallelism: 2 } };
-  const starting = (text: string, record: AdmissionRecord) => {
-    const pods = podsOf(text);
-    for (const pod of pods.slice(0, 2)) pod.status!.phase = 'Running';
-    return decide(pods, { jobs, record, verdict }).starting?.message;
-  };
-  expect(starting('a:bbu', started('a'))).toBeUndefined();
-  expect(starting('a:bb b:gg', started('a'))).toBe('0 of 2 members of a later gang have started');
-  expect(starting('a:bb b:bb', started('a', 'b'))).toBe('0 of 2 members of a later gang have started');
+describe('of two waiting Jobs', () => {
+  const jobs = { a: { parallelism: 2 }, b: { parallelism: 2 } };
+  const hold = { step: 'hold', reason: 'DoesNotFit', message: '', lacksNodes: false } as const;
+  const rolledBack: AdmissionRecord = { state: 'BackingOff', workloads: ['b'], cause: 'late', requeues: 3 };
+  const backingOff = { ...rolledBack, notBefore: ago(-9) };
+
+  test.each<Row>([
+    ['the earlier goes first', 'a:gg b:gg', { jobs, verdict }, 'Placing Released +a0 +a1'],
+    [
+      'the later goes if the turn is its',
+      'a:gg b:gg',
+      { jobs, verdict, turn: 1 },
+      'Placing Released +b0 +b1',
+    ],
+    [
+      'one that backs off holds up no other',
+      'b:gg a:gg',
+      { jobs, verdict, record: backingOff },
+      'Placing Released +a0 +a1',
+    ],
+    [
+      'one that is held does not end that backoff',
+      'a:gg b:gg',
+      { jobs, verdict: hold, record: backingOff },
+      'BackingOff BackingOff',
+    ],
+    [
+      'nor before the pods are made again',
+      'a:gg',
+      { jobs, verdict: hold, record: backingOff },
+      'BackingOff BackingOff',
+    ],
+    [
+      'unless that Job has gone',
+      'a:gg',
+      { jobs: { a: jobs.a }, verdict: hold, record: backingOff },
+      'Queued DoesNotFit',
+    ],
+  ])('%s', check);
+
+  test('the one that was rolled back keeps its count', () => {
+    const { record } = decide('a:gg b:gg', { jobs, verdict, record: rolledBack });
+    expect(record).toMatchObject({ state: 'Placing', workloads: ['b'], requeues: 3 });
+  });
+
+  test('a higher priority goes before an earlier arrival', () => {
+    const pods = podsOf('a:gg b:gg');
+    for (const pod of pods.slice(2)) pod.spec.priority = 1;
+    expect(decide(pods, { jobs, verdict }).summary).toBe('Placing Released +b0 +b1');
+  });
+
+  test('one with an invalid topology holds up no other', () => {
+    const pods = podsOf('a:gg b:gg');
+    pods[0]!.metadata.annotations = { [TOPOLOGY_ANNOTATION]: 'rack=a' };
+    expect(decide(pods, { jobs, verdict }).summary).toBe('Placing Released +b0 +b1');
+  });
 });
 
 test('requeue-on-timeout is read in any case, and another value is named', () => {

@@ -1,7 +1,7 @@
 // What one reconcile of a group is to store and do.
 import type { Pod } from '@tutti/kube';
 import { type Cause, type ConditionUpdate, findCondition } from '@tutti/runtime';
-import type { Nodes, Verdict } from '../queue/verdict.ts';
+import type { Nodes, Turn } from '../queue/verdict.ts';
 import type { Gang, GroupState } from './gang.ts';
 import type { AdmissionRecord } from './record.ts';
 
@@ -11,7 +11,7 @@ export const NO_GATED_MEMBERS: Cause = { reason: 'NoGatedMembers', message: 'no 
 
 /** All that a decision rests on, besides the group's state. */
 export interface Circumstances {
-  verdict?: Verdict;
+  turn?: Turn;
   checksRoom: boolean;
   now: number;
   /** When this process began to lead. */
@@ -25,8 +25,6 @@ export interface Step {
   condition?: ConditionUpdate;
   /** The gang that is next to start, while it lacks members. */
   short?: Gang;
-  /** What a gang that was released still lacks. Another gang of the group may run meanwhile. */
-  starting?: Cause;
   /** The nominations that the gated members are to have. None when absent. */
   nominations?: Nodes | 'unchanged';
   /** Released members that still have the nomination that we gave them, and are to lose it. */

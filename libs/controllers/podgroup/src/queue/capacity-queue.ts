@@ -16,7 +16,7 @@ import { Line } from './line.ts';
 import { Outlooks } from './outlooks.ts';
 import { Pass } from './pass.ts';
 import { placerWith, type Planner } from './planner.ts';
-import type { Candidate, Queue, Verdict } from './verdict.ts';
+import type { Candidate, Queue, Turn } from './verdict.ts';
 
 /** A pass waits for this long after a change, so that a burst of them costs one. */
 const PAUSE_MS = 20;
@@ -58,17 +58,20 @@ export class CapacityQueue implements Queue {
     };
   }
 
-  consult(id: string, candidate: Candidate | undefined, wake: () => void): Verdict | undefined {
-    if (!candidate) {
-      if (this.line?.remove(id)) this.stir();
-      return undefined;
-    }
+  consult(id: string, candidates: readonly Candidate[], wake: () => void): Turn | undefined {
+    if (!this.line && candidates.length === 0) return undefined;
     const line = this.line ?? this.start();
-    const entry = line.put(candidate);
-    entry.wake = wake;
-    const verdict = line.tell(entry, Date.now());
-    if (entry.isDirty || entry.reservation) this.stir();
-    return verdict;
+    const entries = line.putGroup(candidates);
+    const hasLeft = line.keepOnly(id, entries);
+    const turns = entries.map((entry): Turn => {
+      entry.wake = wake;
+      return { candidate: entry.candidate, verdict: line.tell(entry, Date.now()) };
+    });
+    if (hasLeft || entries.some(({ isDirty, reservation }) => isDirty || reservation)) this.stir();
+    if (entries.at(-1)?.reservation) return turns.at(-1);
+    const [first, ...later] = turns;
+    const alsoHeld = later.map(({ verdict }) => verdict).findLast((verdict) => verdict?.step === 'hold');
+    return first && { ...first, alsoHeld };
   }
 
   nodeSelectorFor(pod: Pod, gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>): Labels {
@@ -202,10 +205,10 @@ export class CapacityQueue implements Queue {
     line.supplies.keepOnly(new Set(line.order.map(({ decision }) => decision?.bottleneck?.supply)));
     if (line.order.length === 0) return;
     const known = new Set(this.gangs.candidates().map(({ id }) => id));
-    for (const [id, { wake }] of line.entries) {
+    for (const [id, [first]] of line.entries) {
       if (known.has(id)) continue;
-      line.remove(id);
-      wake?.();
+      line.keepOnly(id, []);
+      first?.wake?.();
       this.stir();
     }
   }

@@ -65,6 +65,11 @@ export function byTurn(a: Entry, b: Entry): number {
   );
 }
 
+/** It is held, and no end of that is in sight. So the next gang of its group need not wait for it. */
+export function isStuck({ verdict, decision }: Entry): boolean {
+  return verdict?.step === 'hold' && !(decision?.is === 'held' && decision.keepsPlace);
+}
+
 /** Whether what was decided for one holds for the other. A gated pod's constraints can still be narrowed. */
 export function isSameGang(a: Candidate, b: Candidate): boolean {
   const rest = ({ members, bound, ...others }: Candidate): unknown[] => [

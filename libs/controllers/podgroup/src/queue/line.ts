@@ -1,7 +1,7 @@
 // The waiting gangs in their order, and what their reconciles have been told. It reads no clock.
 import type { ClusterChange } from '../cluster/view.ts';
 import { Bookings } from './bookings.ts';
-import { byTurn, type Entry, entryOf, isSameGang } from './entry.ts';
+import { byTurn, type Entry, entryOf, isSameGang, isStuck } from './entry.ts';
 import { asFixed, type InFlight } from './in-flight.ts';
 import { afterTry, MAX_TRIES, RETRY_MS } from './reservation.ts';
 import { Rewording } from './rewording.ts';
@@ -22,7 +22,8 @@ export interface LoggedChange {
 }
 
 export class Line {
-  readonly entries = new Map<string, Entry>();
+  /** By group. */
+  readonly entries = new Map<string, readonly Entry[]>();
   readonly order: Entry[] = [];
   readonly rewording = new Rewording();
   readonly supplies = new Supplies();
@@ -38,25 +39,37 @@ export class Line {
 
   /** Adds a gang, or brings it up to date. */
   put(candidate: Candidate): Entry {
-    const known = this.entries.get(candidate.id);
-    if (known && known.candidate.group.uid !== candidate.group.uid) this.remove(candidate.id);
-    else if (known) return this.update(known, candidate);
+    const known = this.find(candidate);
+    if (known) return this.update(known, candidate);
     const entry = entryOf(candidate, this.serial++, this.stalled.has(candidate.group.namespace));
-    this.entries.set(candidate.id, entry);
+    this.entries.set(candidate.id, [...(this.entries.get(candidate.id) ?? []), entry]);
     this.order.splice(this.placeOf(entry), 0, entry);
     return entry;
   }
 
-  /** False if it was not there. */
-  remove(id: string): boolean {
-    const entry = this.entries.get(id);
-    if (!entry) return false;
-    if (entry.verdict?.step === 'release' && entry.told.release > 0) this.bookings.handOver(entry);
-    this.withdraw(entry);
-    this.setPassedOver(entry, undefined);
-    this.entries.delete(id);
-    this.order.splice(this.placeOf(entry), 1);
-    return true;
+  /**
+   * Puts a group's gangs up to the one that may start: the first with a reservation, or else the first that is not
+   * stuck. A reconcile acts for one gang, so the others would reserve room in vain.
+   */
+  putGroup(candidates: readonly Candidate[]): Entry[] {
+    const known = candidates.map((candidate) => this.find(candidate));
+    const reserving = known.findIndex((entry) => entry?.reservation);
+    const last = reserving >= 0 ? reserving : known.findIndex((entry) => !entry || !isStuck(entry));
+    return candidates.slice(0, last >= 0 ? last + 1 : undefined).map((candidate) => this.put(candidate));
+  }
+
+  /** Removes a group's other gangs. False if it had none. */
+  keepOnly(id: string, kept: readonly Entry[]): boolean {
+    const others = this.entries.get(id)?.filter((entry) => !kept.includes(entry)) ?? [];
+    for (const entry of others) {
+      if (entry.verdict?.step === 'release' && entry.told.release > 0) this.bookings.handOver(entry);
+      this.withdraw(entry);
+      this.setPassedOver(entry, undefined);
+      this.order.splice(this.placeOf(entry), 1);
+    }
+    if (kept.length > 0) this.entries.set(id, kept);
+    else this.entries.delete(id);
+    return others.length > 0;
   }
 
   /** Gives a reconcile its verdict, and counts that as a try. */
@@ -147,6 +160,12 @@ export class Line {
   forget(count: number): void {
     this.changes.splice(0, count - this.forgotten);
     this.forgotten = Math.max(this.forgotten, count);
+  }
+
+  private find({ id, gang, group }: Candidate): Entry | undefined {
+    return this.entries
+      .get(id)
+      ?.find(({ candidate }) => candidate.gang === gang && candidate.group.uid === group.uid);
   }
 
   private update(entry: Entry, candidate: Candidate): Entry {

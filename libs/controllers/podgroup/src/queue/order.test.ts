@@ -1,14 +1,10 @@
-import { afterEach, beforeEach, describe, expect, jest, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import { HOSTNAME, modelNode } from '../../test/model-cluster.ts';
-import { JOB, type ModelGang, ModelQueue } from '../../test/model-queue.ts';
+import { JOB, type ModelGang, ModelQueue, useFakeTime } from '../../test/model-queue.ts';
 
 let model: ModelQueue;
 
-beforeEach(() => void jest.useFakeTimers());
-afterEach(() => {
-  jest.useRealTimers();
-  expect(model.errors).toEqual([]);
-});
+useFakeTime(() => model);
 
 /** The nodes are n0, n1 and so on. */
 function withGpus(...gpus: number[]): void {
@@ -44,6 +40,60 @@ test('a new manager keeps the order before every group has been reconciled', () 
   model.reconcile('early');
   wait();
   expect(model.released).toEqual(['early']);
+});
+
+describe('of the gangs of one group', () => {
+  const shares = 'g';
+
+  test('one that is too large holds up no later one, and starts once it fits', () => {
+    withGpus(4);
+    model.add('large', 5, { shares });
+    model.add('larger', 6, { shares });
+    model.add('small', 2, { shares });
+    wait();
+    expect(model.released).toEqual(['small']);
+    expect(model.says('large')).toMatch(/^DoesNotFit/);
+    model.cluster.putNode(modelNode('n1', { gpu: 3, cpu: 8 }));
+    wait();
+    expect(model.released).toEqual(['small', 'large']);
+  });
+
+  test('one that keeps its place goes before a later one', () => {
+    withGpus(4);
+    model.run('job', 'n0', 1, JOB);
+    model.add('large', 4, { shares });
+    model.add('small', 1, { shares });
+    wait();
+    expect(model.released).toEqual([]);
+    model.end('job');
+    wait();
+    expect(model.released).toEqual(['large']);
+  });
+
+  test('a later one goes once the first waits for a pod with no end', () => {
+    withGpus(4);
+    model.run('job', 'n0', 1, JOB);
+    model.add('large', 4, { shares });
+    model.add('small', 1, { shares });
+    wait();
+    model.run('server', 'n0', 1);
+    wait(1_500);
+    expect(model.released).toEqual(['small']);
+  });
+
+  test('two that come to fit together start in their order, and nothing is left to do', () => {
+    withGpus(4);
+    model.run('server', 'n0', 4);
+    model.add('a', 2, { shares });
+    model.add('b', 2, { shares });
+    wait();
+    const { wakes } = model.counts;
+    wait(60_000);
+    expect(model.counts.wakes).toBe(wakes);
+    model.end('server');
+    wait();
+    expect(model.released).toEqual(['a', 'b']);
+  });
 });
 
 describe('a gang that fits once others have ended', () => {

@@ -19,7 +19,8 @@ import type { Nodes } from './verdict.ts';
 export interface Sources {
   view: ClusterView;
   pending: ReadonlyMap<string, PendingPod>;
-  entries: ReadonlyMap<string, Entry>;
+  /** By group. */
+  entries: ReadonlyMap<string, readonly Entry[]>;
   inFlight: InFlight;
   bookings: Bookings;
   supplies: Supplies;
@@ -118,16 +119,13 @@ export class Outlooks {
     const { view, entries, inFlight, bookings, now } = this.sources;
     const yields = (owner: Entry): boolean => owner.candidate.priority < highest && owner.told.release === 0;
     const memberSets = new Map<Entry, Set<string>>();
+    const membersOf = (owner: Entry): Set<string> =>
+      ensure(memberSets, owner, () => new Set(owner.candidate.members.map(({ metadata }) => metadata.uid)));
     const isOutranked = ({ group, uid, priority }: Occupant): boolean => {
       // The scheduler counts its own nominations against equal and lower priorities.
       if (group === undefined) return priority < lowest;
       // A gang that is no candidate any more is being placed, and is firm against all.
-      const owner = entries.get(group);
-      if (!owner || !yields(owner)) return false;
-      const members =
-        memberSets.get(owner) ?? new Set(owner.candidate.members.map(({ metadata }) => metadata.uid));
-      memberSets.set(owner, members);
-      return members.has(uid);
+      return entries.get(group)?.some((owner) => yields(owner) && membersOf(owner).has(uid)) ?? false;
     };
     const outranked: Occupant[] = [];
     const promised: Occupant[] = [];

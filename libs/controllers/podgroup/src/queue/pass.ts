@@ -6,7 +6,7 @@ import type { ClusterView } from '../cluster/view.ts';
 import { assess, type Decision } from './assess.ts';
 import { concernOf } from './concern.ts';
 import { Earmarker } from './earmarker.ts';
-import type { Entry } from './entry.ts';
+import { type Entry, isStuck } from './entry.ts';
 import { type Line, REFUSED_MS, TURN_MS } from './line.ts';
 import { Outlooks } from './outlooks.ts';
 import type { Planner } from './planner.ts';
@@ -195,6 +195,7 @@ export class Pass {
   private adopt(entry: Entry, decision: Decision): void {
     const { line } = this;
     const { reservation, isRenewed } = entry;
+    const wasStuck = isStuck(entry);
     Object.assign(entry, { decision, isDirty: false, isRenewed: false, assessedAt: this.input.now });
     entry.version = line.rewording.versionOf(entry);
     this.earmarker.set(entry, decision.is === 'held' ? decision.earmark : undefined);
@@ -208,6 +209,8 @@ export class Pass {
     if (decision.is === 'held') {
       entry.told = { preempt: 0, release: 0, at: -Infinity };
       this.say(entry, { step: 'hold', ...decision.cause, lacksNodes: decision.lacksNodes });
+      // A new message may have to wait, but the next gang of its group need not.
+      if (isStuck(entry) && !wasStuck) this.ask(entry);
     } else line.bookings.reserve(entry, reservationOf(entry.candidate, decision.nodes));
   }
 

@@ -1,15 +1,11 @@
-import { afterEach, beforeEach, describe, expect, jest, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import type { Pod } from '@tutti/kube';
 import { modelNode } from '../../test/model-cluster.ts';
-import { JOB, ModelQueue } from '../../test/model-queue.ts';
+import { JOB, ModelQueue, useFakeTime } from '../../test/model-queue.ts';
 
 let model: ModelQueue;
 
-beforeEach(() => void jest.useFakeTimers());
-afterEach(() => {
-  jest.useRealTimers();
-  expect(model.errors).toEqual([]);
-});
+useFakeTime(() => model);
 
 function withGpus(...gpus: number[]): void {
   model = new ModelQueue(gpus.map((gpu, index) => modelNode(`n${index}`, { gpu })));

@@ -1,15 +1,11 @@
-import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
+import { expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { HOSTNAME, modelNode } from '../../test/model-cluster.ts';
-import { JOB, ModelQueue } from '../../test/model-queue.ts';
+import { JOB, ModelQueue, useFakeTime } from '../../test/model-queue.ts';
 
 let model: ModelQueue;
 
-beforeEach(() => void jest.useFakeTimers());
-afterEach(() => {
-  jest.useRealTimers();
-  expect(model.errors).toEqual([]);
-});
+useFakeTime(() => model);
 
 const wait = (ms = 500): void => jest.advanceTimersByTime(ms);
 

@@ -3,10 +3,12 @@ import type { Labels, ObjectKey, Pod } from '@tutti/kube';
 import type { Cause } from '@tutti/runtime';
 import type { PlacementRequest } from '../placement/request.ts';
 
-/** A gang that has its quorum and waits to be released. A group has at most one at a time. */
+/** A gang that has its quorum and waits to be released. */
 export interface Candidate extends PlacementRequest {
   /** The group's id. */
   id: string;
+  /** Tells it from the group's other gangs. */
+  gang: string;
   group: ObjectKey & { uid: string };
   /** The highest of its members'. */
   priority: number;
@@ -33,14 +35,22 @@ export type Verdict =
   /** The nominations stand, and the room is still there. */
   | { step: 'release'; nodes: Nodes; unjudged: readonly string[] };
 
+/** A group starts one gang at a time. This is the one that has room reserved, or else its first. */
+export interface Turn {
+  candidate: Candidate;
+  /** Absent while there is none yet. */
+  verdict?: Verdict;
+  /** Why a later gang of the group, which need not wait for this one, is held too. */
+  alsoHeld?: Cause;
+}
+
 /** Decides whose turn it is. */
 export interface Queue {
   /**
-   * Call it in each reconcile of a group, with no candidate if it has none. Undefined while there is no verdict.
-   * `wake` is called when the verdict changes. The caller acts on it in that reconcile, so by its next call the
-   * caches show what came of it.
+   * Call it in each reconcile of a group, with all its candidates in their order. `wake` is called when a verdict
+   * changes. The caller acts on it in that reconcile, so by its next call the caches show what came of it.
    */
-  consult(id: string, candidate: Candidate | undefined, wake: () => void): Verdict | undefined;
+  consult(id: string, candidates: readonly Candidate[], wake: () => void): Turn | undefined;
   /** What to add to a gated member's `nodeSelector` as it is released, to keep it in its planned domain. */
   nodeSelectorFor(pod: Pod, gang: Pick<PlacementRequest, 'members' | 'bound' | 'topology'>): Labels;
   /** Of a gang's gated members, those to release now. The others' turn comes as these are bound. */

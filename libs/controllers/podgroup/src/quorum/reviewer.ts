@@ -29,9 +29,9 @@ import {
   watches,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import type { Gang, GroupState } from '../admission/gang.ts';
 import { isGated } from '../admission/gate.ts';
-import { stateOf } from '../admission/gangs.ts';
-import type { Finding, GroupMembers, QuorumReview } from '../admission/hooks.ts';
+import type { Finding } from '../admission/hooks.ts';
 import { ADMITTED } from '../admission/step.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import { trimJob } from '../jobs.ts';
@@ -85,16 +85,29 @@ export function quorumWatches(api: PodGroupApi): Watch[] {
   ];
 }
 
-/** Both APIs must share one instance, since their gangs share quotas. Each group acts only on its own pods and Jobs. */
+interface GroupMembers {
+  api: PodGroupApi;
+  /** Absent when the group does not exist, or its spec cannot be used. */
+  state?: GroupState;
+  /** The gang that is next to start, while it has gated members and is short of its quorum. */
+  short?: Gang;
+  /** Whether the nodes have room for these pods. Absent without the room check. */
+  fits?(this: void, pods: readonly Pod[]): boolean;
+}
+
+/**
+ * Finds out why members do not come, and settles a contest for a ResourceQuota. Both APIs must share one instance,
+ * since their gangs share quotas. Each group acts only on its own pods and Jobs.
+ */
 @injectable()
-export class QuorumReviewer implements QuorumReview {
+export class QuorumReviewer {
   private readonly observer: Observer;
   private readonly giveBack: GiveBack;
   private readonly namespaces = new Map<string, Turns>();
   private readonly nudger = new Nudger();
 
   constructor(
-    @inject(cacheOf(Jobs)) private readonly jobs: Cache<Job>,
+    @inject(cacheOf(Jobs)) jobs: Cache<Job>,
     @inject(cacheOf(Pods)) pods: Cache<Pod>,
     @inject(cacheOf(ResourceQuotas)) private readonly quotas: Cache<ResourceQuota>,
     @inject(EventRecorder) events: EventRecorder,
@@ -103,7 +116,7 @@ export class QuorumReviewer implements QuorumReview {
     this.giveBack = new GiveBack(jobs, pods, events);
   }
 
-  /** A failure here must not keep the group from being admitted, or its status from being written. */
+  /** Call it in every reconcile. A failure here must not keep the group from being admitted, or its status from being written. */
   async review(context: ReconcileContext, members: GroupMembers): Promise<Finding<Cause>> {
     try {
       return await this.reviewOrThrow(context, members);
@@ -111,19 +124,19 @@ export class QuorumReviewer implements QuorumReview {
       if (!(error instanceof KubeError)) throw error;
       const isStale = isConflict(error) || isNotFound(error);
       if (!isStale) context.log.warn({ err: error }, 'Cannot review the quorum');
-      const says = problemOf(error, 'help the gang to its quorum') ?? lastCauseOf(members.group);
+      const says = problemOf(error, 'help the gang to its quorum') ?? lastCauseOf(members.state?.group);
       return { says, requeueAfterMs: isStale ? POLL_MS / 4 : RETRY_MS };
     }
   }
 
   private async reviewOrThrow(context: ReconcileContext, members: GroupMembers): Promise<Finding<Cause>> {
-    const { api, group, pods } = members;
+    const { api, state } = members;
+    const group = state?.group;
     const { namespace = '' } = context.key;
     const id = groupId(api, context.key);
     // This comes first, so that no failure below can leave a Job suspended or a pod detached.
     const left = await this.giveBack.finish(context, api, this.winnerAfterRestore(context, api));
     const hasQuota = this.quotasIn(namespace).length > 0;
-    const state = group && stateOf(api, group, pods, this.jobs);
     const hasCause = lastCauseOf(group) !== undefined;
     if (!state) this.observer.forget(id);
     const seen = state && (await this.observer.observe(context, api, state, { hasQuota, hasCause }));
