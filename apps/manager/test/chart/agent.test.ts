@@ -1,52 +1,13 @@
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
 import { AGENT_TEMPLATE, AgentTasks } from '@tutti/agent';
-import { KubeClient, loadClusterAccess, Namespaces, Pods, PodTemplates } from '@tutti/kube';
-import {
-  AGENT_NAMESPACE,
-  AGENT_USER,
-  buildPod,
-  chartArguments,
-  eventsOf,
-  eventually,
-  findCondition,
-  MANAGER_USER,
-  startTestCluster,
-} from '@tutti/testing';
+import { KubeClient, loadClusterAccess, Namespaces, Pods } from '@tutti/kube';
+import { AGENT_NAMESPACE, AGENT_USER, buildPod, eventsOf, eventually, MANAGER_USER } from '@tutti/testing';
 import { grantedTo } from '../fixtures.ts';
-import { helmIn, HELMS } from './helm.ts';
+import { cluster, createTask, install, ON, reaches, startManager, useCluster } from './agent.ts';
 
 const FAMILY = 'operator.kubeadm.x-k8s.io';
-const ON = { 'agent.enabled': true };
 
-let cluster;
-beforeAll(async () => {
-  cluster = await startTestCluster({ chart: false, controllers: ['runtimetaskgroup'], nodes: ['a', 'b'] });
-});
-afterAll(() => cluster.stop());
-
-const helmOf = (binary?) => helmIn(cluster.plane.sandbox, binary, cluster.kubeconfig);
-const install = (values = {}, helm = helmOf()) =>
-  helm.run(chartArguments(['runtimetaskgroup'], { replicas: 0, ...values }));
-const uninstall = (helm = helmOf()) => helm.run(['uninstall', 'tutti', '--namespace=tutti-system']);
-
-const createTask = (name, nodeName) =>
-  eventually(() =>
-    cluster.client.create(AgentTasks, { metadata: { name }, spec: { nodeName, commands: [{ pass: {} }] } }),
-  );
-const reaches = (name, reason) =>
-  eventually(async () => {
-    const task = await cluster.client.get(AgentTasks, { name });
-    expect(findCondition(task, 'Ready')?.reason).toBe(reason);
-    return task;
-  });
-
-/** With the flags that the chart gives it, once it has the rights that go with them. */
-async function startManager() {
-  const output = '--output=jsonpath={.spec.template.spec.containers[0].args}';
-  const args = JSON.parse(await cluster.kubectl(['get', 'deployment/tutti', '-n=tutti-system', output]));
-  await eventually(() => cluster.kubectl(['auth', 'can-i', 'list', 'nodes', `--as=${MANAGER_USER}`]));
-  return cluster.startManager({ args: args.filter((arg) => !arg.startsWith('--leader-elect')) });
-}
+useCluster();
 
 const onNodesAndPods = async (namespace) =>
   [...(await grantedTo(cluster, MANAGER_USER, namespace))]
@@ -200,71 +161,4 @@ describe("an agent's token", () => {
     await cluster.client.delete(Pods, pod.metadata);
     await eventually(() => expect(write('mine', { report })).rejects.toMatchObject({ code: 401 }));
   });
-});
-
-describe.each(HELMS)('Helm $major', ({ major, binary }) => {
-  let helm;
-  beforeAll(async () => {
-    helm = helmOf(binary);
-    await uninstall();
-    await install(ON, helm);
-  });
-  const template = () =>
-    cluster.client.find(PodTemplates, { namespace: AGENT_NAMESPACE, name: AGENT_TEMPLATE });
-
-  test('an upgrade changes the pod template in place', async () => {
-    const { uid, creationTimestamp } = (await template()).metadata;
-    await install({ ...ON, 'image.tag': '2' }, helm);
-    expect(await template()).toMatchObject({
-      metadata: { uid, creationTimestamp },
-      template: { spec: { containers: [{ image: 'localhost/tutti:2' }] } },
-    });
-  });
-
-  test('a running command outlasts switching off, a rollback and an uninstall, and is then reported', async () => {
-    const name = `long-${major}`;
-    const executions = () => cluster.agents.journal.filter(({ task }) => task === name);
-    const release = cluster.agents.hold(({ task }) => task === name);
-    let manager = await startManager();
-    await createTask(name, 'a');
-    await eventually(() => expect(executions()).toHaveLength(1));
-    await manager.stop();
-
-    await install({}, helm);
-    expect(await template()).toBeUndefined();
-    await helm.run(['rollback', 'tutti', '--namespace=tutti-system']);
-    expect(await template()).toBeDefined();
-    await uninstall(helm);
-    await eventually(async () => expect(await grantedTo(cluster, AGENT_USER, 'default')).toEqual(new Set()));
-    expect((await cluster.client.get(Namespaces, { name: AGENT_NAMESPACE })).status.phase).toBe('Active');
-    release();
-
-    await install(ON, helm);
-    manager = await startManager();
-    await reaches(name, 'Succeeded');
-    expect(executions()).toMatchObject([{ result: 'Succeeded' }]);
-    await eventually(async () => expect(await cluster.client.list(Pods)).toEqual([]));
-    await manager.stop();
-  });
-
-  test("somebody else's namespace is used only once it is marked privileged, and is left as it is", async () => {
-    const name = await cluster.createNamespace();
-    const values = { ...ON, 'agent.namespace': name };
-    const missing = { ...ON, 'agent.namespace': 'missing', 'agent.createNamespace': false };
-    await expect(install(missing, helm)).rejects.toThrow('missing does not exist');
-    const { message } = await install(values, helm).catch((error) => error);
-    expect(message).toContain(`${name} exists already`);
-    await cluster.kubectl(/^ {2}kubectl (.*)$/m.exec(message)[1].split(' '));
-    const before = await cluster.client.get(Namespaces, { name });
-    await install(values, helm);
-    expect(await cluster.client.list(PodTemplates)).toMatchObject([{ metadata: { namespace: name } }]);
-    expect(await cluster.client.get(Namespaces, { name })).toEqual(before);
-  });
-});
-
-test('the documented command removes what is left, and an upgrade does not bring it back', async () => {
-  await install();
-  await helmOf().followDocs('install.md', 'Removing the agent');
-  await install();
-  expect(await cluster.client.find(Namespaces, { name: AGENT_NAMESPACE })).toBeUndefined();
 });

@@ -4,13 +4,9 @@ import { describe, expect, test } from '@jest/globals';
 import { MANAGER_USER } from '@tutti/testing';
 import { grantedTo } from '../fixtures.ts';
 import { nameOf } from '../upgrade/cluster-state.ts';
-import { bookkeeping } from './bookkeeping.ts';
-import { equalSpecs } from './equal-specs.ts';
-import { foreignFields, takeover } from './foreign-fields.ts';
+import { foreignFields } from './foreign-fields.ts';
 import { kindOf, SERVED } from './kinds.ts';
 import { mutatingWebhook } from './mutating-webhook.ts';
-import { otherController } from './other-controller.ts';
-import { restoreElsewhere } from './restore.ts';
 import { cluster, useCluster } from './run.ts';
 import { type Subject, SUBJECTS } from './subjects.ts';
 
@@ -38,8 +34,3 @@ describe('the table of subjects', () => {
 
 describe('a mutating webhook', mutatingWebhook);
 describe("somebody else's fields", foreignFields);
-describe('a takeover', takeover);
-describe("tools' bookkeeping", bookkeeping);
-describe('an equal spec', equalSpecs);
-describe('another controller', otherController);
-describe('a restore into another namespace', restoreElsewhere);
