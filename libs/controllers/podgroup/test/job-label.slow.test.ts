@@ -1,6 +1,6 @@
 import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { isDeleting, type Job, Jobs, type Pod } from '@tutti/kube';
+import { isDeleting, type Job, Jobs, type Pod, Pods } from '@tutti/kube';
 import {
   backUp,
   eventually,
@@ -20,7 +20,7 @@ import { CURRENT } from '../src/apis.ts';
 import { GANG_LABEL, groupNamedBy } from '../src/job-label/labels.ts';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
-import { KueueStandIn, QUEUE_LABEL } from './kueue.ts';
+import { admitPods, KUEUE_GATE, KueueStandIn, QUEUE_LABEL } from './kueue.ts';
 import {
   awaitJobPolicies,
   jobIn,
@@ -261,6 +261,31 @@ describe('with the validating policies', () => {
 
   test.concurrent('a Job that Kueue has admitted at once still becomes a gang', async () => {
     await (await admittedAtOnce(await Arena.withGpus(cluster, 2))).has({ held: 3 });
+  });
+
+  test.concurrent('a gang that Kueue evicts pod by pod comes back as a gang', async () => {
+    const arena = await Arena.withGpus(cluster, 2);
+    await arena.gang('set', 2);
+    await arena.isPlaced('set', 2);
+    const evicted = await arena.pods('set');
+    const queued = { ...ONE_GPU, schedulingGates: [{ name: GATE }, { name: KUEUE_GATE }] };
+    // As in a StatefulSet, replacements come while an earlier member is still alive.
+    const replacements = await arena.add('set', 2, queued);
+    await eventually(async () => expect((await arena.read('set')).status?.pending).toBe(2));
+    for (const { metadata } of evicted) await cluster.client.delete(Pods, metadata);
+    await arena.says('set', 'WaitingForGates');
+
+    await arena.gang('other', 1);
+    await arena.isPlaced('other', 1);
+    await admitPods(cluster, replacements);
+    await arena.says('set', 'WaitingForRoom', 'room for 1 of 2');
+    await arena.finish('other');
+    await arena.isPlaced('set', 2);
+
+    const late = await arena.add('set', 1, queued);
+    await eventually(async () => expect((await arena.read('set')).status?.pending).toBe(1));
+    await admitPods(cluster, late);
+    await arena.isPlaced('set', 2);
   });
 
   test.concurrent(

@@ -13,7 +13,7 @@ import { CURRENT } from '../src/apis.ts';
 import { GANG_LABEL } from '../src/job-label/labels.ts';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
-import { KUEUE_GATE, KueueStandIn, QUEUE_LABEL } from './kueue.ts';
+import { admitPods, KUEUE_GATE, KueueStandIn, QUEUE_LABEL } from './kueue.ts';
 import { awaitJobPolicies, jobIn, LabelledJob, ON_TEMPLATE, uidsOf } from './labelled-job.ts';
 
 let cluster: TestCluster;
@@ -257,11 +257,9 @@ describe('beside Kueue', () => {
     await arena.gang('later', 2);
     await arena.isPlaced('later', 2);
 
-    for (const { metadata } of pods) {
+    for (const { metadata } of pods)
       expect((await cluster.client.get(Pods, metadata)).spec.schedulingGates).toHaveLength(2);
-      const spec = { schedulingGates: [{ name: KUEUE_GATE, $patch: 'delete' }] };
-      await cluster.client.strategicMerge(Pods, metadata, { spec });
-    }
+    await admitPods(cluster, pods);
     await arena.says('queued', 'WaitingForRoom');
     await arena.finish('later');
     await arena.isPlaced('queued', 2);

@@ -1,10 +1,16 @@
-import { ApiError, type Job, Jobs, type KubeClient } from '@tutti/kube';
+import { ApiError, type Job, Jobs, type KubeClient, type Pod, Pods } from '@tutti/kube';
 import { follow, type TestCluster } from '@tutti/testing';
 
 export const QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 export const KUEUE_GATE = 'kueue.x-k8s.io/admission';
 const STOPPING = 'kueue.x-k8s.io/stopping';
 const RETRY_MS = 100;
+
+/** What Kueue does to the pods of a workload that it admits, if it does not go by suspension. */
+export async function admitPods({ client }: TestCluster, pods: readonly Pod[]): Promise<void> {
+  const spec = { schedulingGates: [{ name: KUEUE_GATE, $patch: 'delete' }] };
+  for (const { metadata } of pods) await client.strategicMerge(Pods, metadata, { spec });
+}
 
 /**
  * A stand-in for Kueue's controller of one Job, which no package source here has. Like Kueue, it copies the template

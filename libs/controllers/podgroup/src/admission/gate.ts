@@ -6,6 +6,14 @@ export function isGated({ spec }: Pod): boolean {
   return spec.schedulingGates?.some(({ name }) => name === GATE) ?? false;
 }
 
+/**
+ * A member with another controller's gate keeps ours too. Its gang may have gone by the time that gate does, as when
+ * Kueue evicts a StatefulSet, and it must then queue again.
+ */
+export function hasOnlyOurGate(pod: Pod): boolean {
+  return isGated(pod) && pod.spec.schedulingGates?.length === 1;
+}
+
 /** By name, so that other gates stay, and their owners' writes do not conflict with ours. */
 export async function removeGate(
   client: KubeClient,

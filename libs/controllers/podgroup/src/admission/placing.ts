@@ -3,7 +3,7 @@ import type { Pod } from '@tutti/kube';
 import { isPodLive, podProblem } from '@tutti/runtime';
 import { hasAffinityTo } from '../placement/pod-affinity.ts';
 import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
-import { isGated } from './gate.ts';
+import { hasOnlyOurGate, isGated } from './gate.ts';
 import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
 import { rollbackOf, whileRollingBack } from './rollback.ts';
 import { type Circumstances, type Step, stillAdmitted } from './step.ts';
@@ -45,7 +45,7 @@ export function whilePlacing(state: GroupState, circumstances: Circumstances): S
     return whileRollingBack({ ...state, record: rollbackOf(state, gang, cause, circumstances.now) });
   }
 
-  const gated = gang.live.filter(isGated);
+  const gated = gang.live.filter(hasOnlyOurGate);
   const turnsMs = gated.length > 0 ? turnsLeftMs(state, circumstances) : undefined;
   // Members with no planned node step in for those that have gone, or are slow to be placed.
   const replacements = !turnsMs || presentOf(state, gang).length < quorum ? gated : [];

@@ -58,8 +58,15 @@ test.each<Row>([
     { record: { ...placing(1), members: { p0: 'n', gone: 'n' } } },
     'Placing Released +p1',
   ],
+  [
+    "but not while it has another controller's gate",
+    'bx',
+    { record: { ...placing(1), members: { p0: 'n', gone: 'n' } } },
+    'Placing Released',
+  ],
   ['a member that has ended was placed', 'bf', { record: placing(999) }, 'Placed Released'],
   ['a later member passes', 'bg', { record: started('other') }, 'Placed Released +p1'],
+  ["once another controller's gate has gone", 'bx', { record: started('other') }, 'Placed Released'],
   [
     'unless no released one is alive',
     'fg',

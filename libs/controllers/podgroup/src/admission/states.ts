@@ -2,7 +2,7 @@
 import { soonest } from '@tutti/runtime';
 import { abandonedVictims } from './abandoned-victims.ts';
 import { gangsOf, type GroupState, isInHand } from './gang.ts';
-import { isGated } from './gate.ts';
+import { hasOnlyOurGate } from './gate.ts';
 import { migrate } from './migration.ts';
 import { afterPlacing, whilePlacing } from './placing.ts';
 import { afterLatePlacement, whileQueueing } from './queueing.ts';
@@ -33,7 +33,7 @@ export function nextStep(state: GroupState, circumstances: Circumstances): Step 
         : whileQueueing(state, circumstances);
   const placed = gangs.started.length > 0 || undefined;
   const started = placed && gangs.started.flatMap(({ workloads }) => workloads).sort();
-  const late = gangs.started.flatMap(({ live }) => live.filter(isGated));
+  const late = gangs.started.flatMap(({ live }) => live.filter(hasOnlyOurGate));
   const victims = abandonedVictims(state, circumstances);
   return {
     ...step,
