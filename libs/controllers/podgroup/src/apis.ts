@@ -1,5 +1,5 @@
-import { keyOf, type ObjectKey, type Resource } from '@tutti/kube';
-import type { CustomKind } from '@tutti/runtime';
+import { keyOf, type KubeObject, type ObjectKey, type Resource } from '@tutti/kube';
+import type { CustomKind, Index } from '@tutti/runtime';
 import { LegacyPodGroups, type PodGroup, PodGroups } from './kinds.ts';
 
 /** All that differs between the two API groups. */
@@ -32,4 +32,15 @@ export const APIS = [CURRENT, LEGACY];
 /** Distinct across both APIs. */
 export function groupId({ name }: PodGroupApi, key: ObjectKey): string {
   return `${name}:${keyOf(key)}`;
+}
+
+/** Files an object under the id of the group that it names in each API. */
+export function indexByGroup<T extends KubeObject>(
+  groupOf: (api: PodGroupApi, object: T) => ObjectKey | undefined,
+): Index<T> {
+  return (object) =>
+    APIS.flatMap((api) => {
+      const key = groupOf(api, object);
+      return key ? groupId(api, key) : [];
+    });
 }

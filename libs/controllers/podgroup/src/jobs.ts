@@ -1,6 +1,6 @@
 import { isDeleting, type Job, Jobs, type ObjectKey, type Pod } from '@tutti/kube';
 import { type Cache, controllerOf, type Index, refersTo } from '@tutti/runtime';
-import { APIS, groupId, type PodGroupApi } from './apis.ts';
+import { groupId, indexByGroup, type PodGroupApi } from './apis.ts';
 import { groupBy } from './placement/collections.ts';
 
 const ENDS = ['Complete', 'Failed', 'SuccessCriteriaMet', 'FailureTarget'];
@@ -72,11 +72,7 @@ export function podsDueOf(job: Job, seen: number): number {
   return hasEnded(job) ? 0 : Math.max(Math.min(widthOf(job), left), 0);
 }
 
-const byGroup: Index<Job> = (job) =>
-  APIS.flatMap((api) => {
-    const key = groupKeyOfJob(api, job);
-    return key ? groupId(api, key) : [];
-  });
+const byGroup: Index<Job> = indexByGroup(groupKeyOfJob);
 
 /** The Jobs whose template names the group. */
 export function jobsIn(jobs: Cache<Job>, api: PodGroupApi, group: ObjectKey): Job[] {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isDeleting, type ObjectKey, type Pod } from '@tutti/kube';
 import { type Cache, type Index, podProblem } from '@tutti/runtime';
-import { APIS, groupId, type PodGroupApi } from './apis.ts';
+import { groupId, indexByGroup, type PodGroupApi } from './apis.ts';
 
 export type MemberState = 'pending' | 'running' | 'succeeded' | 'failed';
 
@@ -25,11 +25,7 @@ export function groupKeyOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | und
   return name ? { namespace: metadata.namespace, name } : undefined;
 }
 
-const byGroup: Index<Pod> = (pod) =>
-  APIS.flatMap((api) => {
-    const key = groupKeyOf(api, pod);
-    return key ? groupId(api, key) : [];
-  });
+const byGroup: Index<Pod> = indexByGroup(groupKeyOf);
 
 /** The pods that name the group, in any state. */
 export function membersIn(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey): Pod[] {

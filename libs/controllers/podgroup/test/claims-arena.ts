@@ -6,7 +6,7 @@ import {
   ResourceClaimTemplates,
   ResourceSlices,
 } from '@tutti/kube';
-import { eventually, findCondition, type TestCluster } from '@tutti/testing';
+import { eventually, findCondition, kubernetesAtLeast, type TestCluster } from '@tutti/testing';
 import type { Arena } from './arena.ts';
 import {
   deviceClass,
@@ -16,6 +16,10 @@ import {
   volume,
   volumeClaim,
 } from './claims-fixtures.ts';
+
+export const HAS_DEVICES = kubernetesAtLeast(34);
+if (!HAS_DEVICES) console.warn('Skipping device claims: resource.k8s.io/v1 needs Kubernetes 1.34.');
+export const testDevices = HAS_DEVICES ? test.concurrent : test.skip;
 
 /** Waits until the group names the cause, and then has all its members gated and none nominated. */
 export async function isHeld(arena: Arena, group: string, members: number, cause: string): Promise<void> {

@@ -8,16 +8,17 @@ import {
   ResourceClaimTemplates,
   StorageClasses,
 } from '@tutti/kube';
-import {
-  buildPod,
-  chartArguments,
-  eventually,
-  kubernetesAtLeast,
-  startTestCluster,
-  type TestCluster,
-} from '@tutti/testing';
+import { buildPod, chartArguments, eventually, startTestCluster, type TestCluster } from '@tutti/testing';
 import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
-import { addBoundClaim, addDeviceClass, addNodeWithDevices, isHeld, nodesOf } from './claims-arena.ts';
+import {
+  addBoundClaim,
+  addDeviceClass,
+  addNodeWithDevices,
+  HAS_DEVICES,
+  isHeld,
+  nodesOf,
+  testDevices,
+} from './claims-arena.ts';
 import {
   claiming,
   claimingFrom,
@@ -39,10 +40,6 @@ import {
 
 let cluster: TestCluster;
 const arenas: Arena[] = [];
-
-const HAS_DEVICES = kubernetesAtLeast(34);
-if (!HAS_DEVICES) console.warn('Skipping device claims: resource.k8s.io/v1 needs Kubernetes 1.34.');
-const testDevices = HAS_DEVICES ? test.concurrent : test.skip;
 
 beforeAll(async () => {
   cluster = await startTestCluster({

@@ -1,13 +1,17 @@
-import { eventually, kubernetesAtLeast, startTestCluster, type TestCluster } from '@tutti/testing';
+import { eventually, startTestCluster, type TestCluster } from '@tutti/testing';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
-import { addBoundClaim, addDeviceClass, addNodeWithDevices, isHeld, nodesOf } from './claims-arena.ts';
+import {
+  addBoundClaim,
+  addDeviceClass,
+  addNodeWithDevices,
+  HAS_DEVICES,
+  isHeld,
+  nodesOf,
+  testDevices,
+} from './claims-arena.ts';
 import { claimingFrom, DEVICE_CONTROLLERS, mounting, VOLUME_CONTROLLERS, ZONE } from './claims-fixtures.ts';
 
 let cluster: TestCluster;
-
-const HAS_DEVICES = kubernetesAtLeast(34);
-if (!HAS_DEVICES) console.warn('Skipping device claims: resource.k8s.io/v1 needs Kubernetes 1.34.');
-const testDevices = HAS_DEVICES ? test.concurrent : test.skip;
 
 beforeAll(async () => {
   cluster = await startTestCluster({

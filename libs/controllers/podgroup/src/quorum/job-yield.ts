@@ -3,7 +3,7 @@ import { FIELD_MANAGER, type Job, Jobs, type KubeClient, type ObjectKey, Pods } 
 import { type Cache, type Index, isControlledBy, isPodLive, parseJsonAs } from '@tutti/runtime';
 import * as z from 'zod';
 import { isGated } from '../admission/gate.ts';
-import { APIS, groupId, type PodGroupApi } from '../apis.ts';
+import { groupId, indexByGroup, type PodGroupApi } from '../apis.ts';
 import { removeMark, resumeJob, SUSPENDED_FOR, suspendJob } from '../job-suspension.ts';
 import { groupKeyOfJob } from '../jobs.ts';
 import type { Yielding } from './quota-causes.ts';
@@ -35,11 +35,7 @@ export function resumerOf(api: PodGroupApi, job: Job): ObjectKey | undefined {
   return yielding.api === api.name ? { namespace: job.metadata.namespace, name: yielding.group } : undefined;
 }
 
-const byResumer: Index<Job> = (job) =>
-  APIS.flatMap((api) => {
-    const key = resumerOf(api, job);
-    return key ? groupId(api, key) : [];
-  });
+const byResumer: Index<Job> = indexByGroup(resumerOf);
 
 export function markedJobsOf(jobs: Cache<Job>, api: PodGroupApi, group: ObjectKey): Job[] {
   return jobs.lookup(byResumer, groupId(api, group));

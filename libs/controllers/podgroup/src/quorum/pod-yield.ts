@@ -5,7 +5,7 @@ import { Jobs, type KubeClient, type ObjectKey, type Pod, Pods } from '@tutti/ku
 import { type Cache, type Index, isPodLive, refersTo } from '@tutti/runtime';
 import { JOB_TRACKING } from '../admission/delete-member.ts';
 import { isGated } from '../admission/gate.ts';
-import { APIS, groupId, type PodGroupApi } from '../apis.ts';
+import { APIS, groupId, indexByGroup, type PodGroupApi } from '../apis.ts';
 
 /** How long its controller takes to try and back off. A Job tries a second later, and again after its own status. */
 export function detachedMs({ metadata }: Pod): number {
@@ -22,11 +22,7 @@ export function giverOf(api: PodGroupApi, { metadata }: Pod): ObjectKey | undefi
   return name ? { namespace: metadata.namespace, name } : undefined;
 }
 
-const byGiver: Index<Pod> = (pod) =>
-  APIS.flatMap((api) => {
-    const key = giverOf(api, pod);
-    return key ? groupId(api, key) : [];
-  });
+const byGiver: Index<Pod> = indexByGroup(giverOf);
 
 export function detachedPodsOf(pods: Cache<Pod>, api: PodGroupApi, group: ObjectKey): Pod[] {
   return pods.lookup(byGiver, groupId(api, group)).filter((pod) => isPodLive(pod) && isGated(pod));
