@@ -146,12 +146,7 @@ spec:
                         - BackingOff
                         - NotPlaced
                     workloads:
-                      description: 'What that gang is made of: the uid of each Job, and "other" for the pods that belong to none.'
-                      type: array
-                      items:
-                        type: string
-                    started:
-                      description: The workloads that were placed and still run. Their later members are not held.
+                      description: 'What the gang is made of: the uid of each Job, and "other" for the pods that belong to none.'
                       type: array
                       items:
                         type: string
@@ -159,6 +154,26 @@ spec:
                       description: "When the gang first had its quorum: its place in the queue."
                       type: string
                       format: date-time
+                    requeues:
+                      description: How often in a row it was rolled back.
+                      type: integer
+                      format: int32
+                    cause:
+                      description: Why it was last rolled back.
+                      type: string
+                    timeoutTime:
+                      description: When that was.
+                      type: string
+                      format: date-time
+                    notBefore:
+                      description: When it queues again.
+                      type: string
+                      format: date-time
+                    started:
+                      description: The workloads that were placed and still run. Their later members are not held.
+                      type: array
+                      items:
+                        type: string
                     time:
                       description: When it was released, or its victims were chosen. It is stored before either is acted on.
                       type: string
@@ -195,21 +210,36 @@ spec:
                       description: "With requeue-on-timeout: since when a gang that ran has had too few members on nodes."
                       type: string
                       format: date-time
-                    requeues:
-                      description: How often in a row it was rolled back.
-                      type: integer
-                      format: int32
-                    cause:
-                      description: Why it was last rolled back.
-                      type: string
-                    timeoutTime:
-                      description: When that was.
-                      type: string
-                      format: date-time
-                    notBefore:
-                      description: When it queues again.
-                      type: string
-                      format: date-time
+                    setAside:
+                      description: The group's other gangs that were rolled back and wait.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          workloads:
+                            description: 'What the gang is made of: the uid of each Job, and "other" for the pods that belong to none.'
+                            type: array
+                            items:
+                              type: string
+                          arrivalTime:
+                            description: "When the gang first had its quorum: its place in the queue."
+                            type: string
+                            format: date-time
+                          requeues:
+                            description: How often in a row it was rolled back.
+                            type: integer
+                            format: int32
+                          cause:
+                            description: Why it was last rolled back.
+                            type: string
+                          timeoutTime:
+                            description: When that was.
+                            type: string
+                            format: date-time
+                          notBefore:
+                            description: When it queues again.
+                            type: string
+                            format: date-time
                     witness:
                       description: The uid of one admitted member. Only release 0.1.0 wrote it.
                       type: string

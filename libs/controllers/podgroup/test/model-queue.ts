@@ -136,7 +136,8 @@ export class ModelQueue {
     if (!group) return;
     const { name } = group;
     group.verdict = verdict ?? group.verdict;
-    if (verdict?.step === 'hold') this.nominate(group, new Map());
+    const unreserved = gangs.filter((each) => verdict && (each !== group || verdict.step === 'hold'));
+    for (const each of unreserved) this.nominate(each, new Map());
     if (verdict?.step === 'reserve' && group.trouble !== 'is not nominated')
       this.nominate(group, verdict.nodes);
     for (const victim of verdict?.step === 'preempt' ? verdict.victims : []) {

@@ -6,7 +6,7 @@ import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';
 import { GATE, isGated } from './gate.ts';
-import { MAX_WAIT_MS } from './timeout.ts';
+import { backoffLeftMs, historyOf } from './history.ts';
 
 const otherGatesOf = ({ spec }: Pod): string[] =>
   (spec.schedulingGates ?? []).map(({ name }) => name).filter((name) => name !== GATE);
@@ -22,6 +22,11 @@ function quorumTimeOf(gang: Gang): number {
   return times.sort((a, b) => a - b)[gang.quorum - 1] ?? Infinity;
 }
 
+/** A gang that was rolled back keeps its place, though its pods are new. */
+function arrivalOf(state: GroupState, gang: Gang): number {
+  return Date.parse(historyOf(state, gang).arrivalTime ?? '') || quorumTimeOf(gang);
+}
+
 function priorityOf(gang: Gang): number {
   return schedulableOf(gang).reduce((most, { spec }) => Math.max(most, spec.priority ?? 0), -Infinity);
 }
@@ -30,38 +35,22 @@ export function nameOf({ workloads }: Gang): string {
   return workloads.join();
 }
 
-/**
- * The gangs with a gated member: those that have a quorum first, by priority and then by when they had it. One that
- * was rolled back stays ahead of its equals, since the record counts the rollbacks of one gang only.
- */
+/** The gangs with a gated member, in the order of the queue. Those that have no quorum come last. */
 export function waitingOf(state: GroupState): Gang[] {
-  return gangsOf(state)
-    .unstarted.filter(({ live }) => live.some(isGated))
-    .map((gang) => {
-      const time = wasRolledBack(state, gang) ? 0 : quorumTimeOf(gang);
-      return { gang, time, priority: time < Infinity ? priorityOf(gang) : -Infinity };
-    })
-    .sort((a, b) => b.priority - a.priority || a.time - b.time || (nameOf(a.gang) < nameOf(b.gang) ? -1 : 1))
-    .map(({ gang }) => gang);
-}
-
-/** Whether the record's place in the queue and its earlier Jobs are this gang's. */
-export function isRecorded({ record }: GroupState, { workloads }: Gang): boolean {
-  return workloads.some((workload) => record.workloads?.includes(workload));
-}
-
-export function wasRolledBack(state: GroupState, gang: Gang): boolean {
-  return state.record.cause !== undefined && isRecorded(state, gang);
-}
-
-/** Of the gang that was rolled back. It holds up no other. */
-export function backoffLeftMs({ record }: GroupState, now: number): number {
-  return Math.min(Math.max(Date.parse(record.notBefore ?? '') - now || 0, 0), MAX_WAIT_MS);
+  const waiting = gangsOf(state).unstarted.filter(({ live }) => live.some(isGated));
+  const hasQuorum = (gang: Gang): boolean => quorumTimeOf(gang) < Infinity;
+  const byName = waiting.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
+  return byName
+    .filter(hasQuorum)
+    .map((gang) => ({ gang, priority: priorityOf(gang), arrival: arrivalOf(state, gang) }))
+    .sort((a, b) => b.priority - a.priority || a.arrival - b.arrival)
+    .map(({ gang }) => gang)
+    .concat(byName.filter((gang) => !hasQuorum(gang)));
 }
 
 /** The gang as the queue sees it, or what keeps it out of the queue. */
 export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
-  const { id, group, record } = state;
+  const { id, group } = state;
   const { live, quorum } = gang;
   if (live.length < quorum)
     return { reason: 'WaitingForMembers', message: `${live.length} of ${quorum} members` };
@@ -80,7 +69,7 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
     gang: nameOf(gang),
     group: { name, namespace, uid },
     priority: priorityOf(gang),
-    arrival: (isRecorded(state, gang) && Date.parse(record.arrivalTime ?? '')) || quorumTimeOf(gang),
+    arrival: arrivalOf(state, gang),
     members: schedulable.filter((pod) => !isBound(pod)),
     required: quorum - bound.length,
     bound,
@@ -92,7 +81,7 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
 export function candidatesOf(state: GroupState, now: number): Candidate[] {
   if (isInHand(state.record)) return [];
   return waitingOf(state)
-    .filter((gang) => !isRecorded(state, gang) || backoffLeftMs(state, now) === 0)
+    .filter((gang) => !backoffLeftMs(historyOf(state, gang), now))
     .map((gang) => asCandidate(state, gang))
     .filter((candidate) => 'id' in candidate);
 }

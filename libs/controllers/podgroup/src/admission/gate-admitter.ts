@@ -8,8 +8,8 @@ import type { Turn } from '../queue/verdict.ts';
 import { ROLLOUT_STUCK } from '../quorum/obstacles.ts';
 import { QuorumReviewer } from '../quorum/reviewer.ts';
 import type { Admission, Admitter } from './admitter.ts';
-import { candidatesOf } from './candidate.ts';
-import type { GroupState } from './gang.ts';
+import { candidatesOf, waitingOf } from './candidate.ts';
+import { type GroupState, isInHand } from './gang.ts';
 import { Gangs } from './gangs.ts';
 import { isGated } from './gate.ts';
 import { MissingGroupWarner } from './missing-group.ts';
@@ -86,9 +86,9 @@ export function gateAdmitter(
       const { candidate, verdict } = turn ?? {};
       const review = await this.quorum.review(context, { api, state, short, fits: this.room.fitCheck?.fits });
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
-      // Between two verdicts, the request and what was said of it stay.
-      const request =
-        candidate && !verdict ? undefined : await this.room.nodeRequests?.sync(context, api, lacking);
+      const request = keepsRequest(state, turn)
+        ? undefined
+        : await this.room.nodeRequests?.sync(context, api, lacking);
       const more = [
         request?.says,
         verdict?.step === 'hold' && review.says?.reason === ROLLOUT_STUCK && review.says.message,
@@ -104,4 +104,11 @@ export function gateAdmitter(
     }
   }
   return GateAdmitter;
+}
+
+/** A request for nodes is the first gang's. It stays between two verdicts, and while another gang starts. */
+function keepsRequest(state: GroupState, turn: Turn | undefined): boolean {
+  return turn
+    ? !turn.verdict || turn.isOvertaking === true
+    : isInHand(state.record) && waitingOf(state).length > 0;
 }

@@ -1,12 +1,12 @@
 // The states before a release: Idle, WaitingForMembers, Queued, Reserving, Preempting, BackingOff and NotPlaced.
 import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
-import { hasEnded } from '../jobs.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { requeueFaultOf } from './annotations.ts';
-import { asCandidate, backoffLeftMs, isRecorded, nameOf, waitingOf, wasRolledBack } from './candidate.ts';
+import { asCandidate, nameOf, waitingOf } from './candidate.ts';
 import { type Gang, gangsOf, type GroupState, isInHand, isWhole, OTHER, workloadOf } from './gang.ts';
 import { GATE, isGated } from './gate.ts';
+import { backoffLeftMs, historyOf, isRecorded, wasRolledBack } from './history.ts';
 import { whilePlacing } from './placing.ts';
 import { type AdmissionRecord, placedRecord, unplanned } from './record.ts';
 import {
@@ -45,12 +45,16 @@ export function whileQueueing(state: GroupState, circumstances: Circumstances): 
   if (evictionMs) return { ...preempting(record), requeueAfterMs: evictionMs };
   const waiting = waitingOf(state);
   const gang = waiting.find((each) => nameOf(each) === turn?.candidate.gang) ?? waiting[0];
-  const backoffMs = backoffLeftMs(state, now);
-  // Another gang that merely waits must not wipe out the backoff of one that is still to come.
-  const isAnotherDue = turn?.verdict !== undefined && turn.verdict.step !== 'hold';
-  if (backoffMs > 0 && !isAnotherDue && (!gang || isRecordedToCome(state, waiting))) {
-    const message = `queues again at ${record.notBefore ?? ''}: ${record.cause ?? ''}`;
-    return { record, condition: held({ reason: 'BackingOff', message }), requeueAfterMs: backoffMs };
+  // The pods of a gang that was rolled back may be yet to come.
+  const history = gang ? historyOf(state, gang) : record;
+  const backoffMs = backoffLeftMs(history, now);
+  if (backoffMs) {
+    const message = `queues again at ${history.notBefore ?? ''}: ${history.cause ?? ''}`;
+    return {
+      record: { ...history, time: record.time, state: 'BackingOff' },
+      condition: held({ reason: 'BackingOff', message }),
+      requeueAfterMs: backoffMs,
+    };
   }
   if (!gang) return withNothingHeld(state, circumstances);
 
@@ -70,21 +74,14 @@ export function whileQueueing(state: GroupState, circumstances: Circumstances): 
   };
 }
 
-/** Its Job may have yet to make the pods again. */
-function isRecordedToCome(state: GroupState, waiting: readonly Gang[]): boolean {
-  return (
-    waiting.some((gang) => isRecorded(state, gang)) ||
-    state.groupJobs.some((job) => !hasEnded(job) && state.record.workloads?.includes(job.metadata.uid))
-  );
-}
-
 /** What the record keeps when this gang is next. */
 function recordOf(state: GroupState, gang: Gang): AdmissionRecord {
-  const { time, arrivalTime, requeues, cause, timeoutTime } = state.record;
-  const { workloads } = gang;
-  return isRecorded(state, gang)
-    ? { time, workloads, arrivalTime, requeues, cause, timeoutTime }
-    : { time, workloads };
+  return {
+    ...historyOf(state, gang),
+    notBefore: undefined,
+    time: state.record.time,
+    workloads: gang.workloads,
+  };
 }
 
 function onVerdict(
@@ -168,7 +165,7 @@ function withNothingHeld(state: GroupState, circumstances: Circumstances): Step 
   const { started, unstarted } = gangsOf(state);
   const stranded = unstarted.find((gang) => wasRolledBack(state, gang));
   if (stranded) {
-    const condition = held({ reason: 'NotPlaced', message: record.cause ?? '' }, true);
+    const condition = held({ reason: 'NotPlaced', message: historyOf(state, stranded).cause ?? '' }, true);
     return { record: { ...recordOf(state, stranded), state: 'NotPlaced' }, condition };
   }
   const { time, workloads } = record;

@@ -18,18 +18,28 @@ export const STATES = [
 
 const workloads = z.array(z.string()).optional();
 
+const history = z.object({
+  workloads: workloads.describe(
+    'What the gang is made of: the uid of each Job, and "other" for the pods that belong to none.',
+  ),
+  arrivalTime: timestamp.optional().describe('When the gang first had its quorum: its place in the queue.'),
+  requeues: int32.optional().describe('How often in a row it was rolled back.'),
+  cause: z.string().optional().describe('Why it was last rolled back.'),
+  timeoutTime: timestamp.optional().describe('When that was.'),
+  notBefore: timestamp.optional().describe('When it queues again.'),
+});
+
+export type History = z.infer<typeof history>;
+
 export const admissionRecord = z.object({
   state: z
     .enum(STATES)
     .optional()
     .describe(`Of the gang that is next to start, or else of the group: ${STATES.join(', ')}.`),
-  workloads: workloads.describe(
-    'What that gang is made of: the uid of each Job, and "other" for the pods that belong to none.',
-  ),
+  ...history.shape,
   started: workloads.describe(
     'The workloads that were placed and still run. Their later members are not held.',
   ),
-  arrivalTime: timestamp.optional().describe('When the gang first had its quorum: its place in the queue.'),
   time: timestamp
     .optional()
     .describe('When it was released, or its victims were chosen. It is stored before either is acted on.'),
@@ -45,10 +55,7 @@ export const admissionRecord = z.object({
   belowQuorumTime: timestamp
     .optional()
     .describe('With requeue-on-timeout: since when a gang that ran has had too few members on nodes.'),
-  requeues: int32.optional().describe('How often in a row it was rolled back.'),
-  cause: z.string().optional().describe('Why it was last rolled back.'),
-  timeoutTime: timestamp.optional().describe('When that was.'),
-  notBefore: timestamp.optional().describe('When it queues again.'),
+  setAside: z.array(history).optional().describe("The group's other gangs that were rolled back and wait."),
   witness: z.string().optional().describe('The uid of one admitted member. Only release 0.1.0 wrote it.'),
 });
 

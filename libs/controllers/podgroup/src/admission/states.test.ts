@@ -273,8 +273,14 @@ describe('the record of release 0.1.0', () => {
 describe('of two waiting Jobs', () => {
   const jobs = { a: { parallelism: 2 }, b: { parallelism: 2 } };
   const hold = { step: 'hold', reason: 'DoesNotFit', message: '', lacksNodes: false } as const;
-  const rolledBack: AdmissionRecord = { state: 'BackingOff', workloads: ['b'], cause: 'late', requeues: 3 };
-  const backingOff = { ...rolledBack, notBefore: ago(-9) };
+  const history = {
+    workloads: ['b'],
+    arrivalTime: ago(5000),
+    cause: 'late',
+    requeues: 3,
+    notBefore: ago(-9),
+  };
+  const backingOff: AdmissionRecord = { ...history, state: 'BackingOff' };
 
   test.each<Row>([
     ['the earlier goes first', 'a:gg b:gg', { jobs, verdict }, 'Placing Released +a0 +a1'],
@@ -290,29 +296,36 @@ describe('of two waiting Jobs', () => {
       { jobs, verdict, record: backingOff },
       'Placing Released +a0 +a1',
     ],
-    [
-      'one that is held does not end that backoff',
-      'a:gg b:gg',
-      { jobs, verdict: hold, record: backingOff },
-      'BackingOff BackingOff',
-    ],
-    [
-      'nor before the pods are made again',
-      'a:gg',
-      { jobs, verdict: hold, record: backingOff },
-      'BackingOff BackingOff',
-    ],
-    [
-      'unless that Job has gone',
-      'a:gg',
-      { jobs: { a: jobs.a }, verdict: hold, record: backingOff },
-      'Queued DoesNotFit',
-    ],
   ])('%s', check);
 
-  test('the one that was rolled back keeps its count', () => {
-    const { record } = decide('a:gg b:gg', { jobs, verdict, record: rolledBack });
-    expect(record).toMatchObject({ state: 'Placing', workloads: ['b'], requeues: 3 });
+  test.each([
+    ['is held', 'a:gg b:gg', hold],
+    ['is released', 'a:gg b:gg', verdict],
+    ['comes before the pods are made again', 'a:gg', hold],
+  ] as const)('a backoff goes on while the other %s', (_title, pods, verdict) => {
+    const { record, requeueAfterMs } = decide(pods, { jobs, verdict, record: backingOff });
+    expect([record?.workloads, record?.setAside, requeueAfterMs]).toEqual([['a'], [history], 9_000]);
+  });
+
+  test('and once the other is placed, after which the gang has its place and its count', () => {
+    const placing = decide('a:gg b:gg', { jobs, verdict, record: backingOff }).record;
+    const { record, summary } = decide('a:bb b:gg', { jobs, verdict, record: placing });
+    expect([summary, record?.started, record?.setAside]).toEqual(['BackingOff BackingOff', ['a'], undefined]);
+
+    const over = { ...placing, setAside: [{ ...history, notBefore: ago(0) }] };
+    const later = decide('a:bb b:gg', { jobs, verdict, record: over });
+    expect(later.record).toMatchObject({
+      state: 'Placing',
+      workloads: ['b'],
+      requeues: 3,
+      setAside: undefined,
+    });
+    expect(later.candidate?.arrival).toBe(NOW - 5_000_000);
+  });
+
+  test('a Job that has gone is forgotten', () => {
+    const { record } = decide('a:gg', { jobs: { a: jobs.a }, verdict: hold, record: backingOff });
+    expect([record?.state, record?.setAside]).toEqual(['Queued', undefined]);
   });
 
   test('a higher priority goes before an earlier arrival', () => {

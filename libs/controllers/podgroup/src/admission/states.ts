@@ -3,6 +3,7 @@ import { soonest } from '@tutti/runtime';
 import { abandonedVictims } from './abandoned-victims.ts';
 import { gangsOf, type GroupState, isInHand } from './gang.ts';
 import { hasOnlyOurGate } from './gate.ts';
+import { backoffLeftMs, setAsideOf } from './history.ts';
 import { migrate } from './migration.ts';
 import { afterPlacing, whilePlacing } from './placing.ts';
 import { afterLatePlacement, whileQueueing } from './queueing.ts';
@@ -13,17 +14,28 @@ import type { Circumstances, Step } from './step.ts';
 export function presentState(stored: GroupState): GroupState {
   return [migrate, afterPlacing, afterRollingBack, afterLatePlacement].reduce((state, transition) => {
     const record = transition(state);
-    return record ? { ...state, record } : state;
+    return record ? { ...state, record: { ...record, setAside: stored.record.setAside } } : state;
   }, stored);
 }
 
 /** The turn must be that of a candidate of this very state. */
 export function nextStep(state: GroupState, circumstances: Circumstances): Step {
+  const step = stepOf(state, circumstances);
+  const setAside = step.record && setAsideOf(state, step.record);
+  const backoffs = setAside?.map((history) => backoffLeftMs(history, circumstances.now)) ?? [];
+  return {
+    ...step,
+    record: step.record && { ...step.record, setAside },
+    requeueAfterMs: soonest([step.requeueAfterMs, ...backoffs]),
+  };
+}
+
+function stepOf(state: GroupState, circumstances: Circumstances): Step {
   const { record } = state;
   const gangs = gangsOf(state);
   const lapse = checkQuorum(state, circumstances, gangs.started);
   if (lapse.rollback && !isInHand(record) && !record.victims)
-    return nextStep({ ...state, record: lapse.rollback }, circumstances);
+    return stepOf({ ...state, record: lapse.rollback }, circumstances);
 
   const step =
     record.state === 'Placing'

@@ -11,6 +11,7 @@ import type { PlacementRequest } from '../placement/request.ts';
 import { Preemption } from '../preemption/preemption.ts';
 import { isDefenceless } from './assess.ts';
 import { Calm } from './calm.ts';
+import { mustKeepRoom } from './entry.ts';
 import { InFlight } from './in-flight.ts';
 import { Line } from './line.ts';
 import { Outlooks } from './outlooks.ts';
@@ -65,10 +66,12 @@ export class CapacityQueue implements Queue {
     const hasLeft = line.keepOnly(id, entries);
     const turns = entries.map((entry): Turn => {
       entry.wake = wake;
-      return { candidate: entry.candidate, verdict: line.tell(entry, Date.now()) };
+      const { candidate } = entry;
+      return { candidate, verdict: line.tell(entry, Date.now()), isOvertaking: candidate !== candidates[0] };
     });
     if (hasLeft || entries.some(({ isDirty, reservation }) => isDirty || reservation)) this.stir();
-    if (entries.at(-1)?.reservation) return turns.at(-1);
+    const acting = entries.findIndex((entry) => entry.reservation ?? mustKeepRoom(entry));
+    if (acting >= 0) return turns[acting];
     const [first, ...later] = turns;
     const alsoHeld = later.map(({ verdict }) => verdict).findLast((verdict) => verdict?.step === 'hold');
     return first && { ...first, alsoHeld };

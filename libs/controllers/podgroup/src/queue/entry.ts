@@ -70,6 +70,12 @@ export function isStuck({ verdict, decision }: Entry): boolean {
   return verdict?.step === 'hold' && !(decision?.is === 'held' && decision.keepsPlace);
 }
 
+/** It has evicted pods for its room, or may have under an earlier manager. To give that up could cost more victims. */
+export function mustKeepRoom({ candidate, decision, verdict, reservation, told }: Entry): boolean {
+  if (decision ?? verdict) return reservation !== undefined && told.preempt > 0;
+  return candidate.members.some(({ status }) => status?.nominatedNodeName);
+}
+
 /** Whether what was decided for one holds for the other. A gated pod's constraints can still be narrowed. */
 export function isSameGang(a: Candidate, b: Candidate): boolean {
   const rest = ({ members, bound, ...others }: Candidate): unknown[] => [

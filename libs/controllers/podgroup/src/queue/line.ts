@@ -1,7 +1,7 @@
 // The waiting gangs in their order, and what their reconciles have been told. It reads no clock.
 import type { ClusterChange } from '../cluster/view.ts';
 import { Bookings } from './bookings.ts';
-import { byTurn, type Entry, entryOf, isSameGang, isStuck } from './entry.ts';
+import { byTurn, type Entry, entryOf, isSameGang, isStuck, mustKeepRoom } from './entry.ts';
 import { asFixed, type InFlight } from './in-flight.ts';
 import { afterTry, MAX_TRIES, RETRY_MS } from './reservation.ts';
 import { Rewording } from './rewording.ts';
@@ -48,14 +48,18 @@ export class Line {
   }
 
   /**
-   * Puts a group's gangs up to the one that may start: the first with a reservation, or else the first that is not
-   * stuck. A reconcile acts for one gang, so the others would reserve room in vain.
+   * A reconcile acts for one gang, so of a group's gangs only one is to reserve room. This puts those up to that one,
+   * which is the first that has a reservation, or else the first that is not stuck.
    */
   putGroup(candidates: readonly Candidate[]): Entry[] {
     const known = candidates.map((candidate) => this.find(candidate));
-    const reserving = known.findIndex((entry) => entry?.reservation);
+    const keeper = known.findIndex((entry) => entry && mustKeepRoom(entry));
+    const reserving = keeper >= 0 ? keeper : known.findIndex((entry) => entry?.reservation);
     const last = reserving >= 0 ? reserving : known.findIndex((entry) => !entry || !isStuck(entry));
-    return candidates.slice(0, last >= 0 ? last + 1 : undefined).map((candidate) => this.put(candidate));
+    return candidates.slice(0, last >= 0 ? last + 1 : undefined).flatMap((candidate, index) => {
+      const entry = known[index];
+      return index < keeper && !(entry && isStuck(entry)) ? [] : this.put(candidate);
+    });
   }
 
   /** Removes a group's other gangs. False if it had none. */

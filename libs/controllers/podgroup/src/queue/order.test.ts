@@ -81,6 +81,26 @@ describe('of the gangs of one group', () => {
     expect(model.released).toEqual(['small']);
   });
 
+  test.each([
+    ['the manager restarts', () => model.restart()],
+    ['the first comes to fit', () => model.cluster.putNode(modelNode('n1', { gpu: 8, big: 8 }))],
+  ])('one that has preempted keeps its nodes when %s', (_title, happen) => {
+    withGpus(4);
+    model.run('low', 'n0', 4, { priority: -1 });
+    model.add('large', 5, { shares, requests: { big: 1 } });
+    model.add('small', 4, { shares, ...on('n0') });
+    wait();
+    happen();
+    model.reconcile('small');
+    for (let step = 0; step < 50; step++) {
+      wait(10);
+      expect(model.nodesOf('small')).toEqual(['n0', 'n0', 'n0', 'n0']);
+    }
+    model.end('low');
+    wait();
+    expect([model.released[0], model.evicted]).toEqual(['small', ['low']]);
+  });
+
   test('two that come to fit together start in their order, and nothing is left to do', () => {
     withGpus(4);
     model.run('server', 'n0', 4);

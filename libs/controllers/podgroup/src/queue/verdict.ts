@@ -40,6 +40,8 @@ export interface Turn {
   candidate: Candidate;
   /** Absent while there is none yet. */
   verdict?: Verdict;
+  /** It goes ahead of the group's first gang. */
+  isOvertaking?: boolean;
   /** Why a later gang of the group, which need not wait for this one, is held too. */
   alsoHeld?: Cause;
 }
