@@ -1,10 +1,36 @@
 import { ApiError, type Job, Jobs, type KubeClient, type Pod, Pods } from '@tutti/kube';
-import { follow, type TestCluster } from '@tutti/testing';
+import { buildPod, eventually, follow, type TestCluster } from '@tutti/testing';
 
 export const QUEUE_LABEL = 'kueue.x-k8s.io/queue-name';
 export const KUEUE_GATE = 'kueue.x-k8s.io/admission';
 const STOPPING = 'kueue.x-k8s.io/stopping';
 const RETRY_MS = 100;
+
+/** Stands in for Kueue's webhook, which lets no pod that it has admitted change its queue. */
+export async function freezeQueueLabels(cluster: TestCluster): Promise<void> {
+  const head = { apiVersion: 'admissionregistration.k8s.io/v1', metadata: { name: 'freeze-queue-labels' } };
+  const rule = { apiGroups: [''], apiVersions: ['v1'], operations: ['UPDATE'], resources: ['pods'] };
+  const expression = `object.metadata.?labels[?'${QUEUE_LABEL}'] == oldObject.metadata.?labels[?'${QUEUE_LABEL}']`;
+  const items = [
+    {
+      ...head,
+      kind: 'ValidatingAdmissionPolicy',
+      spec: { matchConstraints: { resourceRules: [rule] }, validations: [{ expression }] },
+    },
+    {
+      ...head,
+      kind: 'ValidatingAdmissionPolicyBinding',
+      spec: { policyName: head.metadata.name, validationActions: ['Deny'] },
+    },
+  ];
+  await cluster.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  const key = { namespace: await cluster.createNamespace(), name: 'probe' };
+  await cluster.client.create(Pods, buildPod(key, { schedulingGates: [{ name: KUEUE_GATE }] }));
+  let attempts = 0;
+  const relabel = (): Promise<Pod> =>
+    cluster.client.patch(Pods, key, { metadata: { labels: { [QUEUE_LABEL]: `queue-${attempts++}` } } });
+  await eventually(() => expect(relabel()).rejects.toThrow(head.metadata.name));
+}
 
 /** What Kueue does to the pods of a workload that it admits, if it does not go by suspension. */
 export async function admitPods({ client }: TestCluster, pods: readonly Pod[]): Promise<void> {

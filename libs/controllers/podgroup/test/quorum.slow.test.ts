@@ -2,6 +2,7 @@ import { type Draft, Jobs, Pods, ReplicaSets } from '@tutti/kube';
 import { type AnyObject, eventually, namedKind, startTestCluster, type TestCluster } from '@tutti/testing';
 import { OVERRULED } from '../src/quorum/job-yield.ts';
 import { asking, GPU, ONE_GPU } from './arena.ts';
+import { freezeQueueLabels, QUEUE_LABEL } from './kueue.ts';
 import { LabelledJob } from './labelled-job.ts';
 import { GPUS, Team, type WorkloadKind } from './team.ts';
 
@@ -105,7 +106,7 @@ const CASES: Record<string, () => Promise<() => Promise<void>>> = {
   async "a Job of Kueue's gives its pods back, and is not suspended"() {
     const team = await deadlock({
       a: ['job'],
-      b: ['job', { labels: { 'kueue.x-k8s.io/queue-name': 'main' } }],
+      b: ['job', { labels: { [QUEUE_LABEL]: 'main' } }],
     });
     const { generation } = (await team.readJob('b')).metadata;
     return async () => {
@@ -114,6 +115,20 @@ const CASES: Record<string, () => Promise<() => Promise<void>>> = {
       await team.runs('b', 4);
       await team.isUnharmed('b');
       expect((await team.readJob('b')).metadata.generation).toBe(generation);
+    };
+  },
+
+  async "a Deployment of Kueue's gives its pods back, though they cannot leave their queue"() {
+    await freezeQueueLabels(cluster);
+    const team = await deadlock({
+      a: ['job'],
+      b: ['deployment', { podLabels: { [QUEUE_LABEL]: 'main' } }],
+    });
+    return async () => {
+      await team.runs('a', 4);
+      await team.arena.says('b', 'WaitingForQuota', /gang a\b/);
+      await team.end('job', 'a');
+      await team.runs('b', 4);
     };
   },
 

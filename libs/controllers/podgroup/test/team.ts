@@ -26,6 +26,7 @@ interface Options {
   /** More of the workload's spec. */
   spec?: object;
   labels?: Record<string, string>;
+  podLabels?: Record<string, string>;
 }
 
 export type WorkloadKind = 'job' | 'deployment' | 'statefulSet';
@@ -58,9 +59,12 @@ export class Team {
     });
   }
 
-  template(name: string, { group = name, api = CURRENT, pod = ONE_GPU }: Options = {}): PodTemplateSpec {
+  template(
+    name: string,
+    { group = name, api = CURRENT, pod = ONE_GPU, podLabels }: Options = {},
+  ): PodTemplateSpec {
     const { metadata, spec } = this.arena.draft(group, pod, api);
-    return { metadata: { labels: { ...metadata.labels, workload: name } }, spec };
+    return { metadata: { labels: { ...metadata.labels, ...podLabels, workload: name } }, spec };
   }
 
   /** Any pod that a Job counts as failed fails the Job. */

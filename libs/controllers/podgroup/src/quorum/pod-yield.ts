@@ -7,6 +7,9 @@ import { JOB_TRACKING } from '../admission/delete-member.ts';
 import { isGated } from '../admission/gate.ts';
 import { APIS, groupId, indexByGroup, type PodGroupApi } from '../apis.ts';
 
+/** Kueue's webhook refuses a patch that takes its labels off a pod. */
+const KUEUE_PREFIX = 'kueue.x-k8s.io/';
+
 /** How long its controller takes to try and back off. A Job tries a second later, and again after its own status. */
 export function detachedMs({ metadata }: Pod): number {
   return metadata.ownerReferences?.some((owner) => refersTo(owner, Jobs)) ? 3_500 : 1_500;
@@ -40,7 +43,9 @@ export async function detach(
   const others = finalizers.filter((name) => name !== JOB_TRACKING);
   // Whoever has to remove another finalizer, as Kueue does, finds the pod by its labels or its controller.
   const leavesOnlyGroup = others.length > 0;
-  const dropped = leavesOnlyGroup ? APIS.map(({ label }) => label) : Object.keys(labels);
+  const dropped = leavesOnlyGroup
+    ? APIS.map(({ label }) => label)
+    : Object.keys(labels).filter((key) => !key.startsWith(KUEUE_PREFIX));
   await client.patch(Pods, metadata, {
     metadata: {
       resourceVersion,
