@@ -110,13 +110,12 @@ describe('with one manager', () => {
         { ...ONE_GPU, schedulingGates: [{ name: 'example.com/other' }, { name: GATE }] },
         api,
       );
-      await eventually(async () =>
-        expect((await cluster.client.get(Pods, late!.metadata)).spec.schedulingGates).toEqual([
-          { name: 'example.com/other' },
-        ]),
-      );
+      await arena.add('g', 1, ONE_GPU, api);
+      await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 1, bound: 3 }));
+      const schedulingGates = [{ name: 'example.com/other', $patch: 'delete' }];
+      await cluster.client.strategicMerge(Pods, late!.metadata, { spec: { schedulingGates } });
+      await arena.isPlaced('g', 4);
 
-      await cluster.client.delete(Pods, late!.metadata);
       await arena.finish('g');
       await arena.add('g', 1, ONE_GPU, api);
       await arena.says('g', 'WaitingForMembers', '1 of 2 members', api);
