@@ -22,7 +22,7 @@ import {
 import { TOPOLOGY_ANNOTATION } from '../src/admission/annotations.ts';
 import { CURRENT, LEGACY } from '../src/apis.ts';
 import { type ProvisioningRequest, ProvisioningRequests } from '../src/scale-up/kinds.ts';
-import { Arena, GPU, ONE_GPU } from './arena.ts';
+import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
 import { minimalCrd, StandInAutoscaler } from './stand-in-autoscaler.ts';
 
 const LACKS = 'DoesNotFit';
@@ -51,6 +51,10 @@ async function setUp(mode: string, ...gpus: number[]): Promise<void> {
   arena = await Arena.withGpus(cluster, ...gpus);
   autoscaler = new StandInAutoscaler(cluster, arena);
   await run(mode);
+}
+
+async function serveRequests(): Promise<void> {
+  await cluster.client.apply(CustomResourceDefinitions, minimalCrd(ProvisioningRequests));
 }
 
 test("Cluster Autoscaler's status is noticed, in any namespace", async () => {
@@ -191,7 +195,7 @@ test('what keeps a gang from asking is said', async () => {
 });
 
 test('a request is made again after a failure and for other members, and goes when the mode changes', async () => {
-  await cluster.client.create(CustomResourceDefinitions, minimalCrd(ProvisioningRequests));
+  await serveRequests();
   await setUp('provisioning-request');
   await arena.gang('train', 2);
   const after = (earlier: ProvisioningRequest) =>
@@ -218,6 +222,30 @@ test('a request is made again after a failure and for other members, and goes wh
   await eventually(async () => expect(await autoscaler.requests()).toEqual([]));
   await manager.stop();
   await run('off');
+  await autoscaler.isLeftAlone();
+});
+
+test('a gang that no one node group can take is told what to check', async () => {
+  await serveRequests();
+  await setUp('auto');
+  await arena.gang('train', 3);
+  await autoscaler.findNoCapacity(await autoscaler.onlyRequest());
+  await arena.says('train', LACKS, /is not provisioned yet \(CapacityIsNotFound\).*check the maximum size/);
+});
+
+test('a mixed gang that turns to placeholders gets its nodes only once', async () => {
+  await serveRequests();
+  await setUp('auto');
+  await arena.group('mixed', { minMember: 4 });
+  await arena.add('mixed', 3);
+  await arena.add('mixed', 1, asking({ [GPU]: '1', cpu: '2' }));
+  await autoscaler.findNoCapacity(await autoscaler.onlyRequest());
+  await autoscaler.unschedulable(4);
+  await manager.idle();
+  await autoscaler.retryRequests();
+  expect(await cluster.client.list(Nodes, { labelSelector: `arena=${arena.namespace}` })).toEqual([]);
+  await autoscaler.addNodesForPods(4);
+  await arena.isPlaced('mixed', 4);
   await autoscaler.isLeftAlone();
 });
 

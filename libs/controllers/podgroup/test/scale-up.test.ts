@@ -163,8 +163,6 @@ test('once ProvisioningRequests are served, one takes the place of the placehold
   await autoscaler.unschedulable(0);
   await usesJustItsOwn();
 
-  await autoscaler.answer(request, { type: 'Provisioned', status: 'False', reason: 'CapacityIsNotFound' });
-  await arena.says('train', 'DoesNotFit', 'is not provisioned yet (CapacityIsNotFound)');
   await autoscaler.provision(request);
   await arena.isPlaced('train', 3);
   await autoscaler.isLeftAlone();

@@ -90,6 +90,16 @@ export class StandInAutoscaler {
     );
   }
 
+  /** As when no one node group can add all the nodes. It says no more, also at a group's maximum size. */
+  findNoCapacity(request: ProvisioningRequest): Promise<void> {
+    return this.answer(request, { type: 'Provisioned', status: 'False', reason: 'CapacityIsNotFound' });
+  }
+
+  /** Cluster Autoscaler tries each again, and adds nodes for it besides those that placeholders have taken. */
+  async retryRequests(): Promise<void> {
+    for (const request of await this.requests()) await this.provision(request);
+  }
+
   async provision(request: ProvisioningRequest): Promise<void> {
     const specs: PodSpec[] = [];
     for (const { podTemplateRef, count } of request.spec.podSets) {
@@ -97,7 +107,7 @@ export class StandInAutoscaler {
       const { template } = await this.cluster.client.get(PodTemplates, key);
       specs.push(...Array<PodSpec>(count).fill(template!.spec!));
     }
-    await this.answer(request, { type: 'Provisioned' });
+    await this.answer(request, { type: 'Provisioned', reason: 'CapacityIsProvisioned' });
     await this.addNodesFor(specs);
   }
 

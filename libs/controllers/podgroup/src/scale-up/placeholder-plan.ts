@@ -68,7 +68,7 @@ export function planPlaceholders(
     spare: existing.filter((placeholder) => !isKept(placeholder)),
     says: allHaveNodes
       ? `its ${subject} all have a node, so no more nodes are asked for${blindSpotOf(gang)}`
-      : `${subject} ask for nodes${isOverdue && !moves ? ', and none have come: see their Events' : ''}`,
+      : `${subject} ask for nodes${isOverdue && !moves ? ', and not enough have come' : ''}: see their Events for the autoscaler's answer`,
     allHaveNodes,
     overdueAt,
   };

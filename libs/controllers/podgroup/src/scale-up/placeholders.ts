@@ -137,6 +137,10 @@ export class Placeholders {
     return { says, requeueAfterMs: now < overdueAt ? overdueAt - now : MAX_PAUSE_MS };
   }
 
+  existFor(id: string): boolean {
+    return this.tally.of(id).length > 0;
+  }
+
   async withdraw({ client }: ReconcileContext, id: string): Promise<void> {
     this.histories.delete(id);
     this.budget.release(id);

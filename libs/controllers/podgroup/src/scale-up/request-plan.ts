@@ -21,7 +21,7 @@ const ATTEMPT_ANNOTATION = 'tutti.operator/scale-up-attempt';
 
 const MAX_POD_SETS = 32;
 const MAX_COUNT = 16_384;
-/** Cluster Autoscaler takes up one request in each loop, of 10 s. */
+/** Cluster Autoscaler takes up one request in each loop, of 10 s, so this counts from its last answer to any. */
 export const ANSWER_MS = 60_000;
 const FIRST_RETRY_MS = 10_000;
 const MAX_RETRY_MS = 10 * 60_000;
@@ -37,6 +37,8 @@ export interface RequestPlan extends Finding<string> {
   answer: 'awaited' | 'overdue' | 'given';
   /** Placeholders may bring nodes that no request can. */
   fallsShort: boolean;
+  /** The autoscaler has no node group that can add all the nodes. */
+  isNotFound?: boolean;
 }
 
 interface Attempt {
@@ -50,8 +52,16 @@ export function planRequest(
   existing: readonly ProvisioningRequest[],
   lookups: ShapeLookups,
   now: number,
+  lastAnswerAt = 0,
 ): RequestPlan {
-  const planFor = (attempt: Attempt, hasFoundNothing = attempt.number > 1): RequestPlan => {
+  // After a crash there may be two.
+  const latest = existing.toSorted((a, b) => attemptOf(b).number - attemptOf(a).number)[0];
+  const conditions = latest?.status?.conditions ?? [];
+  const provisioned = conditions.find(({ type }) => type === 'Provisioned');
+  const isNotFound = provisioned?.reason === 'CapacityIsNotFound';
+  const hasFailed = conditions.some(({ type, status }) => type === 'Failed' && status === 'True');
+
+  const planFor = (attempt: Attempt): RequestPlan => {
     // The request is all or nothing, so it is for the quorum. Further members ask for themselves once released.
     const shapes = shapesOf(gang, lookups, { limit: Math.max(gang.required, 1), domain: attempt.domain });
     if (shapes.length > MAX_POD_SETS || shapes.some(({ count }) => count > MAX_COUNT)) {
@@ -60,25 +70,19 @@ export function planRequest(
     }
     const wanted = objectsFor(api, gang, shapes, attempt);
     const says = `ProvisioningRequest ${wanted.request.metadata.name} asks for nodes`;
-    const fallsShort = hasFoundNothing && mayNeedSeveralGroups(shapes);
+    const fallsShort = (isNotFound || hasFailed) && mayNeedSeveralGroups(shapes);
     return { wanted, says, answer: 'awaited', fallsShort, requeueAfterMs: ANSWER_MS };
   };
 
-  // After a crash there may be two.
-  const latest = existing.toSorted((a, b) => attemptOf(b).number - attemptOf(a).number)[0];
   const attempt = latest ? attemptOf(latest) : { number: 1 };
-  const conditions = latest?.status?.conditions ?? [];
-  const provisioned = conditions.find(({ type }) => type === 'Provisioned');
-  const isNotFound = provisioned?.reason === 'CapacityIsNotFound';
-  // Placeholders stay while it is made again, but not beside nodes that are on their way.
-  const plan = planFor(attempt, isNotFound || (attempt.number > 1 && provisioned?.status !== 'True'));
+  const plan = planFor(attempt);
   if (!latest || latest.metadata.name !== plan.wanted?.request.metadata.name) return plan;
 
   const { wanted, fallsShort } = plan;
   const subject = `ProvisioningRequest ${latest.metadata.name}`;
   const created = Date.parse(latest.metadata.creationTimestamp);
   if (conditions.length === 0) {
-    const left = created + ANSWER_MS - now;
+    const left = Math.max(created, lastAnswerAt) + ANSWER_MS - now;
     if (left > 0) return { ...plan, requeueAfterMs: left };
     const says = `nothing answers ${subject} (Cluster Autoscaler does with --enable-provisioning-requests)`;
     return { wanted, says, answer: 'overdue', fallsShort };
@@ -100,7 +104,13 @@ export function planRequest(
   if (provisioned.status === 'True') return answered(`${subject} is provisioned${quote(provisioned)}`);
   const says = `${subject} is not provisioned yet${quote(provisioned)}`;
   const mayMove = isNotFound && !isSameJson(domain, attempt.domain);
-  return mayMove ? until(created + DOMAIN_MS, says) : answered(says);
+  return mayMove ? until(created + DOMAIN_MS, says) : { ...answered(says), isNotFound };
+}
+
+/** When an autoscaler last wrote to any of these, or 0. */
+export function lastAnswerTo(requests: readonly ProvisioningRequest[]): number {
+  const conditions = requests.flatMap(({ status }) => status?.conditions ?? []);
+  return Math.max(0, ...conditions.map(({ lastTransitionTime = '' }) => Date.parse(lastTransitionTime) || 0));
 }
 
 /** Cluster Autoscaler grows just one node group for a request, and that has one machine type and mostly one zone. */

@@ -22,7 +22,7 @@ import { APIS, groupId, type PodGroupApi } from '../apis.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { type ProvisioningRequest, ProvisioningRequests } from './kinds.ts';
 import { GANG_LABEL } from './labels.ts';
-import { planRequest, type RequestPlan } from './request-plan.ts';
+import { lastAnswerTo, planRequest, type RequestPlan } from './request-plan.ts';
 import type { ShapeLookups } from './shapes.ts';
 
 function ownerOf(api: PodGroupApi, child: KubeObject): ObjectKey[] {
@@ -49,6 +49,9 @@ export function requestWatches(api: PodGroupApi): Watch[] {
 /** Keeps a group's ProvisioningRequest and its PodTemplates as planned. */
 @injectable()
 export class Requests {
+  /** To any gang's request. */
+  private lastAnswerAt = 0;
+
   constructor(
     @inject(cacheOf(ProvisioningRequests)) private readonly requests: Cache<ProvisioningRequest>,
     @inject(cacheOf(PodTemplates)) private readonly templates: Cache<PodTemplate>,
@@ -61,7 +64,9 @@ export class Requests {
     lookups: ShapeLookups,
   ): Promise<RequestPlan> {
     const { client } = context;
-    const plan = planRequest(api, gang, this.requests.lookup(byGroup, gang.id), lookups, Date.now());
+    const [now, existing] = [Date.now(), this.requests.lookup(byGroup, gang.id)];
+    this.lastAnswerAt = Math.max(this.lastAnswerAt, Math.min(lastAnswerTo(existing), now));
+    const plan = planRequest(api, gang, existing, lookups, now, this.lastAnswerAt);
     const { request, templates = [] } = plan.wanted ?? {};
     const isMissing = (cache: Cache<KubeObject>, key: ObjectKey): boolean =>
       !cache.lookup(byGroup, gang.id).some(({ metadata }) => metadata.name === key.name);

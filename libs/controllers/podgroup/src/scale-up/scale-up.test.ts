@@ -113,6 +113,23 @@ test.each([
   expect(all('pods')).toHaveLength(0);
 });
 
+test('a request waits for its turn while the autoscaler answers others', async () => {
+  const { sync, all } = setUp('auto', { servesRequests: true });
+  for (const name of ['a', 'b']) await sync(gangOf(name));
+  jest.advanceTimersByTime(ANSWER_MS - 10_000);
+  const accepted = { type: 'Accepted', lastTransitionTime: formatTime(new Date()) };
+  all('provisioningrequests')[0].status = { conditions: [accepted] };
+  await sync(gangOf('a'));
+  jest.advanceTimersByTime(10_000);
+  const { says, requeueAfterMs } = await sync(gangOf('b'));
+  expect(says).not.toContain('nothing answers');
+  expect(all('pods')).toHaveLength(0);
+
+  jest.advanceTimersByTime(requeueAfterMs);
+  expect((await sync(gangOf('b'))).says).toContain('nothing answers');
+});
+
+const NOT_FOUND = { type: 'Provisioned', status: 'False', reason: 'CapacityIsNotFound' };
 const overZones = { topologyKey: 'zone', maxSkew: 1, whenUnsatisfiable: 'DoNotSchedule', labelSelector: {} };
 
 test.each([
@@ -122,24 +139,47 @@ test.each([
 ])('members %s get %d placeholders when no one node group can take them all', async (_, count, members) => {
   const { sync, all } = setUp('auto', { servesRequests: true });
   const gang = modelGang(members, { topology: { key: 'rack', required: true } });
-  const answer = (status, reason) => {
-    all('provisioningrequests')[0].status = { conditions: [{ type: 'Provisioned', status, reason }] };
-    return sync(gang);
-  };
   await sync(gang);
   expect(all('pods')).toHaveLength(0);
-  const { requeueAfterMs } = await answer('False', 'CapacityIsNotFound');
+  all('provisioningrequests')[0].status = { conditions: [NOT_FOUND] };
+  const { requeueAfterMs } = await sync(gang);
   const pods = all('pods');
   expect(pods).toHaveLength(count);
 
-  // They stay while the request moves to another rack.
+  // Beside them, the autoscaler would add nodes for the request as well.
+  await sync(gang);
+  expect(all('provisioningrequests')).toHaveLength(count > 0 ? 0 : 1);
   jest.advanceTimersByTime(requeueAfterMs);
   await sync(gang);
-  await sync(gang);
-  expect(all('provisioningrequests')[0].status).toBeUndefined();
+  expect(all('provisioningrequests')).toHaveLength(count > 0 ? 0 : 1);
   expect(all('pods')).toEqual(pods);
-  await answer('True', 'CapacityIsProvisioned');
-  expect(all('pods')).toHaveLength(0);
+});
+
+test('a mixed gang keeps its request until it has placeholders, and starts with a request the next time', async () => {
+  const { sync, all, client } = setUp('auto', { servesRequests: true });
+  const gang = modelGang([...modelMembers(2), ...modelMembers(1, { nodeSelector: { pool: 'cpu' } }, 'head')]);
+  const counts = () => [all('provisioningrequests').length, all('pods').length];
+  await sync(gang);
+  all('provisioningrequests')[0].status = { conditions: [NOT_FOUND] };
+  client.create.mockRejectedValueOnce(new ApiError(403, { message: 'not here' }));
+  await sync(gang);
+  const { requeueAfterMs } = await sync(gang);
+  expect(counts()).toEqual([1, 0]);
+
+  jest.advanceTimersByTime(requeueAfterMs);
+  await sync(gang);
+  expect((await sync(gang)).says).toMatch(/^placeholder pods in namespace tutti-system ask for nodes/);
+  expect(counts()).toEqual([0, 3]);
+  await sync(gang, false);
+  await sync(gang);
+  expect(counts()).toEqual([1, 0]);
+});
+
+test('a request that finds no capacity says what to check', async () => {
+  const { sync, all } = setUp('auto', { servesRequests: true });
+  await sync(gangOf('a'));
+  all('provisioningrequests')[0].status = { conditions: [NOT_FOUND] };
+  expect((await sync(gangOf('a'))).says).toMatch(/maximum size.*--podgroup-scale-up=placeholders/);
 });
 
 test('a refused request is said, and is not got round with placeholders', async () => {
@@ -176,6 +216,15 @@ test('placeholders that are lost again and again come back later each time', asy
     await sync(gangOf('a'));
     expect(all('pods')).toHaveLength(2);
   }
+});
+
+test("placeholders of which only some get a node point to the autoscaler's answer", async () => {
+  const { sync, all, bind } = setUp('placeholders');
+  await sync(gangOf('a'));
+  bind(all('pods')[0], 'n');
+  expect((await sync(gangOf('a'))).says).toMatch(/ask for nodes: see their Events/);
+  jest.advanceTimersByTime(PROVISIONING_MS);
+  expect((await sync(gangOf('a'))).says).toMatch(/not enough have come: see their Events/);
 });
 
 test('placeholders that all have a node and still bring no start say what they leave out', async () => {

@@ -42,11 +42,19 @@ export function scaleUpWatches(api: PodGroupApi): Watch[] {
 const EXPENDABLE_BELOW = -10;
 const RETRY_MS = 30_000;
 
+const ONE_GROUP =
+  'one node group must be able to add all its nodes: check the maximum size, or set --podgroup-scale-up=placeholders to use several groups';
+
 /** Chooses how a gang asks for nodes, and withdraws what it has asked for in any other way. */
 @injectable()
 export class ScaleUp implements NodeRequests {
   /** The last request went unanswered, so the next gang need not wait to find that out. */
   private areRequestsIgnored = false;
+  /**
+   * The groups whose placeholders have replaced their request. Cluster Autoscaler would try that again, find the new
+   * nodes taken by the placeholders, and add them a second time.
+   */
+  private readonly replaced = new Set<string>();
 
   constructor(
     @inject(valueOf(SCALE_UP)) private readonly mode: ScaleUpMode,
@@ -62,22 +70,31 @@ export class ScaleUp implements NodeRequests {
     const id = groupId(api, context.key);
     const gang = this.mode !== 'off' && lacking && lacking.priority >= EXPENDABLE_BELOW ? lacking : undefined;
     if (gang) this.autoscalers.follow(id, context.wake);
-    else this.autoscalers.unfollow(id);
+    else {
+      this.autoscalers.unfollow(id);
+      this.replaced.delete(id);
+    }
 
     const findings: (Finding<string> | undefined)[] = [];
     let request: RequestPlan | undefined;
     const usesRequests = this.mode !== 'placeholders' && this.autoscalers.servesRequests;
-    if (gang && usesRequests) {
+    if (gang && usesRequests && !this.replaced.has(id)) {
       const refusal = await said('create a ProvisioningRequest', async () => {
         request = await this.requests.ask(context, api, gang, this.lookups());
       });
       if (request && request.answer !== 'awaited') this.areRequestsIgnored = request.answer === 'overdue';
-      findings.push(refusal ?? request);
-    } else
+      if (request?.wanted && request.fallsShort && this.mode === 'auto' && this.placeholders.existFor(id))
+        this.replaced.add(id);
+      else findings.push(refusal ?? request);
+    }
+    const isReplaced = this.replaced.has(id);
+    if (!gang || !usesRequests || isReplaced)
       findings.push(await said('delete a ProvisioningRequest', () => this.requests.withdraw(context, id)));
 
     const usesPlaceholders =
-      gang && (usesRequests ? this.backsUp(request) : await this.startsWithPlaceholders(context, id));
+      gang &&
+      (isReplaced || (usesRequests ? this.backsUp(request) : await this.startsWithPlaceholders(context, id)));
+    if (request?.isNotFound && !usesPlaceholders) findings.push({ says: ONE_GROUP });
     const refusal = await said('delete a placeholder pod', async () => {
       if (usesPlaceholders) findings.push(await this.placeholders.ask(context, gang, this.lookups()));
       else await this.placeholders.withdraw(context, id);
