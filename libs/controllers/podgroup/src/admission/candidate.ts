@@ -2,6 +2,7 @@
 import type { Pod } from '@tutti/kube';
 import { type Cause, listOf, Problem } from '@tutti/runtime';
 import { resourcesOf } from '../cluster/resources.ts';
+import { jobOf } from '../jobs.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';
@@ -51,10 +52,12 @@ export function waitingOf(state: GroupState): Gang[] {
 /** The gang as the queue sees it, or what keeps it out of the queue. */
 export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
   const { id, group } = state;
-  const { live, quorum } = gang;
+  const { quorum } = gang;
+  // A suspended Job's pods are about to be deleted, so nothing is reserved or preempted for them.
+  const live = gang.live.filter((pod) => !jobOf(state.jobs, pod)?.spec?.suspend);
   if (live.length < quorum)
     return { reason: 'WaitingForMembers', message: `${live.length} of ${quorum} members` };
-  const schedulable = schedulableOf(gang);
+  const schedulable = schedulableOf({ ...gang, live });
   if (schedulable.length < quorum) {
     const gates = listOf([...new Set(live.flatMap(otherGatesOf))].sort());
     const message = `${live.length - schedulable.length} of ${live.length} members also have the scheduling gate ${gates}, which another controller must remove first`;

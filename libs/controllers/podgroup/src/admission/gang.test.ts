@@ -73,6 +73,12 @@ test.each<Row>([
     'WaitingForMembers WaitingForMembers',
   ],
   [
+    'the pods of a Job that has just been suspended are about to go, and start nothing',
+    'a:gg',
+    { jobs: { a: { ...pair, suspend: true } }, verdict },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  [
     "a mended Job does not inherit another's backoff",
     'b:gg',
     { jobs: { b: pair }, record: { state: 'BackingOff', workloads: ['a'], notBefore: ago(-99) }, verdict },
