@@ -24,6 +24,7 @@ import { CURRENT, LEGACY } from '../src/apis.ts';
 import { type ProvisioningRequest, ProvisioningRequests } from '../src/scale-up/kinds.ts';
 import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
 import { minimalCrd, StandInAutoscaler } from './stand-in-autoscaler.ts';
+import { addJob } from './workloads.ts';
 
 const LACKS = 'DoesNotFit';
 const ZONE = 'topology.kubernetes.io/zone';
@@ -223,6 +224,18 @@ test('a request is made again after a failure and for other members, and goes wh
   await manager.stop();
   await run('off');
   await autoscaler.isLeftAlone();
+});
+
+test('a request stays while a later Job of the group starts', async () => {
+  await serveRequests();
+  await setUp('auto', 2);
+  await arena.group('train', { minMember: 2 });
+  await addJob(cluster, arena, 'train', { name: 'large', parallelism: 2, pod: asking({ [GPU]: '4' }) });
+  const { metadata } = await autoscaler.onlyRequest();
+  await addJob(cluster, arena, 'train', { name: 'small', parallelism: 2 });
+  await eventually(async () => expect((await arena.read('train')).status?.admission?.placed).toBe(true));
+  await arena.says('train', LACKS, 'asks for nodes');
+  expect((await autoscaler.onlyRequest()).metadata.uid).toBe(metadata.uid);
 });
 
 test('a gang that no one node group can take is told what to check', async () => {

@@ -72,7 +72,7 @@ export function gateAdmitter(
         pods.filter((pod) => isPodLive(pod) && isGated(pod)),
       );
       const review = await this.quorum.review(context, { api });
-      const request = await this.room.nodeRequests?.sync(context, api);
+      const request = await this.room.scaleUp?.sync(context, api);
       return soonest([reminderMs, review.requeueAfterMs, request?.requeueAfterMs]);
     }
 
@@ -88,7 +88,7 @@ export function gateAdmitter(
       const lacking = verdict && 'lacksNodes' in verdict && verdict.lacksNodes ? candidate : undefined;
       const request = keepsRequest(state, turn)
         ? undefined
-        : await this.room.nodeRequests?.sync(context, api, lacking);
+        : await this.room.scaleUp?.sync(context, api, lacking);
       const more = [
         request?.says,
         verdict?.step === 'hold' && review.says?.reason === ROLLOUT_STUCK && review.says.message,

@@ -6,13 +6,12 @@ import type { Candidate, Queue, Verdict } from '../queue/verdict.ts';
 import { FitCheck } from '../quorum/fit-check.ts';
 import { ScaleUp } from '../scale-up/scale-up.ts';
 import { TOPOLOGY_ANNOTATION } from './annotations.ts';
-import type { NodeRequests } from './hooks.ts';
 
 export interface RoomCheck {
   readonly isOn: boolean;
   readonly queue: Queue;
   readonly evictor?: Evictor;
-  readonly nodeRequests?: NodeRequests;
+  readonly scaleUp?: ScaleUp;
   readonly fitCheck?: FitCheck;
 }
 
@@ -23,7 +22,7 @@ export class RoomCheckOn implements RoomCheck {
   constructor(
     @inject(CapacityQueue) readonly queue: Queue,
     @inject(Evictor) readonly evictor: Evictor,
-    @inject(ScaleUp) readonly nodeRequests: NodeRequests,
+    @inject(ScaleUp) readonly scaleUp: ScaleUp,
     @inject(FitCheck) readonly fitCheck: FitCheck,
   ) {}
 }

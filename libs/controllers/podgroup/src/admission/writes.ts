@@ -43,7 +43,7 @@ export async function write(
 
 async function releaseAll(
   context: ReconcileContext,
-  { queue, nodeRequests }: RoomCheck,
+  { queue, scaleUp }: RoomCheck,
   state: GroupState,
   pods: readonly Pod[],
   inTurns: boolean,
@@ -51,7 +51,7 @@ async function releaseAll(
   if (pods.length === 0) return;
   const { group, record } = state;
   const planned = pods.flatMap(({ metadata }) => record.members?.[metadata.uid] || []);
-  if (planned.length > 0) await nodeRequests?.vacate(context, new Set(planned));
+  if (planned.length > 0) await scaleUp?.vacate(context, new Set(planned));
   const gangs = [...gangsOf(state).started, gangOf(state, record.workloads ?? [])];
   const placements = new Map(
     gangs.flatMap(({ live }) => {

@@ -31,9 +31,9 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { Gang, GroupState } from '../admission/gang.ts';
 import { isGated } from '../admission/gate.ts';
-import type { Finding } from '../admission/hooks.ts';
 import { ADMITTED } from '../admission/step.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
+import type { Finding } from '../finding.ts';
 import { trimJob } from '../jobs.ts';
 import type { PodGroup } from '../kinds.ts';
 import { ensure } from '../placement/collections.ts';

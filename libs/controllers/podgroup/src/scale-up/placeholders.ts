@@ -24,8 +24,8 @@ import {
   type Watch,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { Finding } from '../admission/hooks.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
+import type { Finding } from '../finding.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { MAX_IN_ALL, MAX_PER_NAMESPACE, PlaceholderBudget } from './placeholder-budget.ts';
 import {

@@ -1,9 +1,9 @@
 // Which ProvisioningRequest a gang is to have, and what to say of it.
 import { apiVersionOf, type Draft, type DraftMeta, type Labels, type PodTemplate } from '@tutti/kube';
 import { backoffMs, hashOf, isSameJson, shorten } from '@tutti/runtime';
-import type { Finding } from '../admission/hooks.ts';
 import type { PodGroupApi } from '../apis.ts';
 import { HOSTNAME } from '../cluster/nodes.ts';
+import type { Finding } from '../finding.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import {
   DOMAIN_ANNOTATION,

@@ -9,9 +9,9 @@ import {
   type Watch,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { Finding, NodeRequests } from '../admission/hooks.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import { ClusterCache } from '../cluster/cache.ts';
+import type { Finding } from '../finding.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { AUTOSCALER_PERMISSIONS, AUTOSCALER_WATCHES, Autoscalers } from './autoscalers.ts';
 import { ProvisioningRequests } from './kinds.ts';
@@ -47,7 +47,7 @@ const ONE_GROUP =
 
 /** Chooses how a gang asks for nodes, and withdraws what it has asked for in any other way. */
 @injectable()
-export class ScaleUp implements NodeRequests {
+export class ScaleUp {
   /** The last request went unanswered, so the next gang need not wait to find that out. */
   private areRequestsIgnored = false;
   /**
@@ -65,6 +65,10 @@ export class ScaleUp implements NodeRequests {
     @inject(VolumeTerms) private readonly volumes: VolumeTerms,
   ) {}
 
+  /**
+   * Call it in every reconcile, with the gang while it is held for lack of nodes and without it otherwise. What it
+   * says is added to the gang's message. A refusal is said, and not thrown.
+   */
   async sync(context: ReconcileContext, api: PodGroupApi, lacking?: Candidate): Promise<Finding<string>> {
     await this.placeholders.withdrawUnserved(context);
     const id = groupId(api, context.key);
@@ -106,6 +110,7 @@ export class ScaleUp implements NodeRequests {
     };
   }
 
+  /** Clears placeholders off these nodes, before a gang is released to them. */
   vacate(context: ReconcileContext, nodes: ReadonlySet<string>): Promise<void> {
     return this.placeholders.vacate(context, nodes);
   }
