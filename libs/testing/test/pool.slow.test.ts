@@ -153,6 +153,24 @@ test('the next cluster gets the same API server, with nothing left of the one be
   await stopAndAwaitReset();
 });
 
+test('a reset deletes each object in a revision of its own, so that a watch can resume after any', async () => {
+  await start();
+  const names = ['a', 'b', 'c'];
+  for (const name of names)
+    await cluster.client.create(ConfigMaps, { metadata: { namespace: 'default', name } });
+  const path = '/api/v1/namespaces/default/configmaps';
+  const { metadata } = JSON.parse(await getText(cluster.plane.access(), path));
+  await stopAndAwaitReset();
+
+  const watch = `${path}?watch=true&timeoutSeconds=1&resourceVersion=${metadata.resourceVersion}`;
+  const lines = (await getText(cluster.plane.access('harness'), watch)).trim().split('\n');
+  const events = lines.map((line) => JSON.parse(line));
+  expect(events.map(({ type, object }) => `${type} ${object.metadata.name}`)).toEqual(
+    names.map((name) => `DELETED ${name}`),
+  );
+  expect(new Set(events.map(({ object }) => object.metadata.resourceVersion)).size).toBe(names.length);
+});
+
 test('a cluster with flags of its own leaves the pool alone', async () => {
   const idle = pool.idleUrls;
   await start({ apiServerFlags: ['--event-ttl=2h'] });

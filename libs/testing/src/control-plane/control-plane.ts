@@ -122,7 +122,7 @@ export class ControlPlane {
     if (this.moreControllers) await this.startControllers(this.moreControllers);
   }
 
-  /** Deletes what etcd holds under a prefix such as `/registry/pods/`, at once and past every finalizer. */
+  /** Deletes what etcd holds under a prefix such as `/registry/pods/`, past every finalizer. */
   erase(prefix: `/registry/${string}/`): Promise<void> {
     return this.etcd.erase(prefix);
   }

@@ -27,7 +27,8 @@ export class Etcd {
   constructor(private readonly state: State) {}
 
   async erase(prefix: Prefix): Promise<void> {
-    await this.call('deleterange', rangeOf(prefix));
+    const { kvs = [] } = await this.call('range', { ...rangeOf(prefix), keys_only: true });
+    await this.delete(kvs.map(({ key }) => key));
   }
 
   /** Forgets every revision so far. */
@@ -50,14 +51,19 @@ export class Etcd {
     const altered = [...snapshot.values()].filter((entry) => revisions.get(entry.key) !== entry.mod_revision);
     const added = [...revisions.keys()].filter((key) => !snapshot.has(key));
 
-    for (let start = 0; start < added.length; start += OPERATIONS_PER_TRANSACTION) {
-      const keys = added.slice(start, start + OPERATIONS_PER_TRANSACTION);
-      await this.call('txn', { success: keys.map((key) => ({ request_delete_range: { key } })) });
-    }
+    await this.delete(added);
     for (const entry of altered) {
       entry.mod_revision = (await this.call('put', { key: entry.key, value: entry.value })).header.revision;
     }
     return [...added, ...altered.map(({ key }) => key)].map((key) => atob(key));
+  }
+
+  /**
+   * One revision for each key. A watch that is cut off resumes after its last revision, and would miss the rest of
+   * a shared one. The API server's own informers then stay stale, and its repair of IPAddresses loops for ever.
+   */
+  private async delete(keys: readonly string[]): Promise<void> {
+    for (const key of keys) await this.call('deleterange', { key });
   }
 
   private async call(method: string, body: object): Promise<Answer> {
@@ -77,9 +83,6 @@ export class Etcd {
 export function etcdSocket(state: State): string {
   return join(state.folder, ETCD_SOCKET);
 }
-
-/** etcd's default limit. */
-const OPERATIONS_PER_TRANSACTION = 128;
 
 function rangeOf(prefix: Prefix): { key: string; range_end: string } {
   // "0" is the character after "/".
