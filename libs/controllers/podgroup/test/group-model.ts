@@ -55,7 +55,10 @@ export interface Given {
   annotations?: Record<string, string>;
   record?: AdmissionRecord;
   /** By name. */
-  jobs?: Record<string, { parallelism: number; completions?: number; suspend?: boolean; failedIndexes?: string }>;
+  jobs?: Record<
+    string,
+    { parallelism: number; completions?: number; suspend?: boolean; failedIndexes?: string }
+  >;
   /** `release` plans every member on node `n`. */
   verdict?: Verdict | 'release';
   /** The place among the group's candidates of the one that the verdict is on. */
