@@ -6,11 +6,8 @@ import { jobOf } from '../jobs.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';
-import { GATE, isGated } from './gate.ts';
+import { isGated, otherGatesOf } from './gate.ts';
 import { backoffLeftMs, historyOf } from './history.ts';
-
-const otherGatesOf = ({ spec }: Pod): string[] =>
-  (spec.schedulingGates ?? []).map(({ name }) => name).filter((name) => name !== GATE);
 
 /** The members that nobody else holds back. */
 function schedulableOf({ live }: Gang): Pod[] {

@@ -6,12 +6,16 @@ export function isGated({ spec }: Pod): boolean {
   return spec.schedulingGates?.some(({ name }) => name === GATE) ?? false;
 }
 
+export function otherGatesOf({ spec }: Pod): string[] {
+  return (spec.schedulingGates ?? []).map(({ name }) => name).filter((name) => name !== GATE);
+}
+
 /**
  * A member with another controller's gate keeps ours too. Its gang may have gone by the time that gate does, as when
  * Kueue evicts a StatefulSet, and it must then queue again.
  */
 export function hasOnlyOurGate(pod: Pod): boolean {
-  return isGated(pod) && pod.spec.schedulingGates?.length === 1;
+  return isGated(pod) && otherGatesOf(pod).length === 0;
 }
 
 /** By name, so that other gates stay, and their owners' writes do not conflict with ours. */
