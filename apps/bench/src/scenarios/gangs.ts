@@ -1,7 +1,15 @@
 import { type Pod, Pods } from '@tutti/kube';
 import { buildPod, findCondition } from '@tutti/testing';
 import { cpuPerChange, growthRow } from '../cost.ts';
-import { addGang, addGpuNodes, allGangsWait, foreignMetadata, GROUP_LABEL, shapeOf } from '../gpu-cluster.ts';
+import {
+  addGang,
+  addGpuNodes,
+  allGangsWait,
+  foreignMetadata,
+  GPU,
+  GROUP_LABEL,
+  shapeOf,
+} from '../gpu-cluster.ts';
 import { residentMiB } from '../process-use.ts';
 import type { Rig } from '../rig.ts';
 import { type Scenario, takeTurns } from '../scenario.ts';
@@ -26,7 +34,7 @@ const WAITING_CLASSES = ['high', 'low', 'high-patient', 'low', 'high'];
 const gpusUsedOn = (node: number): number => (node % 5 === 4 ? 6 : 8);
 const nodesOf = (running: number): number[] => [2 * running, 2 * running + 1];
 
-type Figures = Record<'podMs' | 'turnoverMs' | 'residentMiB', number>;
+type Figures = Record<'podMs' | 'gpuPodMs' | 'turnoverMs' | 'residentMiB', number>;
 
 /** A full GPU cluster with a long queue, and one of a tenth of its size in every respect. */
 export const gangs: Scenario = async (rig, rounds) => {
@@ -43,21 +51,27 @@ export const gangs: Scenario = async (rig, rounds) => {
       ['100 nodes and 50 gangs', small[figure]],
       ['1,000 nodes and 500 waiting gangs', large[figure]],
     );
-  return [row('pod that comes or goes', 'podMs'), row('gang that ends and is replaced', 'turnoverMs')];
+  return [
+    row('pod that comes or goes', 'podMs'),
+    row('pod that takes or frees a GPU', 'gpuPodMs'),
+    row('gang that ends and is replaced', 'turnoverMs'),
+  ];
 };
 
 async function whileGangsWait(rig: Rig, nodes: number, waiting: number): Promise<Figures> {
   const { client } = rig;
   const namespace = await rig.createNamespace();
-  const addForeign = (n: number): Promise<Pod> => {
+  const addForeign = (n: number, node: number, requests: Record<string, string>): Promise<Pod> => {
     const metadata = foreignMetadata(n);
     const restartPolicy = metadata.ownerReferences?.[0]?.kind === 'Job' ? 'Never' : 'Always';
-    const spec = { nodeName: `node-${(n * 7) % nodes}`, restartPolicy, terminationGracePeriodSeconds: 0 };
+    const spec = { nodeName: `node-${node % nodes}`, restartPolicy, terminationGracePeriodSeconds: 0 };
     return client.create(
       Pods,
-      buildPod({ namespace, ...metadata }, spec, { resources: { requests: { cpu: '1' } } }),
+      buildPod({ namespace, ...metadata }, spec, { resources: { requests, limits: requests } }),
     );
   };
+  const addWithCpu = (n: number): Promise<Pod> => addForeign(n, n * 7, { cpu: '1' });
+  const addWithGpu = (n: number): Promise<Pod> => addForeign(n, n * 35 + 4, { cpu: '1', [GPU]: '1' });
   const queued = new Map<string, { kind: number; size: number }>();
   const enqueue = (kind: number): Promise<void> => {
     const name = `gang-${queued.size}`;
@@ -75,17 +89,20 @@ async function whileGangsWait(rig: Rig, nodes: number, waiting: number): Promise
     return addGang(rig, namespace, `running-${n}`, { members });
   });
   const residents = nodes * FOREIGN_PODS_PER_NODE;
-  await inParallel(range(residents), addForeign);
+  await inParallel(range(residents), addWithCpu);
   await inParallel(range(waiting), enqueue);
   await rig.startScheduler();
   const tutti = await rig.startTutti();
   await allGangsWait(rig, waiting);
 
-  const podMs = await cpuPerChange(tutti, POD_CHANGES, (index) =>
-    index % 2 === 0
-      ? addForeign(residents + index)
-      : client.delete(Pods, { namespace, name: foreignMetadata(residents + index - 1).name }),
-  );
+  const cpuPerPod = (add: (n: number) => Promise<Pod>): Promise<number> =>
+    cpuPerChange(tutti, POD_CHANGES, (index) =>
+      index % 2 === 0
+        ? add(residents + index)
+        : client.delete(Pods, { namespace, name: foreignMetadata(residents + index - 1).name }),
+    );
+  const podMs = await cpuPerPod(addWithCpu);
+  const gpuPodMs = await cpuPerPod(addWithGpu);
 
   // Any waiting gang fits in the room of one of these.
   const ending = range(nodes / 2).filter((n) => nodesOf(n).every((node) => gpusUsedOn(node) === 8));
@@ -103,7 +120,7 @@ async function whileGangsWait(rig: Rig, nodes: number, waiting: number): Promise
     // One of the same kind arrives, so that the queue keeps its length and its mix.
     await enqueue(queued.get(started.value)?.kind ?? 0);
   }).finally(() => closed.abort());
-  return { podMs, turnoverMs, residentMiB: residentMiB(tutti) };
+  return { podMs, gpuPodMs, turnoverMs, residentMiB: residentMiB(tutti) };
 }
 
 /** The name of each gang as the scheduler binds its last member. */
