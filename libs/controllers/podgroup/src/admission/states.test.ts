@@ -349,3 +349,11 @@ test('requeue-on-timeout is read in any case, and another value is named', () =>
     warn: true,
   });
 });
+
+test('what the plan could not judge is named, and holds nobody', () => {
+  const nodes = new Map(['p0', 'p1'].map((uid) => [uid, 'n']));
+  const unjudged = ['storage capacity', 'device taints'];
+  const { summary, condition } = decide('gg', { verdict: { step: 'release', nodes, unjudged } });
+  expect(summary).toBe('Placing Released +p0 +p1');
+  expect(condition?.message).toBe('released; could not judge storage capacity, device taints');
+});
