@@ -1,4 +1,5 @@
 import { isNotFound, type KubeClient, type Pod, Pods } from '@tutti/kube';
+import { inParallel } from '@tutti/runtime';
 
 export const JOB_TRACKING = 'batch.kubernetes.io/job-tracking';
 
@@ -7,16 +8,27 @@ export const JOB_TRACKING = 'batch.kubernetes.io/job-tracking';
  * takes that off itself before it deletes the pods of a suspended Job. Suspending would not do here: Kueue and JobSet
  * undo it. Record the intent first, since a pod that is left without the finalizer must still go.
  */
-export async function deleteMember(client: KubeClient, { metadata }: Pod): Promise<void> {
-  const { finalizers = [], resourceVersion } = metadata;
-  try {
-    // The version keeps this from a pod that has just succeeded, which its Job has yet to count.
-    if (finalizers.includes(JOB_TRACKING))
+export function deleteMember(client: KubeClient, pod: Pod): Promise<void> {
+  return deleteMembers(client, [pod]);
+}
+
+export async function deleteMembers(client: KubeClient, pods: readonly Pod[]): Promise<void> {
+  await untrack(client, pods);
+  await inParallel(pods, ({ metadata }) => client.delete(Pods, metadata));
+}
+
+/** Takes the Job's finalizer off. Do so for all before any is deleted, since members fail when they lose a peer. */
+export async function untrack(client: KubeClient, pods: readonly Pod[]): Promise<void> {
+  await inParallel(pods, async ({ metadata }) => {
+    const { finalizers = [], resourceVersion } = metadata;
+    if (!finalizers.includes(JOB_TRACKING)) return;
+    try {
+      // The version keeps this from a pod that has just succeeded, which its Job has yet to count.
       await client.patch(Pods, metadata, {
         metadata: { resourceVersion, finalizers: finalizers.filter((name) => name !== JOB_TRACKING) },
       });
-    await client.delete(Pods, metadata);
-  } catch (error) {
-    if (!isNotFound(error)) throw error;
-  }
+    } catch (error) {
+      if (!isNotFound(error)) throw error;
+    }
+  });
 }

@@ -4,7 +4,7 @@ import { attempt, inParallel, Problem, type ReconcileContext } from '@tutti/runt
 import { groupBy } from '../placement/collections.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { topologyOf } from './annotations.ts';
-import { deleteMember } from './delete-member.ts';
+import { deleteMembers } from './delete-member.ts';
 import { gangOf, gangsOf, type GroupState, isBound, liveOf } from './gang.ts';
 import { isGated, removeGate } from './gate.ts';
 import { nominate } from './nomination.ts';
@@ -31,7 +31,7 @@ export async function write(
     await attempt('remove a gate', () =>
       releaseAll(context, room, { ...state, record: record ?? {} }, release, inTurns),
     ),
-    await attempt('delete a member', () => inParallel(remove, (pod) => deleteMember(client, pod))),
+    await attempt('delete a member', () => deleteMembers(client, remove)),
     victims && (await attempt('preempt a pod', async () => room.evictor?.evict(context, preemptor, victims))),
     await attempt('reserve a node', async () => {
       await nominate(client, withdraw);

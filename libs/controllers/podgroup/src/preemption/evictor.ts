@@ -11,7 +11,7 @@ import {
   type RuntimeOptions,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { deleteMember } from '../admission/delete-member.ts';
+import { untrack } from '../admission/delete-member.ts';
 import { APIS } from '../apis.ts';
 import { groupKeyOf } from '../members.ts';
 import type { Victim } from '../queue/verdict.ts';
@@ -56,10 +56,9 @@ export class Evictor {
     if (preemptor.isInherited && live.length === victims.length && !live.some(isPreempted)) return;
     // All are marked before any goes, so that a victim gang's replacements find none of it left to join.
     const marked = await inParallel(live, (pod) => this.mark(context, preemptor, pod));
-    await inParallel(
-      marked.filter((pod) => pod !== undefined),
-      (pod) => this.delete(context, preemptor, pod),
-    );
+    const going = marked.filter((pod) => pod !== undefined);
+    await untrack(context.client, going.filter(isInGroup));
+    await inParallel(going, (pod) => this.delete(context, preemptor, pod));
   }
 
   /** Undefined if it has gone or is going, or is not this gang's to preempt. */
@@ -88,11 +87,13 @@ export class Evictor {
   }
 
   private async delete({ client }: ReconcileContext, { group }: Preemptor, pod: Pod): Promise<void> {
-    const isMember = APIS.some((api) => groupKeyOf(api, pod));
-    if (isMember) await deleteMember(client, pod);
-    else if (!(await client.delete(Pods, pod.metadata))) return;
-    this.preempted.inc({ victim: isMember ? 'member' : 'other' });
+    if (!(await client.delete(Pods, pod.metadata))) return;
+    this.preempted.inc({ victim: isInGroup(pod) ? 'member' : 'other' });
     const where = pod.spec.nodeName ? ` on node ${pod.spec.nodeName}` : '';
     this.events.normal(pod, 'Preempted', `Preempted by the gang ${keyOf(group)}${where}`);
   }
+}
+
+function isInGroup(pod: Pod): boolean {
+  return APIS.some((api) => groupKeyOf(api, pod));
 }
