@@ -2,6 +2,7 @@ import { afterEach, beforeEach, expect, jest } from '@jest/globals';
 import { isDeleting, keyOf, type Node, type Pod, type PodSpec } from '@tutti/kube';
 import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT, groupId } from '../src/apis.ts';
+import type { Occupant } from '../src/cluster/view.ts';
 import { plan } from '../src/placement/plan.ts';
 import { OccupantPriorities } from '../src/preemption/occupant-priorities.ts';
 import { planPreemption } from '../src/preemption/plan-preemption.ts';
@@ -16,6 +17,8 @@ export interface ModelGang extends Partial<Pick<Candidate, 'arrival' | 'minResou
   namespace?: string;
   /** The PodGroup that it shares with other gangs. By default it has one of its own. */
   shares?: string;
+  /** As a running gang. By default it needs every member. */
+  minMember?: number;
   /** Of each member. */
   requests?: Record<string, string | number>;
   spec?: Partial<PodSpec>;
@@ -201,6 +204,11 @@ export class ModelQueue {
         return { needsOf: () => undefined, refusal: () => undefined, assume: () => () => undefined };
       },
     };
+    const gangsBeside = ({ labels }: Occupant) => {
+      const name = labels[CURRENT.label] ?? '';
+      const live = this.podsOf(name).filter((pod) => !isDeleting(pod));
+      return [{ live, quorum: this.groups.get(name)?.minMember ?? live.length }];
+    };
     return new CapacityQueue(
       this.cluster.cache,
       { all: [counting], onceEnded: [counting], subscribe: () => undefined },
@@ -210,15 +218,9 @@ export class ModelQueue {
             place: (request, cluster) => plan(request, cluster, [counting]),
             lowestPriority: priorities.lowest,
             mayEvictIn: () => true,
-            targetsAmong: (occupants) =>
-              targetsAmong(occupants, {
-                budgetsOf: () => [],
-                gangsBeside: ({ labels }) => {
-                  const live = this.podsOf(labels[CURRENT.label] ?? '').filter((pod) => !isDeleting(pod));
-                  return [{ live, quorum: live.length }];
-                },
-              }),
+            targetsAmong: (occupants) => targetsAmong(occupants, { budgetsOf: () => [], gangsBeside }),
           }),
+        gangsBeside,
       },
       { candidates: () => [...this.groups.values()].flatMap((group) => this.candidateOf(group) ?? []) },
       { error: (details: unknown) => void this.errors.push(details) },

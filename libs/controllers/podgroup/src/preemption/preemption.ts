@@ -57,12 +57,8 @@ export class Preemption {
     });
   }
 
-  private manages(namespace: string): boolean {
-    const { namespaces } = this.options;
-    return namespaces.length === 0 || namespaces.includes(namespace);
-  }
-
-  private gangsBeside({ namespace, labels, group: id }: Occupant): LiveGang[] | undefined {
+  /** As in `TargetLookups`. */
+  gangsBeside({ namespace, labels, group: id }: Occupant): LiveGang[] | undefined {
     if (!this.manages(namespace)) return undefined;
     return APIS.flatMap((api) => {
       const key = { namespace, name: labels[api.label] ?? '' };
@@ -73,5 +69,10 @@ export class Preemption {
       const { started, unstarted } = gangsOf(state);
       return [...started, ...unstarted, ...(isInHand(record) ? [gangOf(state, record.workloads ?? [])] : [])];
     });
+  }
+
+  private manages(namespace: string): boolean {
+    const { namespaces } = this.options;
+    return namespaces.length === 0 || namespaces.includes(namespace);
   }
 }

@@ -8,6 +8,7 @@ import { allowedNodes } from '../placement/sites.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import type { Bottleneck } from './bottleneck.ts';
 import { type Earmark, earmarkOf, type Lack, planAhead } from './earmark.ts';
+import { goingFor, isLeaving, othersOf } from './going.ts';
 import { either, type Hint, hintWithout, outranking, touching } from './hints.ts';
 import { stuckAt } from './in-flight.ts';
 import { type Planner, preferring } from './planner.ts';
@@ -26,7 +27,8 @@ export interface Outlook {
   aheadOn(nodes: Nodes): { name: string; resources: readonly string[] };
   /** Proof that even preemption would leave the gang short of one of these. */
   bottleneckIn(lack: Lack): Bottleneck | undefined;
-  isWaiting(group: string): boolean;
+  /** Whether the pod's gang waits in the queue, or for the scheduler to give it back its quorum. */
+  isPartlyPlaced(occupant: Occupant): boolean;
   hasPendingPodBelow(priority: number): boolean;
 }
 
@@ -66,8 +68,6 @@ export type Decision = {
       isCutShort?: boolean;
     }
 );
-
-const isLeaving = ({ state }: Occupant): boolean => state === 'terminating';
 
 export function assess(candidate: Candidate, history: History, outlook: Outlook, planner: Planner): Decision {
   const { held, isRenewed, mayNominate } = history;
@@ -170,7 +170,7 @@ function outlastingLowerPods(waiting: Waiting): Decision | undefined {
   // A gang that is partly placed ends only if it is let finish, and a nomination could prevent that.
   const isGone = (occupant: Occupant): boolean =>
     isLeaving(occupant) ||
-    (occupant.state === 'bound' && occupant.hasEnd && !(occupant.group && outlook.isWaiting(occupant.group)));
+    (occupant.state === 'bound' && occupant.hasEnd && !outlook.isPartlyPlaced(occupant));
   const { held, previous } = history;
   const isLower = ({ priority }: Occupant): boolean => priority < request.priority;
   const isRival = (occupant: Occupant): boolean =>
@@ -250,21 +250,25 @@ function holding({
   const renewed = earmark();
   if (renewed?.size) return { ...keeping, earmark: renewed };
 
-  const mayGo = mayGoFor(request);
+  const { name, mayGo } = goingFor(request, lack, outlook.open, planner);
   if (fitsOnFewNodes(request, outlook.open, mayGo, planner)) return { ...keeping, earmark: renewed };
-  const planWithout = (name: string, isGone: (occupant: Occupant) => boolean): Placement | Shortfall =>
-    planner.later.plan(request, outlook.without(request.bound.length === 0 ? name : undefined, isGone));
-  const priority = preemptingPriorityOf(request.members);
-  const later = planWithout(`ended or below ${priority}`, mayGo);
+  const planWithout = (id: string, isGone: (occupant: Occupant) => boolean): Placement | Shortfall =>
+    planner.later.plan(request, outlook.without(request.bound.length === 0 ? id : undefined, isGone));
+  const later = planWithout(name, mayGo);
   if (later.fits) return { ...keeping, earmark: renewed };
 
   const blocked = { ...held, lacksNodes, keepsPlace: false, isUpsetBy: hintWithout(later, 'open', mayGo) };
   // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
-  if (!later.isCutShort && !request.members.some(needsOtherPods)) blocked.isEasedBy = () => false;
+  const priority = preemptingPriorityOf(request.members);
+  const mayPreemptMore = (): boolean =>
+    priority > -Infinity &&
+    [...outlook.open.occupants()].some((each) => each.priority < priority && !mayGo(each));
+  if (!later.isCutShort && !request.members.some(needsOtherPods) && !mayPreemptMore())
+    blocked.isEasedBy = () => false;
   const isOthers = othersOf(request);
   if (!planWithout('all', isOthers).fits) return { ...blocked, cause: { reason: 'DoesNotFit', message } };
   const waitsForGangs = planWithout(
-    `ended, in a gang or below ${priority}`,
+    `${name}, or in a gang`,
     (each) => mayGo(each) || (each.group !== undefined && isOthers(each)),
   ).fits;
   return {
@@ -295,23 +299,11 @@ function needsOtherPods({ spec }: Candidate['members'][number]): boolean {
   return spec.affinity?.podAffinity !== undefined || spec.topologySpreadConstraints !== undefined;
 }
 
-function othersOf({ bound }: Candidate): (occupant: Occupant) => boolean {
-  const own = new Set(bound.map(({ metadata }) => metadata.uid));
-  return ({ uid }) => !own.has(uid);
-}
-
-/** The pods that end by themselves, and those that the gang can preempt once the others have ended. */
-function mayGoFor(candidate: Candidate): (occupant: Occupant) => boolean {
-  const [isOthers, priority] = [othersOf(candidate), preemptingPriorityOf(candidate.members)];
-  return (occupant) =>
-    (occupant.hasEnd || isLeaving(occupant) || occupant.priority < priority) && isOthers(occupant);
-}
-
 /** Empty if the gangs ahead leave it no room to count on. */
 export function earmarkFor(candidate: Candidate, lack: Lack, outlook: Outlook, planner: Planner): Earmark {
   const [view, isGone] = [
     withoutOwn(candidate, outlook.behind()).without(outlook.leaving),
-    mayGoFor(candidate),
+    goingFor(candidate, lack, outlook.open, planner).mayGo,
   ];
   const placement = planAhead(candidate, lack, { view, isGone, placer: planner.later });
   return placement ? earmarkOf(candidate, placement.nodes, view, isGone) : new Map();

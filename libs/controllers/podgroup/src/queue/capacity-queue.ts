@@ -44,7 +44,7 @@ export class CapacityQueue implements Queue {
   constructor(
     @inject(ClusterCache) private readonly cluster: ClusterCache,
     @inject(ClaimFilters) private readonly claims: Pick<ClaimFilters, 'all' | 'onceEnded' | 'subscribe'>,
-    @inject(Preemption) preemption: Pick<Preemption, 'plan'>,
+    @inject(Preemption) preemption: Pick<Preemption, 'plan' | 'gangsBeside'>,
     @inject(Gangs) private readonly gangs: Pick<Gangs, 'candidates'>,
     @inject(LOGGER) private readonly log: Pick<Logger, 'error'>,
   ) {
@@ -52,6 +52,7 @@ export class CapacityQueue implements Queue {
       now: placerWith(claims.all),
       later: placerWith(claims.onceEnded),
       preempt: (candidate, view) => preemption.plan(candidate, view),
+      gangsBeside: (occupant) => preemption.gangsBeside(occupant),
       mayUseDevices: (pod, view) =>
         claims.all
           .map((filter) => filter.open(view))
@@ -193,12 +194,17 @@ export class CapacityQueue implements Queue {
       this.schedule(Math.max(Math.min(nextAt - Date.now(), AUDIT_MS), PAUSE_MS));
   }
 
-  /** A refused pod of lower priority would take the next room that comes free. */
+  /**
+   * A refused pod of lower priority would take the next room that comes free. Or it is kept out by a nomination, and
+   * its gang cannot end without it.
+   */
   private alertDefenceless(line: Line): void {
     for (const entry of line.order) {
       const { candidate, decision } = entry;
-      if (candidate.priority <= this.lowestRefused) break;
-      if (decision?.is === 'held' && decision.keepsPlace && isDefenceless(candidate)) entry.isDirty = true;
+      if (candidate.priority < this.lowestRefused) break;
+      const isExposed =
+        decision?.is === 'held' && decision.keepsPlace && candidate.priority > this.lowestRefused;
+      if ((isExposed || decision?.is === 'awaiting') && isDefenceless(candidate)) entry.isDirty = true;
     }
     this.lowestRefused = Infinity;
   }

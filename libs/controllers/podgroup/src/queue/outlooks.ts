@@ -1,5 +1,6 @@
 // The cluster as each gang may see it: whose promises of room it must respect, and whose it outranks.
 import { keyOf } from '@tutti/kube';
+import { isWhole } from '../admission/gang.ts';
 import type { PendingPod } from '../cluster/occupant.ts';
 import { addTo, isExtended, type ResourceList } from '../cluster/resources.ts';
 import type { ClusterView, Occupant } from '../cluster/view.ts';
@@ -42,11 +43,13 @@ const NOTHING: ResourceList = {};
 /** Good for as long as the cluster and the reservations stay as they are. */
 export class Outlooks {
   private readonly tiers = new Map<string, Tier>();
+  /** By group, for those with a refused pod: the members of its gangs that are below their quorum. */
+  private stranded?: Map<string, ReadonlySet<string> | undefined>;
 
   constructor(private readonly sources: Sources) {}
 
   of(entry: Entry): Outlook {
-    const { entries, pending } = this.sources;
+    const { pending } = this.sources;
     const { open, leaving, without } = this.tierOf(entry);
     let behind: ClusterView | undefined;
     return {
@@ -60,7 +63,7 @@ export class Outlooks {
       },
       aheadOn: (nodes) => this.aheadOn(entry, nodes),
       bottleneckIn: (lack) => this.bottleneckOf(entry, lack),
-      isWaiting: (group) => entries.has(group),
+      isPartlyPlaced: (occupant) => this.isPartlyPlaced(occupant),
       hasPendingPodBelow: (priority) =>
         [...pending.values()].some((pod) => pod.isTried && pod.priority < priority),
     };
@@ -91,6 +94,26 @@ export class Outlooks {
       open: { nodes: view.nodes, freeOn, occupantsOf },
       behind: { nodes: view.nodes, freeOn: freeBehind, occupantsOf },
     };
+  }
+
+  private isPartlyPlaced(occupant: Occupant): boolean {
+    const { entries, pending, planner } = this.sources;
+    const { group, uid } = occupant;
+    if (group === undefined) return false;
+    if (entries.has(group)) return true;
+    this.stranded ??= new Map(
+      [...pending.values()].flatMap((pod) => (pod.isTried && pod.group ? [[pod.group, undefined]] : [])),
+    );
+    if (!this.stranded.has(group)) return false;
+    const members =
+      this.stranded.get(group) ??
+      new Set(
+        planner
+          .gangsBeside(occupant)
+          ?.flatMap((gang) => (isWhole(gang) ? [] : gang.live.map(({ metadata }) => metadata.uid))),
+      );
+    this.stranded.set(group, members);
+    return members.has(uid);
   }
 
   private bottleneckOf(entry: Entry, { resources }: Lack): Bottleneck | undefined {

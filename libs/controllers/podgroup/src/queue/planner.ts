@@ -5,6 +5,7 @@ import { plan } from '../placement/plan.ts';
 import type { Placement, PlacementRequest, Shortfall } from '../placement/request.ts';
 import { verify } from '../placement/verify.ts';
 import type { NoPreemption, PreemptionPlan } from '../preemption/result.ts';
+import type { TargetLookups } from '../preemption/targets-among.ts';
 import type { Candidate, Nodes } from './verdict.ts';
 
 export interface Placer {
@@ -13,7 +14,7 @@ export interface Placer {
 }
 
 /** The questions that the queue asks about a gang. None of them changes anything. */
-export interface Planner {
+export interface Planner extends Pick<TargetLookups, 'gangsBeside'> {
   now: Placer;
   /** For a view that leaves out pods which are going to end, and whose devices are then free. */
   later: Placer;

@@ -1,6 +1,8 @@
-import { expect, jest, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
+import type { PodSpec } from '@tutti/kube';
 import fc from 'fast-check';
-import { HOSTNAME, modelNode } from '../../test/model-cluster.ts';
+import { CURRENT } from '../apis.ts';
+import { HOSTNAME, modelNode, modelPod } from '../../test/model-cluster.ts';
 import { JOB, ModelQueue, useFakeTime } from '../../test/model-queue.ts';
 
 let model: ModelQueue;
@@ -60,6 +62,60 @@ test('idle room is not kept for a gang that counted on a pod which is now stuck'
   expect(model.released).toEqual([]);
   wait(10_000);
   expect(model.released).toEqual(['small']);
+});
+
+describe('idle room is not kept for a gang that cannot preempt the endless pods in its way', () => {
+  const withNoGpu = (name: string, member: string, spec: Partial<PodSpec>): void => {
+    model.change(name, (pod) =>
+      pod.metadata.name === member ? { ...pod, spec: { ...pod.spec, ...spec, containers: [] } } : pod,
+    );
+    model.reconcile(name);
+  };
+  const expectPassed = (): void => {
+    model.add('small', 1, { arrival: 1 });
+    wait(3_000);
+    expect(model.says('large')).toContain('waits for pods with no end');
+    expect([model.released.at(-1), model.evicted]).toEqual(['small', []]);
+  };
+
+  test('since only its launcher outranks them', () => {
+    model = new ModelQueue([modelNode('n0', { gpu: 2 })]);
+    model.run('service', 'n0', 1);
+    model.add('large', 3);
+    withNoGpu('large', 'large-0', { priority: 10 });
+    expectPassed();
+  });
+
+  test('since their gang has a member that outranks it, until that member has gone', () => {
+    model = new ModelQueue([modelNode('n0', { gpu: 2 })]);
+    model.add('ray', 2, { spec: { restartPolicy: 'Always' } });
+    wait();
+    withNoGpu('ray', 'ray-0', { priority: 100 });
+    model.add('large', 2, { spec: { priority: 10 } });
+    expectPassed();
+    model.end('small');
+    model.end('ray-0');
+    wait();
+    expect(model.evicted).toEqual(['ray-1']);
+  });
+});
+
+test.each([
+  ['gives its nodes up to a running gang that needs one for its quorum', 2, []],
+  ['but not to one that has its quorum', 1, ['n0', 'n1']],
+])('a gang that may not preempt %s', (_, minMember, nominated) => {
+  model = new ModelQueue(['n0', 'n1'].map((name) => modelNode(name, { gpu: 1 })));
+  model.add('running', 2, { minMember });
+  wait();
+  model.add('patient', 2, { spec: { priority: 10, preemptionPolicy: 'Never' } });
+  wait();
+  expect(model.nodesOf('patient')).toEqual(['n0', 'n1']);
+
+  const conditions = [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable' }];
+  model.end('running-1');
+  model.put(modelPod('again', { gpu: 1 }, JOB, { labels: { [CURRENT.label]: 'running' } }, { conditions }));
+  wait();
+  expect(model.nodesOf('patient')).toEqual(nominated);
 });
 
 test('a stream of small gangs starves no large one, even behind several that turn freed room down', () => {
