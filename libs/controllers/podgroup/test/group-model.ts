@@ -51,13 +51,20 @@ export function podsOf(text: string): Pod[] {
 
 export interface Given {
   minMember?: number;
+  minResources?: Record<string, string>;
   timeout?: number;
   annotations?: Record<string, string>;
   record?: AdmissionRecord;
   /** By name. */
   jobs?: Record<
     string,
-    { parallelism: number; completions?: number; suspend?: boolean; failedIndexes?: string }
+    {
+      parallelism: number;
+      completions?: number;
+      suspend?: boolean;
+      failedIndexes?: string;
+      succeeded?: number;
+    }
   >;
   /** `release` plans every member on node `n`. */
   verdict?: Verdict | 'release';
@@ -70,6 +77,7 @@ export interface Given {
 export function decide(pods: string | Pod[], given: Given = {}) {
   const {
     minMember = 2,
+    minResources,
     timeout,
     annotations,
     record = {},
@@ -78,13 +86,14 @@ export function decide(pods: string | Pod[], given: Given = {}) {
     leadingFor = 999,
   } = given;
   const groupJobs = Object.entries(jobs).map(
-    ([uid, { failedIndexes, ...spec }]) => ({ metadata: { uid }, spec, status: { failedIndexes } }) as Job,
+    ([uid, { failedIndexes, succeeded, ...spec }]) =>
+      ({ metadata: { uid }, spec, status: { failedIndexes, succeeded } }) as Job,
   );
   const state = presentState({
     id: 'g',
     group: {
       metadata: { name: 'g', annotations },
-      spec: { minMember, scheduleTimeoutSeconds: timeout },
+      spec: { minMember, minResources, scheduleTimeoutSeconds: timeout },
     } as PodGroup,
     record,
     pods: typeof pods === 'string' ? podsOf(pods) : [...pods],

@@ -3,6 +3,7 @@ import type { Pod } from '@tutti/kube';
 import { type Cause, listOf, Problem } from '@tutti/runtime';
 import { resourcesOf } from '../cluster/resources.ts';
 import { jobOf } from '../jobs.ts';
+import { quorumOf } from '../phase.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { topologyOf } from './annotations.ts';
 import { type Gang, gangsOf, type GroupState, isBound, isInHand } from './gang.ts';
@@ -73,7 +74,8 @@ export function asCandidate(state: GroupState, gang: Gang): Candidate | Cause {
     members: schedulable.filter((pod) => !isBound(pod)),
     required: quorum - bound.length,
     bound,
-    minResources: resourcesOf(group.spec?.minResources),
+    // They are the whole gang's, and its last pods and retries will not use them.
+    minResources: quorum < quorumOf(group) ? {} : resourcesOf(group.spec?.minResources),
     topology,
   };
 }

@@ -1,4 +1,4 @@
-import { ago, check, decide, type Row, started } from '../../test/group-model.ts';
+import { ago, check, decide, podsOf, type Row, started } from '../../test/group-model.ts';
 import { REQUEUE_ANNOTATION } from './annotations.ts';
 
 const verdict = 'release';
@@ -66,6 +66,19 @@ test.each<Row>([
     { minMember: 3, jobs: { a: pair, b: one }, record: started('a', 'b'), verdict },
     'Placing Released +b1',
   ],
+  [
+    'also after their pods have been collected',
+    'b:fg',
+    { minMember: 3, jobs: { a: { ...pair, succeeded: 2 }, b: one }, record: started('a', 'b'), verdict },
+    'Placing Released +b1',
+  ],
+  [
+    'a Job with no pod on a node starts afresh, though one is pending',
+    'a:ffug',
+    { jobs: { a: pair }, record: started('a') },
+    'Queued Queued',
+  ],
+  ['but a rollout may replace pending pods', 'uug', { record: started('other') }, 'Placed Released +p2'],
   [
     'pods that exit with 0 as they are stopped have not succeeded',
     'a:ttg',
@@ -150,4 +163,28 @@ test.each([
 
 test('successes of pods with no controller count until a quorum has succeeded', () => {
   expect(['SG', 'SSG'].map((pods) => decide(pods).candidate?.required)).toEqual([1, undefined]);
+});
+
+test('a run is remembered while one of its Jobs is between pods', () => {
+  const given = { minMember: 3, jobs: { a: { ...pair, succeeded: 2 }, b: one } };
+  const { record } = decide('', { ...given, record: started('a', 'b') });
+  expect(decide('b:g', { ...given, record }).candidate?.required).toBe(1);
+});
+
+test("a Job's last retry does not need the minResources of the whole gang", () => {
+  const given = { minResources: { gpu: '2' }, jobs: { a: pair } };
+  expect(['a:gg', 'a:sfg'].map((pods) => decide(pods, given).candidate?.minResources)).toEqual([
+    { gpu: 2 },
+    {},
+  ]);
+});
+
+test('the first pod of no Job waits beside a Job that runs, until it is clear that no more come', () => {
+  const given = { jobs: { a: pair }, record: started('a') };
+  const pods = podsOf('a:bb g');
+  pods[2]!.metadata.creationTimestamp = ago(1);
+  const { summary, record, requeueAfterMs } = decide(pods, given);
+  expect([summary, requeueAfterMs]).toEqual(['Placed Released', 4_000]);
+  expect(decide('a:bb gg', { ...given, record }).summary).toBe('Queued Queued');
+  expect(decide('a:bb g', { ...given, record }).summary).toBe('Placed Released +p0');
 });

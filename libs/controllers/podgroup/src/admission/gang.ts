@@ -33,7 +33,7 @@ export interface Gang {
 }
 
 interface GroupGangs {
-  /** Those that were placed, and still have a released member. */
+  /** Those that were placed, and still run. */
   started: readonly Gang[];
   /** The rest, less the one in hand. */
   unstarted: readonly Gang[];
@@ -47,7 +47,7 @@ export function isBound({ spec }: Pod): boolean {
   return Boolean(spec.nodeName);
 }
 
-export function isWhole({ live, quorum }: Gang): boolean {
+export function isWhole({ live, quorum }: { live: readonly Pod[]; quorum: number }): boolean {
   return live.filter(isBound).length >= quorum;
 }
 
@@ -114,16 +114,14 @@ function divide(state: GroupState): GroupGangs {
   const { group, record } = state;
   const { liveByWorkload, widths, smallJobs } = rosterOf(state);
   const isAlone = (workload: string): boolean => (widths.get(workload) ?? 0) >= quorumOf(group);
-  const isReleased = (workload: string): boolean =>
-    liveByWorkload.get(workload)?.some((pod) => !isGated(pod)) ?? false;
   const split = (workloads: readonly string[]): [alone: string[], together: string[]] => [
     workloads.filter(isAlone),
     workloads.filter((each) => !isAlone(each)),
   ];
 
   const [ranAlone, ranTogether] = split(record.started ?? []);
-  const alone = ranAlone.filter(isReleased);
-  const together = ranTogether.some(isReleased) ? ranTogether.filter((each) => widths.has(each)) : [];
+  const alone = ranAlone.filter((each) => stillRuns(state, [each]));
+  const together = stillRuns(state, ranTogether) ? ranTogether.filter((each) => widths.has(each)) : [];
   const taken = new Set([...alone, ...together, ...(isInHand(record) ? (record.workloads ?? []) : [])]);
   const [newAlone, newcomers] = split([...liveByWorkload.keys()].filter((each) => !taken.has(each)));
   // Newcomers that could never make a quorum of their own join what runs.
@@ -143,6 +141,17 @@ function divide(state: GroupState): GroupGangs {
   };
 }
 
+/**
+ * Jobs that have no pod on a node start afresh, even if one is pending. Other workloads do not, since a rollout may
+ * be what mends their pending pods.
+ */
+function stillRuns(state: GroupState, workloads: readonly string[]): boolean {
+  const { liveByWorkload } = rosterOf(state);
+  const live = workloads.flatMap((workload) => liveByWorkload.get(workload) ?? []);
+  const mayRestart = !workloads.includes(OTHER) && live.some(isGated);
+  return live.some(mayRestart ? isBound : (pod) => !isGated(pod));
+}
+
 /** With the workloads that these were last released with, which have ended since, unless this is a new run. */
 function withEarlierParts(state: GroupState, workloads: string[]): string[] {
   const { liveByWorkload, smallJobs } = rosterOf(state);
@@ -159,8 +168,11 @@ function liveQuorumOf(state: GroupState, workloads: readonly string[], live: rea
   for (const workload of workloads) {
     const succeeded = succeededByWorkload.get(workload) ?? [];
     const [member] = liveByWorkload.get(workload) ?? [];
-    const job = member && jobOf(state.jobs, member);
-    if (job) due += podsDueOf(job, succeeded.length);
+    // A Job remembers its successes after their pods have been collected.
+    const job = member
+      ? jobOf(state.jobs, member)
+      : state.groupJobs.find(({ metadata }) => metadata.uid === workload);
+    if (job && member) due += podsDueOf(job, succeeded.length);
     if (job) done += endedOf(job, succeeded.length);
     else
       done += member && workload === OTHER ? succeededBeside(live, succeeded, minMember) : succeeded.length;

@@ -1,6 +1,6 @@
 // The state Placing: the gates go, and the scheduler has until the timeout to bind a quorum.
 import type { Pod } from '@tutti/kube';
-import { isPodLive, podProblem } from '@tutti/runtime';
+import { findCondition, isPodLive, podProblem } from '@tutti/runtime';
 import { hasAffinityTo } from '../placement/pod-affinity.ts';
 import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
 import { hasOnlyOurGate, isGated } from './gate.ts';
@@ -9,9 +9,24 @@ import { rollbackOf, whileRollingBack } from './rollback.ts';
 import { type Circumstances, type Step, stillAdmitted } from './step.ts';
 import { timeoutSecondsOf, turnsLeftMs, waitLeftMs } from './timeout.ts';
 
-/** A member that has had a node and ended since was placed too. */
+/** How many members have had nodes at once. One that ended before the last was bound may have left it its room. */
 function placedOf({ record, pods }: GroupState, { live }: Gang): number {
-  return [...live, ...pods.filter((pod) => !isPodLive(pod) && isMember(record, pod))].filter(isBound).length;
+  const ended = pods.filter((pod) => !isPodLive(pod) && isMember(record, pod));
+  const bound = [...live, ...ended].filter(isBound);
+  const lastBoundAt = bound.reduce((last, pod) => Math.max(last, boundAt(pod)), 0);
+  return bound.filter((pod) => isPodLive(pod) || endedAt(pod) > lastBoundAt).length;
+}
+
+function boundAt({ status }: Pod): number {
+  return Date.parse(findCondition(status?.conditions, 'PodScheduled')?.lastTransitionTime ?? '') || 0;
+}
+
+/** Infinity if its containers do not tell. */
+function endedAt({ status }: Pod): number {
+  const times = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].flatMap(
+    ({ state }) => Date.parse(state?.terminated?.finishedAt ?? '') || [],
+  );
+  return status?.phase === 'Failed' && times.length > 0 ? Math.max(...times) : Infinity;
 }
 
 /** The members that the release can count on. */

@@ -1,6 +1,7 @@
 // The states before a release: Idle, WaitingForMembers, Queued, Reserving, Preempting, BackingOff and NotPlaced.
 import { formatTime } from '@tutti/kube';
 import { type ConditionUpdate, findCondition } from '@tutti/runtime';
+import { hasEnded } from '../jobs.ts';
 import type { Candidate } from '../queue/verdict.ts';
 import { requeueFaultOf } from './annotations.ts';
 import { asCandidate, nameOf, waitingOf } from './candidate.ts';
@@ -161,7 +162,7 @@ function preempting(record: AdmissionRecord): Step {
 }
 
 function withNothingHeld(state: GroupState, circumstances: Circumstances): Step {
-  const { group, record, pods } = state;
+  const { group, record, pods, groupJobs } = state;
   const { started, unstarted } = gangsOf(state);
   const stranded = unstarted.find((gang) => wasRolledBack(state, gang));
   if (stranded) {
@@ -177,7 +178,9 @@ function withNothingHeld(state: GroupState, circumstances: Circumstances): Step 
       condition: doubt ?? stillAdmitted(state, circumstances),
     };
   const jobs = new Set(workloads?.filter((workload) => workload !== OTHER));
-  const mayRetry = pods.some((pod) => jobs.has(workloadOf(pod)));
+  const mayRetry =
+    pods.some((pod) => jobs.has(workloadOf(pod))) ||
+    groupJobs.some((job) => jobs.has(job.metadata.uid) && !hasEnded(job));
   return {
     record: mayRetry ? { state: 'Idle', workloads } : undefined,
     condition: doubt ?? (findCondition(group.status?.conditions, ADMITTED) && held(NO_GATED_MEMBERS)),

@@ -357,3 +357,14 @@ test('what the plan could not judge is named, and holds nobody', () => {
   expect(summary).toBe('Placing Released +p0 +p1');
   expect(condition?.message).toBe('released; could not judge storage capacity, device taints');
 });
+
+test.each([
+  ['after the last was bound was placed with it', 5, 'Placed'],
+  ['before that may have left it its room', 15, 'Placing'],
+])('a member that failed %s', (_, secondsAgo, state) => {
+  const [failed, last] = podsOf('fb');
+  const terminated = { exitCode: 1, finishedAt: ago(secondsAgo) };
+  Object.assign(failed!.status!, { containerStatuses: [{ state: { terminated } }] });
+  last!.status!.conditions = [{ type: 'PodScheduled', status: 'True', lastTransitionTime: ago(10) }];
+  expect(decide([failed!, last!], { record: placing(20) }).record?.state).toBe(state);
+});

@@ -2,8 +2,8 @@
 import { soonest } from '@tutti/runtime';
 import { abandonedVictims } from './abandoned-victims.ts';
 import { gangsOf, type GroupState, isInHand } from './gang.ts';
-import { hasOnlyOurGate } from './gate.ts';
 import { backoffLeftMs, setAsideOf } from './history.ts';
+import { lateMembers } from './late-members.ts';
 import { migrate } from './migration.ts';
 import { afterPlacing, whilePlacing } from './placing.ts';
 import { afterLatePlacement, whileQueueing } from './queueing.ts';
@@ -44,14 +44,19 @@ function stepOf(state: GroupState, circumstances: Circumstances): Step {
         ? whileRollingBack(state)
         : whileQueueing(state, circumstances);
   const placed = gangs.started.length > 0 || undefined;
-  const started = placed && gangs.started.flatMap(({ workloads }) => workloads).sort();
-  const late = gangs.started.flatMap(({ live }) => live.filter(hasOnlyOurGate));
+  const late = lateMembers(state, circumstances.now);
+  const started = placed && late.workloads;
   const victims = abandonedVictims(state, circumstances);
   return {
     ...step,
     remove: [...(step.remove ?? []), ...victims.remove],
     record: step.record && { ...step.record, started, placed, belowQuorumTime: lapse.since },
-    release: [...(step.release ?? []), ...late],
-    requeueAfterMs: soonest([step.requeueAfterMs, lapse.requeueAfterMs, victims.requeueAfterMs]),
+    release: [...(step.release ?? []), ...late.release],
+    requeueAfterMs: soonest([
+      step.requeueAfterMs,
+      lapse.requeueAfterMs,
+      late.requeueAfterMs,
+      victims.requeueAfterMs,
+    ]),
   };
 }
