@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { isNotFound, Pods, resourceName } from '@tutti/kube';
+import { Deployments, isNotFound, Pods, resourceName } from '@tutti/kube';
 import { podgroup } from '@tutti/podgroup';
 import { permissionsOf, withFeatures } from '@tutti/runtime';
 import {
@@ -38,6 +38,11 @@ beforeAll(async () => {
   const kinds = 'clusters.dask.charmtx.com,podgroups.scheduling.x-k8s.io,dsworkers,runtimetaskgroups';
   await cluster.kubectl(['wait', '--for=condition=Ready', '--timeout=120s', '--all', kinds]);
   await eventually(async () => expect(await podsIn(cluster, AGENT_NAMESPACE)).toEqual([]));
+  // A Dask cluster is Ready before its Deployment says so, which wakes it once more.
+  const scheduler = { namespace: 'default', name: 'example-scheduler' };
+  await eventually(async () =>
+    expect((await cluster.client.get(Deployments, scheduler)).status?.availableReplicas).toBe(1),
+  );
 });
 afterAll(() => cluster.stop());
 
@@ -45,8 +50,12 @@ const watchesOf = async (by) =>
   (await cluster.audit.openWatches({ by })).map(({ resource }) => resource).sort();
 
 test('four controllers share one watch per kind, pods included', async () => {
-  const watched = await watchesOf(manager);
-  expect(watched.filter((resource) => resource === 'pods')).toEqual(['pods']);
+  // A watch ends after about a minute, and is missing until it has been opened again.
+  const watched = await eventually(async () => {
+    const open = await watchesOf(manager);
+    expect(open).toContain('pods');
+    return open;
+  });
   expect(watched).toEqual([...new Set(watched)]);
 });
 
@@ -157,9 +166,13 @@ test('with --namespaces, only those are served, and * leaves out the cluster-sco
   const confined = await cluster.startManager({
     args: ['--controllers=*', `--namespaces=${first},${second}`, '--podgroup-room-check=false'],
   });
-  await eventually(async () => expect(ofKind(await pathsOf(confined), 'pods')).toEqual(inBoth('pods')));
-  expect((await pathsOf(confined)).filter((path) => !path.includes('/namespaces/')).sort()).toEqual([
-    '/api/v1/nodes',
-    '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
-  ]);
+  // It is ready once it has listed, and opens the watches after that, in any order.
+  await eventually(async () => {
+    const paths = await pathsOf(confined);
+    expect(ofKind(paths, 'pods')).toEqual(inBoth('pods'));
+    expect(paths.filter((path) => !path.includes('/namespaces/')).sort()).toEqual([
+      '/api/v1/nodes',
+      '/apis/apiextensions.k8s.io/v1/customresourcedefinitions',
+    ]);
+  });
 });

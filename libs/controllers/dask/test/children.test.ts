@@ -1,4 +1,4 @@
-import { Deployments, FIELD_MANAGER, type KubeObject, Pods, StatefulSets } from '@tutti/kube';
+import { Deployments, FIELD_MANAGER, type KubeObject, Pods, ReplicaSets, StatefulSets } from '@tutti/kube';
 import {
   eventually,
   expectNoWritesAtRest,
@@ -12,6 +12,8 @@ import { DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/k
 import { DominoSubject } from './support/domino.ts';
 import { hasImage, uidsOf } from './support/fixture.ts';
 import { podOf, Site, specOf } from './support/official.ts';
+
+type Workload = KubeObject & { status?: { observedGeneration?: number } };
 
 const PART_OF = 'applyset.kubernetes.io/part-of';
 const TRACKING = 'argocd.argoproj.io/tracking-id';
@@ -29,8 +31,19 @@ afterAll(() => cluster.stop());
 const somebody = () => cluster.client.scoped({ fieldManager: 'somebody' });
 const conflictOf = (object: KubeObject) => findCondition(object, 'FieldConflict');
 
+/** The controller-manager may have made a pod for a second replica before that was taken away. */
+async function hasOnePodForGood(namespace: string): Promise<void> {
+  await eventually(async () => {
+    for (const kind of [Deployments, ReplicaSets, StatefulSets])
+      for (const { metadata, status } of await cluster.client.list<Workload>(kind, { namespace }))
+        expect(status?.observedGeneration).toBe(metadata.generation);
+    expect(await cluster.client.list(Pods, { namespace })).toHaveLength(1);
+  });
+}
+
 /** Refuses its deletion, so that it stays Ready, as it does while a busy controller-manager has yet to act. */
 async function keepSchedulerPod(namespace: string): Promise<() => Promise<unknown>> {
+  await hasOnePodForGood(namespace);
   const head = { apiVersion: 'admissionregistration.k8s.io/v1', metadata: { name: namespace } };
   const rule = { apiGroups: [''], apiVersions: ['v1'], operations: ['DELETE'], resources: ['pods'] };
   const validations = [{ expression: `request.namespace != '${namespace}'` }];

@@ -13,6 +13,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { CharmClusters } from '../src/apis/charm/kind.ts';
+import { collectorCatchesUp } from './support/collector.ts';
 import { hasImage, namesOf, specOf, Subject, templateOf } from './support/fixture.ts';
 
 const dask = new SimulatedDask();
@@ -225,6 +226,7 @@ test('taking over from the upstream operator restarts nothing, and later edits r
 test('a Cluster deleted with --cascade=orphan and created again adopts what still runs', async () => {
   const subject = await running(2);
   const [workers, schedulers] = [await subject.workers(), await subject.schedulers()];
+  await collectorCatchesUp(cluster, subject.key.namespace);
   await cluster.kubectl([
     '-n',
     subject.key.namespace,

@@ -14,6 +14,7 @@ import {
   type Workload,
 } from '@tutti/testing';
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
+import { collectorCatchesUp } from './support/collector.ts';
 import { hasImage, namesOf, uidsOf } from './support/fixture.ts';
 import { podOf, Site, type Spec, specOf } from './support/official.ts';
 
@@ -288,6 +289,7 @@ describe('clusters and groups', () => {
       await site.addGroup('extra', 1);
       const pods = await site.settles(1, 'extra');
       dask.schedulerOf(site.key).scatter();
+      await collectorCatchesUp(cluster, site.namespace);
       await site.kubectl('delete', '--cascade=orphan', 'daskworkers/calc-extra');
       expect(uidsOf((await site.workers('extra')).filter(isPodLive))).toEqual(uidsOf(pods));
       await site.addGroup('extra', 1);

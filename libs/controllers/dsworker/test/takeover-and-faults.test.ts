@@ -124,6 +124,7 @@ describe('takeover', () => {
   test('deleting with orphaning keeps everything, and a new DSWorker adopts it', async () => {
     await site.start('w', { replicas: 2 });
     const pods = namesOf(await site.pods());
+    await site.collectorCatchesUp();
     const since = await cluster.audit.mark();
     await site.kubectl('delete', 'dsworker/w', '--cascade=orphan');
     expect(namesOf(await site.pods())).toEqual(pods);
@@ -155,6 +156,7 @@ describe('a stale cache', () => {
 
   test('does not have orphaned pods deleted', async () => {
     const worker = await site.start('w');
+    await site.collectorCatchesUp();
     await manager.idle();
     const since = await cluster.audit.mark();
     const showPods = proxy.holdWatches({ path: '/pods' });
