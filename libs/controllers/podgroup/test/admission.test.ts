@@ -12,7 +12,7 @@ import {
 } from '@tutti/testing';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT, LEGACY } from '../src/apis.ts';
-import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
+import { Arena, asking, boundMembersAreCounted, GPU, ONE_GPU } from './arena.ts';
 
 let cluster: TestCluster;
 let manager: Manager;
@@ -50,15 +50,15 @@ describe('with one manager', () => {
     'of two gangs of 4 with room for 6, one runs whole, and the other when it has finished',
     async () => {
       const arena = await compete(ONE_GPU);
-      await arena.isPlaced('a', 4);
-      await arena.says('b', 'WaitingForRoom', `room for 2 of 4: not enough ${GPU}`);
-      expect(await arena.census('b')).toEqual({ gated: 4, bound: 0 });
+      const [first, second] = await arena.onePlacedOf('a', 'b', 4);
+      await arena.says(second, 'WaitingForRoom', `room for 2 of 4: not enough ${GPU}`);
+      expect(await arena.census(second)).toEqual({ gated: 4, bound: 0 });
       const table = await cluster.kubectl(['get', 'podgroups.scheduling.x-k8s.io', '-n', arena.namespace]);
       expect(table).toContain(`room for 2 of 4: not enough ${GPU}`);
-      expect(findCondition(await arena.read('b'), 'Ready')?.reason).toBe('WaitingForRoom');
+      expect(findCondition(await arena.read(second), 'Ready')?.reason).toBe('WaitingForRoom');
 
-      await arena.finish('a');
-      await arena.isPlaced('b', 4);
+      await arena.finish(first);
+      await arena.isPlaced(second, 4);
     },
   );
 
@@ -125,7 +125,9 @@ describe('with one manager', () => {
 
   test.concurrent('pods that are released and not bound use room', async () => {
     const arena = await Arena.withGpus(cluster, 2);
-    await arena.gang('a-slow', 2, { ...ONE_GPU, schedulerName: 'absent' });
+    // Its timeout would release the next gang in the middle of a later test.
+    await arena.group('a-slow', { minMember: 2, scheduleTimeoutSeconds: 3600 });
+    await arena.add('a-slow', 2, { ...ONE_GPU, schedulerName: 'absent' });
     await arena.says('a-slow', 'Released');
     await arena.gang('b-next', 1);
     await arena.says('b-next', 'WaitingForRoom', 'room for 0 of 1');
@@ -204,6 +206,7 @@ describe('with one manager', () => {
 });
 
 test('nothing is written at rest, though gangs wait', async () => {
+  await boundMembersAreCounted(cluster);
   await expectNoWritesAtRest(cluster, manager);
 });
 

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { type Draft, type Pod, Pods, type PodSpec } from '@tutti/kube';
+import { type Draft, isDeleting, type Pod, Pods, type PodSpec } from '@tutti/kube';
 import {
   buildPod,
   eventually,
@@ -9,7 +9,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { GATE, isGated } from '../src/admission/gate.ts';
-import { CURRENT, type PodGroupApi } from '../src/apis.ts';
+import { APIS, CURRENT, type PodGroupApi } from '../src/apis.ts';
 import type { PodGroup } from '../src/kinds.ts';
 
 export const GPU = 'nvidia.com/gpu';
@@ -20,6 +20,30 @@ export function asking(requests: Record<string, string>): Pick<PodSpec, 'contain
 }
 
 export const ONE_GPU = asking({ [GPU]: '1' });
+
+/** Waits until a pod that is made next arrives later than these. Arrivals are stored to the second. */
+export async function afterArrivalOf(pods: readonly Pod[]): Promise<void> {
+  const times = pods.map(({ metadata }) => Date.parse(metadata.creationTimestamp));
+  await eventually(() => expect(Date.now()).toBeGreaterThan(Math.max(...times) + 1000));
+}
+
+/** Waits until every group counts each member that has a node as running or ended. A pod starts after its binding. */
+export async function boundMembersAreCounted({ client }: TestCluster): Promise<void> {
+  await eventually(async () => {
+    const bound = (await client.list(Pods)).filter((pod) => pod.spec.nodeName && !isDeleting(pod));
+    for (const { kind, label } of APIS)
+      for (const {
+        metadata: { namespace, name },
+        status,
+      } of await client.list<PodGroup>(kind)) {
+        const members = bound.filter(
+          ({ metadata }) => metadata.namespace === namespace && metadata.labels?.[label] === name,
+        );
+        const { running = 0, succeeded = 0, failed = 0 } = status ?? {};
+        expect([namespace, name, running + succeeded + failed]).toEqual([namespace, name, members.length]);
+      }
+  });
+}
 
 /** A namespace with nodes of its own, so that tests can compete for room side by side. */
 export class Arena {
@@ -103,6 +127,16 @@ export class Arena {
 
   async isPlaced(group: string, bound: number): Promise<void> {
     await eventually(async () => expect(await this.census(group)).toEqual({ gated: 0, bound }));
+  }
+
+  /** Waits until one of two gangs is placed and the other held. Of two that arrive within a second, either may be first. */
+  onePlacedOf(a: string, b: string, size: number): Promise<[placed: string, held: string]> {
+    return eventually(async () => {
+      const counts = [await this.census(a), await this.census(b)];
+      expect(counts).toContainEqual({ gated: 0, bound: size });
+      expect(counts).toContainEqual({ gated: size, bound: 0 });
+      return counts[0]?.bound ? [a, b] : [b, a];
+    });
   }
 
   async finish(group: string): Promise<void> {

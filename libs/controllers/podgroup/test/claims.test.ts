@@ -1,4 +1,4 @@
-import { eventually, startTestCluster, type TestCluster } from '@tutti/testing';
+import { startTestCluster, type TestCluster } from '@tutti/testing';
 import { Arena, GPU, ONE_GPU } from './arena.ts';
 import {
   addBoundClaim,
@@ -75,12 +75,7 @@ testDevices(
     const job = { ...claimingFrom('one'), restartPolicy: 'Never' };
     for (const name of 'ab') await arena.group(name, { minMember: 4 });
     for (const name of 'abababab') await arena.add(name, 1, job);
-    // They arrive within a second, so either may be first.
-    const [first, second] = await eventually(async () => {
-      const [a, b] = [await arena.census('a'), await arena.census('b')];
-      expect([a.bound, b.bound].sort()).toEqual([0, 4]);
-      return a.bound > 0 ? (['a', 'b'] as const) : (['b', 'a'] as const);
-    });
+    const [first, second] = await arena.onePlacedOf('a', 'b', 4);
     await arena.says(second, 'WaitingForRoom', 'room for 2 of 4');
     expect(await arena.census(second)).toEqual({ gated: 4, bound: 0 });
 

@@ -1,6 +1,7 @@
 import { Pods } from '@tutti/kube';
 import { eventsOf, eventually, type Manager, startTestCluster, type TestCluster } from '@tutti/testing';
 import { CURRENT, LEGACY } from '../src/apis.ts';
+import { ENDED_KEY } from '../src/end-record.ts';
 import { Gang } from './gang.ts';
 
 let cluster: TestCluster;
@@ -38,6 +39,8 @@ describe.each([CURRENT, LEGACY])('$name', (api) => {
     const release = proxy.holdWatches({ path: '/podgroups' });
     await cluster.nodes.succeed(pod);
     await gang.reaches({ phase: 'Finished' });
+    // A write of its own, after that of the status.
+    await eventually(async () => expect((await gang.read()).metadata.annotations?.[ENDED_KEY]).toBeDefined());
     // The manager's copy of the group still says Running, from which no pods would mean Pending.
     const since = await cluster.audit.mark();
     await cluster.client.delete(Pods, pod.metadata);

@@ -12,7 +12,7 @@ import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { GANG_LABEL } from '../src/job-label/labels.ts';
 import { SUSPENDED_FOR } from '../src/job-suspension.ts';
-import { Arena, GPU, ONE_GPU } from './arena.ts';
+import { Arena, boundMembersAreCounted, GPU, ONE_GPU } from './arena.ts';
 import { admitPods, KUEUE_GATE, KueueStandIn, QUEUE_LABEL } from './kueue.ts';
 import { awaitJobPolicies, jobIn, LabelledJob, ON_TEMPLATE, uidsOf } from './labelled-job.ts';
 
@@ -182,6 +182,7 @@ describe('a Job that is labelled late', () => {
   test.concurrent('is left alone if it runs whole, and is a gang after its next suspension', async () => {
     const job = await LabelledJob.create(cluster, await Arena.withGpus(cluster, 3), { gang: null });
     const before = await job.runs(3);
+    await job.hasStartTime();
     await job.label('true');
     await job.hasEvent('NotAGang', 'already runs whole');
     expect(uidsOf(await job.pods())).toEqual(uidsOf(before));
@@ -196,6 +197,7 @@ describe('a Job that is labelled late', () => {
     const arena = await Arena.withGpus(cluster, 1);
     const job = await LabelledJob.create(cluster, arena, { gang: null, size: 2, spec: { completions: 4 } });
     const finishOne = async (): Promise<void> => cluster.nodes.succeed((await job.runs(1))[0]!.metadata);
+    await job.hasStartTime();
     await finishOne();
     await job.label('true');
     await job.hasEvent('NotAGang', 'already finished');
@@ -207,6 +209,7 @@ describe('a Job that is labelled late', () => {
     const arena = await Arena.withGpus(cluster, 2);
     const job = await LabelledJob.create(cluster, arena, { gang: null });
     await job.runs(2);
+    await job.hasStartTime();
     await job.label('true');
     await job.hasEvent('RestartingAsGang', 'Only 2 of its 3 pods have a node');
     await job.has({ held: 3 });
@@ -276,4 +279,7 @@ test('a labelled Job that another controller manages keeps its template', async 
   expect(await job.groupName()).toBe(isManaged ? '' : 'job-train');
 });
 
-test('writes nothing at rest', () => expectNoWritesAtRest(cluster, manager));
+test('writes nothing at rest', async () => {
+  await boundMembersAreCounted(cluster);
+  await expectNoWritesAtRest(cluster, manager);
+});

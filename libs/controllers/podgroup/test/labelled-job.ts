@@ -100,6 +100,11 @@ export class LabelledJob {
     });
   }
 
+  /** The Job controller records the start after making the pods. Until then, Tutti takes a Job to have none. */
+  async hasStartTime(): Promise<void> {
+    await eventually(async () => expect((await this.read()).status?.startTime).toBeDefined());
+  }
+
   isIn(state: string): Promise<Job> {
     return eventually(async () => {
       const job = await this.read();

@@ -1,7 +1,7 @@
 // Whose turn it is, with the real scheduler. The chart and the manager are limited to namespaces, as in the README.
 import { type Pod, Pods, sleep } from '@tutti/kube';
 import { buildPod, chartArguments, eventually, startTestCluster, type TestCluster } from '@tutti/testing';
-import { Arena, asking, GPU, ONE_GPU } from './arena.ts';
+import { afterArrivalOf, Arena, asking, GPU, ONE_GPU } from './arena.ts';
 import { addJob, addReplicas } from './workloads.ts';
 
 const JOB = { ...ONE_GPU, restartPolicy: 'Never' };
@@ -39,23 +39,12 @@ function hasNode(pod: Pod): Promise<boolean> {
   });
 }
 
-/** Arrivals are stored to the second. */
-async function afterArrivalOf(arena: Arena, group: string): Promise<void> {
-  const times = (await arena.pods(group)).map(({ metadata }) => Date.parse(metadata.creationTimestamp));
-  await eventually(() => expect(Date.now()).toBeGreaterThan(Math.max(...times) + 1000));
-}
-
 test.concurrent('of two Jobs of 4 GPUs on 4 GPUs one runs whole, and a gang of 6 binds nothing', async () => {
   const arena = await withGpus(2, 2);
   const names = ['a', 'b'];
   for (const name of names) await arena.group(name, { minMember: 4 });
   await Promise.all(names.map((name) => addJob(cluster, arena, name, { parallelism: 4 })));
-  const [first = '', second = ''] = await eventually(async () => {
-    const counts = await Promise.all(names.map((name) => arena.census(name)));
-    expect(counts).toContainEqual({ gated: 0, bound: 4 });
-    expect(counts).toContainEqual({ gated: 4, bound: 0 });
-    return counts[0]?.bound ? names : names.toReversed();
-  });
+  const [first, second] = await arena.onePlacedOf('a', 'b', 4);
   await arena.says(second, 'WaitingForRoom', `room for 0 of 4: not enough ${GPU}`);
   await arena.gang('six', 6, JOB);
   await arena.finish(first);
@@ -147,7 +136,7 @@ test.concurrent("priority goes before arrival, and an old group's new run goes l
   await arena.gang('b-running', 2, JOB);
   await arena.isPlaced('b-running', 2);
   await arena.gang('c-waiting', 2, JOB);
-  await afterArrivalOf(arena, 'c-waiting');
+  await afterArrivalOf(await arena.pods('c-waiting'));
   await addJob(cluster, arena, 'a-old', { parallelism: 2 });
   await arena.says('a-old', 'WaitingForRoom');
   await arena.gang('d-urgent', 2, { ...JOB, priorityClassName: 'patient' });

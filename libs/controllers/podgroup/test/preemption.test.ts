@@ -171,8 +171,9 @@ describe('in the whole cluster', () => {
     const arena = await Arena.withGpus(cluster, 2);
     const guarded = await runPods(cluster, arena, 2, ranked('low'), { app: 'guarded' });
     await protect(arena, 'guarded', 2);
-    await arena.addNode(gpus(2));
-    const others = await runPods(cluster, arena, 2, ranked('middle'));
+    // A scheduler that had yet to see the node would preempt the guarded pods for these.
+    const nodeName = await arena.addNode(gpus(2));
+    const others = await runPods(cluster, arena, 2, ranked('middle', 1, { nodeName }));
 
     await arena.gang('first', 2, ranked('high'));
     await arena.isPlaced('first', 2);

@@ -5,7 +5,7 @@ import { eventsOf, eventually, findCondition, startTestCluster, type TestCluster
 import { REQUEUE_ANNOTATION } from '../src/admission/annotations.ts';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
-import { Arena, GPU, ONE_GPU } from './arena.ts';
+import { afterArrivalOf, Arena, GPU, ONE_GPU } from './arena.ts';
 import { addJob, addReplicas, refuseBindings, running, withRefusingNode } from './workloads.ts';
 
 let cluster: TestCluster;
@@ -38,8 +38,10 @@ test.concurrent.each([
     await arena.says('g', 'BackingOff', /^queues again at .* of 8 placed 3 s after their release/);
     await cluster.nodes.remove(refusing);
     await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 8, bound: 0 }));
-    const events = await eventsOf(cluster.client, await arena.read('g'));
-    expect(events).toContainEqual(expect.objectContaining({ type: 'Warning', reason: 'NotPlaced' }));
+    await eventually(async () => {
+      const events = await eventsOf(cluster.client, await arena.read('g'));
+      expect(events).toContainEqual(expect.objectContaining({ type: 'Warning', reason: 'NotPlaced' }));
+    });
 
     await cluster.client.patch(
       CURRENT.kind,
@@ -75,6 +77,8 @@ test.concurrent(
       await arena.group('g', { minMember: 3 }, annotations);
       await addReplicas(cluster, arena, 'g', 'Deployment', 3);
       await running(arena, 'g', 3);
+      // A gang that the manager has never seen whole is rolled back in any case.
+      await eventually(async () => expect((await arena.read('g')).status?.admission?.state).toBe('Placed'));
       await cluster.client.patch(
         CURRENT.kind,
         { namespace: arena.namespace, name: 'g' },
@@ -184,8 +188,10 @@ test.concurrent('a Job that cannot fit holds up no later Job of its group', asyn
   const pod = { ...ONE_GPU, nodeSelector: { 'example.com/absent': 'true' } };
   await addJob(cluster, arena, 'g', { name: 'first', parallelism: 2, pod });
   await arena.says('g', 'DoesNotFit');
+  const first = await arena.pods('g');
   await addJob(cluster, arena, 'g', { name: 'second', parallelism: 2 });
   await eventually(async () => expect(await arena.census('g')).toEqual({ gated: 2, bound: 2 }));
+  await afterArrivalOf(first);
   await addJob(cluster, arena, 'g', { name: 'third', parallelism: 2 });
   await arena.says('g', 'DoesNotFit', 'a later gang of this group waits too: room for 0 of 2');
   expect(await arena.census('g')).toEqual({ gated: 4, bound: 2 });

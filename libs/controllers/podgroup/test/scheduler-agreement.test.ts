@@ -150,7 +150,9 @@ async function settle(arena: Arena, trial: Trial, outcome: Outcome): Promise<voi
       outcome.message = `${reason}: ${message}`;
       outcome.rolledBack ||= group.status?.admission?.requeues !== undefined;
       outcome.whole = members.filter(({ spec }) => spec.nodeName).length === sizeOf(trial);
-      const isHeld = members.every(isGated) && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
+      // Nominations are written before the condition that tells of them.
+      const isWaiting = members.every((pod) => isGated(pod) && !pod.status?.nominatedNodeName);
+      const isHeld = isWaiting && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
       if (!outcome.whole && !isHeld)
         throw new Error(`Neither whole nor held in ${arena.namespace}. ${outcome.message}`);
     },

@@ -203,7 +203,7 @@ describe('nodes', () => {
       nodeSelector: { matchLabels: { marker: 'yes' } },
       nodeFilter: 'Tail',
     });
-    await world.reaches('manual-calm', 'WaitingForAgent');
+    await world.restsBeforeAgent('manual-calm', 'n1');
     await world.reaches('marker', 'NoNodesSelected');
     await manager.idle();
     const reconciles = () => manager.metric('controller_runtime_reconcile_total');
@@ -342,6 +342,6 @@ test('nothing is written at rest, whether groups have finished, failed or are wa
   await world.createGroup('rest-empty', { nodeSelector: { matchLabels: { pool: 'empty' } } });
   await world.reaches('rest-empty', 'NoNodesSelected');
   await world.createGroup('manual-rest');
-  await world.reaches('manual-rest', 'WaitingForAgent');
+  await world.restsBeforeAgent('manual-rest', 'n1');
   await expectNoWritesAtRest(world.cluster, manager);
 });

@@ -147,6 +147,22 @@ export class World {
     });
   }
 
+  /** Waits until a `manual-*` group can get no further: its task has its own agent, which the node keeps from starting. */
+  async restsBeforeAgent(name: string, node: string): Promise<void> {
+    await eventually(async () => {
+      const { metadata, status } = await this.cluster.client.get(Pods, {
+        namespace: AGENT_NAMESPACE,
+        name: `agent-${node}`,
+      });
+      expect(metadata.annotations?.[TASK_ANNOTATION]).toBe(`${name}-${node}`);
+      expect(status?.containerStatuses).toBeDefined();
+      expect(findCondition(await this.group(name), 'Ready')).toMatchObject({
+        reason: 'WaitingForAgent',
+        message: expect.stringContaining(`The agent is starting on node ${node}`) as string,
+      });
+    });
+  }
+
   async hasEvent(group: Group, reason: string, type = 'Normal'): Promise<void> {
     await eventually(async () =>
       expect(await eventsOf(this.cluster.client, group)).toContainEqual(
