@@ -1,7 +1,7 @@
 // One cluster of each API, side by side. Each test starts from what the one before it left.
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import type { Pod } from '@tutti/kube';
-import { eventually, findCondition } from '@tutti/testing';
+import { eventually } from '@tutti/testing';
 import { SMALL } from '../src/dask/apis.ts';
 import { closeGate, openGate, waitAtGate } from '../src/dask/copy-gate.ts';
 import {
@@ -52,6 +52,15 @@ async function expectRolled(dask: DaskCluster, memory: string): Promise<void> {
   await expectOneWorkerWithAllValues(dask);
   const [worker] = await dask.pods('worker');
   expect(worker?.spec.containers[0]?.resources?.requests?.memory).toBe(memory);
+}
+
+/** The namespace of the first of CHARM's clusters to record a retirement after this version. */
+async function firstToRetire(resourceVersion: string | undefined): Promise<string | undefined> {
+  for await (const { object } of cluster.client.watch(CHARM.resource, { resourceVersion })) {
+    const { status } = object as { status?: { workers?: { retiring?: unknown[] } } };
+    if (status?.workers?.retiring?.length) return object.metadata.namespace;
+  }
+  return undefined;
 }
 
 beforeAll(async () => {
@@ -131,12 +140,12 @@ test("a hung scheduler is reported, and does not delay another cluster's scale-d
     hung.kubectl('exec', scheduler.metadata.name, '--', 'sh', '-c', `kill -${name} ${String(pid)}`);
 
   await signal('STOP');
-  await cluster.client.setScale(CHARM.resource, hung.key, 0);
+  const { metadata } = await cluster.client.setScale(CHARM.resource, hung.key, 0);
   await cluster.client.setScale(CHARM.resource, healthy.key, 1);
 
-  // The second retirement is under way before the call to the first scheduler has even timed out.
+  // A retirement is recorded once the scheduler has answered, or the call to it has timed out.
+  expect(await firstToRetire(metadata.resourceVersion)).toBe(healthy.key.namespace);
   await waitAtGate(healthy);
-  expect(findCondition(await hung.read(), 'Ready')?.reason).not.toBe('SchedulerUnreachable');
   await openGate(healthy);
   await expectOneWorkerWithAllValues(healthy);
 
