@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Dice } from '../src/dice.ts';
+import { playRound } from '../src/faults/fault.ts';
 import { killAtWrites } from '../src/faults/kills.ts';
 import { caughtBy, failuresOf } from '../src/report.ts';
 import { ownWrites, playWithout } from '../src/safeguards.ts';
@@ -25,5 +26,12 @@ test('each controller recovers from kills at writes whose answers were lost', as
 });
 
 test('a manager that does not wait for its own writes is caught making a surplus pod', async () => {
-  expect(caughtBy(ownWrites, await playWithout(ownWrites, setting))).toBeGreaterThan(0);
+  // For good: a lag of a set length may be over before a slow manager's next pass.
+  const inject = async (round) => {
+    const { proxy } = await stage.soleReplica();
+    proxy.holdWatches({ path: /\/pods$/ });
+    return playRound(round, 1, () => undefined);
+  };
+  const runs = await playWithout({ ...ownWrites, fault: { ...ownWrites.fault, inject } }, setting);
+  expect(caughtBy(ownWrites, runs)).toBeGreaterThan(0);
 });
