@@ -68,7 +68,9 @@ return sorted(client.run(lambda: os.environ.get("GROUP", "default")).values())`)
       ...(await dask.podNames('worker')).map((name) => [name, expect.stringContaining('Registered to')]),
     ];
     expect(expected).toHaveLength(3);
-    expect(await user.run('return cluster.get_logs()')).toEqual(Object.fromEntries(expected));
+    await eventually(async () =>
+      expect(await user.run('return cluster.get_logs()')).toEqual(Object.fromEntries(expected)),
+    );
   });
 
   test('from_name connects to the same scheduler, and closing that leaves it running', async () => {

@@ -34,7 +34,8 @@ builtInDescribe('a cluster of the official operator', 'to delete CRDs', () => {
     // An earlier suite may have left Tutti's.
     await cluster.kubectl(['delete', '--filename', crds, '--ignore-not-found']);
     await cluster.kubectl(['create', '--filename', crds, '--field-manager=helm']);
-    await cluster.kubectl(['wait', '--filename', crds, '--for=condition=Established']);
+    // kubectl gives up at once on a CRD whose conditions are still null.
+    await eventually(() => cluster.kubectl(['wait', '--filename', crds, '--for=condition=Established']));
     const namespace = await cluster.createNamespace();
     const run = ['run', '--module=dask_kubernetes.operator.controller', `--namespace=${namespace}`];
     operator = cluster.spawn(python, ['-m', 'kopf', ...run]);

@@ -30,11 +30,14 @@ function podChanges(timeoutSeconds: number) {
 
 async function expectNothingLost(workers: number): Promise<void> {
   await dask.waitForWorkers(workers);
-  const types: string[] = [];
-  for await (const { type } of podChanges(2)) types.push(type);
-  expect(types.filter((type) => type === 'ADDED' || type === 'DELETED')).toEqual(
-    Array(workers - 1).fill('ADDED'),
-  );
+  // A busy API server may end the watch before it has sent the whole history.
+  const types = await eventually(async () => {
+    const seen: string[] = [];
+    for await (const { type } of podChanges(2)) if (type === 'ADDED' || type === 'DELETED') seen.push(type);
+    expect(seen.length).toBeGreaterThanOrEqual(workers - 1);
+    return seen;
+  });
+  expect(types).toEqual(Array(workers - 1).fill('ADDED'));
   expect(
     await dask.python(`client.wait_for_workers(${workers}, timeout=60)\nreturn len(client.nthreads())`),
   ).toBe(workers);

@@ -36,7 +36,11 @@ const test = (name, body) => builtInTest(name, 'a route to the pods', body);
 const valuesOf = async (query) => (await prometheus.query(query)).map(({ value }) => value);
 const shows = (query, values) =>
   prometheus.waitUntil(async () => expect(await valuesOf(query)).toEqual(values));
-const podsOf = async (query) => (await prometheus.query(query)).map(({ labels }) => labels.pod).sort();
+// One scrape that times out hides a pod's series until the next.
+const showsPods = (query, pods) =>
+  prometheus.waitUntil(async () =>
+    expect((await prometheus.query(query)).map(({ labels }) => labels.pod).sort()).toEqual(pods),
+  );
 const deleteGroup = () =>
   cluster.kubectl([
     'delete',
@@ -172,7 +176,7 @@ describe('with objects of every kind in use', () => {
       const pods = (await cluster.managerPods()).map(({ metadata }) => metadata.name).sort();
       expect(pods).toHaveLength(2);
       await shows(`up{job="${job}"}`, [1, 1]);
-      expect(await podsOf(`tutti_leading{job="${job}",namespace="${RELEASE_NAMESPACE}"}`)).toEqual(pods);
+      await showsPods(`tutti_leading{job="${job}",namespace="${RELEASE_NAMESPACE}"}`, pods);
     });
   }
 
@@ -181,7 +185,7 @@ describe('with objects of every kind in use', () => {
     for (const metric of ['dask_workers_ready', 'dsworker_workers_ready', 'dask_retirements_total'])
       await shows(`sum(tutti_${metric}{${OURS}})`, [1]);
     const reporting = `count by (pod) ({${OURS},__name__=~"tutti_(object|dask|dsworker|podgroup|runtimetask).*"})`;
-    expect(await podsOf(reporting)).toEqual([(await cluster.leader()).metadata.name]);
+    await showsPods(reporting, [(await cluster.leader()).metadata.name]);
   });
 
   test("the dashboard's variables offer this release, and every query returns data", async () => {

@@ -103,13 +103,13 @@ describe('connections', () => {
 
   test('only 32 requests start at once, and a slow one gives its slot up', async () => {
     const { proxy, client } = await proxied({ timeoutMs: 600_000 });
-    proxy.hang({ times: 32 });
+    proxy.hang({});
+    const start = performance.now();
     const hung = Array.from({ length: 32 }, () => failure(client.request(version)));
     const impatient = new AbortController();
     const abandoned = failure(
       client.scoped({ signal: impatient.signal }).create(ConfigMaps, configMap('abandoned')),
     );
-    const start = performance.now();
     const last = client.request(version);
     impatient.abort(new RangeError('enough'));
     expect(await abandoned).toBeInstanceOf(RangeError);
