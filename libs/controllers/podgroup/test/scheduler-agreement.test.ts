@@ -22,7 +22,7 @@ import { GATE, isGated } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { Arena } from './arena.ts';
 import * as claims from './claims-fixtures.ts';
-import { CARDS, DATA, drawTrials, OTHER_GATE, RACK, type Trial } from './trials.ts';
+import { CARD, CARDS, DATA, drawTrials, OTHER_GATE, RACK, type Trial } from './trials.ts';
 
 /** The rates in the docs come from 200. */
 const TRIALS = Number(process.env.TUTTI_GANG_TRIALS ?? 16);
@@ -42,8 +42,9 @@ beforeAll(async () => {
     controllers: ['podgroup'],
     nodes: [],
     kubernetesControllers: [...claims.VOLUME_CONTROLLERS, ...(HAS_DEVICES ? claims.DEVICE_CONTROLLERS : [])],
+    featureGates: HAS_DEVICES ? ['DRAExtendedResource'] : [],
   });
-  if (HAS_DEVICES) await cluster.client.create(DeviceClasses, claims.deviceClass(CARDS));
+  if (HAS_DEVICES) await cluster.client.create(DeviceClasses, claims.deviceClass(CARDS, CARD));
   await cluster.startManager();
 });
 afterAll(() => cluster.stop());
@@ -62,11 +63,16 @@ async function build(
   const { client } = cluster;
   const { namespace } = arena;
   const labels = new Map<string, Record<string, string>>();
-  for (const { cordoned, resident, devices, ...node } of nodes) {
+  for (const { cordoned, resident, promised, devices, ...node } of nodes) {
     const name = await arena.addNode(node);
     labels.set(name, { ...node.labels, [claims.HOSTNAME]: name });
     if (cordoned) await client.patch(Nodes, { name }, { spec: { unschedulable: true } });
     if (resident) await arena.add(undefined, 1, { ...resident, nodeName: name });
+    if (promised) {
+      const waiting = { containers: [promised], schedulingGates: [{ name: OTHER_GATE }] };
+      const [pod] = await arena.add(undefined, 1, waiting);
+      await client.patch(Pods, pod!.metadata, { status: { nominatedNodeName: name } }, 'status');
+    }
     if (HAS_DEVICES && devices > 0)
       await client.create(ResourceSlices, claims.deviceSlice(CARDS, name, devices));
   }

@@ -9,6 +9,8 @@ export const OTHER_GATE = 'example.com/quota';
 /** The names that a trial gives its volume claim and its template for device claims. */
 export const DATA = 'data';
 export const CARDS = 'cards';
+/** The extended resource that the same devices serve. */
+export const CARD = 'example.com/card';
 
 const sometimes = <T>(inTen: number, ...values: T[]) =>
   fc.oneof(
@@ -16,8 +18,8 @@ const sometimes = <T>(inTen: number, ...values: T[]) =>
     { weight: inTen, arbitrary: fc.constantFrom(...values) },
   );
 
-export function container(cpu: string, gpus = 0, hostPort?: number, name = 'main') {
-  const requests = { cpu, memory: '1Gi', ...(gpus > 0 && { [GPU]: String(gpus) }) };
+function container(cpu: string, extended: Record<string, string> = {}, hostPort?: number, name = 'main') {
+  const requests = { cpu, memory: '1Gi', ...extended };
   const ports = hostPort ? [{ containerPort: hostPort, hostPort }] : undefined;
   return { name, image: 'example', resources: { requests, limits: requests }, ports };
 }
@@ -47,9 +49,11 @@ const node = fc.record({
   resident: sometimes<Partial<PodSpec>>(
     4,
     { containers: [container('1')] },
-    { containers: [container('500m', 0, 8080)] },
+    { containers: [container('500m', {}, 8080)] },
     { containers: [container('500m')], affinity: { podAntiAffinity: term(HOSTNAME, { role: '0' }) } },
   ),
+  /** The container of a pod that is nominated to the node, and never comes. */
+  promised: sometimes(2, container('2'), container('500m', { [GPU]: '1' })),
 });
 
 const role = (index: number) => {
@@ -63,11 +67,15 @@ const role = (index: number) => {
   return fc
     .record({
       count: fc.integer({ min: 1, max: 4 }),
-      main: fc.tuple(fc.constantFrom('500m', '1100m', '2'), fc.constantFrom(0, 0, 1, 2), sometimes(2, 8080)),
+      main: fc.tuple(
+        fc.constantFrom('500m', '1100m', '2'),
+        sometimes<Record<string, string>>(6, { [GPU]: '1' }, { [GPU]: '2' }, { [CARD]: '1' }),
+        sometimes(2, 8080),
+      ),
       initContainers: sometimes(
         2,
-        [container('3', 0, undefined, 'init')],
-        [{ ...container('500m', 0, undefined, 'sidecar'), restartPolicy: 'Always' }],
+        [container('3', {}, undefined, 'init')],
+        [{ ...container('500m', {}, undefined, 'sidecar'), restartPolicy: 'Always' }],
       ),
       tolerations: sometimes(3, [{ key: 'spot', operator: 'Exists' }], [{ operator: 'Exists' }]),
       placement: sometimes<Partial<PodSpec>>(
@@ -98,7 +106,7 @@ const trial = fc.record({
   topology: sometimes(3, RACK, `preferred:${RACK}`),
   volumeZone: fc.constantFrom('a', 'a', 'b'),
   /** The ordinary pods that come and go meanwhile, in turn. */
-  stream: fc.array(fc.constantFrom(container('500m'), container('2'), container('500m', 1)), {
+  stream: fc.array(fc.constantFrom(container('500m'), container('2'), container('500m', { [GPU]: '1' })), {
     minLength: 3,
     maxLength: 3,
   }),
