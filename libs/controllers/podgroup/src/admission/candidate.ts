@@ -38,7 +38,9 @@ export function nameOf({ workloads }: Gang): string {
 export function waitingOf(state: GroupState): Gang[] {
   const waiting = gangsOf(state).unstarted.filter(({ live }) => live.some(isGated));
   const hasQuorum = (gang: Gang): boolean => quorumTimeOf(gang) < Infinity;
-  const byName = waiting.toSorted((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
+  // Arrivals are known to the second. Pods are named after their Job, whose uid would give a random order.
+  const firstOf = ({ live }: Gang): string => live[0]?.metadata.name ?? '';
+  const byName = waiting.toSorted((a, b) => (firstOf(a) < firstOf(b) ? -1 : 1));
   return byName
     .filter(hasQuorum)
     .map((gang) => ({ gang, priority: priorityOf(gang), arrival: arrivalOf(state, gang) }))

@@ -188,3 +188,10 @@ test('the first pod of no Job waits beside a Job that runs, until it is clear th
   expect(decide('a:bb gg', { ...given, record }).summary).toBe('Queued Queued');
   expect(decide('a:bb g', { ...given, record }).summary).toBe('Placed Released +p0');
 });
+
+test('Jobs that arrive in the same second go by name, and not by uid', () => {
+  const pods = podsOf('a:gg b:gg');
+  for (const { metadata } of pods)
+    Object.assign(metadata, { creationTimestamp: ago(9), name: metadata.name.replace('a', 'z') });
+  expect(decide(pods, { jobs: { a: pair, b: pair } }).candidate?.gang).toBe('b');
+});

@@ -19,6 +19,7 @@ const refused = pod(undefined, UNSCHEDULABLE);
 const bound = pod('a', {});
 const running = pod('a', { containerStatuses: [{ state: { running: {} } }] });
 const initialized = pod('a', { initContainerStatuses: [{ state: { terminated: {} } }] });
+const untracked = { metadata: {}, spec: {}, status: { phase: 'Succeeded' } } as Pod;
 
 test.each<[string, Pod[], number, string]>([
   ['no pod has a node', [unseen, refused], 0, 'suspend'],
@@ -31,6 +32,7 @@ test.each<[string, Pod[], number, string]>([
   ['one runs and no scheduler takes the other', [running, unseen], 11_000, 'suspend'],
   ['a replacement waits', [running, pod(undefined, UNSCHEDULABLE, 600_000)], 601_000, 'leave'],
   ['one has failed and is not counted yet', [pod('a', { phase: 'Failed' }), refused], 0, 'leave'],
+  ['one has succeeded and is being counted', [untracked, refused], 0, 'leave'],
 ])('a running Job of which %s', (_name, pods, now, verdict) => {
   expect(judgeRunningJob(JOB, pods, now).verdict).toBe(verdict);
 });

@@ -24,7 +24,7 @@ export function judgeRunningJob(job: Job, pods: readonly Pod[], now: number): Ju
   const { succeeded, failed } = job.status ?? {};
   // A pod that is being deleted has its Job's finalizer only if it will count.
   const isUncounted = (pod: Pod): boolean => !isPodLive(pod) && hasFinalizer(pod, JOB_TRACKING);
-  const hasResults = succeeded || failed || pods.some(isUncounted);
+  const hasResults = succeeded || failed || pods.some((pod) => isUncounted(pod) || hasSucceeded(pod));
   if (hasResults && !isInState(job, 'prepared', 'resuming', 'reverted'))
     return { verdict: 'leave', because: 'some of its pods have already finished' };
 
