@@ -1,6 +1,7 @@
 import { PersistentVolumeClaims, type Pod, Pods, ServiceAccounts, Services, StatefulSets } from '@tutti/kube';
 import { isPodFinished } from '@tutti/runtime';
 import {
+  collectorCatchesUp,
   type DaskWorkerBehaviour,
   eventually,
   expectNoWritesAtRest,
@@ -192,6 +193,7 @@ describe('with one manager', () => {
     const { subject, expectNothingLost } = await holdingData(3);
     await subject.annotate({ [SKIP]: 'true' });
     await subject.hasEvent('Normal Paused');
+    await collectorCatchesUp(cluster, subject.key.namespace);
     await cluster.client.delete(StatefulSets, subject.childKey('worker'), { propagationPolicy: 'Orphan' });
     await eventually(async () => expect(await subject.names(StatefulSets)).toEqual(['calc-dask-scheduler']));
     await subject.scale(1);

@@ -3,6 +3,7 @@ import { Deployments, Pods, type ServiceSpec, Services } from '@tutti/kube';
 import { controllerOf, controllerReference } from '@tutti/runtime';
 import {
   buildPod,
+  collectorCatchesUp,
   eventually,
   expectNoWritesAtRest,
   type Manager,
@@ -13,7 +14,6 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { CharmClusters } from '../src/apis/charm/kind.ts';
-import { collectorCatchesUp } from './support/collector.ts';
 import { hasImage, namesOf, specOf, Subject, templateOf } from './support/fixture.ts';
 
 const dask = new SimulatedDask();

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { Deployments, type Pod, Pods, Services } from '@tutti/kube';
 import { controllerOf, controllerReference, isPodLive } from '@tutti/runtime';
 import {
+  collectorCatchesUp,
   eventually,
   expectNoWritesAtRest,
   type Manager,
@@ -14,7 +15,6 @@ import {
   type Workload,
 } from '@tutti/testing';
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
-import { collectorCatchesUp } from './support/collector.ts';
 import { hasImage, namesOf, uidsOf } from './support/fixture.ts';
 import { podOf, Site, type Spec, specOf } from './support/official.ts';
 

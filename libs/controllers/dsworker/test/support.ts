@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { expect } from '@jest/globals';
 import {
   type Draft,
@@ -13,7 +12,7 @@ import {
   Services,
 } from '@tutti/kube';
 import { isControlledBy } from '@tutti/runtime';
-import { buildPod, eventsOf, eventually, findCondition, type TestCluster } from '@tutti/testing';
+import { eventsOf, eventually, findCondition, type TestCluster } from '@tutti/testing';
 import { type DSWorker, DSWorkers } from '../src/api/kinds.ts';
 import { DATASOURCE } from './fixtures.ts';
 
@@ -97,20 +96,6 @@ export class Site {
     return eventually(async () =>
       expect(await this.cluster.client.find(kind, this.key(name))).toBeUndefined(),
     );
-  }
-
-  /**
-   * Waits until the garbage collector has seen every pod made so far, by giving it a later one to collect. It orphans
-   * only the dependents that it knows, and deletes the others once it hears of them.
-   */
-  async collectorCatchesUp(): Promise<void> {
-    const ownerReferences = [{ apiVersion: 'v1', kind: 'ConfigMap', name: 'absent', uid: randomUUID() }];
-    const unscheduled = { schedulingGates: [{ name: 'example.com/never' }] };
-    await this.cluster.client.create(
-      Pods,
-      buildPod({ ...this.key('garbage'), ownerReferences }, unscheduled),
-    );
-    await this.gone(Pods, 'garbage');
   }
 
   shared(): Promise<KubeObject[]> {

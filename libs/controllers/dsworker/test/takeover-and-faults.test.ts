@@ -2,6 +2,7 @@ import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/g
 import { type KubeObject, type Pod, Pods, ServiceAccounts } from '@tutti/kube';
 import { controllerReference } from '@tutti/runtime';
 import {
+  collectorCatchesUp,
   eventsOf,
   eventually,
   expectNoWritesAtRest,
@@ -124,7 +125,7 @@ describe('takeover', () => {
   test('deleting with orphaning keeps everything, and a new DSWorker adopts it', async () => {
     await site.start('w', { replicas: 2 });
     const pods = namesOf(await site.pods());
-    await site.collectorCatchesUp();
+    await collectorCatchesUp(cluster, site.namespace);
     const since = await cluster.audit.mark();
     await site.kubectl('delete', 'dsworker/w', '--cascade=orphan');
     expect(namesOf(await site.pods())).toEqual(pods);
@@ -156,7 +157,7 @@ describe('a stale cache', () => {
 
   test('does not have orphaned pods deleted', async () => {
     const worker = await site.start('w');
-    await site.collectorCatchesUp();
+    await collectorCatchesUp(cluster, site.namespace);
     await manager.idle();
     const since = await cluster.audit.mark();
     const showPods = proxy.holdWatches({ path: '/pods' });

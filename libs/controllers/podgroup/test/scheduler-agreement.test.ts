@@ -156,9 +156,7 @@ async function settle(arena: Arena, trial: Trial, outcome: Outcome): Promise<voi
       outcome.message = `${reason}: ${message}`;
       outcome.rolledBack ||= group.status?.admission?.requeues !== undefined;
       outcome.whole = members.filter(({ spec }) => spec.nodeName).length === sizeOf(trial);
-      // Nominations are written before the condition that tells of them.
-      const isWaiting = members.every((pod) => isGated(pod) && !pod.status?.nominatedNodeName);
-      const isHeld = isWaiting && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
+      const isHeld = members.every(isGated) && (reason === 'DoesNotFit' || reason === 'WaitingForRoom');
       if (!outcome.whole && !isHeld)
         throw new Error(`Neither whole nor held in ${arena.namespace}. ${outcome.message}`);
     },
@@ -166,12 +164,19 @@ async function settle(arena: Arena, trial: Trial, outcome: Outcome): Promise<voi
   );
 }
 
-/** Once a later gang has been through the queue, that has seen all that went before. */
-async function passProbe(): Promise<void> {
-  const arena = await Arena.create(cluster, []);
-  await arena.gang('probe', 1);
-  await arena.says('probe', 'DoesNotFit');
-  await cluster.client.delete(CURRENT.kind, { namespace: arena.namespace, name: 'probe' });
+/** Waits until the group's status rests on all that has happened. */
+async function catchUp(arena: Arena): Promise<void> {
+  // Once a later gang has been through the queue, that has seen all that went before.
+  const later = await Arena.create(cluster, []);
+  await later.gang('probe', 1);
+  await later.says('probe', 'DoesNotFit');
+  await cluster.client.delete(CURRENT.kind, { namespace: later.namespace, name: 'probe' });
+  // An edit that changes nothing, and brings on no new plan.
+  const key = { namespace: arena.namespace, name: 'g' };
+  const { metadata } = await cluster.client.patch(CURRENT.kind, key, { spec: { scheduleTimeoutSeconds: 0 } });
+  await eventually(async () =>
+    expect(findCondition(await arena.read('g'), 'Admitted')?.observedGeneration).toBe(metadata.generation),
+  );
 }
 
 /** Whether the scheduler places the gang whole when nothing holds it. */
@@ -196,7 +201,7 @@ async function play(trial: Trial): Promise<Outcome & { wronglyHeld: boolean }> {
       .then(() => settle(arena, trial, outcome))
       .finally(() => stop.abort()),
   ]);
-  if (!outcome.whole) await passProbe().then(() => settle(arena, trial, outcome));
+  if (!outcome.whole) await catchUp(arena).then(() => settle(arena, trial, outcome));
   const isPlaced = outcome.whole || (await placesWithoutGates(arena));
 
   const members = await membersOf(arena);

@@ -9,6 +9,8 @@ import type { TestCluster } from './test-cluster.ts';
  */
 export async function writesAtRest(cluster: TestCluster, manager: Manager): Promise<AuditedRequest[]> {
   await manager.idle();
+  // It sends the Events that it still holds before it ends.
+  await manager.stop();
   const since = await cluster.audit.mark();
   await manager.restart();
   await manager.waitUntil(async () => {

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { Pods } from '@tutti/kube';
-import { buildPod, eventually, type TestCluster } from '@tutti/testing';
+import { eventually } from '../eventually.ts';
+import { buildPod } from '../objects.ts';
+import type { TestCluster } from './test-cluster.ts';
 
 /**
  * Waits until the garbage collector has seen every pod made so far, by giving it a later one to collect. It orphans
@@ -13,5 +15,7 @@ export async function collectorCatchesUp({ client }: TestCluster, namespace: str
     Pods,
     buildPod({ namespace, name: 'garbage', ownerReferences }, unscheduled),
   );
-  await eventually(async () => expect(await client.find(Pods, metadata)).toBeUndefined());
+  await eventually(async () => {
+    if (await client.find(Pods, metadata)) throw new Error('The garbage collector has yet to delete its pod');
+  });
 }
