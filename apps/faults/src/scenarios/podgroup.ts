@@ -10,7 +10,7 @@ const GATED = { schedulingGates: [{ name: 'tutti.operator/gang' }] };
 /** Of each gang, and of the node: there is room for one gang. */
 const SIZE = 3;
 const URGENT_CLASS = { metadata: { name: 'urgent' }, value: 10 };
-const URGENT = { priorityClassName: URGENT_CLASS.metadata.name };
+const URGENT = { priorityClassName: URGENT_CLASS.metadata.name, restartPolicy: 'Never' };
 const gpus = (count: number): Record<string, string> => ({ 'nvidia.com/gpu': String(count) });
 
 const membersOf = (plot: Plot, name: string): Pod[] =>

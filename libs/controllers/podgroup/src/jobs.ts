@@ -1,7 +1,6 @@
 import { isDeleting, type Job, Jobs, type ObjectKey, type Pod } from '@tutti/kube';
 import { type Cache, controllerOf, type Index, refersTo } from '@tutti/runtime';
 import { groupId, indexByGroup, type PodGroupApi } from './apis.ts';
-import { groupBy } from './placement/collections.ts';
 
 const ENDS = ['Complete', 'Failed', 'SuccessCriteriaMet', 'FailureTarget'];
 
@@ -64,12 +63,17 @@ export function endedOf({ status }: Job, seen: number): number {
   return Math.max(status?.succeeded ?? 0, seen) + failedIndexes;
 }
 
-/** How many pods it keeps going. Without `completions`, it makes no more once one has succeeded. */
+/** How many pods it keeps going. */
 export function podsDueOf(job: Job, seen: number): number {
+  return Math.min(widthOf(job), podsLeftOf(job, seen));
+}
+
+/** How many have yet to end. Without `completions`, it makes no more once one has succeeded. */
+export function podsLeftOf(job: Job, seen: number): number {
   const ended = endedOf(job, seen);
   const left =
     job.spec?.completions === undefined ? (ended > 0 ? 0 : Infinity) : job.spec.completions - ended;
-  return hasEnded(job) ? 0 : Math.max(Math.min(widthOf(job), left), 0);
+  return hasEnded(job) ? 0 : Math.max(left, 0);
 }
 
 const byGroup: Index<Job> = indexByGroup(groupKeyOfJob);
@@ -82,12 +86,4 @@ export function jobsIn(jobs: Cache<Job>, api: PodGroupApi, group: ObjectKey): Jo
 /** A pod that is stopped, by its deletion or by its node's shutdown, may exit with 0 too. */
 export function hasSucceeded(pod: Pod): boolean {
   return pod.status?.phase === 'Succeeded' && !isDeleting(pod) && pod.spec.restartPolicy !== 'Always';
-}
-
-/** Whether one of these Jobs has pods that have yet to end, or to be made. */
-export function hasWorkLeft(jobs: readonly Job[], pods: readonly Pod[]): boolean {
-  const succeeded = groupBy(pods.filter(hasSucceeded), jobUidOf);
-  return jobs.some(
-    (job) => !isDeleting(job) && podsDueOf(job, succeeded.get(job.metadata.uid)?.length ?? 0) > 0,
-  );
 }

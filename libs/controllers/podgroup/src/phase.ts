@@ -16,8 +16,16 @@ export function quorumOf({ spec }: Pick<PodGroup, 'spec'>): number {
   return Math.max(spec?.minMember ?? 1, 1);
 }
 
-export function countMembers(members: readonly Member[]): MemberCounts {
-  const counts = { pending: 0, running: 0, succeeded: 0, failed: 0, viable: 0, viableAndBound: 0 };
+/** `removed` more have succeeded. */
+export function countMembers(members: readonly Member[], removed = 0): MemberCounts {
+  const counts = {
+    pending: 0,
+    running: 0,
+    succeeded: removed,
+    failed: 0,
+    viable: removed,
+    viableAndBound: removed,
+  };
   for (const { state, bound } of members) {
     counts[state]++;
     if (state === 'failed') continue;

@@ -23,7 +23,9 @@ import type { Admission, Admitter } from './admission/admitter.ts';
 import { ADMITTED, NO_GATED_MEMBERS, NOT_GATED } from './admission/step.ts';
 import type { PodGroupApi } from './apis.ts';
 import { EndRecord, lastStatusOf } from './end-record.ts';
-import { groupKeyOfJob, hasWorkLeft, jobsIn, trimJob } from './jobs.ts';
+import { groupKeyOfJob, jobsIn, trimJob } from './jobs.ts';
+import { quorumOf } from './phase.ts';
+import { progressOf } from './progress.ts';
 import { assess } from './status.ts';
 import { trimMember } from './trim.ts';
 import { type GroupSpec, type PodGroup, readGroupSpec } from './kinds.ts';
@@ -58,7 +60,7 @@ export function reconcilerFor(
         { ...group, status: lastStatusOf(group) },
         members,
         new Date(),
-        hasWorkLeft(jobsIn(this.jobs, api, context.key), pods),
+        progressOf(quorumOf(group), jobsIn(this.jobs, api, context.key), pods),
       );
       const outcomeOf = ({ record, condition, problem, ...admission }: Admission): Outcome<PodGroup> => ({
         status: { ...fields, admission: record },

@@ -5,6 +5,7 @@ import { CURRENT, LEGACY, type PodGroupApi } from './apis.ts';
 import { assess, LONG_WAIT_MS } from './status.ts';
 import type { PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
+import { NO_JOBS } from './progress.ts';
 
 const NOW = new Date('2030-01-10T00:00:00Z');
 const ago = (ms: number): string => formatTime(new Date(NOW.getTime() - ms));
@@ -112,7 +113,9 @@ describe.each([CURRENT, LEGACY])('$name', (api) => {
 
   test('a group is not Finished while a Job has pods to come, or while one is held', () => {
     const status = after(api, 2, 'SS');
-    expect(assess(api, { spec: { minMember: 2 }, status }, members('SS'), NOW, true)).toMatchObject({
+    expect(
+      assess(api, { spec: { minMember: 2 }, status }, members('SS'), NOW, { ...NO_JOBS, hasWorkLeft: true }),
+    ).toMatchObject({
       fields: { phase: 'Pending' },
       ready: { status: false, message: 'A Job has pods to come' },
     });

@@ -12,6 +12,7 @@ import {
   type MemberCounts,
   countMembers,
 } from './phase.ts';
+import { NO_JOBS, type Progress } from './progress.ts';
 
 const LONG_WAIT_HOURS = 48;
 export const MEMBERS_PENDING = 'MembersPending';
@@ -33,27 +34,29 @@ interface GroupState {
   stored: PodGroupStatus;
 }
 
-/** The status that a group should have, from its members, its stored status, and whether its Jobs have pods to come. */
+/** The status that a group should have, from its members, its stored status, and how far its Jobs have got. */
 export function assess(
   api: PodGroupApi,
   { spec, status: stored = {} }: Pick<PodGroup, 'spec' | 'status'>,
   unsorted: readonly Member[],
   now: Date,
-  hasWorkLeft = false,
+  { hasWorkLeft, ignored, removed }: Progress = NO_JOBS,
 ): Assessment {
   const quorum = quorumOf({ spec });
-  const members = unsorted.toSorted((a, b) => (a.name < b.name ? -1 : 1));
-  const counts = countMembers(members);
+  const members = unsorted
+    .filter(({ name }) => !ignored.has(name))
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
+  const counts = countMembers(members, removed);
   const phase = nextPhase(api, quorum, counts, stored, hasWorkLeft);
   const state = { quorum, members, counts, phase, stored };
-  const { pending, running, succeeded, failed } = counts;
+  const { pending, running, succeeded, failed } = countMembers(unsorted);
   const fields = {
     phase,
     pending,
     running,
     succeeded,
     failed,
-    ...(api.reportsBinding && { scheduled: members.filter(({ bound }) => bound).length }),
+    ...(api.reportsBinding && { scheduled: unsorted.filter(({ bound }) => bound).length }),
     occupiedBy: occupantOf(state),
     scheduleStartTime: startTimeOf(state, now),
   };

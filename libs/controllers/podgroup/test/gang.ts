@@ -23,7 +23,7 @@ export class Gang {
 
   add(name: string, spec: Partial<PodSpec> = {}, group = this.key.name): Promise<Pod> {
     const metadata = { namespace: this.key.namespace, name, labels: { [this.api.label]: group } };
-    return this.cluster.client.create(Pods, buildPod(metadata, spec));
+    return this.cluster.client.create(Pods, buildPod(metadata, { restartPolicy: 'Never', ...spec }));
   }
 
   /** Writes the status as another controller or a scheduler would. */

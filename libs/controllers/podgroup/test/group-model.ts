@@ -1,7 +1,7 @@
 // A group's state for tests of the pure state machine.
 import { formatTime, type Job, type Pod } from '@tutti/kube';
 import { candidatesOf } from '../src/admission/candidate.ts';
-import { JOB_TRACKING } from '../src/admission/delete-member.ts';
+import { JOB_TRACKING } from '../src/admission/delete-members.ts';
 import { GATE } from '../src/admission/gate.ts';
 import type { AdmissionRecord } from '../src/admission/record.ts';
 import { nextStep, presentState } from '../src/admission/states.ts';
@@ -12,7 +12,7 @@ export const NOW = Date.parse('2030-01-01T00:00:00Z');
 export const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
 
 /**
- * A letter for each pod: gated, also gated by another (x), unbound, bound, succeeded, failed, stopped with 0 (t), or marked as a victim (v).
+ * A letter for each pod: gated, also gated by another (x), unbound, refused by the scheduler (r), bound, succeeded, failed, stopped with 0 (t), or marked as a victim (v).
  * In upper case it has no controller. Words are separated by spaces, and `a:gg` gives the pods to Job `a`.
  * A pod's uid is its Job's name, or `p`, and its place in the word.
  */
@@ -26,6 +26,7 @@ export function podsOf(text: string): Pod[] {
         : { apiVersion: 'apps/v1', kind: 'ReplicaSet', name: 'set', uid: 'set' };
       const uid = `${job ?? 'p'}${index}`;
       const mark = { type: 'DisruptionTarget', status: 'True', reason: 'PreemptionByScheduler' };
+      const refusal = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable' };
       return {
         metadata: {
           name: uid,
@@ -42,7 +43,7 @@ export function podsOf(text: string): Pod[] {
         },
         status: {
           phase: { f: 'Failed', s: 'Succeeded', t: 'Succeeded' }[state] ?? 'Pending',
-          conditions: state === 'v' ? [{ ...mark, lastTransitionTime: ago(20) }] : [],
+          conditions: { v: [{ ...mark, lastTransitionTime: ago(20) }], r: [refusal] }[state] ?? [],
         },
       } as unknown as Pod;
     });

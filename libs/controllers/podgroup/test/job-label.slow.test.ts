@@ -14,7 +14,7 @@ import {
   startTestCluster,
   type TestCluster,
 } from '@tutti/testing';
-import { JOB_TRACKING } from '../src/admission/delete-member.ts';
+import { JOB_TRACKING } from '../src/admission/delete-members.ts';
 import { GATE } from '../src/admission/gate.ts';
 import { CURRENT } from '../src/apis.ts';
 import { GANG_LABEL, groupNamedBy } from '../src/job-label/labels.ts';

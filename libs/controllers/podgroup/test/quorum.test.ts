@@ -1,5 +1,5 @@
 import { Jobs } from '@tutti/kube';
-import { eventsOf, eventually, startTestCluster, type TestCluster } from '@tutti/testing';
+import { eventsOf, eventually, findCondition, startTestCluster, type TestCluster } from '@tutti/testing';
 import { LEGACY } from '../src/apis.ts';
 import { asking, GPU } from './arena.ts';
 import { GPUS, Team } from './team.ts';
@@ -64,6 +64,21 @@ test.concurrent('of two Jobs of 4 GPUs under a ResourceQuota of 4, one runs and 
   await team.end('job', 'a');
   await team.runs('b', 4);
   await team.isUnharmed('b');
+});
+
+test.concurrent('a second Job whose pods the quota refuses says so while the first runs', async () => {
+  const team = await Team.create(cluster);
+  await team.quota({ [GPUS]: '2' });
+  await team.arena.group('g', { minMember: 2 });
+  await team.job('first', 2, { group: 'g' });
+  await team.runs('first', 2);
+  await team.job('second', 2, { group: 'g' });
+  await team.arena.says('g', 'WaitingForQuota', 'ResourceQuota team');
+  expect(findCondition(await team.arena.read('g'), 'Ready')?.status).toBe('False');
+
+  await team.end('job', 'first');
+  await team.runs('second', 2);
+  await team.arena.says('g', 'Released');
 });
 
 test.concurrent('gangs of both APIs settle a quota on limits that has room for one and a third', async () => {

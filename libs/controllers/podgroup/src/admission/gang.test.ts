@@ -73,12 +73,29 @@ test.each<Row>([
     'Placing Released +b1',
   ],
   [
-    'a Job with no pod on a node starts afresh, though one is pending',
+    'a Job with no pod on a node starts afresh, though a replacement is pending',
+    'a:ffrg',
+    { jobs: { a: pair }, record: started('a') },
+    'RollingBack NotPlaced -a2',
+  ],
+  [
+    'unless that may yet be placed',
     'a:ffug',
     { jobs: { a: pair }, record: started('a') },
-    'Queued Queued',
+    'Placed Released +a3',
   ],
-  ['but a rollout may replace pending pods', 'uug', { record: started('other') }, 'Placed Released +p2'],
+  [
+    'a gang of two Jobs waits for both, whatever one of them has done',
+    'b:gg',
+    {
+      minMember: 4,
+      jobs: { a: { parallelism: 2, completions: 6, succeeded: 2 }, b: pair },
+      record: started('a', 'b'),
+      verdict,
+    },
+    'WaitingForMembers WaitingForMembers',
+  ],
+  ['but a rollout may replace pending pods', 'rg', { record: started('other') }, 'Placed Released +p1'],
   [
     'pods that exit with 0 as they are stopped have not succeeded',
     'a:ttg',
@@ -187,6 +204,13 @@ test('the first pod of no Job waits beside a Job that runs, until it is clear th
   expect([summary, requeueAfterMs]).toEqual(['Placed Released', 4_000]);
   expect(decide('a:bb gg', { ...given, record }).summary).toBe('Queued Queued');
   expect(decide('a:bb g', { ...given, record }).summary).toBe('Placed Released +p0');
+});
+
+test('so does the first of a second pair of small Jobs', () => {
+  const pods = podsOf('a:b b:b c:g');
+  pods[2]!.metadata.creationTimestamp = ago(1);
+  const { summary, record } = decide(pods, { jobs: { a: one, b: one, c: one }, record: started('a', 'b') });
+  expect([summary, record?.started]).toEqual(['Placed Released', ['a', 'b']]);
 });
 
 test('Jobs that arrive in the same second go by name, and not by uid', () => {

@@ -33,7 +33,7 @@ export interface Gang {
 }
 
 interface GroupGangs {
-  /** Those that were placed, and still run. */
+  /** Those that were placed, and still have a released member. */
   started: readonly Gang[];
   /** The rest, less the one in hand. */
   unstarted: readonly Gang[];
@@ -114,14 +114,16 @@ function divide(state: GroupState): GroupGangs {
   const { group, record } = state;
   const { liveByWorkload, widths, smallJobs } = rosterOf(state);
   const isAlone = (workload: string): boolean => (widths.get(workload) ?? 0) >= quorumOf(group);
+  const isReleased = (workload: string): boolean =>
+    liveByWorkload.get(workload)?.some((pod) => !isGated(pod)) ?? false;
   const split = (workloads: readonly string[]): [alone: string[], together: string[]] => [
     workloads.filter(isAlone),
     workloads.filter((each) => !isAlone(each)),
   ];
 
   const [ranAlone, ranTogether] = split(record.started ?? []);
-  const alone = ranAlone.filter((each) => stillRuns(state, [each]));
-  const together = stillRuns(state, ranTogether) ? ranTogether.filter((each) => widths.has(each)) : [];
+  const alone = ranAlone.filter(isReleased);
+  const together = ranTogether.some(isReleased) ? ranTogether.filter((each) => widths.has(each)) : [];
   const taken = new Set([...alone, ...together, ...(isInHand(record) ? (record.workloads ?? []) : [])]);
   const [newAlone, newcomers] = split([...liveByWorkload.keys()].filter((each) => !taken.has(each)));
   // Newcomers that could never make a quorum of their own join what runs.
@@ -139,17 +141,6 @@ function divide(state: GroupState): GroupGangs {
     started: gangs(alone, mayJoin ? [...together, ...newcomers] : together),
     unstarted: gangs(newAlone, mayJoin ? [] : withEarlierParts(state, newcomers)),
   };
-}
-
-/**
- * Jobs that have no pod on a node start afresh, even if one is pending. Other workloads do not, since a rollout may
- * be what mends their pending pods.
- */
-function stillRuns(state: GroupState, workloads: readonly string[]): boolean {
-  const { liveByWorkload } = rosterOf(state);
-  const live = workloads.flatMap((workload) => liveByWorkload.get(workload) ?? []);
-  const mayRestart = !workloads.includes(OTHER) && live.some(isGated);
-  return live.some(mayRestart ? isBound : (pod) => !isGated(pod));
 }
 
 /** With the workloads that these were last released with, which have ended since, unless this is a new run. */
@@ -172,7 +163,7 @@ function liveQuorumOf(state: GroupState, workloads: readonly string[], live: rea
     const job = member
       ? jobOf(state.jobs, member)
       : state.groupJobs.find(({ metadata }) => metadata.uid === workload);
-    if (job && member) due += podsDueOf(job, succeeded.length);
+    if (job) due += podsDueOf(job, succeeded.length);
     if (job) done += endedOf(job, succeeded.length);
     else
       done += member && workload === OTHER ? succeededBeside(live, succeeded, minMember) : succeeded.length;

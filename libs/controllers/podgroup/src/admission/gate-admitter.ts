@@ -80,7 +80,7 @@ export function gateAdmitter(
     private async explain(
       context: ReconcileContext,
       state: GroupState,
-      { condition, short, requeueAfterMs }: Step,
+      { record, condition, short, requeueAfterMs }: Step,
       turn: Turn | undefined,
     ): Promise<Admission> {
       const { candidate, verdict } = turn ?? {};
@@ -93,7 +93,9 @@ export function gateAdmitter(
         request?.says,
         verdict?.step === 'hold' && review.says?.reason === ROLLOUT_STUCK && review.says.message,
       ];
-      const lacksMembers = short ?? (!condition || condition.reason === NO_GATED_MEMBERS.reason);
+      // Beside a gang that runs, a second Job's pods or a replacement may be refused.
+      const isRunning = record?.state === 'Placed' && condition?.status === true;
+      const lacksMembers = short ?? (isRunning || !condition || condition.reason === NO_GATED_MEMBERS.reason);
       return {
         condition:
           review.says && lacksMembers

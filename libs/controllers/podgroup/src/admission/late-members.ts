@@ -1,8 +1,8 @@
 import type { Pod } from '@tutti/kube';
-import { gangOf, gangsOf, type GroupState, OTHER, workloadOf } from './gang.ts';
+import { gangOf, gangsOf, type GroupState, workloadOf } from './gang.ts';
 import { hasOnlyOurGate, isGated } from './gate.ts';
 
-/** A controller makes its pods one after another, so the first of a new gang look like too few for a quorum. */
+/** Jobs are applied, and pods are made, one after another, so the first of a new gang look like too few for a quorum. */
 const MORE_TO_COME_MS = 5_000;
 
 interface LateMembers {
@@ -17,16 +17,15 @@ export function lateMembers(state: GroupState, now: number): LateMembers {
   const { started } = gangsOf(state);
   const workloads = started.flatMap((gang) => gang.workloads).sort();
   const release = started.flatMap(({ live }) => live.filter(hasOnlyOurGate));
-  if (!workloads.includes(OTHER) || state.record.started?.includes(OTHER)) return { workloads, release };
-
-  const newest = gangOf(state, [OTHER])
+  const newcomers = workloads.filter((workload) => !state.record.started?.includes(workload));
+  const newest = gangOf(state, newcomers)
     .live.filter(isGated)
     .reduce((last, { metadata }) => Math.max(last, Date.parse(metadata.creationTimestamp)), 0);
   const leftMs = newest + MORE_TO_COME_MS - now;
   if (leftMs <= 0) return { workloads, release };
   return {
-    workloads: workloads.filter((workload) => workload !== OTHER),
-    release: release.filter((pod) => workloadOf(pod) !== OTHER),
+    workloads: workloads.filter((workload) => !newcomers.includes(workload)),
+    release: release.filter((pod) => !newcomers.includes(workloadOf(pod))),
     requeueAfterMs: leftMs,
   };
 }

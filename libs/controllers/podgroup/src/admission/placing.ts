@@ -21,12 +21,13 @@ function boundAt({ status }: Pod): number {
   return Date.parse(findCondition(status?.conditions, 'PodScheduled')?.lastTransitionTime ?? '') || 0;
 }
 
-/** Infinity if its containers do not tell. */
+/** Infinity if nothing tells, and 0 for a pod that its node has rejected. */
 function endedAt({ status }: Pod): number {
   const times = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].flatMap(
     ({ state }) => Date.parse(state?.terminated?.finishedAt ?? '') || [],
   );
-  return status?.phase === 'Failed' && times.length > 0 ? Math.max(...times) : Infinity;
+  if (status?.phase !== 'Failed') return Infinity;
+  return times.length > 0 ? Math.max(...times) : status.reason ? 0 : Infinity;
 }
 
 /** The members that the release can count on. */

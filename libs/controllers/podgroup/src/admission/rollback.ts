@@ -1,10 +1,10 @@
 // The state RollingBack: a gang that is not whole gives its room back.
 import { formatTime, type Pod } from '@tutti/kube';
-import { backoffMs, clipMessage, controllerOf, listOf } from '@tutti/runtime';
+import { backoffMs, clipMessage, controllerOf, listOf, podProblem } from '@tutti/runtime';
 import { jobUidOf } from '../jobs.ts';
 import { REQUEUE_ANNOTATION, requeueOf } from './annotations.ts';
-import { JOB_TRACKING } from './delete-member.ts';
-import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
+import { JOB_TRACKING } from './delete-members.ts';
+import { type Gang, gangOf, type GroupState, isBound, isWhole, OTHER } from './gang.ts';
 import { isGated } from './gate.ts';
 import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
 import { type Circumstances, held, type Step } from './step.ts';
@@ -83,27 +83,51 @@ export interface Lapse {
   rollback?: AdmissionRecord;
 }
 
-/** A gang that has run is evicted only on request. */
+/** A gang that has run is evicted only on request, or when none of it runs any more. */
 export function checkQuorum(
   state: GroupState,
   circumstances: Circumstances,
   started: readonly Gang[],
 ): Lapse {
   const { group, record } = state;
+  const { now } = circumstances;
+  const restarting = started.find((each) => isRestarting(state, each));
+  if (restarting)
+    return { rollback: rollbackOfStarted(state, restarting, 'none of its members has a node any more', now) };
+
   const gang = started.find((each) => !isWhole(each) && requeueOf([group, ...each.live]));
   if (!gang) return {};
-  const since = record.belowQuorumTime ?? formatTime(new Date(circumstances.now));
+  const since = record.belowQuorumTime ?? formatTime(new Date(now));
   const requeueAfterMs = waitLeftMs(state, circumstances, since);
   if (requeueAfterMs) return { since, requeueAfterMs };
 
+  const seconds = timeoutSecondsOf(state, circumstances);
+  const cause = `only ${gang.live.filter(isBound).length} of ${gang.quorum} members have had a node for ${seconds} s`;
+  return { since, rollback: rollbackOfStarted(state, gang, cause, now) };
+}
+
+/**
+ * A few replacements that found no node must not let all the others pass with no plan. This is only for Jobs, since
+ * a rollout may be what mends another workload's pending pods.
+ */
+function isRestarting(state: GroupState, gang: Gang): boolean {
   const { workloads, live, quorum } = gang;
-  const release: AdmissionRecord = {
+  if (workloads.includes(OTHER) || !live.some(isGated) || isOff(state, gang)) return false;
+  const released = live.filter((pod) => !isGated(pod));
+  return (
+    released.length > 0 &&
+    released.length < quorum &&
+    released.every((pod) => !isBound(pod) && podProblem(pod)?.reason === 'Unschedulable')
+  );
+}
+
+function rollbackOfStarted(state: GroupState, gang: Gang, cause: string, now: number): AdmissionRecord {
+  const { workloads, live, quorum } = gang;
+  const record: AdmissionRecord = {
     workloads,
-    started: record.started?.filter((workload) => !workloads.includes(workload)),
+    started: state.record.started?.filter((workload) => !workloads.includes(workload)),
     quorum,
     members: unplanned(live),
   };
-  const seconds = timeoutSecondsOf(state, circumstances);
-  const cause = `only ${live.filter(isBound).length} of ${quorum} members have had a node for ${seconds} s`;
-  return { since, rollback: rollbackOf({ ...state, record: release }, gang, cause, circumstances.now) };
+  return rollbackOf({ ...state, record }, gang, cause, now);
 }

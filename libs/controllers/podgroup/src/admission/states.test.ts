@@ -368,3 +368,9 @@ test.each([
   last!.status!.conditions = [{ type: 'PodScheduled', status: 'True', lastTransitionTime: ago(10) }];
   expect(decide([failed!, last!], { record: placing(20) }).record?.state).toBe(state);
 });
+
+test('a member that its node has rejected was not placed', () => {
+  const pods = podsOf('fb');
+  pods[0]!.status!.reason = 'UnexpectedAdmissionError';
+  expect(decide(pods, { record: placing(20) }).record?.state).toBe('Placing');
+});

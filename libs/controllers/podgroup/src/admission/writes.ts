@@ -4,7 +4,7 @@ import { attempt, inParallel, Problem, type ReconcileContext } from '@tutti/runt
 import { groupBy } from '../placement/collections.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { topologyOf } from './annotations.ts';
-import { deleteMembers } from './delete-member.ts';
+import { deleteMembers } from './delete-members.ts';
 import { gangOf, gangsOf, type GroupState, isBound, liveOf } from './gang.ts';
 import { isGated, removeGate } from './gate.ts';
 import { nominate } from './nomination.ts';

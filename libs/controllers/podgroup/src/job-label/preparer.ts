@@ -10,7 +10,7 @@ import {
   type ReconcileContext,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { deleteMember } from '../admission/delete-member.ts';
+import { deleteMembers } from '../admission/delete-members.ts';
 import { GATE } from '../admission/gate.ts';
 import { CURRENT } from '../apis.ts';
 import {
@@ -204,6 +204,8 @@ async function podsOf({ client }: ReconcileContext, job: Job): Promise<Pod[]> {
 
 /** After so short a suspension the Job controller may have kept them, and the gang would never have its quorum. */
 async function deleteEarlierPods(context: ReconcileContext, job: Job): Promise<void> {
-  for (const pod of await podsOf(context, job))
-    if (isPodLive(pod) && !groupNamedBy(pod.metadata.labels)) await deleteMember(context.client, pod);
+  const earlier = (await podsOf(context, job)).filter(
+    (pod) => isPodLive(pod) && !groupNamedBy(pod.metadata.labels),
+  );
+  await deleteMembers(context.client, earlier);
 }

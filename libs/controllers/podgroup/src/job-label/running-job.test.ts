@@ -1,5 +1,5 @@
 import type { Job, Pod } from '@tutti/kube';
-import { JOB_TRACKING } from '../admission/delete-member.ts';
+import { JOB_TRACKING } from '../admission/delete-members.ts';
 import { GANG_LABEL, STATE_LABEL } from './labels.ts';
 import { judgeRunningJob } from './running-job.ts';
 

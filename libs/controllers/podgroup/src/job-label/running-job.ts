@@ -1,7 +1,7 @@
 // Suspending a Job deletes its pods. This decides whether a Job that was not prepared in time can afford that.
 import type { Job, Pod } from '@tutti/kube';
 import { findCondition, hasFinalizer, isPodLive } from '@tutti/runtime';
-import { JOB_TRACKING } from '../admission/delete-member.ts';
+import { JOB_TRACKING } from '../admission/delete-members.ts';
 import { hasSucceeded, podsDueOf } from '../jobs.ts';
 import { isInState, templateAsksForGang } from './labels.ts';
 

@@ -11,7 +11,7 @@ import {
   type RuntimeOptions,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { untrack } from '../admission/delete-member.ts';
+import { untrack } from '../admission/delete-members.ts';
 import { APIS } from '../apis.ts';
 import { groupKeyOf } from '../members.ts';
 import type { Victim } from '../queue/verdict.ts';

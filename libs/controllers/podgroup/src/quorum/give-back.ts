@@ -7,7 +7,7 @@ import {
   type ReconcileContext,
   soonest,
 } from '@tutti/runtime';
-import { deleteMember } from '../admission/delete-member.ts';
+import { deleteMembers } from '../admission/delete-members.ts';
 import { isGated } from '../admission/gate.ts';
 import type { PodGroupApi } from '../apis.ts';
 import { endSuspension, markedJobsOf, suspendFor, yieldingOf } from './job-yield.ts';
@@ -81,7 +81,7 @@ export class GiveBack {
     const waits = await inParallel(detachedPodsOf(this.pods, api, key), async (pod) => {
       const leftMs = this.seen.open(pod).at + detachedMs(pod) - Date.now();
       if (leftMs > 0) return leftMs;
-      await deleteMember(client, pod);
+      await deleteMembers(client, [pod]);
       return undefined;
     });
     const [first] = waiting;

@@ -3,7 +3,7 @@
 // the pod still uses the quota. The controller backs off, and does not hear of the deletion that follows.
 import { Jobs, type KubeClient, type ObjectKey, type Pod, Pods } from '@tutti/kube';
 import { type Cache, type Index, isPodLive, refersTo } from '@tutti/runtime';
-import { JOB_TRACKING } from '../admission/delete-member.ts';
+import { JOB_TRACKING } from '../admission/delete-members.ts';
 import { isGated } from '../admission/gate.ts';
 import { APIS, groupId, indexByGroup, type PodGroupApi } from '../apis.ts';
 

@@ -4,14 +4,10 @@ import { inParallel } from '@tutti/runtime';
 export const JOB_TRACKING = 'batch.kubernetes.io/job-tracking';
 
 /**
- * Deletes a live pod at no cost to its Job's `backoffLimit`. A Job counts only pods that have its finalizer, and
+ * Deletes live pods at no cost to their Job's `backoffLimit`. A Job counts only pods that have its finalizer, and
  * takes that off itself before it deletes the pods of a suspended Job. Suspending would not do here: Kueue and JobSet
  * undo it. Record the intent first, since a pod that is left without the finalizer must still go.
  */
-export function deleteMember(client: KubeClient, pod: Pod): Promise<void> {
-  return deleteMembers(client, [pod]);
-}
-
 export async function deleteMembers(client: KubeClient, pods: readonly Pod[]): Promise<void> {
   await untrack(client, pods);
   await inParallel(pods, ({ metadata }) => client.delete(Pods, metadata));
