@@ -2,7 +2,8 @@ import { isDeleting, type Job, Jobs, type ObjectKey, type Pod } from '@tutti/kub
 import { type Cache, controllerOf, type Index, refersTo } from '@tutti/runtime';
 import { groupId, indexByGroup, type PodGroupApi } from './apis.ts';
 
-const ENDS = ['Complete', 'Failed', 'SuccessCriteriaMet', 'FailureTarget'];
+const FAILURES = ['Failed', 'FailureTarget'];
+const ENDS = ['Complete', 'SuccessCriteriaMet', ...FAILURES];
 
 /** Every Job is cached, since a webhook may be what labels its pods. All watches of Jobs must trim with this. */
 export function trimJob({ metadata, spec, status, ...job }: Job): Job {
@@ -49,8 +50,14 @@ export function widthOf({ spec }: Job): number {
   return Math.min(spec?.parallelism ?? 1, spec?.completions ?? Infinity);
 }
 
-export function hasEnded({ status }: Job): boolean {
-  return status?.conditions?.some((each) => each.status === 'True' && ENDS.includes(each.type)) ?? false;
+/** Undefined while it has not ended. */
+export function endOf({ status }: Job): { at: number; isFailure: boolean } | undefined {
+  const end = status?.conditions?.find((each) => each.status === 'True' && ENDS.includes(each.type));
+  return end && { at: Date.parse(end.lastTransitionTime ?? ''), isFailure: FAILURES.includes(end.type) };
+}
+
+export function hasEnded(job: Job): boolean {
+  return endOf(job) !== undefined;
 }
 
 /** How many of its pods will not be run again. Its status may lag behind the `seen` pods that have succeeded. */

@@ -9,7 +9,10 @@ function job(uid: string, age: number, succeeded: number, end?: string, spec: ob
   return {
     metadata: { uid, creationTimestamp: ago(age) },
     spec: { parallelism: 2, completions: 2, ...spec },
-    status: { succeeded, conditions: end && [{ type: end, status: 'True' }] },
+    status: {
+      succeeded,
+      conditions: end && [{ type: end, status: 'True', lastTransitionTime: ago(age - 5) }],
+    },
   } as unknown as Job;
 }
 
@@ -33,6 +36,23 @@ test.each([
   ],
   ['a second Job that fails', 'a:ss b:ff', [done, job('b', 9, 0, 'Failed')], 'Failed'],
   ['one that succeeds', 'a:ff b:ss', [job('a', 99, 0, 'Failed'), job('b', 9, 2, 'Complete')], 'Finished'],
+  [
+    'a Job that failed after such successes',
+    'a:ff',
+    [job('a', 9, 2, 'Failed', { completions: 6 })],
+    'Failed',
+  ],
+  ['pods of no Job that fail after a Job', 'ff', [job('a', 9999, 2, 'Complete')], 'Failed'],
+  [
+    'small Jobs that ran side by side',
+    'a:s b:f c:s',
+    [
+      job('a', 9, 1, 'Complete', single),
+      job('b', 8, 0, 'Failed', single),
+      job('c', 7, 1, 'Complete', single),
+    ],
+    'Finished',
+  ],
   ['a small Job after a gang', 'a:ss b:s', [done, job('b', 9, 1, 'Complete', single)], 'Finished'],
 ])('a group with %s (%s)', (_, pods, jobs, phase) => {
   expect(statusOf(pods, jobs).phase).toBe(phase);

@@ -95,6 +95,22 @@ test.each<Row>([
     },
     'WaitingForMembers WaitingForMembers',
   ],
+  [
+    'and waits for that while another gang is being placed',
+    'a:ffrg b:uu',
+    {
+      jobs: { a: pair, b: pair },
+      record: {
+        state: 'Placing',
+        workloads: ['b'],
+        started: ['a'],
+        quorum: 2,
+        time: ago(1),
+        members: { b0: 'n', b1: 'n' },
+      },
+    },
+    'Placing Released',
+  ],
   ['but a rollout may replace pending pods', 'rg', { record: started('other') }, 'Placed Released +p1'],
   [
     'pods that exit with 0 as they are stopped have not succeeded',

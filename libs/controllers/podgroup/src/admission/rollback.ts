@@ -93,7 +93,10 @@ export function checkQuorum(
   const { now } = circumstances;
   const restarting = started.find((each) => isRestarting(state, each));
   if (restarting)
-    return { rollback: rollbackOfStarted(state, restarting, 'none of its members has a node any more', now) };
+    return {
+      restarting,
+      rollback: rollbackOfStarted(state, restarting, 'none of its members has a node any more', now),
+    };
 
   const gang = started.find((each) => !isWhole(each) && requeueOf([group, ...each.live]));
   if (!gang) return {};

@@ -51,7 +51,10 @@ function stepOf(state: GroupState, circumstances: Circumstances): Step {
     ...step,
     remove: [...(step.remove ?? []), ...victims.remove],
     record: step.record && { ...step.record, started, placed, belowQuorumTime: lapse.since },
-    release: [...(step.release ?? []), ...late.release],
+    release: [
+      ...(step.release ?? []),
+      ...late.release.filter((pod) => !lapse.restarting?.live.includes(pod)),
+    ],
     requeueAfterMs: soonest([
       step.requeueAfterMs,
       lapse.requeueAfterMs,

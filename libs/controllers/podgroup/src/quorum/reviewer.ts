@@ -197,7 +197,7 @@ export class QuorumReviewer {
     const next = gangs.find(({ live }) => short?.live.some((pod) => live.includes(pod)));
     const whole = gangs.find(({ missing, live }) => missing === 0 && live.every(isGated));
     if (!next && whole) return whole.isSettled ? stuckRolloutOf(whole) : undefined;
-    for (const gang of next ? [next] : gangs.filter(({ missing, usesGate }) => missing > 0 && usesGate)) {
+    for (const gang of next ? [next] : gangs.filter(lacksPods)) {
       // Saying nothing while pods come and go would make the condition flap.
       if (!gang.isSettled) return last;
       const cause = obstacleOf(gang) ?? this.quotaCauseOf(gang, turns, last);
@@ -232,6 +232,12 @@ function entrantsOf(
       gang.live.length === 0 || gang.live.some(isGated) || group.status?.admission !== undefined;
     return { ...gang, since, isSettled, createdAt, usesGate, reason, fits };
   });
+}
+
+/** Of a gang that runs, only Jobs tell for sure that more pods are due. */
+function lacksPods({ missing, usesGate, live, workloads }: Entrant): boolean {
+  const isOfJobs = workloads.length > 0 && workloads.every(({ kind }) => kind === 'Job');
+  return missing > 0 && usesGate && (live.length === 0 || isOfJobs);
 }
 
 function storedCauseOf(group: PodGroup | undefined): Cause | undefined {
