@@ -81,6 +81,8 @@ export interface Lapse {
   since?: string;
   requeueAfterMs?: number;
   rollback?: AdmissionRecord;
+  /** Its gated members stay so, even if the rollback has to wait. */
+  restarting?: Gang;
 }
 
 /** A gang that has run is evicted only on request, or when none of it runs any more. */
