@@ -12,6 +12,8 @@ import type { Domain, Supply } from './supply.ts';
 import type { Candidate } from './verdict.ts';
 
 export class Bottleneck {
+  /** Equal for those that the same changes widen. */
+  readonly id: string;
   /** How many members that ask for the resource must find a node, and the least that any of them asks for. */
   private readonly needed: number;
   private readonly least: number;
@@ -32,6 +34,7 @@ export class Bottleneck {
       (least, { requests }) => Math.min(least, requests[supply.resource] ?? 0),
       Infinity,
     );
+    this.id = [supply.resource, supply.priority, this.least].join(' ');
     this.label = topology?.required ? topology.key : undefined;
     this.isOneToANode = oneToANode(asking, this.kinds);
   }
@@ -61,10 +64,10 @@ export class Bottleneck {
   }
 
   /** Whether the gang would start sooner if it counted on this node too. */
-  wants(name: string, earmark: Earmark | undefined, room: Room): boolean {
+  wants(name: string, earmark: Earmark, room: Room): boolean {
     const node = room.nodes.get(name);
-    if (!node || this.placesOn(node, room) <= (earmark?.get(name)?.members.length ?? 0)) return false;
-    const [planned = ''] = earmark?.keys() ?? [];
+    if (!node || this.placesOn(node, room) <= (earmark.get(name)?.members.length ?? 0)) return false;
+    const [planned = ''] = earmark.keys();
     const [{ label }, other] = [this, room.nodes.get(planned)];
     if (label === undefined || !other || labelOf(other, label) === labelOf(node, label)) return true;
     const placesAround = (one: AllocatableNode): number =>

@@ -1,5 +1,6 @@
-// Most changes in a cluster touch nothing that a waiting gang lacks. Those are dealt with without a walk down the line.
+// Most changes in a cluster concern no waiting gang. Those are dealt with without a walk down the line.
 import type { ClusterChange } from '../cluster/view.ts';
+import { ensure } from '../placement/collections.ts';
 import { concernOf } from './concern.ts';
 import type { Entry } from './entry.ts';
 import type { Line } from './line.ts';
@@ -7,8 +8,8 @@ import type { Outlooks } from './outlooks.ts';
 
 /** A summary of the line after a whole pass. It is good until a gang comes, goes or changes. */
 export class Calm {
-  /** What the gangs with a bottleneck lack. */
-  private readonly scarce = new Set<string>();
+  /** The gangs with a bottleneck, by what would widen it. */
+  private readonly blocked = new Map<string, Entry[]>();
   /** The gangs that any change may concern. */
   private readonly exposed: Entry[] = [];
 
@@ -20,9 +21,7 @@ export class Calm {
     for (const entry of line.order) {
       const { decision } = entry;
       if (decision?.is !== 'held' || !decision.bottleneck || decision.isUpsetBy) this.exposed.push(entry);
-      else
-        for (const name of [decision.bottleneck.supply.resource, ...decision.lack.resources])
-          this.scarce.add(name);
+      else ensure(this.blocked, decision.bottleneck.id, () => []).push(entry);
     }
   }
 
@@ -30,19 +29,23 @@ export class Calm {
   absorbs(now: number, outlooks: Outlooks): boolean {
     const { changes, forgotten, rewording } = this.line;
     if (now >= Math.min(this.until, rewording.dueAt) || changes.length > MAX_CHANGES) return false;
+    if (changes.length === 0 || changes.some(({ change }) => change.of !== 'occupant')) return false;
     const isConcerned = (entry: Entry): boolean =>
       entry.decision !== undefined &&
       concernOf(entry, entry.decision, changes, 0, () => outlooks.roomsOf(entry)) !== undefined;
-    if (changes.length === 0 || changes.some(({ change }) => this.touchesScarce(change))) return false;
-    if (this.exposed.some(isConcerned)) return false;
+    const near = new Set(changes.flatMap(({ change }) => this.near(change)));
+    if (this.exposed.some(isConcerned) || [...near].some(isConcerned)) return false;
     this.line.forget(forgotten + changes.length);
     return true;
   }
 
-  private touchesScarce(change: ClusterChange): boolean {
-    if (change.of !== 'occupant') return true;
-    const asked = { ...change.before?.requests, ...change.after?.requests };
-    return Object.keys(asked).some((name) => this.scarce.has(name));
+  /** The gangs that count on a pod's node, or for one of whose members it has left room. */
+  private near(change: ClusterChange): Entry[] {
+    const node = change.of === 'occupant' ? change.after?.node : undefined;
+    const widened = [...this.blocked.values()].filter(
+      ([first]) => first?.decision?.bottleneck?.widenedBy(change) !== undefined,
+    );
+    return [...(this.line.bookings.earmarking.get(node ?? '') ?? []), ...widened.flat()];
   }
 }
 

@@ -37,7 +37,8 @@ export function concernOf(
   const usable = [...widened].filter(([node]) => bottleneck.hasPlaceOn(node, room));
   if (usable.length === 0) return undefined;
   if (!bottleneck.holds(room)) return 'assess';
-  if (decision.is !== 'held' || !decision.keepsPlace) return undefined;
+  // A gang gets its first earmark when a later one is about to take room.
+  if (decision.is !== 'held' || !decision.keepsPlace || !earmark) return undefined;
   // If each gang moved into what the one ahead has given up, one change would ripple down the whole line.
   const wanted = usable.flatMap(([node, { isFreed }]) =>
     isFreed && bottleneck.wants(node, earmark, room) ? node : [],
