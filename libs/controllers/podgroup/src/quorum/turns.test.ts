@@ -63,6 +63,18 @@ test('a winner that makes no use of the quota yields in its turn', () => {
   expect(turns.orderFor('a')).toMatchObject({ winner: 'b', offers: { length: 2 } });
 });
 
+test("a turn outlasts a moment in which the quota's usage and the pods disagree, but no more", () => {
+  const turns = deadlock();
+  enter(turns, 'b', 0);
+  turns.advance(quota(4), START + ROUND_MS);
+  expect(turns.winner).toBe('a');
+  turns.advance(quota(2), START + 2 * ROUND_MS);
+  turns.advance(quota(4), START + 3 * ROUND_MS);
+  expect(turns.winner).toBe('a');
+  turns.advance(quota(4), START + 4 * ROUND_MS);
+  expect(turns.winner).toBeUndefined();
+});
+
 test('controllers that always take the quota back lose pods ever more rarely', () => {
   const turns = deadlock();
   const rounds = [0, 0, 0, 0, 0, 0];

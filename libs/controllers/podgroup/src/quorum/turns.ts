@@ -33,6 +33,8 @@ interface Turn {
   /** Rounds that deleted pods. Their controllers can win the quota back, so these get rarer. */
   deletions: number;
   nextRoundAt: number;
+  /** Since when every look has found that the others cannot give the winner enough. */
+  hopelessSince?: number;
   /** By the id of the gang that gives. */
   orders: Map<string, Order>;
 }
@@ -148,14 +150,19 @@ export class Turns {
   }
 
   private nextRound(turn: Turn, contenders: readonly Contender[], free: Charge, now: number): void {
+    const { hopelessSince = now } = turn;
+    turn.hopelessSince = undefined;
     const winner = contenders.find(({ id }) => id === turn.winner);
     if (!winner || winner.standing === 'keeps' || now < turn.nextRoundAt) return;
     if (winner.standing === 'contends' && fitsIn(winner.needs, free)) return;
     const settlement = settle(contenders, free, turn.winner);
     if (settlement) this.order(turn, settlement, now);
     // While a gang's pods are coming or going, the quota may yet have more to give.
-    else if ([...this.seats.values()].every(({ gang }) => gang.isSettled || gang.missing === 0))
-      this.fail(turn, now);
+    else if ([...this.seats.values()].every(({ gang }) => gang.isSettled || gang.missing === 0)) {
+      // One look proves nothing: a quota's usage and the pods that cause it are seen at different times.
+      if (now - hopelessSince >= ROUND_MS) this.fail(turn, now);
+      else turn.hopelessSince = hopelessSince;
+    }
   }
 
   private order(turn: Turn, { winner, lacks, gifts }: Settlement, now: number): void {
