@@ -1,6 +1,6 @@
 // Which of a group's pods are one gang, and how many of them it needs.
 import type { Job, Pod } from '@tutti/kube';
-import { byName, type Cache, controllerOf, isPodLive } from '@tutti/runtime';
+import { byName, type Cache, controllerOf, findCondition, isPodLive } from '@tutti/runtime';
 import { endedOf, hasEnded, hasSucceeded, jobOf, jobUidOf, podsDueOf, widthOf } from '../jobs.ts';
 import type { PodGroup } from '../kinds.ts';
 import { quorumOf } from '../phase.ts';
@@ -45,6 +45,11 @@ export function workloadOf(pod: Pod): string {
 
 export function isBound({ spec }: Pod): boolean {
   return Boolean(spec.nodeName);
+}
+
+export function isUnschedulable({ spec, status }: Pod): boolean {
+  const scheduled = findCondition(status?.conditions, 'PodScheduled');
+  return !spec.nodeName && scheduled?.reason === 'Unschedulable';
 }
 
 export function isWhole({ live, quorum }: { live: readonly Pod[]; quorum: number }): boolean {

@@ -3,7 +3,7 @@ import { gangOf, gangsOf, type GroupState, workloadOf } from './gang.ts';
 import { hasOnlyOurGate, isGated } from './gate.ts';
 
 /** Jobs are applied, and pods are made, one after another, so the first of a new gang look like too few for a quorum. */
-const MORE_TO_COME_MS = 5_000;
+export const MORE_TO_COME_MS = 5_000;
 
 interface LateMembers {
   /** Those of the gangs that run, with the newcomers that have joined them. */

@@ -1,10 +1,10 @@
 // The state RollingBack: a gang that is not whole gives its room back.
 import { formatTime, type Pod } from '@tutti/kube';
-import { backoffMs, clipMessage, controllerOf, listOf, podProblem } from '@tutti/runtime';
+import { backoffMs, clipMessage, controllerOf, listOf } from '@tutti/runtime';
 import { jobUidOf } from '../jobs.ts';
 import { REQUEUE_ANNOTATION, requeueOf } from './annotations.ts';
 import { JOB_TRACKING } from './delete-members.ts';
-import { type Gang, gangOf, type GroupState, isBound, isWhole, OTHER } from './gang.ts';
+import { type Gang, gangOf, type GroupState, isBound, isUnschedulable, isWhole, OTHER } from './gang.ts';
 import { isGated } from './gate.ts';
 import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
 import { type Circumstances, held, type Step } from './step.ts';
@@ -119,11 +119,7 @@ function isRestarting(state: GroupState, gang: Gang): boolean {
   const { workloads, live, quorum } = gang;
   if (workloads.includes(OTHER) || !live.some(isGated) || isOff(state, gang)) return false;
   const released = live.filter((pod) => !isGated(pod));
-  return (
-    released.length > 0 &&
-    released.length < quorum &&
-    released.every((pod) => !isBound(pod) && podProblem(pod)?.reason === 'Unschedulable')
-  );
+  return released.length > 0 && released.length < quorum && released.every(isUnschedulable);
 }
 
 function rollbackOfStarted(state: GroupState, gang: Gang, cause: string, now: number): AdmissionRecord {

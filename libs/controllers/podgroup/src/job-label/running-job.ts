@@ -1,7 +1,8 @@
 // Suspending a Job deletes its pods. This decides whether a Job that was not prepared in time can afford that.
 import type { Job, Pod } from '@tutti/kube';
-import { findCondition, hasFinalizer, isPodLive } from '@tutti/runtime';
+import { hasFinalizer, isPodLive } from '@tutti/runtime';
 import { JOB_TRACKING } from '../admission/delete-members.ts';
+import { isUnschedulable } from '../admission/gang.ts';
 import { hasSucceeded, podsDueOf } from '../jobs.ts';
 import { isInState, templateAsksForGang } from './labels.ts';
 
@@ -48,9 +49,4 @@ function hasStarted({ status }: Pod): boolean {
   return containers.some(
     ({ state, restartCount }) => restartCount > 0 || state?.running || state?.terminated,
   );
-}
-
-function isUnschedulable({ spec, status }: Pod): boolean {
-  const scheduled = findCondition(status?.conditions, 'PodScheduled');
-  return !spec.nodeName && scheduled?.reason === 'Unschedulable';
 }

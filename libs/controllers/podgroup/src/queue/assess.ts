@@ -258,11 +258,11 @@ function holding({
   if (later.fits) return { ...keeping, earmark: renewed };
 
   const blocked = { ...held, lacksNodes, keepsPlace: false, isUpsetBy: hintWithout(later, 'open', mayGo) };
-  // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
   const priority = preemptingPriorityOf(request.members);
   const mayPreemptMore = (): boolean =>
     priority > -Infinity &&
     [...outlook.open.occupants()].some((each) => each.priority < priority && !mayGo(each));
+  // Most gangs cannot fit now if they cannot fit later, and so need no look when a pod with an end goes.
   if (!later.isCutShort && !request.members.some(needsOtherPods) && !mayPreemptMore())
     blocked.isEasedBy = () => false;
   const isOthers = othersOf(request);

@@ -31,6 +31,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { Gang, GroupState } from '../admission/gang.ts';
 import { isGated } from '../admission/gate.ts';
+import { MORE_TO_COME_MS } from '../admission/late-members.ts';
 import { ADMITTED } from '../admission/step.ts';
 import { groupId, type PodGroupApi } from '../apis.ts';
 import type { Finding } from '../finding.ts';
@@ -48,8 +49,6 @@ import { givenBackLabel, giverOf } from './pod-yield.ts';
 import { QUOTA_TOO_SMALL, quotaCauseOf, WAITING_FOR_QUOTA, yieldingCause } from './quota-causes.ts';
 import { POLL_MS, Turns } from './turns.ts';
 
-/** The workloads of a group are often applied one after another. */
-const MORE_WORKLOADS_MS = 5_000;
 const RETRY_MS = 5_000;
 const REASONS = [...OBSTACLES, QUOTA_TOO_SMALL, WAITING_FOR_QUOTA];
 
@@ -201,7 +200,7 @@ export class QuorumReviewer {
       // Saying nothing while pods come and go would make the condition flap.
       if (!gang.isSettled) return last;
       const cause = obstacleOf(gang) ?? this.quotaCauseOf(gang, turns, last);
-      const isEarly = Date.now() < gang.since + MORE_WORKLOADS_MS && last?.reason !== TOO_FEW_REPLICAS;
+      const isEarly = Date.now() < gang.since + MORE_TO_COME_MS && last?.reason !== TOO_FEW_REPLICAS;
       if (cause && !(cause.reason === TOO_FEW_REPLICAS && isEarly)) return cause;
     }
     return undefined;
