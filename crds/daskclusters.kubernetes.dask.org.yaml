@@ -370,6 +370,11 @@ spec:
                     httpApi:
                       description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
                       type: boolean
+                    forceEvictionAfterSeconds:
+                      description: How long a scheduler that has tasks or results may hold up a drain of its node. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
+                      type: integer
+                      minimum: 0
+                      format: int32
                 worker:
                   type: object
                   required:

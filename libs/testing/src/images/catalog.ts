@@ -38,6 +38,8 @@ const SHELL_COMMANDS = [
   'mkdir',
   'mv',
   'wget',
+  'tr',
+  'grep',
 ];
 /** The module of each command. */
 const OLD_DASK_COMMANDS = {

@@ -53,6 +53,11 @@ export class SimulatedDaskScheduler {
     return this.workers.flatMap(({ keys }) => keys).sort();
   }
 
+  /** Like the real one, it wants a worker for as long as it has a result or a task. */
+  private get wanted(): number {
+    return Math.max(this.target, Number(this.workers.some(({ keys, tasks }) => keys.length > 0 || tasks)));
+  }
+
   /** Gives each worker one result, and returns all that are held. */
   scatter(): string[] {
     for (const { keys, address } of this.workers) keys.push(`result ${keys.length} of ${address}`);
@@ -93,13 +98,13 @@ export class SimulatedDaskScheduler {
     if (path === '/json/identity.json') return { code: 200, body: this.identity() };
     if (path === '/json/counts.json') {
       const processing = this.idleSince === null ? 1 : 0;
-      const counts = { desired_workers: this.target, clients: this.clients + 1, processing };
+      const counts = { desired_workers: this.wanted, clients: this.clients + 1, processing };
       return { code: 200, body: { ...counts, waiting: 0, unrunnable: 0 } };
     }
     if (!hasApi) return NOT_FOUND;
     switch (path) {
       case '/api/v1/adaptive_target':
-        return { code: 200, body: { workers: this.target } };
+        return { code: 200, body: { workers: this.wanted } };
       case '/api/v1/check_idle':
         return { code: 200, body: { idle_since: this.idleSince } };
       case '/api/v1':

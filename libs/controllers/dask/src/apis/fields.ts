@@ -43,13 +43,25 @@ export const adaptiveField = withRules(z.object(adaptiveFields), MINIMUM_WITHIN_
   .optional()
   .describe("Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.");
 
-export const httpApiField = z
+const httpApi = z
   .boolean()
   .optional()
   .describe(
     "False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only " +
       'workers with no data and no tasks can be removed. An edit replaces the scheduler.',
   );
+
+/** Spread these into each API's scheduler block. */
+export const schedulerPolicyFields = {
+  httpApi,
+  forceEvictionAfterSeconds: int32
+    .min(0)
+    .optional()
+    .describe(
+      'How long a scheduler that has tasks or results may hold up a drain of its node. With 0 it gets no ' +
+        'disruption budget. Without this field it stays for as long as it has any.',
+    ),
+};
 
 export const startAsGangField = z
   .boolean()

@@ -34,11 +34,13 @@ export function groupCondition(report: GroupReport, type = 'WorkersReady'): Cond
   const { count, ready, updated, displaced, leaving, group } = report;
   const cause = report.problem ?? report.warning;
   if (cause) return blockedBy(cause, type);
+  const waiting = (reason: string, progress: string): ConditionUpdate =>
+    pending(reason, [progress, report.waitingFor].filter(Boolean).join(': '), type);
   if (displaced > 0)
-    return pending('LeavingNodes', `${displaced} of ${count} workers are on cordoned nodes`, type);
-  if (report.rolling)
-    return pending('RollingOut', `${updated} of ${count} workers run the present template`, type);
-  if (leaving > 0) return pending('Retiring', `${leaving} of ${count} workers are being retired`, type);
+    return waiting('LeavingNodes', `${displaced} of ${count} workers are on nodes that are going`);
+  if (report.rolling) return waiting('RollingOut', `${updated} of ${count} workers run the present template`);
+  if (leaving > 0) return waiting('Retiring', `${leaving} of ${count} workers are being retired`);
+  if (report.waitingFor) return waiting('Retiring', 'A deleted worker is handing over');
   const message = `${ready} of ${group.replicas} workers are ready`;
   return ready < group.replicas ? pending('WorkersStarting', message, type) : met(type, message);
 }

@@ -63,6 +63,7 @@ export interface Scheduler extends Role {
   template: Template | Problem;
   /** Switch the HTTP API on through the environment, as far as the image allows. */
   addApiRoute: boolean;
+  forceEvictionAfterSeconds?: number;
 }
 
 /** The fields that all three APIs offer on a group of workers. */
@@ -132,6 +133,8 @@ export interface GroupReport extends Blockers {
   rolling: boolean;
   /** Live pods on their way out. */
   leaving: number;
+  /** What the first of them, or of the deleted ones, still waits for, as a clause. */
+  waitingFor?: string;
   /** To be stored, and given back in the next pass. */
   retiring: Retirement[];
   /** Stored retirements that are left out of `retiring` because their pods are needed again. */

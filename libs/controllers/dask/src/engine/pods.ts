@@ -37,6 +37,20 @@ export function commandLineOf(container: Container | undefined): string {
   return [...(container?.command ?? []), ...(container?.args ?? [])].join(' ');
 }
 
+/** Also those of a script that is given to a shell, less their quotes. */
+export function wordsOf(container: Container | undefined): string[] {
+  return commandLineOf(container).match(/[^\s'";&]+/g) ?? [];
+}
+
+export function optionOf(container: Container | undefined, option: string): string | undefined {
+  return new RegExp(`--${option}[=\\s]+['"]?([^\\s'";&]+)`).exec(commandLineOf(container))?.[1];
+}
+
+/** Matches a command line that starts this role, in any of Dask's spellings. */
+export function daskCommand(role: 'scheduler' | 'worker'): RegExp {
+  return new RegExp(`dask[-_ ](cuda[-_ ])?${role}(\\s|$)`);
+}
+
 /** A variable that holds a field of the pod. */
 export function podField(name: string, fieldPath: string): EnvVar {
   return { name, valueFrom: { fieldRef: { fieldPath } } };

@@ -16,9 +16,9 @@ import {
   adaptiveField,
   CLUSTER_NAME,
   GANG_IS_FIXED,
-  httpApiField,
   replicaCount,
   retiringField,
+  schedulerPolicyFields,
   startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
@@ -39,7 +39,7 @@ const scheduler = z.object({
   })
     .optional()
     .describe("A ServiceSpec for the scheduler's Service, with any of its fields."),
-  httpApi: httpApiField,
+  ...schedulerPolicyFields,
 });
 
 const workers = z.object({

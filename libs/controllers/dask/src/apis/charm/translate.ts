@@ -51,6 +51,7 @@ export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster |
       portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
       template: schedulerTemplate(name, spec.scheduler?.template, addApiRoute),
       addApiRoute,
+      forceEvictionAfterSeconds: spec.scheduler?.forceEvictionAfterSeconds,
     },
     workerGroups: [
       {

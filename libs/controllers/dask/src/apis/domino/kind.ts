@@ -32,9 +32,9 @@ import {
   adaptiveField,
   DOMINO_NAME,
   GANG_IS_FIXED,
-  httpApiField,
   replicaCount,
   retiringField,
+  schedulerPolicyFields,
   startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
@@ -200,7 +200,7 @@ const spec = z.object({
     .default({ repository: 'daskdev/dask', tag: '2021.7.2', pullPolicy: 'IfNotPresent' })
     .describe('The image of all pods. It needs python on its PATH. An edit replaces the scheduler.'),
   scheduler: podFields
-    .extend({ httpApi: httpApiField })
+    .extend(schedulerPolicyFields)
     // Upstream's sample leaves it null, which a server-side apply does not prune.
     .nullish()
     .describe('The scheduler pod. An edit replaces it, which drops all tasks and results.'),

@@ -26,6 +26,7 @@ export function translate(cluster: DominoCluster, spec: DominoSpec, podProblem?:
       portNames: { comm: 'tcp-serve', dashboard: 'dashboard' },
       template: podProblem ?? schedulerTemplate(name, spec),
       addApiRoute: false,
+      forceEvictionAfterSeconds: spec.scheduler?.forceEvictionAfterSeconds,
     },
     workerGroups: [
       {

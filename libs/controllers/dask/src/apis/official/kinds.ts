@@ -19,10 +19,10 @@ import {
   CLUSTER_NAME,
   GANG_IS_FIXED,
   GROUP_NAME,
-  httpApiField,
   MINIMUM_WITHIN_MAXIMUM,
   replicaCount,
   retiringField,
+  schedulerPolicyFields,
   startAsGangField,
   workerPolicyFields,
 } from '../fields.ts';
@@ -79,7 +79,7 @@ const scheduler = z.object({
     selector: stringMap.optional().describe("Added to the labels that select this cluster's scheduler."),
     ports: ports.describe('As in a Service; tcp-comm (8786) and http-dashboard (8787) when absent.'),
   }).describe("A ServiceSpec for the scheduler's Service, with any of its fields."),
-  httpApi: httpApiField,
+  ...schedulerPolicyFields,
 });
 
 const clusterSpec = withRules(

@@ -17,7 +17,7 @@ import {
   type Scheduler,
   type WorkerGroup,
 } from '../../engine/model.ts';
-import { commandLineOf, podField, withVariables } from '../../engine/pods.ts';
+import { commandLineOf, daskCommand, podField, withVariables } from '../../engine/pods.ts';
 import { CLUSTER_NAME, GROUP_NAME } from '../fields.ts';
 import {
   type ClusterSpec,
@@ -70,7 +70,7 @@ export function translate(
 }
 
 function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Scheduler {
-  const { metadata, spec, service, httpApi = true } = scheduler;
+  const { metadata, spec, service, httpApi = true, forceEvictionAfterSeconds } = scheduler;
   const labels = labelsOf(cluster.metadata.name, 'scheduler');
   const inherited = childMetadata(cluster, metadata);
   return {
@@ -90,6 +90,7 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
       revision: revisionOf({ metadata, spec, httpApi }),
     },
     addApiRoute: httpApi,
+    forceEvictionAfterSeconds,
   };
 }
 
@@ -155,10 +156,9 @@ function schemeOf({ scheduler }: ClusterSpec): string {
 
 /** This API prescribes no name for it. */
 function daskContainer({ containers }: PodSpec, role: 'scheduler' | 'worker'): Container | undefined {
-  const command = new RegExp(`dask[-_ ](cuda[-_ ])?${role}`);
   return (
     containers.find(({ name }) => name === role) ??
-    containers.find((each) => command.test(commandLineOf(each))) ??
+    containers.find((each) => daskCommand(role).test(commandLineOf(each))) ??
     containers[0]
   );
 }

@@ -1,7 +1,7 @@
 import { compileSelector, type Pod, Pods } from '@tutti/kube';
 import { Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
+import { SchedulerApi, type SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { DaskCluster } from '../model.ts';
 import type { SchedulerView } from '../workers/removal.ts';
 import { matchWorkers } from './joined-workers.ts';
@@ -17,10 +17,30 @@ export interface Contact {
   endpoint?: SchedulerEndpoint;
 }
 
+/** Whether replacing the scheduler now would lose anything. */
+export type SchedulerWork =
+  /** `absent`: none runs, or it does not answer and has never been Ready. */
+  { state: 'absent' | 'idle' | 'working' } | { state: 'unreachable'; problem: Problem; retryAt?: number };
+
 /** Finds the one scheduler pod that may be called, and asks it who has joined. */
 @injectable()
 export class SchedulerContact {
-  constructor(@inject(SchedulerSessions) private readonly sessions: SchedulerSessions) {}
+  constructor(
+    @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
+    @inject(SchedulerApi) private readonly api: SchedulerApi,
+  ) {}
+
+  /** Asks afresh. A scheduler wants no worker only when it has neither tasks nor results. */
+  async workOf(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    schedulerPods: readonly Pod[],
+  ): Promise<SchedulerWork> {
+    const { view, endpoint } = await this.listWorkers(context, cluster, schedulerPods, []);
+    if (view.state === 'unreachable') return view;
+    if (!endpoint) return { state: 'absent' };
+    return { state: (await this.api.target(context, endpoint)) > 0 ? 'working' : 'idle' };
+  }
 
   async listWorkers(
     context: ReconcileContext,

@@ -1,9 +1,9 @@
-import { type Container, isDeleting, type Pod, type Service } from '@tutti/kube';
+import { isDeleting, type Pod, type Service } from '@tutti/kube';
 import { byName, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
 import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { Written } from '../children.ts';
 import { DASK_DEFAULT_PORTS, type Scheduler, type SchedulerReport } from '../model.ts';
-import { commandLineOf, isRunning, untilLost } from '../pods.ts';
+import { isRunning, optionOf, untilLost } from '../pods.ts';
 import type { SchedulerPods } from '../runners.ts';
 
 export function reportScheduler(
@@ -78,8 +78,4 @@ export function endpointOf({ container: wanted, portNames }: Scheduler, pod: Pod
     ? probed.path
     : `/${optionOf(container, 'dashboard-prefix') ?? ''}/health`.replace(/\/+/g, '/');
   return { pod, port, prefix: /^((?:\/[\w.~-]+)+)\/health$/.exec(health ?? '')?.[1] ?? '' };
-}
-
-function optionOf(container: Container | undefined, option: string): string | undefined {
-  return new RegExp(`--${option}[= ]+(\\S+)`).exec(commandLineOf(container))?.[1];
 }

@@ -33,6 +33,8 @@ export interface GroupState {
   isCurrent(this: void, pod: Pod): boolean;
   /** It has to move to another node. */
   isDisplaced(this: void, pod: Pod): boolean;
+  /** It is displaced, and its node will end whether or not it has left. So it cannot wait for a replacement. */
+  isDoomed?(this: void, pod: Pod): boolean;
   ordinals?: Ordinals;
   scheduler: SchedulerView;
   now: number;

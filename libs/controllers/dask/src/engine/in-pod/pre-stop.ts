@@ -1,0 +1,155 @@
+import type { Container, Pod, PodSpec } from '@tutti/kube';
+import { Problem } from '@tutti/runtime';
+import { RESUME_SOURCE } from '../../scheduler-rpc/operations.ts';
+import type { DaskCluster, Template, WorkerGroup } from '../model.ts';
+import { commandLineOf, daskCommand } from '../pods.ts';
+import { CONNECT, connectionOf, pythonCommand } from './python.ts';
+
+/** Unless the template sets one. The hook ends as soon as it can, and Cluster Autoscaler waits no longer than this. */
+const GRACE_SECONDS = 600;
+
+const FIRST_LINE = '"Tutti: retire this pod\'s Dask workers"';
+
+/** The steps of `workers/removal.ts`, by a pod that has a deadline and cannot count on the manager. */
+const SCRIPT = String.raw`${FIRST_LINE}
+${CONNECT}
+import glob, subprocess
+deadline = time.time() + given["seconds"]
+users_hook = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *sys.argv[2:]])
+
+# Asked of the kernel, since the Service does not lead to a scheduler that is too busy for its probe.
+def is_connected():
+    port = ":%04X" % int((re.findall(r":(\d+)$", address) or [8786])[0])
+    rows = [row.split() for table in glob.glob("/proc/net/tcp*") for row in open(table)]
+    return any(row[2].endswith(port) and row[3] == "01" for row in rows)
+
+def own(workers):
+    hosts = set()
+    if not given.get("hostNetwork"):
+        hosts = {socket.gethostname(), *(each[4][0] for each in socket.getaddrinfo(socket.gethostname(), 0))}
+    name = re.escape(os.getenv("DASK_WORKER_NAME") or socket.gethostname()) + r"(-\d+)?"
+    return [a for a, w in workers.items() if w["host"] in hosts or re.fullmatch(name, str(w["name"]))]
+
+def is_executing(worker):
+    counts = worker["metrics"].get("task_counts", worker["metrics"])
+    return any(counts.get(state) for state in ("executing", "long-running", "resumed"))
+
+async def has_finished(scheduler, workers, mine, closing, beats):
+    if not any((await scheduler.processing(workers=mine)).values()):
+        return True
+    # Tasks that are queued on a closing worker never start. Only a later heartbeat shows what it runs.
+    for a in mine:
+        quiet = a in closing and not is_executing(workers[a])
+        beats[a] = beats.get(a, set()) | {workers[a]["last_seen"]} if quiet else set()
+    return all(len(beats[a]) > 2 for a in mine)
+
+async def retire(scheduler):
+    copied, beats = 0, {}
+    while True:
+        workers = (await scheduler.identity())["workers"]
+        mine = own(workers)
+        if not mine:
+            return
+        closing = [a for a in mine if workers[a].get("status") == "closing_gracefully"]
+        others = [a for a, w in workers.items() if a not in mine and w.get("status") == "running"]
+        late = time.time() > deadline
+        needed = set(mine) - set(await scheduler.workers_to_close(n=len(workers)))
+        # The real grace period may be shorter, so results are copied first, even during a shuffle.
+        if not late and len(closing) < len(mine) and time.time() > copied + (20 if needed else 3):
+            await scheduler.retire_workers(workers=mine, remove=False)
+            copied = time.time()
+            continue
+        if late or not needed and users_hook.poll() is not None and await has_finished(scheduler, workers, mine, closing, beats):
+            kept = [a for a in mine if a not in await scheduler.retire_workers(workers=[a])]
+            if not kept:
+                return
+            # The scheduler moves nothing off a worker that has an actor.
+            if others:
+                held = await scheduler.broadcast(msg={"op": "keys"}, workers=kept)
+                await scheduler.replicate(keys=[key for a in kept for key in held[a]], n=1, workers=others, delete=False)
+                for a in kept:
+                    await scheduler.unregister(address=a, stimulus_id="tutti")
+                return
+            await asyncio.sleep(2)
+        elif needed and closing:
+            import cloudpickle
+            await scheduler.broadcast(msg={"op": "run", "function": cloudpickle.dumps(${RESUME_SOURCE})}, workers=closing)
+        await asyncio.sleep(0.5 + len(workers) / 200)
+
+async def main():
+    from distributed.core import rpc
+    async with rpc(address, connection_args=security().get_connection_args("worker"), timeout=5) as scheduler:
+        await retire(scheduler)
+
+try:
+    while is_connected():
+        try:
+            asyncio.run(main())
+            break
+        except Exception as error:
+            if time.time() > deadline:
+                raise
+            time.sleep(1)
+finally:
+    users_hook.wait()
+`;
+
+/** What the kubelet does for an `httpGet` hook. It checks no certificate either. */
+const HTTP_GET = `
+import json, socket, ssl, sys, urllib.request
+given = json.loads(sys.argv[1])
+host = given.get("host") or socket.getaddrinfo(socket.gethostname(), 0)[0][4][0]
+url = "%s://%s:%d/%s" % (given["scheme"], "[%s]" % host if ":" in host else host, given["port"], given["path"].lstrip("/"))
+handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=ssl._create_unverified_context())
+urllib.request.build_opener(*handlers).open(urllib.request.Request(url, headers=given["headers"])).read()
+`;
+
+/** Whether the pod hands its results over by itself when it is deleted. Those from before the hook existed do not. */
+export function hasPreStopHook({ spec }: Pick<Pod, 'spec'>): boolean {
+  return spec.containers.some(({ lifecycle }) =>
+    lifecycle?.preStop?.exec?.command?.some((word) => word.startsWith(FIRST_LINE)),
+  );
+}
+
+/** The same cluster, with workers that retire themselves when their pod is deleted. No revision changes. */
+export function withPreStopHook(cluster: DaskCluster): DaskCluster {
+  const hooked = (group: WorkerGroup, template: Template | Problem): Template | Problem =>
+    template instanceof Problem || group.retireOnDrain === false
+      ? template
+      : { ...template, pod: { ...template.pod, spec: hookedSpec(template.pod.spec, group, cluster) } };
+  return {
+    ...cluster,
+    workerGroups: cluster.workerGroups.map((group) => ({
+      ...group,
+      template: (port) => hooked(group, group.template(port)),
+    })),
+  };
+}
+
+function hookedSpec(spec: PodSpec, group: WorkerGroup, { scheduler }: DaskCluster): PodSpec {
+  const { terminationGracePeriodSeconds: grace = GRACE_SECONDS, hostNetwork } = spec;
+  // The rest is for copying the last results.
+  const seconds = grace - Math.min(Math.max(grace / 5, 3), 60);
+  const containers = spec.containers.map((container) => {
+    if (container.name !== group.container && !daskCommand('worker').test(commandLineOf(container)))
+      return container;
+    const settings = { ...connectionOf(container, scheduler.name), seconds, hostNetwork };
+    const command = pythonCommand(SCRIPT, settings, ...usersHookOf(container));
+    return { ...container, lifecycle: { ...container.lifecycle, preStop: { exec: { command } } } };
+  });
+  return { ...spec, containers, terminationGracePeriodSeconds: grace };
+}
+
+/** A container has room for one hook, so ours runs the user's beside itself, as a command. */
+function usersHookOf({ lifecycle, ports }: Container): string[] {
+  const { exec, sleep, httpGet } = lifecycle?.preStop ?? {};
+  if (sleep) return ['sleep', String(sleep.seconds)];
+  if (!httpGet) return exec?.command ?? [];
+  return pythonCommand(HTTP_GET, {
+    host: httpGet.host,
+    scheme: (httpGet.scheme ?? 'HTTP').toLowerCase(),
+    port: ports?.find(({ name }) => name === httpGet.port)?.containerPort ?? Number(httpGet.port),
+    path: httpGet.path ?? '',
+    headers: Object.fromEntries((httpGet.httpHeaders ?? []).map(({ name, value }) => [name, value])),
+  });
+}
