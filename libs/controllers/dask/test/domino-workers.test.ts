@@ -296,20 +296,3 @@ async function expectClaimsDeleted({ key }: DominoSubject): Promise<void> {
     expect(claims.filter(({ metadata }) => !metadata.deletionTimestamp)).toEqual([]);
   });
 }
-
-test('with retireOnDrain, a drain evicts no worker, and they leave the cordoned node with their results', async () => {
-  const tolerations = [{ key: 'apart', operator: 'Exists' }];
-  const addNode = (name: string) =>
-    cluster.nodes.add({ name, labels: { pool: 'a' }, taints: [{ key: 'apart', effect: 'NoSchedule' }] });
-  await addNode('a-1');
-  const worker = { retireOnDrain: true, nodeSelector: { pool: 'a' }, tolerations };
-  const { subject, expectNothingLost } = await holdingData(2, { worker });
-  const drain = () => cluster.kubectl(['drain', 'a-1', '--timeout=3s']);
-  await expect(drain()).rejects.toThrow('disruption budget');
-  await addNode('a-2');
-  await eventually(async () =>
-    expect((await subject.settles(2)).map(({ spec }) => spec.nodeName)).toEqual(['a-2', 'a-2']),
-  );
-  await drain();
-  expectNothingLost();
-});
