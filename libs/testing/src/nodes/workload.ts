@@ -8,6 +8,8 @@ export interface PodHandle {
   exit(code: number, message?: string): void;
   /** A pod turns Ready once `start` has resolved, unless `start` calls this with false. */
   setReady(ready?: boolean): void;
+  /** Whether the pod has been deleted with a grace period, in which a kubelet would run its preStop hooks. */
+  isTerminating(): boolean;
 }
 
 export type StopWorkload = () => void | Promise<void>;

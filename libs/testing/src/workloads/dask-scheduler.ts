@@ -1,5 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { text } from 'node:stream/consumers';
+import type { DaskRequest } from './dask-comm.ts';
 
 export interface SimulatedDaskWorker {
   pod: string;
@@ -9,32 +8,50 @@ export interface SimulatedDaskWorker {
   keys: string[];
   /** How many tasks it is running. */
   tasks?: number;
+  /** How many more are assigned to it, and have not started. */
+  queued?: number;
+  /** It takes part in a shuffle, which starts over if it leaves. */
+  inShuffle?: boolean;
+  hasActor?: boolean;
+  /** Its status is `closing_gracefully`: it takes no new task and no result. */
+  closing?: boolean;
 }
 
-export interface DaskRequest {
-  /** The route, such as `/api/v1/get_workers`. */
-  path: string;
-  body?: unknown;
+/** A worker that has left, and what went with it. */
+export interface DaskDeparture {
+  /** In Unix seconds. */
+  time: number;
+  address: string;
+  tasks: string[];
+  lost: string[];
+  /** It was retired. */
+  expected: boolean;
 }
 
-/** Answers in place of the scheduler. `serve` does the real work and gives the real answer. */
-export type DaskInterceptor = (
-  request: DaskRequest,
-  serve: () => DaskAnswer,
-) => DaskAnswer | Promise<DaskAnswer>;
+/**
+ * Answers in place of the scheduler, at once or by a promise. `serve` does the real work and gives the
+ * real answer. For failures, see `daskError`, `DaskRawAnswer` and `DASK_HANG_UP`.
+ */
+export type DaskInterceptor = (request: DaskRequest, serve: () => unknown) => unknown;
 
-export interface DaskAnswer {
-  code: number;
-  body: unknown;
+/** The keys of a worker's tasks, the running ones first. */
+export function tasksOf({ address, tasks = 0, queued = 0 }: SimulatedDaskWorker): string[] {
+  return Array.from({ length: tasks + queued }, (_, index) => `task ${index} of ${address}`);
 }
 
-const NOT_FOUND = { code: 404, body: 'Not Found' };
+/** Its results and its actor. */
+export function heldBy({ address, keys, hasActor }: SimulatedDaskWorker): string[] {
+  return hasActor ? [...keys, `actor of ${address}`] : keys;
+}
 
-/** What one cluster's scheduler knows, and its HTTP API. It exists, empty, before any pod has started. */
+/** What one cluster's scheduler knows. It exists, empty, before any pod has started. */
 export class SimulatedDaskScheduler {
   readonly requests: DaskRequest[] = [];
-  /** Results that went down with a worker. */
+  /** Results and actors that went down with a worker. */
   readonly lost: string[] = [];
+  /** Tasks and shuffles that were under way on a worker when it left. */
+  readonly restarted: string[] = [];
+  readonly departures: DaskDeparture[] = [];
   intercept: DaskInterceptor | undefined;
   /** The workers that it asks for. */
   target = 0;
@@ -42,6 +59,8 @@ export class SimulatedDaskScheduler {
   idleSince: number | null = null;
   /** Connected clients, beside its own. */
   clients = 0;
+  /** It behaves as 2021.7.2. Its pod's image decides. */
+  isOld = false;
   private readonly joined = new Map<SimulatedDaskWorker, () => void>();
 
   get workers(): SimulatedDaskWorker[] {
@@ -50,17 +69,20 @@ export class SimulatedDaskScheduler {
 
   /** Every result that is held. */
   get keys(): string[] {
-    return this.workers.flatMap(({ keys }) => keys).sort();
+    return [...new Set(this.workers.flatMap(({ keys }) => keys))].sort();
   }
 
   /** Like the real one, it wants a worker for as long as it has a result or a task. */
-  private get wanted(): number {
-    return Math.max(this.target, Number(this.workers.some(({ keys, tasks }) => keys.length > 0 || tasks)));
+  get wanted(): number {
+    const isUsed = (worker: SimulatedDaskWorker): boolean =>
+      heldBy(worker).length + tasksOf(worker).length > 0 || worker.inShuffle === true;
+    return Math.max(this.target, Number(this.workers.some(isUsed)));
   }
 
-  /** Gives each worker one result, and returns all that are held. */
+  /** Gives each running worker one result, and returns all that are held. */
   scatter(): string[] {
-    for (const { keys, address } of this.workers) keys.push(`result ${keys.length} of ${address}`);
+    for (const { keys, address, closing } of this.workers)
+      if (!closing) keys.push(`result ${keys.length} of ${address}`);
     return this.keys;
   }
 
@@ -73,76 +95,66 @@ export class SimulatedDaskScheduler {
     this.joined.set(worker, retired);
   }
 
-  /** The worker's process has ended. */
-  leave(worker: SimulatedDaskWorker): void {
-    if (this.joined.delete(worker)) this.lost.push(...worker.keys);
+  /** The worker's process has ended, or with `expected` it has been retired. */
+  leave(worker: SimulatedDaskWorker, expected = false): void {
+    if (!this.joined.delete(worker)) return;
+    const lost = this.withoutCopy(heldBy(worker));
+    this.lost.push(...lost);
+    this.interrupt(worker);
+    const { address } = worker;
+    this.departures.push({ time: Date.now() / 1000, address, tasks: tasksOf(worker), lost, expected });
   }
 
-  /** The scheduler's process has ended, and the results go with it. */
+  /** The scheduler's process has ended, and all work goes with it. */
   crash(): void {
     this.lost.push(...this.keys);
-    this.release();
+    this.departures.length = 0;
+    for (const worker of this.workers) {
+      this.interrupt(worker);
+      const fresh = { keys: [], tasks: 0, queued: 0, inShuffle: false, hasActor: false, closing: false };
+      Object.assign(worker, fresh);
+    }
   }
 
-  async handle(incoming: IncomingMessage, response: ServerResponse, hasApi: boolean): Promise<void> {
-    const sent = await text(incoming);
-    const request: DaskRequest = { path: incoming.url ?? '', body: sent ? JSON.parse(sent) : undefined };
+  /** Records the request, and lets the interceptor decide what becomes of it. */
+  receive(request: DaskRequest, serve: () => unknown): unknown {
     this.requests.push(request);
-    const serve = (): DaskAnswer => this.serve(request, hasApi);
-    const { code, body } = await (this.intercept ? this.intercept(request, serve) : serve());
-    response.writeHead(code).end(typeof body === 'string' ? body : JSON.stringify(body));
+    return this.intercept ? this.intercept(request, serve) : serve();
   }
 
-  private serve({ path, body }: DaskRequest, hasApi: boolean): DaskAnswer {
-    if (path === '/health') return { code: 200, body: 'ok' };
-    if (path === '/json/identity.json') return { code: 200, body: this.identity() };
-    if (path === '/json/counts.json') {
-      const processing = this.idleSince === null ? 1 : 0;
-      const counts = { desired_workers: this.wanted, clients: this.clients + 1, processing };
-      return { code: 200, body: { ...counts, waiting: 0, unrunnable: 0 } };
-    }
-    if (!hasApi) return NOT_FOUND;
-    switch (path) {
-      case '/api/v1/adaptive_target':
-        return { code: 200, body: { workers: this.wanted } };
-      case '/api/v1/check_idle':
-        return { code: 200, body: { idle_since: this.idleSince } };
-      case '/api/v1':
-        return { code: 200, body: 'API V1' };
-      case '/api/v1/get_workers': {
-        const workers = this.workers.map(({ name, address }) => ({ name, address }));
-        return { code: 200, body: { num_workers: workers.length, workers } };
-      }
-      case '/api/v1/retire_workers': {
-        const { workers } = (body ?? {}) as { workers?: unknown };
-        // The real one would choose workers itself, which no caller here may ask for.
-        if (!Array.isArray(workers)) return { code: 500, body: { Error: 'Internal Server Error' } };
-        return { code: 200, body: this.retire(workers) };
-      }
-      default:
-        return NOT_FOUND;
-    }
+  /** Gives the results that only this worker has to a running one. False if there is none to take them. */
+  handOver(worker: SimulatedDaskWorker, leaving: readonly SimulatedDaskWorker[]): boolean {
+    const heir = this.workers.find((each) => !each.closing && !leaving.includes(each));
+    const unique = this.withoutCopy(worker.keys, leaving);
+    if (unique.length > 0 && !heir) return false;
+    heir?.keys.push(...unique);
+    if (!this.isOld) worker.keys = [];
+    return true;
   }
 
-  private identity(): object {
-    const records = this.workers.map(({ name, address, keys, tasks = 0 }): [string, object] => {
-      const metrics = { managed_bytes: keys.length, task_counts: { memory: keys.length, executing: tasks } };
-      return [address, { name, last_seen: Date.now() / 1000, metrics }];
-    });
-    return { n_workers: records.length, workers: Object.fromEntries(records) };
-  }
-
-  /** A worker with results leaves only if one that stays can take them. */
-  private retire(addresses: readonly unknown[]): Record<string, object> {
-    const heir = this.workers.find(({ address }) => !addresses.includes(address));
-    const retired: Record<string, object> = {};
-    for (const [worker, close] of this.joined) {
-      if (!addresses.includes(worker.address) || (worker.keys.length > 0 && !heir)) continue;
-      heir?.keys.push(...worker.keys);
-      this.joined.delete(worker);
-      retired[worker.address] = { id: worker.name, name: worker.name, status: 'closed' };
-      close();
+  /** Returns those that were not refused. Without `remove` they stay, closing. */
+  retire(addresses: readonly unknown[], remove: boolean): SimulatedDaskWorker[] {
+    const leaving = this.workers.filter(({ address }) => addresses.includes(address));
+    const retired = leaving.filter(
+      (worker) => (this.isOld || !worker.hasActor) && this.handOver(worker, leaving),
+    );
+    for (const worker of retired) {
+      worker.closing = !this.isOld;
+      if (!remove) continue;
+      const close = this.joined.get(worker);
+      this.leave(worker, true);
+      close?.();
     }
     return retired;
+  }
+
+  private withoutCopy(keys: readonly string[], leaving: readonly SimulatedDaskWorker[] = []): string[] {
+    const staying = this.workers.filter((each) => !leaving.includes(each));
+    return keys.filter((key) => !staying.some((worker) => worker.keys.includes(key)));
+  }
+
+  private interrupt(worker: SimulatedDaskWorker): void {
+    this.restarted.push(...tasksOf(worker).slice(0, worker.tasks ?? 0));
+    if (worker.inShuffle) this.restarted.push(`shuffle on ${worker.address}`);
   }
 }

@@ -1,10 +1,14 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import type { Server, Socket } from 'node:net';
 import { keyOf, type ObjectKey, type Pod } from '@tutti/kube';
 import type { PodHandle, StopWorkload, Workload } from '../nodes/workload.ts';
+import { createCommServer } from './dask-comm.ts';
+import { createHttpServer } from './dask-http.ts';
+import { serveOperation } from './dask-operations.ts';
 import { SimulatedDaskScheduler, type SimulatedDaskWorker } from './dask-scheduler.ts';
 
-export type * from './dask-scheduler.ts';
+export { DASK_HANG_UP, daskError, DaskRawAnswer, type DaskRequest } from './dask-comm.ts';
+export type { DaskInterceptor, SimulatedDaskScheduler, SimulatedDaskWorker } from './dask-scheduler.ts';
 
 const API_ROUTE = 'distributed.http.scheduler.api';
 
@@ -36,12 +40,14 @@ export interface DaskWorkerBehaviour {
   workers?: (pod: Pod, ip: string) => Pick<SimulatedDaskWorker, 'name' | 'address'>[];
   /** The pod keeps running after its workers have been retired. */
   lingers?: boolean;
+  /** A deleted pod that has a preStop hook gives its results to a running worker. By default they are lost. */
+  runsPreStopHook?: boolean;
 }
 
 /**
- * Stands in for Dask in the pods of any of the three APIs. A scheduler pod serves the HTTP API on its
+ * Stands in for Dask in the pods of any of the three APIs. A scheduler pod serves Dask's RPC on its
  * own loopback address. A worker pod joins it, and exits with 0 once all its workers have been retired.
- * An image whose tag starts with `old` or `2021.` lacks the API's module.
+ * An image whose tag starts with `old` or `2021.` behaves as Dask 2021.7.2.
  */
 export class SimulatedDask implements Workload {
   private readonly schedulers = new Map<string, SimulatedDaskScheduler>();
@@ -78,8 +84,18 @@ async function startScheduler(
 ): Promise<StopWorkload> {
   const { containers } = pod.spec;
   const container = containers.find(({ name }) => name === 'scheduler') ?? containers[0];
-  const { ports = [], env = [], args = [], image = '', terminationMessagePolicy } = container ?? {};
+  const {
+    ports = [],
+    env = [],
+    command = [],
+    args = [],
+    image = '',
+    terminationMessagePolicy,
+  } = container ?? {};
   const port = ports.find(({ name }) => name?.endsWith('dashboard'))?.containerPort ?? 8787;
+  const commPort =
+    ports.find(({ name }) => name === 'tcp-comm' || name === 'serve')?.containerPort ??
+    Number(/--port[ =](\d+)/.exec([...command, ...args].join(' '))?.[1] ?? 8786);
   const routes = env.find(({ name }) => name === 'DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES')?.value ?? '';
   const isOld = /:(old|2021\.)[^:]*$/.test(image);
   if (isOld && routes.includes(API_ROUTE)) {
@@ -90,14 +106,28 @@ async function startScheduler(
   }
   // A generated command names the route, and adds it if it imports.
   const hasApi = !isOld && [routes, ...args].some((text) => text.includes(API_ROUTE));
-  const server = createServer((request, response) => {
-    scheduler.handle(request, response, hasApi).catch(() => response.destroy());
-  });
-  await once(server.listen(port, handle.ip), 'listening');
+  scheduler.isOld = isOld;
+  const comm = createCommServer((request) =>
+    scheduler.receive(request, () => serveOperation(scheduler, request)),
+  );
+  const closers = [
+    await listen(comm, commPort, handle.ip),
+    await listen(createHttpServer(scheduler, hasApi), port, handle.ip),
+  ];
   return async () => {
     scheduler.crash();
+    await Promise.all(closers.map((close) => close()));
+  };
+}
+
+/** Returns the function that closes the server and its connections. */
+async function listen(server: Server, port: number, ip: string): Promise<() => Promise<void>> {
+  const sockets = new Set<Socket>();
+  server.on('connection', (socket) => sockets.add(socket.on('close', () => sockets.delete(socket))));
+  await once(server.listen(port, ip), 'listening');
+  return async () => {
     const closed = once(server.close(), 'close');
-    server.closeAllConnections();
+    for (const socket of sockets) socket.destroy();
     await closed;
   };
 }
@@ -121,6 +151,9 @@ function startWorkers(
   });
   return () => {
     stopped = true;
-    for (const worker of workers) scheduler.leave(worker);
+    const hasHook = pod.spec.containers.some(({ lifecycle }) => lifecycle?.preStop);
+    const handsOver = behaviour.runsPreStopHook === true && hasHook && handle.isTerminating();
+    for (const worker of scheduler.workers.filter((each) => workers.includes(each)))
+      scheduler.leave(worker, handsOver && scheduler.handOver(worker, workers));
   };
 }
