@@ -116,8 +116,39 @@ const POD: ValueTree = {
   }),
 };
 
+const DASK_METRICS: ValueTree = {
+  scrapeAnnotations: value(
+    flag,
+    false,
+    "Has the manager put the `prometheus.io/*` annotations on Dask's schedulers and workers. Their image needs `prometheus_client`.",
+  ),
+  podMonitor: group({
+    enabled: value(
+      flag,
+      false,
+      "Creates a PodMonitor for the schedulers and workers of each enabled Dask API. It needs the Prometheus Operator's CRDs, and their image needs `prometheus_client`.",
+    ),
+    roles: value(
+      { ...listOf({ enum: ['scheduler', 'worker'] }), minItems: 1 },
+      ['scheduler', 'worker'],
+      'Which of them to scrape.',
+    ),
+    namespace: value(
+      { ...namespace, pattern: `^$|${namespace.pattern}` },
+      '',
+      "Where the PodMonitors go. The release's namespace when empty.",
+    ),
+    labels: value(textMap, {}, 'What your Prometheus selects PodMonitors by.'),
+    interval: value(duration, '', "The time between scrapes, such as 30s. Prometheus's own when empty."),
+    scrapeTimeout: value(duration, '', "The deadline of a scrape. Prometheus's own when empty."),
+    podTargetLabels: value(listOf({ ...string, minLength: 1 }), [], 'Labels of a pod to copy to its series.'),
+    relabelings: value(listOf(object), [], "As in a PodMonitor. They run after the chart's own."),
+    metricRelabelings: value(listOf(object), [], 'As in a PodMonitor.'),
+  }),
+};
+
 const METRICS: ValueTree = {
-  scrapeAnnotations: value(flag, false, 'Puts the `prometheus.io/*` annotations on the pods.'),
+  scrapeAnnotations: value(flag, false, "Puts the `prometheus.io/*` annotations on the manager's pods."),
   serviceMonitor: group({
     enabled: value(flag, false, "Creates a ServiceMonitor. It needs the Prometheus Operator's CRDs."),
     labels: value(
@@ -152,6 +183,7 @@ const METRICS: ValueTree = {
     labels: value(textMap, { grafana_dashboard: '1' }, "What Grafana's sidecar selects by."),
     annotations: value(textMap, {}, "Annotations for the ConfigMap, such as the sidecar's folder."),
   }),
+  dask: group(DASK_METRICS),
 };
 
 const NETWORK_POLICY: ValueTree = {

@@ -1,5 +1,9 @@
-/** Features that need more of the chart than permissions, and so have a section of the values to themselves. */
-const OWN_SECTION: Record<string, string | undefined> = { 'runtimetaskgroup.agent': 'agent.enabled' };
+/** Features that need more of the chart than permissions, or belong with other values, and so are switched there. */
+const OWN_SECTION: Record<string, string | undefined> = {
+  'dask.podMonitor': 'metrics.dask.podMonitor.enabled',
+  'dask.scrapeAnnotations': 'metrics.dask.scrapeAnnotations',
+  'runtimetaskgroup.agent': 'agent.enabled',
+};
 
 /** The dotted path of the one value that switches a feature. */
 export function switchPathOf(controller: string, feature: string): string {

@@ -157,7 +157,7 @@ serviceAccount:
   annotations: {}
 
 metrics:
-  # Puts the `prometheus.io/*` annotations on the pods.
+  # Puts the `prometheus.io/*` annotations on the manager's pods.
   scrapeAnnotations: false
   serviceMonitor:
     # Creates a ServiceMonitor. It needs the Prometheus Operator's CRDs.
@@ -188,6 +188,32 @@ metrics:
       grafana_dashboard: '1'
     # Annotations for the ConfigMap, such as the sidecar's folder.
     annotations: {}
+  dask:
+    # Has the manager put the `prometheus.io/*` annotations on Dask's schedulers and workers. Their image
+    # needs `prometheus_client`.
+    scrapeAnnotations: false
+    podMonitor:
+      # Creates a PodMonitor for the schedulers and workers of each enabled Dask API. It needs the
+      # Prometheus Operator's CRDs, and their image needs `prometheus_client`.
+      enabled: false
+      # Which of them to scrape.
+      roles:
+        - scheduler
+        - worker
+      # Where the PodMonitors go. The release's namespace when empty.
+      namespace: ''
+      # What your Prometheus selects PodMonitors by.
+      labels: {}
+      # The time between scrapes, such as 30s. Prometheus's own when empty.
+      interval: ''
+      # The deadline of a scrape. Prometheus's own when empty.
+      scrapeTimeout: ''
+      # Labels of a pod to copy to its series.
+      podTargetLabels: []
+      # As in a PodMonitor. They run after the chart's own.
+      relabelings: []
+      # As in a PodMonitor.
+      metricRelabelings: []
 
 networkPolicy:
   # Limits the manager to DNS, the API server and pods in the managed namespaces, and admits only

@@ -18,7 +18,7 @@ const featureNamed = (name) => dask.features.find((feature) => feature.name === 
 const kindsOf = (...names) => names.flatMap((name) => featureNamed(name).kinds.map(resourceName)).sort();
 const APIS = dask.features.filter(({ kinds }) => kinds).map(({ name }) => name);
 const apisBut = (...names) => APIS.filter((name) => !names.includes(name));
-const only = (...names) => Object.fromEntries(dask.features.map(({ name }) => [name, names.includes(name)]));
+const only = (...names) => Object.fromEntries([...APIS, 'istio'].map((name) => [name, names.includes(name)]));
 const ONLY_CHARM = only('charmApi');
 
 const UPSTREAM_CRDS = apisBut('charmApi')

@@ -16,6 +16,16 @@
 {{- toYaml $merged }}
 {{- end }}
 
+{{/* A duration of Prometheus's, such as 1m30s. */}}
+{{- define "tutti.milliseconds" -}}
+{{- $units := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 "w" 604800000 "y" 31536000000 }}
+{{- $sum := 0 }}
+{{- range regexFindAll "\\d+[a-z]+" . -1 }}
+  {{- $sum = add $sum (mul (regexFind "\\d+" . | atoi) (get $units (regexFind "[a-z]+" .))) }}
+{{- end }}
+{{- $sum }}
+{{- end }}
+
 {{/* Empty under `helm template` and Argo CD, where `lookup` finds nothing, whatever the cluster holds. */}}
 {{- define "tutti.seesCluster" -}}
 {{ if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}

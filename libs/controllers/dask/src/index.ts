@@ -3,6 +3,7 @@ import { charmApi } from './apis/charm/feature.ts';
 import { dominoApi, istio } from './apis/domino/feature.ts';
 import { officialApi } from './apis/official/feature.ts';
 import { RetirementMetrics } from './engine/metrics.ts';
+import { podMonitor, scrapeAnnotations } from './engine/scraping.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
 
 export const dask: ControllerDescriptor = {
@@ -12,5 +13,5 @@ export const dask: ControllerDescriptor = {
   reconcilers: [],
   permissions: [],
   services: [SchedulerSessions, RetirementMetrics],
-  features: [charmApi, dominoApi, istio, officialApi],
+  features: [charmApi, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
 };

@@ -735,3 +735,31 @@ features:
           - patch
     fixedNamespaceRules: {}
     conditional: []
+  - name: podMonitor
+    flag: --dask-pod-monitor
+    switch: metrics.dask.podMonitor.enabled
+    reconciles: false
+    clusterScoped: false
+    kinds: []
+    userRules:
+      view: []
+      edit: []
+    createsPods: false
+    clusterRules: []
+    watchedNamespaceRules: []
+    fixedNamespaceRules: {}
+    conditional: []
+  - name: scrapeAnnotations
+    flag: --dask-scrape-annotations
+    switch: metrics.dask.scrapeAnnotations
+    reconciles: false
+    clusterScoped: false
+    kinds: []
+    userRules:
+      view: []
+      edit: []
+    createsPods: false
+    clusterRules: []
+    watchedNamespaceRules: []
+    fixedNamespaceRules: {}
+    conditional: []
