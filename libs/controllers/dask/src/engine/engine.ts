@@ -2,6 +2,7 @@ import type { KubeObject } from '@tutti/kube';
 import {
   Children,
   EventRecorder,
+  FEATURES,
   isPodLive,
   Problem,
   type ReconcileContext,
@@ -26,6 +27,7 @@ import type { Runners, WorkerRunner } from './runners.ts';
 import { misdirectedFrom } from './scheduler/address.ts';
 import { SchedulerService } from './scheduler/children.ts';
 import { reportScheduler } from './scheduler/state.ts';
+import { withScrapeAnnotations } from './scraping.ts';
 import { DrainGuard } from './workers/drain-guard.ts';
 import { type ObservedGroup, WorkerSync } from './workers/sync.ts';
 
@@ -43,12 +45,16 @@ export class Engine {
     @inject(DemandWatcher) private readonly demand: DemandWatcher,
     @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
     @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(FEATURES) private readonly features: ReadonlySet<string>,
   ) {}
 
   /** Throws a `Problem` when it is not even certain which pods are the cluster's. */
   async sync(context: ReconcileContext, model: DaskCluster, runners: Runners): Promise<ClusterReport> {
     const podGroup = model.startAsGang ? await ensurePodGroup(this.children, context, model) : undefined;
-    const cluster = withPreStopHook(podGroup ? asGang(model, podGroup) : model);
+    const cluster = withScrapeAnnotations(
+      withPreStopHook(podGroup ? asGang(model, podGroup) : model),
+      this.features,
+    );
     const service = await this.service.ensure(context, cluster);
     const run = await runners.scheduler.ensure(context, cluster, service.child !== undefined);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
