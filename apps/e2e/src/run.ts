@@ -8,6 +8,7 @@ import {
   ensureDaskKubernetes,
   ensureHelm3,
   ensurePrometheus,
+  ensurePrometheusClient,
   ensurePromtool,
   MANAGER_IMAGE,
   type RealNodeCluster,
@@ -39,6 +40,7 @@ export async function run(
   const saveLogs = ({ logFolder }: RealNodeCluster): void =>
     cpSync(logFolder, join(evidenceFolder, 'cluster'), { recursive: true });
   await ensureDaskKubernetes({ signal });
+  await ensurePrometheusClient({ signal });
   const cluster = await startRealNodeCluster({ signal, withOldDask: true, onFailure: saveLogs });
   try {
     const { kubeconfig, state, logFolder, podLogFolder, hostRoot } = cluster;
