@@ -1,11 +1,13 @@
 import type { Pod } from '@tutti/kube';
-import { isPodReady, ObjectMemory, Problem, type ReconcileContext } from '@tutti/runtime';
+import { isPodReady, ObjectMemory, type Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { type DaskWorker, SchedulerApi, type SchedulerEndpoint } from '../scheduler-api/client.ts';
+import type { DaskWorker } from '../scheduler-rpc/answers.ts';
+import type { Call } from '../scheduler-rpc/client.ts';
+import { adaptiveTarget, idleness, listWorkers } from '../scheduler-rpc/operations.ts';
 import type { Adaptive, DaskCluster, WorkerGroup } from './model.ts';
+import { SchedulerContact } from './scheduler/contact.ts';
 import { matchWorkers } from './scheduler/joined-workers.ts';
-import { Backoff } from './scheduler/session.ts';
-import { aliveSchedulers, endpointOf } from './scheduler/state.ts';
+import { aliveSchedulers } from './scheduler/state.ts';
 
 const DEFAULT_COOLDOWN_SECONDS = 15;
 const ADAPTIVE_POLL_MS = 2_000;
@@ -38,14 +40,12 @@ interface Sample {
   topic: string;
   takenAt: number;
   load?: { target: number; count: WorkerCount };
-  idleForMs?: number;
-  /** Since when every sample has shown a scheduler without the API unused. */
-  unusedSince?: number;
+  /** Since when it has had no task: by its own clock, and by ours. */
+  idle?: { since: number; sinceOurs: number };
 }
 
 /** Losing it only delays a scale-down or an idle cluster's deletion, so it is not stored. */
 interface Memory {
-  backoff: Backoff;
   cooldowns: Map<string, Cooldown>;
   sample?: Sample;
 }
@@ -54,11 +54,10 @@ interface Memory {
 @injectable()
 export class DemandWatcher {
   private readonly memories = new ObjectMemory<Memory>(FORGET_AFTER_MS, () => ({
-    backoff: new Backoff(),
     cooldowns: new Map(),
   }));
 
-  constructor(@inject(SchedulerApi) private readonly api: SchedulerApi) {}
+  constructor(@inject(SchedulerContact) private readonly contact: SchedulerContact) {}
 
   async observe(
     context: ReconcileContext,
@@ -78,15 +77,26 @@ export class DemandWatcher {
     const memory = this.memories.open(owner);
 
     const [pod, another] = aliveSchedulers(scheduler, schedulerPods);
-    const endpoint = pod && !another && isPodReady(pod) ? endpointOf(scheduler, pod) : undefined;
     const period = asks.load ? ADAPTIVE_POLL_MS : IDLE_POLL_MS;
-    const answer =
-      endpoint &&
-      (await memory.backoff.ask(endpoint, () =>
-        this.sample(context, endpoint, groups, asks, period, memory.sample),
-      ));
-    const unreachable = answer && 'problem' in answer ? answer : undefined;
-    const sample = (memory.sample = answer && 'takenAt' in answer ? answer : undefined);
+    const topic = JSON.stringify([
+      pod?.metadata.uid,
+      asks,
+      groups.map(({ group }) => group.owner.metadata.uid),
+    ]);
+    const isReady = pod !== undefined && !another && isPodReady(pod);
+    const previous = isReady && memory.sample?.topic === topic ? memory.sample : undefined;
+    const isDue = isReady && Date.now() >= (previous?.takenAt ?? -Infinity) + period;
+    const asked = isDue
+      ? await this.contact.ask(context, cluster, pod, (call) =>
+          takeSample(call, topic, groups, asks.idleness, previous),
+        )
+      : undefined;
+    const unreachable = asked?.state === 'unreachable' ? asked : undefined;
+    const sample = (memory.sample = asked
+      ? asked.state === 'answering'
+        ? asked.answer
+        : undefined
+      : previous);
 
     const now = Date.now();
     const wanted = sample?.load && wantedPods(sample.load, groups);
@@ -97,50 +107,38 @@ export class DemandWatcher {
       memory.cooldowns.set(group.owner.metadata.uid, cooldown);
       return [group, cooldown.next(group.replicas, wanted?.[index], adaptive, now)] as const;
     });
+    const idleForMs = sample?.idle ? sample.takenAt - sample.idle.sinceOurs : 0;
     const nextAt = unreachable?.retryAt ?? (sample && sample.takenAt + period);
     return {
       replicas: new Map(replicas),
-      idle: asks.idleness && (sample?.idleForMs ?? 0) > idleTimeoutSeconds * 1000,
-      problem: unreachable?.problem,
+      idle: asks.idleness && idleForMs > idleTimeoutSeconds * 1000,
+      problem: unreachable?.isConnecting ? undefined : unreachable?.problem,
       requeueAfterMs: nextAt === undefined ? undefined : Math.max(nextAt - now, 1),
     };
   }
+}
 
-  private async sample(
-    context: ReconcileContext,
-    endpoint: SchedulerEndpoint,
-    groups: readonly AdaptiveGroup[],
-    asks: { load: boolean; idleness: boolean },
-    period: number,
-    last: Sample | undefined,
-  ): Promise<Sample> {
-    const topic = JSON.stringify([
-      endpoint.pod.metadata.uid,
-      asks,
-      groups.map(({ group }) => group.owner.metadata.uid),
-    ]);
-    const previous = last?.topic === topic ? last : undefined;
-    if (previous && Date.now() < previous.takenAt + period) return previous;
-
-    const sample: Sample = { topic, takenAt: Date.now() };
-    if (asks.load) {
-      const target = await this.api.target(context, endpoint);
-      const count = await this.api.workers(context, endpoint).then(
-        ({ workers }) => countWorkers(workers, groups),
-        (error: unknown) => {
-          // Without the API, Dask fails to list workers while they are busy, which is just when it needs more.
-          if (!(error instanceof Problem) || error.reason !== 'SchedulerError') throw error;
-          return previous?.load?.count ?? countWorkers([], groups);
-        },
-      );
-      sample.load = { target, count };
-    }
-    if (!asks.idleness) return sample;
-    const idleness = await this.api.idleness(context, endpoint);
-    if ('idleForMs' in idleness) return { ...sample, ...idleness };
-    const unusedSince = idleness.unused ? (previous?.unusedSince ?? sample.takenAt) : undefined;
-    return { ...sample, unusedSince, idleForMs: sample.takenAt - (unusedSince ?? sample.takenAt) };
-  }
+async function takeSample(
+  call: Call,
+  topic: string,
+  groups: readonly AdaptiveGroup[],
+  asksIdleness: boolean,
+  previous: Sample | undefined,
+): Promise<Sample> {
+  const sample: Sample = { topic, takenAt: Date.now() };
+  if (groups.length > 0)
+    sample.load = {
+      target: await adaptiveTarget(call),
+      count: countWorkers(await listWorkers(call), groups),
+    };
+  const idle = asksIdleness ? await idleness(call) : undefined;
+  if (!idle) return sample;
+  const { since, exact } = idle;
+  if (previous?.idle?.since === since) return { ...sample, idle: previous.idle };
+  // The latest heartbeat shows how far the scheduler's clock has come at least, so skew cannot end a cluster early.
+  const workers = exact ? await listWorkers(call) : [];
+  const clock = workers.reduce((latest, { lastSeen }) => Math.max(latest, lastSeen), since);
+  return { ...sample, idle: { since, sinceOurs: Date.now() - (clock - since) * 1000 } };
 }
 
 function countWorkers(workers: readonly DaskWorker[], groups: readonly AdaptiveGroup[]): WorkerCount {

@@ -67,7 +67,7 @@ export class Engine {
       const problems = [await each.set.claim?.(), await this.drains.ensureBudget(context, each.group)];
       each.problem ??= problems.find(Boolean);
     }
-    const groups = await this.workers.sync(context, cluster, run.pods, observed);
+    const { groups, ...workers } = await this.workers.sync(context, cluster, run.pods, observed);
 
     const now = Date.now();
     const podsOf = new Map(observed.map(({ group, pods }) => [group, pods]));
@@ -90,11 +90,16 @@ export class Engine {
       idle: demand.idle,
       pollError: demand.problem,
       requeueAfterMs: soonest([
-        ...[run, gang, demand, ...groups].map((part) => part?.requeueAfterMs),
+        ...[run, gang, workers, demand, ...groups].map((part) => part?.requeueAfterMs),
         slow.dueInMs,
         ...run.pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0),
       ]),
     };
+  }
+
+  /** Call it for a cluster that no longer exists. */
+  forget({ key }: ReconcileContext): void {
+    this.workers.forget(key);
   }
 
   /** Call it once a group's report is stored in `owner`'s status. It applies adaptive scaling. */

@@ -13,7 +13,7 @@ import { hasLabels } from './pods.ts';
 
 // The API of the podgroup controller, which may run in another process.
 const GATE = 'tutti.operator/gang';
-const GROUP_LABEL = 'scheduling.x-k8s.io/pod-group';
+export const GROUP_LABEL = 'scheduling.x-k8s.io/pod-group';
 
 interface PodGroup extends KubeObject {
   spec?: { minMember?: number };

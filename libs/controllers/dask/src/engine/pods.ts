@@ -28,6 +28,12 @@ export function untilLost({ metadata }: Pod, now: number): number {
   return Date.parse(metadata.deletionTimestamp ?? '') + LOST_AFTER_MS - now;
 }
 
+/** How long ago a pod was deleted, whatever its grace period. NaN for any other pod. */
+export function sinceDeletion({ metadata }: Pod, now: number): number {
+  const { deletionTimestamp = '', deletionGracePeriodSeconds = 30 } = metadata;
+  return now - Date.parse(deletionTimestamp) + deletionGracePeriodSeconds * 1000;
+}
+
 export function hasLabels(labels: Labels): (object: KubeObject) => boolean {
   const selector = compileSelector({ matchLabels: labels });
   return ({ metadata }) => selector.matches(metadata.labels);

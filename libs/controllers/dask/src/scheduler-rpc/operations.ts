@@ -1,3 +1,83 @@
+import * as answers from './answers.ts';
+import type { Call } from './client.ts';
+
 /** Dask has no operation that puts a closing worker back to work, so the worker is asked to run this. */
 export const RESUME_SOURCE =
   'lambda dask_worker: dask_worker.handle_worker_status_change("running", "tutti")';
+/** In pickle's text format: `eval` of that source. */
+export const RESUME_PICKLE = `cbuiltins\neval\n(V${RESUME_SOURCE}\ntR.`;
+
+/** All that this file sends, and so all that a relay passes on. */
+export const OPERATIONS = [
+  ...['identity', 'workers_to_close', 'processing', 'has_what', 'broadcast', 'retire_workers'],
+  ...['adaptive_target', 'check_idle', 'events'],
+];
+export const ARGUMENTS = ['op', 'workers', 'n', 'memory_ratio', 'remove', 'close_workers', 'msg', 'topic'];
+
+export function listWorkers(call: Call): Promise<answers.DaskWorker[]> {
+  return call({ op: 'identity' }, answers.identity);
+}
+
+/**
+ * The scheduler's own order of removal: idle workers first, and those with least data. It leaves out a worker that is
+ * in a shuffle, runs a task that has seceded, or is vetoed by a plug-in.
+ */
+export function removalOrder(call: Call, workers: number): Promise<string[]> {
+  return call({ op: 'workers_to_close', n: workers }, answers.addresses);
+}
+
+/** Those of `removalOrder` that have no task. With this ratio, no worker is kept back for its memory. */
+export function idleWorkers(call: Call): Promise<string[]> {
+  return call({ op: 'workers_to_close', memory_ratio: 0 }, answers.addresses);
+}
+
+/** Has these workers' results copied to others, and stops their intake. Returns those for which that worked. */
+export function closeWorkers(call: Call, workers: readonly string[]): Promise<Set<string>> {
+  return call({ op: 'retire_workers', workers, remove: false, close_workers: false }, answers.retiredWorkers);
+}
+
+/** The same, and then they leave, whatever they are running. Never call it with no list: Dask would choose. */
+export function retireWorkers(call: Call, workers: readonly string[]): Promise<Set<string>> {
+  return call({ op: 'retire_workers', workers, remove: true, close_workers: true }, answers.retiredWorkers);
+}
+
+export async function resumeWorkers(call: Call, workers: readonly string[]): Promise<void> {
+  const msg = { op: 'run', function: Buffer.from(RESUME_PICKLE) };
+  await call({ op: 'broadcast', msg, workers }, answers.resumed);
+}
+
+/** An actor is a result that the scheduler knows a worker to have, before and after the worker lists its data without it. */
+export async function holdsActor(call: Call, address: string): Promise<boolean> {
+  const keys = async (request: Parameters<Call>[0]): Promise<Set<string>> => {
+    const answer = await call({ ...request, workers: [address] }, answers.keysByWorker);
+    return new Set(answer[address]?.map(String));
+  };
+  const before = await keys({ op: 'has_what' });
+  if (before.size === 0) return false;
+  const data = await keys({ op: 'broadcast', msg: { op: 'keys' } });
+  const missing = [...before].filter((key) => !data.has(key));
+  if (missing.length === 0) return false;
+  const after = await keys({ op: 'has_what' });
+  return missing.some((key) => after.has(key));
+}
+
+/** How many worker processes the scheduler wants. It is 0 only when there are neither tasks nor results. */
+export function adaptiveTarget(call: Call): Promise<number> {
+  return call({ op: 'adaptive_target' }, answers.adaptiveTarget);
+}
+
+export function readEvents(call: Call): Promise<{ lastAt?: number; losses: answers.Loss[] }> {
+  return call({ op: 'events', topic: 'all' }, answers.eventLog);
+}
+
+/**
+ * Undefined while the scheduler has tasks. `since` is by its own clock, and changes with any work. Unless it is
+ * `exact`, the last task may have ended later.
+ */
+export async function idleness(call: Call): Promise<{ since: number; exact: boolean } | undefined> {
+  const since = await call({ op: 'check_idle' }, answers.idleSince);
+  if (since !== null) return { since, exact: true };
+  // Old versions lack that operation, and answer nil too. Their log has an entry for each graph that is submitted.
+  if ((await adaptiveTarget(call)) > 0) return undefined;
+  return { since: (await readEvents(call)).lastAt ?? 0, exact: false };
+}

@@ -28,6 +28,10 @@ class CharmClusterReconciler implements ObjectReconciler<CharmCluster, CharmSpec
     @inject(Relocation) private readonly relocation: Relocation,
   ) {}
 
+  absent(context: ReconcileContext): void {
+    this.engine.forget(context);
+  }
+
   prepare(context: ReconcileContext, cluster: CharmCluster): Promise<void> {
     return this.relocation.record(context, CharmClusters, cluster, cluster.spec, schedulerNameOf(cluster));
   }

@@ -1,5 +1,6 @@
 import type { Labels, LabelSelector, NetworkPolicy, ServicePort, ServiceSpec } from '@tutti/kube';
 import type { RuntimeOptions } from '@tutti/runtime';
+import { RELAY_ROLE } from '../../engine/in-pod/relay-pod.ts';
 import type { DominoSpec } from './kind.ts';
 import { type Component, selectorOf } from './naming.ts';
 
@@ -64,6 +65,7 @@ export function networkPolicies(
   const { clientLabels, dashboardLabels, dashboardNamespaceLabels = {} } = spec.networkPolicy;
   const scheduler = pods(selectorOf(name, 'scheduler'));
   const workers = pods(selectorOf(name, 'worker'));
+  const relays = pods({ ...selectorOf(name), 'app.kubernetes.io/component': RELAY_ROLE });
   const clients = pods(clientLabels);
   const viewers = pods(dashboardLabels, dashboardNamespaceLabels);
   const managers = manager
@@ -71,8 +73,8 @@ export function networkPolicies(
     : [];
   return {
     scheduler: policy(scheduler, [
-      open(spec.schedulerPort, [clients, workers]),
-      open(spec.dashboardPort, [viewers, ...managers]),
+      open(spec.schedulerPort, [clients, workers, relays, ...managers]),
+      open(spec.dashboardPort, [viewers]),
     ]),
     worker: policy(workers, [
       open(spec.workerPort, [scheduler, workers, clients]),

@@ -103,6 +103,10 @@ class DominoClusterReconciler implements ObjectReconciler<DominoCluster, DominoS
     };
   }
 
+  absent(context: ReconcileContext): void {
+    this.engine.forget(context);
+  }
+
   blocked(_context: ReconcileContext, { status }: DominoCluster, problem: Problem): Outcome<DominoCluster> {
     // Upstream's CRD allowed any text here.
     const clusterStatus = CLUSTER_STATUSES.find((known) => known === status?.clusterStatus) ?? 'Pending';

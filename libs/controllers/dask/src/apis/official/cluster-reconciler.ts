@@ -100,6 +100,10 @@ class ClusterReconciler implements ObjectReconciler<OfficialCluster, ClusterSpec
     };
   }
 
+  absent(context: ReconcileContext): void {
+    this.engine.forget(context);
+  }
+
   blocked(_context: ReconcileContext, cluster: OfficialCluster, problem: Problem): Outcome<OfficialCluster> {
     const phase = readCluster(cluster) instanceof Problem ? 'Error' : (cluster.status?.phase ?? 'Pending');
     return { status: { ...cluster.status, phase }, problem };

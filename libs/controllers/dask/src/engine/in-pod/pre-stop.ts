@@ -8,10 +8,11 @@ import { CONNECT, connectionOf, pythonCommand } from './python.ts';
 /** Unless the template sets one. The hook ends as soon as it can, and Cluster Autoscaler waits no longer than this. */
 const GRACE_SECONDS = 600;
 
-const FIRST_LINE = '"Tutti: retire this pod\'s Dask workers"';
+/** The script's first line. */
+export const HOOK_MARKER = '"Tutti: retire this pod\'s Dask workers"';
 
 /** The steps of `workers/removal.ts`, by a pod that has a deadline and cannot count on the manager. */
-const SCRIPT = String.raw`${FIRST_LINE}
+const SCRIPT = String.raw`${HOOK_MARKER}
 ${CONNECT}
 import glob, subprocess
 deadline = time.time() + given["seconds"]
@@ -107,7 +108,7 @@ urllib.request.build_opener(*handlers).open(urllib.request.Request(url, headers=
 /** Whether the pod hands its results over by itself when it is deleted. Those from before the hook existed do not. */
 export function hasPreStopHook({ spec }: Pick<Pod, 'spec'>): boolean {
   return spec.containers.some(({ lifecycle }) =>
-    lifecycle?.preStop?.exec?.command?.some((word) => word.startsWith(FIRST_LINE)),
+    lifecycle?.preStop?.exec?.command?.some((word) => word.startsWith(HOOK_MARKER)),
   );
 }
 

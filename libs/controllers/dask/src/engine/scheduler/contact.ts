@@ -1,15 +1,31 @@
 import { compileSelector, type Pod, Pods } from '@tutti/kube';
 import { Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { SchedulerApi, type SchedulerEndpoint } from '../../scheduler-api/client.ts';
+import { type Call, NoHandshake, type SchedulerEndpoint, SchedulerRpc } from '../../scheduler-rpc/client.ts';
+import { adaptiveTarget, idleWorkers, listWorkers, removalOrder } from '../../scheduler-rpc/operations.ts';
 import type { DaskCluster } from '../model.ts';
 import type { SchedulerView } from '../workers/removal.ts';
+import { combined } from './activity.ts';
 import { matchWorkers } from './joined-workers.ts';
-import { SchedulerSessions } from './session.ts';
-import { aliveSchedulers, endpointOf, mayHaveServed } from './state.ts';
+import { listenerOf } from './listener.ts';
+import { carryOut, type Orders } from './orders.ts';
+import { Relays } from './relay.ts';
+import { type SchedulerSession, SchedulerSessions, type Unreachable } from './session.ts';
+import { aliveSchedulers, mayHaveServed } from './state.ts';
 
 /** A pod that is still starting shows in the live list a moment before it does in the cache. */
 const RECHECK_MS = 5_000;
+
+/** None runs, or it does not answer and has never been Ready. So there is nothing to lose. */
+interface Absent {
+  state: 'absent';
+}
+
+export interface Answered<T> {
+  state: 'answering';
+  answer: T;
+  endpoint: SchedulerEndpoint;
+}
 
 export interface Contact {
   view: SchedulerView;
@@ -18,28 +34,27 @@ export interface Contact {
 }
 
 /** Whether replacing the scheduler now would lose anything. */
-export type SchedulerWork =
-  /** `absent`: none runs, or it does not answer and has never been Ready. */
-  { state: 'absent' | 'idle' | 'working' } | { state: 'unreachable'; problem: Problem; retryAt?: number };
+export type SchedulerWork = Absent | { state: 'idle' | 'working' } | Unreachable;
 
-/** Finds the one scheduler pod that may be called, and asks it who has joined. */
+/** Finds the one scheduler pod that may be called, and the way to it. */
 @injectable()
 export class SchedulerContact {
   constructor(
     @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
-    @inject(SchedulerApi) private readonly api: SchedulerApi,
+    @inject(SchedulerRpc) private readonly rpc: SchedulerRpc,
+    @inject(Relays) private readonly relays: Relays,
   ) {}
 
-  /** Asks afresh. A scheduler wants no worker only when it has neither tasks nor results. */
+  /** Asks afresh. */
   async workOf(
     context: ReconcileContext,
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
   ): Promise<SchedulerWork> {
-    const { view, endpoint } = await this.listWorkers(context, cluster, schedulerPods, []);
-    if (view.state === 'unreachable') return view;
-    if (!endpoint) return { state: 'absent' };
-    return { state: (await this.api.target(context, endpoint)) > 0 ? 'working' : 'idle' };
+    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, adaptiveTarget);
+    if (asked.state !== 'answering') return asked;
+    this.sessions.open(cluster.owner).idleAt = asked.answer > 0 ? 0 : Date.now();
+    return { state: asked.answer > 0 ? 'working' : 'idle' };
   }
 
   async listWorkers(
@@ -48,33 +63,97 @@ export class SchedulerContact {
     schedulerPods: readonly Pod[],
     workerPods: readonly Pod[],
   ): Promise<Contact> {
-    const { scheduler } = cluster;
-    const [pod, another] = aliveSchedulers(scheduler, schedulerPods);
-    if (!pod) return { view: await this.confirmAbsence(context, cluster) };
-    if (another) {
-      const message = 'Two scheduler pods are running, and either may hold results';
-      return { view: { state: 'unreachable', problem: new Problem('SchedulerUnreachable', message) } };
-    }
-
-    const endpoint = endpointOf(scheduler, pod);
     const session = this.sessions.open(cluster.owner);
     // Taken first, so that the list of workers shows the effect of any call that is said to have ended.
     const { calls } = session;
-    const listing = await session.listWorkers(context, endpoint);
-    if ('problem' in listing) {
-      const { problem, retryAt } = listing;
-      const neverServed = async (): Promise<boolean> =>
-        !mayHaveServed(scheduler, pod) &&
-        !(await this.listAlive(context, cluster)).some((each) => mayHaveServed(scheduler, each));
+    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, async (call) => {
+      const workers = await listWorkers(call);
+      if (workers.length === 0) return { workers, order: [], idle: [] };
+      // More than it has, since another may have joined meanwhile.
       return {
-        view: (await neverServed()) ? { state: 'absent' } : { state: 'unreachable', problem, retryAt },
+        workers,
+        order: await removalOrder(call, 2 * workers.length + 1000),
+        idle: await idleWorkers(call),
       };
-    }
-    const workers = matchWorkers(listing.workers, workerPods);
-    return { view: { state: 'answering', workers, calls, contents: listing.contents }, endpoint };
+    });
+    if (asked.state !== 'answering') return { view: asked };
+
+    session.countWorkers(asked.answer.workers.length);
+    const workers = matchWorkers(asked.answer.workers, workerPods);
+    const byAddress = session.activity.observe(asked.answer);
+    const activity = new Map(
+      [...workers.addresses].map(([pod, addresses]) => [
+        pod,
+        addresses.flatMap((address) => byAddress.get(address) ?? []).reduce(combined),
+      ]),
+    );
+    return { view: { state: 'answering', workers, activity, calls }, endpoint: asked.endpoint };
   }
 
-  private async confirmAbsence(context: ReconcileContext, cluster: DaskCluster): Promise<SchedulerView> {
+  /** Starts on the orders if the session allows it, and wakes the cluster when they have been carried out. */
+  order(
+    context: ReconcileContext,
+    session: SchedulerSession,
+    endpoint: SchedulerEndpoint,
+    orders: Orders,
+  ): void {
+    // The scheduler carries on whether or not anybody listens, so there is nothing to cancel.
+    const detached = { signal: new AbortController().signal };
+    const talk = (call: Call): Promise<Set<string>> => carryOut(call, orders, session.activity.actors);
+    session.order(orders, () => this.rpc.connect(detached, endpoint, talk, { writes: true }), context.wake);
+  }
+
+  /** Puts questions that change nothing to this scheduler pod. */
+  async ask<T>(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    pod: Pod,
+    talk: (call: Call) => Promise<T>,
+  ): Promise<Answered<T> | Unreachable> {
+    const session = this.sessions.open(cluster.owner);
+    const { port, protocol: named } = listenerOf(cluster.scheduler, pod);
+    const protocol = session.behindTls === pod.metadata.uid ? 'tls' : named;
+    const endpoint =
+      protocol === 'tcp' ? { pod, port } : await this.relays.endpointOf(context, cluster, pod, protocol);
+    if ('problem' in endpoint) return endpoint;
+    const asked = await session.backoff.ask<Answered<T> | undefined>(endpoint.pod, async () => {
+      try {
+        return { state: 'answering', answer: await this.rpc.connect(context, endpoint, talk), endpoint };
+      } catch (error) {
+        const mayBeTls = protocol === 'tcp' && error instanceof NoHandshake;
+        if (!mayBeTls || !(await this.rpc.speaksTls(context, endpoint))) throw error;
+        session.behindTls = pod.metadata.uid;
+        return undefined;
+      }
+    });
+    return asked ?? this.ask(context, cluster, pod, talk);
+  }
+
+  private async askUnlessAbsent<T>(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    schedulerPods: readonly Pod[],
+    talk: (call: Call) => Promise<T>,
+  ): Promise<Answered<T> | Unreachable | Absent> {
+    const { scheduler } = cluster;
+    const [pod, another] = aliveSchedulers(scheduler, schedulerPods);
+    if (!pod) return this.confirmAbsence(context, cluster);
+    if (another) {
+      const message = 'Two scheduler pods are running, and either may hold results';
+      return { state: 'unreachable', problem: new Problem('SchedulerUnreachable', message) };
+    }
+    const asked = await this.ask(context, cluster, pod, talk);
+    const neverServed =
+      asked.state === 'unreachable' &&
+      !mayHaveServed(scheduler, pod) &&
+      !(await this.listAlive(context, cluster)).some((each) => mayHaveServed(scheduler, each));
+    return neverServed ? { state: 'absent' } : asked;
+  }
+
+  private async confirmAbsence(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+  ): Promise<Absent | Unreachable> {
     const [pod] = await this.listAlive(context, cluster);
     if (!pod) return { state: 'absent' };
     const problem = new Problem(

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { Pod } from '@tutti/kube';
 import { isPodFinished } from '@tutti/runtime';
-import type { DaskWorker } from '../../scheduler-api/client.ts';
+import type { DaskWorker } from '../../scheduler-rpc/answers.ts';
 
 /** The scheduler's workers, by the pod that they run in. */
 export interface JoinedWorkers {
@@ -12,7 +12,10 @@ export interface JoinedWorkers {
 }
 
 /** Matches by the pod's IP, and failing that by its name, as the worker's name or its host. */
-export function matchWorkers(workers: readonly DaskWorker[], pods: readonly Pod[]): JoinedWorkers {
+export function matchWorkers(
+  workers: readonly Pick<DaskWorker, 'name' | 'address'>[],
+  pods: readonly Pod[],
+): JoinedWorkers {
   const names = new Set(pods.map(({ metadata }) => metadata.name));
   const byIp = new Map<string, Set<string>>();
   // A finished pod still shows an address that another may have by now.

@@ -1,28 +1,12 @@
 import type { Pod } from '@tutti/kube';
 import type { Scheduler } from '../model.ts';
-import { aliveSchedulers, endpointOf, mayHaveServed, reportScheduler } from './state.ts';
+import { aliveSchedulers, mayHaveServed, reportScheduler } from './state.ts';
 
 const scheduler = {
   container: 'scheduler',
   portNames: { dashboard: 'http-dashboard' },
   service: {},
 } as Scheduler;
-
-test.each([
-  ['/health', 'http-dashboard', ''],
-  ['/a/b/health', 'http-dashboard', '/a/b'],
-  ['/a/health', 1234, '/a'],
-  ['/sidecar/health', 15020, ''],
-  ['/a?b=/health', 1234, ''],
-])('a probe of %s on port %s means the prefix "%s"', (path, port, prefix) => {
-  const ports = [{ name: 'http-dashboard', containerPort: 1234 }];
-  const containers = [
-    { name: 'sidecar' },
-    { name: 'scheduler', ports, readinessProbe: { httpGet: { path, port } } },
-  ];
-  const pod = { spec: { containers } } as Pod;
-  expect(endpointOf(scheduler, pod)).toEqual({ pod, port: 1234, prefix });
-});
 
 test.each([
   ['runs, Ready or not', { running: {} }, undefined, 1],
@@ -33,17 +17,6 @@ test.each([
   expect(aliveSchedulers(scheduler, [{ metadata: { deletionTimestamp }, status } as Pod])).toHaveLength(
     alive,
   );
-});
-
-test.each([
-  [[], 8787, ''],
-  [['--dashboard-address', ':1234'], 1234, ''],
-  [['--dashboard-address=[::]:1234', '--dashboard-prefix', 'a/'], 1234, '/a'],
-  [['--dashboard-address=$(PORT)', '--dashboard-prefix=/a?b'], 8787, ''],
-  [['--dashboard-address=99999'], 8787, ''],
-])('with no named port and no probe, the arguments %j tell where to call', (args, port, prefix) => {
-  const pod = { spec: { containers: [{ name: 'scheduler', args }] } } as Pod;
-  expect(endpointOf(scheduler, pod)).toEqual({ pod, port, prefix });
 });
 
 test.each([

@@ -1,9 +1,8 @@
 import { isDeleting, type Pod, type Service } from '@tutti/kube';
 import { byName, findCondition, isPodReady, podProblem, Problem } from '@tutti/runtime';
-import type { SchedulerEndpoint } from '../../scheduler-api/client.ts';
 import type { Written } from '../children.ts';
 import { DASK_DEFAULT_PORTS, type Scheduler, type SchedulerReport } from '../model.ts';
-import { isRunning, optionOf, untilLost } from '../pods.ts';
+import { isRunning, untilLost } from '../pods.ts';
 import type { SchedulerPods } from '../runners.ts';
 
 export function reportScheduler(
@@ -62,20 +61,4 @@ export function mayHaveServed({ container, service }: Scheduler, { status }: Pod
     ?.startedAt;
   if (service.publishNotReadyAddresses || ready?.status !== 'False') return true;
   return !(Date.parse(ready.lastTransitionTime ?? '') <= Date.parse(startedAt ?? ''));
-}
-
-/** From the pod and not from the spec, which may be ahead of it. */
-export function endpointOf({ container: wanted, portNames }: Scheduler, pod: Pod): SchedulerEndpoint {
-  const container = pod.spec.containers.find(({ name }) => name === wanted);
-  const argued = Number(/(?:^|:)(\d{1,5})$/.exec(optionOf(container, 'dashboard-address') ?? '')?.[1]);
-  const port =
-    container?.ports?.find(({ name }) => name === portNames.dashboard)?.containerPort ??
-    (argued > 0 && argued < 65_536 ? argued : DASK_DEFAULT_PORTS.dashboard);
-  // A dashboard prefix moves /health too, so a probe has to name it.
-  const probed = container?.readinessProbe?.httpGet;
-  const onDashboard = probed?.port === portNames.dashboard || probed?.port === port;
-  const health = onDashboard
-    ? probed.path
-    : `/${optionOf(container, 'dashboard-prefix') ?? ''}/health`.replace(/\/+/g, '/');
-  return { pod, port, prefix: /^((?:\/[\w.~-]+)+)\/health$/.exec(health ?? '')?.[1] ?? '' };
 }

@@ -8,9 +8,13 @@ export interface Candidate {
   available: boolean;
   running: boolean;
   joined: boolean;
-  /** It has data or tasks, and the scheduler has no API with which to move them. */
+  /** It has tasks. */
+  busy: boolean;
+  /** It has to go on working, for a shuffle or an actor. */
   pinned: boolean;
-  /** It has been retired, or has left by itself after it was chosen. */
+  /** Its place in the scheduler's own order of removal. */
+  rank: number;
+  /** It has been closed or retired, or has left by itself after it was chosen. */
   departed: boolean;
   /** The time of its stored retirement. */
   since?: string;
@@ -41,7 +45,7 @@ export function ordinalOf({ metadata }: Pod): number {
 
 /** Among plain pods, of which any can go. `candidates` come with those best removed first. */
 export function chooseAny(replicas: number, candidates: readonly Candidate[], terminating: number): Choice {
-  // A retired worker never comes back to work, so scaling up cannot cancel its removal.
+  // A closed worker has given its results and its place away, so scaling up cannot cancel its removal.
   const departed = candidates.filter((candidate) => candidate.departed);
   const members = candidates.filter((candidate) => !candidate.departed);
   const { create, remove } = planPodSet({ replicas, members, leaving: departed.length + terminating });
@@ -51,13 +55,14 @@ export function chooseAny(replicas: number, candidates: readonly Candidate[], te
 /**
  * In a StatefulSet, which makes a deleted pod again and loses only its highest ones. A rollout adds one pod,
  * replaces the others while `replicas` of them work, and then retires the added one. `lost` are the ordinals of
- * pods on a dead node: such a name stays taken, so another pod stands in.
+ * pods that are slow to go, as on a dead node: such a name stays taken, so another pod stands in. With
+ * `isHandingOver`, a deleted pod still has results, and gets the added pod if no other can take them.
  */
 export function chooseByOrdinal(
   replicas: number,
   candidates: readonly Candidate[],
   { surging: wasSurging }: Ordinals,
-  lost: readonly number[],
+  { lost, isHandingOver }: { lost: readonly number[]; isHandingOver: boolean },
 ): Choice {
   let base = replicas;
   for (const ordinal of [...lost].sort((a, b) => a - b)) if (ordinal < base) base++;
@@ -65,6 +70,7 @@ export function chooseByOrdinal(
   const core = below(base);
   const surging =
     core.some(({ current, joined }) => !current && joined) ||
+    (isHandingOver && replicas > 0 && !core.some(({ available }) => available)) ||
     (wasSurging && core.filter(({ current, available }) => current && available).length < replicas);
   const size = base + Number(surging);
 

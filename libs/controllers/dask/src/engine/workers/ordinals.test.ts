@@ -1,6 +1,8 @@
 import { formatTime, type Pod } from '@tutti/kube';
 import fc from 'fast-check';
 import type { Retirement, WorkerGroup } from '../model.ts';
+import type { Activity } from '../scheduler/activity.ts';
+import type { Orders } from '../scheduler/orders.ts';
 import type { EndedCall } from '../scheduler/session.ts';
 import { ordinalOf } from './choice.ts';
 import { type GroupPlan, needsScheduler, planGroup, safeToRetire } from './plan.ts';
@@ -14,6 +16,9 @@ interface Worker {
   edition: number;
   stage: Stage;
   results: number;
+  /** It runs a task, which ends with a result. */
+  busy?: boolean;
+  closed?: boolean;
 }
 
 /** A StatefulSet, its kubelets and a scheduler, moved on one step at a time. */
@@ -23,11 +28,14 @@ class World {
   surging = false;
   incomplete = false;
   edition = 0;
-  hasApi = true;
+  /** Its version of Dask cannot close a worker. */
+  isOld = false;
+  /** Tasks that had to start again. */
+  restarted = 0;
   force?: number;
   retiring: Retirement[] = [];
   now = Date.parse('2030-01-01T00:00:00Z');
-  private last?: EndedCall;
+  last?: EndedCall;
   private made = 0;
 
   /** Each worker has joined, and holds one result. */
@@ -78,7 +86,7 @@ class World {
     this.now += 1000;
     const plan = this.plan();
     const { resize, drop, force, report } = plan;
-    const retire = safeToRetire([plan]);
+    const orders = safeToRetire([plan]);
     Object.assign(this, resize, { retiring: report.retiring });
     const named = new Set([...drop, ...force].map(ordinalOf));
     const removed: Worker[] = [];
@@ -87,7 +95,7 @@ class World {
       removed.push({ ...worker });
       worker.stage = 'terminating';
     }
-    if (retire.size > 0) this.retire(new Set(retire.keys()));
+    if (orders.size > 0) this.carryOut(orders);
     return removed;
   }
 
@@ -97,33 +105,44 @@ class World {
     if (!worker) {
       if (ordinal < this.size) this.add(ordinal);
     } else if (worker.stage === 'terminating') this.workers.delete(ordinal);
+    else if (worker.busy) Object.assign(worker, { busy: false, results: worker.results + 1 });
     else worker.stage = worker.stage === 'starting' || worker.stage === 'joined' ? 'joined' : 'starting';
   }
 
-  private retire(pods: Set<string>): void {
+  private carryOut(orders: Orders): void {
     // At worst, the worker of a pod that is being deleted has just joined again.
     const unsafe = [...this.workers.values()].filter(({ stage }) => stage === 'terminating');
-    const heir = [...unsafe, ...this.joined].find(({ uid }) => !pods.has(uid));
+    const heir = [...unsafe, ...this.joined.filter(({ closed }) => !closed)].find(
+      ({ uid }) => !orders.has(uid),
+    );
+    const refused = new Set<string>();
     for (const worker of this.joined) {
-      if (!pods.has(worker.uid) || (worker.results > 0 && !heir)) continue;
+      const step = orders.get(worker.uid)?.step;
+      if (step && worker.results > 0 && !heir) refused.add(worker.uid);
+      if (!step || refused.has(worker.uid)) continue;
       if (heir) heir.results += worker.results;
-      Object.assign(worker, { stage: 'restarting', results: 0 });
+      if (step !== 'close' && worker.busy) this.restarted++;
+      Object.assign(
+        worker,
+        step === 'close' ? { closed: !this.isOld } : { stage: 'restarting', closed: false },
+        { results: 0 },
+      );
     }
-    this.last = { pods, startedAt: this.now, endedAt: this.now, retryAt: this.now };
+    const pods = new Map([...orders].map(([uid, { step }]) => [uid, step]));
+    this.last = { pods, refused, startedAt: this.now, endedAt: this.now, retryAt: this.now };
   }
 
   private view(): SchedulerView {
     const joined = [...this.workers].filter(([, { stage }]) => stage === 'joined');
     const addresses = new Map(joined.map(([ordinal, { uid }]) => [`w-${ordinal}`, [uid]]));
-    const contents = new Map(
-      joined.map(([, { uid, results }]) => [uid, results ? 'occupied' : 'empty'] as const),
-    );
-    return {
-      state: 'answering',
-      workers: { addresses, unmatched: 0 },
-      calls: { last: this.last },
-      contents: this.hasApi ? undefined : contents,
-    };
+    const activityOf = ({ busy, closed = false }: Worker): Activity => ({
+      rank: 0,
+      isIdle: !busy,
+      closing: this.isOld ? 'unsupported' : closed ? 'all' : 'none',
+      hasFinished: !busy && (closed || this.isOld),
+    });
+    const activity = new Map(joined.map(([ordinal, worker]) => [`w-${ordinal}`, activityOf(worker)]));
+    return { state: 'answering', workers: { addresses, unmatched: 0 }, activity, calls: { last: this.last } };
   }
 
   private podOf(ordinal: number, { uid, stage }: Worker): Pod {
@@ -154,6 +173,12 @@ interface Case {
 }
 
 const RETIRED = { stage: 'restarting', results: 0 } as const;
+const REFUSED: EndedCall = {
+  pods: new Map([['uid-1', 'retire']]),
+  startedAt: 0,
+  endedAt: Infinity,
+  retryAt: 0,
+};
 const rolling = { replicas: 2, edition: 1, surging: true };
 
 test.each<[string, Case, object]>([
@@ -194,18 +219,8 @@ test.each<[string, Case, object]>([
     { size: 3, retire: [1, 2], retiring: [0, 1, 2] },
   ],
   [
-    'without the API it shrinks as far as the highest pod with data',
-    {
-      size: 4,
-      set: { replicas: 1, hasApi: false },
-      pods: { 1: { results: 0 }, 3: { results: 0 } },
-      chosen: [1, 2, 3],
-    },
-    { size: 3, drop: [3], retiring: [1, 2, 3] },
-  ],
-  [
-    'and past it after the deadline',
-    { size: 2, set: { replicas: 1, hasApi: false, force: 30 }, chosen: [1] },
+    'it shrinks past a pod that cannot be retired after the deadline',
+    { size: 2, set: { replicas: 1, force: 30, last: REFUSED }, chosen: [1] },
     { size: 1, force: [1], retiring: [1] },
   ],
   ['a rollout adds a pod first', { size: 2, set: { edition: 1 } }, { size: 3, surging: true }],
@@ -244,14 +259,14 @@ test.each<[string, Case, object]>([
   for (const [ordinal, worker] of Object.entries(pods))
     Object.assign(world.workers.get(Number(ordinal))!, worker);
   world.choose(...chosen);
-  const { resize, drop, force, retire, report } = world.plan();
+  const { resize, drop, force, orders, report } = world.plan();
   const withUid = (uids: unknown[]) =>
     [...world.workers].filter(([, { uid }]) => uids.includes(uid)).map(([n]) => n);
   expect({
     ...resize,
     drop: drop.map(ordinalOf).sort(),
     force: force.map(ordinalOf),
-    retire: withUid([...retire.keys()]),
+    retire: withUid([...orders.keys()]),
     retiring: withUid(report.retiring.map(({ uid }) => uid)),
   }).toEqual({ surging: false, drop: [], force: [], retire: [], retiring: [], ...expected });
 });
@@ -263,9 +278,8 @@ describe('whatever the order of events', () => {
 
   const pass: Step = (world) => {
     const before = world.results;
-    for (const { stage, results } of world.reconcile())
-      expect(stage === 'joined' && (world.hasApi || results > 0)).toBe(false);
-    expect(world.results).toBe(before);
+    for (const { stage } of world.reconcile()) expect(stage).not.toBe('joined');
+    expect([world.results, world.restarted]).toEqual([before, 0]);
   };
   const passes = fc.constant(pass);
   const advances = fc.nat(MOST).map(
@@ -283,7 +297,10 @@ describe('whatever the order of events', () => {
       (world) =>
         (world.replicas = replicas),
   );
-  const scatters = fc.constant<Step>((world) => world.joined.forEach((worker) => worker.results++));
+  const scatters = fc.constant<Step>((world) => {
+    for (const worker of world.joined.filter(({ closed }) => !closed))
+      Object.assign(worker, { results: worker.results + 1, busy: true });
+  });
   const history = (...rare: fc.Arbitrary<Step>[]) =>
     fc.array(fc.oneof({ arbitrary: passes, weight: 6 }, { arbitrary: advances, weight: 12 }, ...rare), {
       maxLength: 150,
@@ -291,13 +308,13 @@ describe('whatever the order of events', () => {
     });
   const sizes = fc.integer({ min: 1, max: MOST });
 
-  test('no joined pod is deleted or shrunk away without a deadline, unless it is seen to be empty', () => {
+  test('without a deadline, no joined pod is deleted or shrunk away, and no task starts again', () => {
     const property = fc.property(
       sizes,
       fc.boolean(),
       history(edits, scalings, scatters),
-      (size, hasApi, steps) => {
-        const world = Object.assign(new World(size), { hasApi });
+      (size, isOld, steps) => {
+        const world = Object.assign(new World(size), { isOld });
         for (const step of steps) step(world);
       },
     );

@@ -1,128 +1,33 @@
-import { formatTime, type Pod } from '@tutti/kube';
-import { Problem } from '@tutti/runtime';
 import fc from 'fast-check';
-import { REVISION_KEY } from '@tutti/runtime';
-import type { WorkerGroup } from '../model.ts';
-import type { SchedulerView } from './removal.ts';
-import type { Contents, RetireCalls } from '../scheduler/session.ts';
+import {
+  ago,
+  asked,
+  BUSY,
+  CLOSED,
+  FINISHING,
+  IN_SHUFFLE,
+  isJoined,
+  NOTHING,
+  NOW,
+  outcomeOf,
+  refused,
+  type Scene,
+  stateOf,
+  type Worker,
+} from '../../../test/support/plan-scenes.ts';
 import { type GroupState, needsScheduler, planGroup } from './plan.ts';
 
-const NOW = Date.parse('2030-01-01T00:00:00Z');
-const ago = (seconds: number): string => formatTime(new Date(NOW - seconds * 1000));
-
-/** By default a Ready, joined pod of the present template. */
-interface Worker {
-  phase?: 'Pending' | 'Running' | 'Succeeded' | 'Failed';
-  unready?: boolean;
-  unjoined?: boolean;
-  old?: boolean;
-  /** Its worker container has exited with 0, and another runs. */
-  exited?: boolean;
-  readyFor?: number;
-  displaced?: boolean;
-  /** What it is seen to hold when the scheduler has no API; `occupied` by default. */
-  holds?: Contents;
-  /** Seconds since its retirement was stored. */
-  chosen?: number;
-  /** Seconds left of its grace period. */
-  grace?: number;
-}
-
-interface Scene {
-  replicas: number;
-  pods: Record<string, Worker>;
-  scheduler?: 'absent' | 'unreachable' | 'without API';
-  unmatched?: number;
-  calls?: RetireCalls;
-  force?: number;
-}
-
-function podOf(name: string, { phase = 'Running', unready, old, grace, exited, readyFor = 0 }: Worker): Pod {
-  const ready = phase === 'Running' && !unready;
-  return {
-    metadata: {
-      name,
-      uid: name,
-      creationTimestamp: ago(3600),
-      deletionTimestamp: grace === undefined ? undefined : ago(-grace),
-      labels: { [REVISION_KEY]: old ? 'old' : 'new' },
-    },
-    spec: { containers: [], nodeName: 'node' },
-    status: {
-      phase,
-      conditions: [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: ago(readyFor) }],
-      containerStatuses: exited ? [{ name: 'worker', state: { terminated: { exitCode: 0 } } }] : [],
-    },
-  } as unknown as Pod;
-}
-
-const isJoined = ({ phase = 'Running', unjoined }: Worker): boolean => phase === 'Running' && !unjoined;
-
-function stateOf({ replicas, pods, scheduler, unmatched = 0, calls = {}, force }: Scene): GroupState {
-  const entries = Object.entries(pods);
-  const addresses = new Map(
-    entries.filter(([, pod]) => isJoined(pod)).map(([name]) => [name, [`tcp://${name}`]]),
-  );
-  const views: Record<string, SchedulerView> = {
-    absent: { state: 'absent' },
-    unreachable: { state: 'unreachable', problem: new Problem('SchedulerUnreachable', '') },
-    answering: { state: 'answering', workers: { addresses, unmatched }, calls },
-    'without API': {
-      state: 'answering',
-      workers: { addresses, unmatched },
-      calls,
-      contents: new Map(entries.map(([name, { holds = 'occupied' }]) => [`tcp://${name}`, holds])),
-    },
-  };
-  const retiring = entries.flatMap(([id, { chosen }]) =>
-    chosen === undefined ? [] : [{ id, time: ago(chosen) }],
-  );
-  return {
-    group: {
-      replicas,
-      retiring,
-      container: 'worker',
-      forceRemovalAfterSeconds: force,
-    } as unknown as WorkerGroup,
-    pods: entries.map(([name, pod]) => podOf(name, pod)),
-    isCurrent: ({ metadata }) => metadata.labels?.[REVISION_KEY] === 'new',
-    isDisplaced: ({ metadata }) => pods[metadata.name]?.displaced ?? false,
-    scheduler: views[scheduler ?? 'answering']!,
-    now: NOW,
-  };
-}
-
-const NOTHING = { create: 0, drop: '', force: '', retire: '', retiring: '', warning: '', polls: false };
-
-function outcomeOf(scene: Scene): typeof NOTHING {
-  const { create, drop, force, retire, report } = planGroup(stateOf(scene));
-  const names = (pods: Pod[]): string => pods.map(({ metadata }) => metadata.name).join('');
-  return {
-    create,
-    drop: names(drop),
-    force: names(force),
-    retire: [...retire.keys()].join(''),
-    retiring: report.retiring.map(({ id }) => id).join(''),
-    warning: report.warning?.reason ?? '',
-    polls: report.requeueAfterMs !== undefined,
-  };
-}
-
-const asked = (problem?: Problem): RetireCalls => ({
-  last: { pods: new Set('a'), startedAt: NOW - 200, endedAt: NOW - 100, retryAt: NOW + 3000, problem },
-});
-const refused = asked(new Problem('RetirementRefused', ''));
-const retiringA = { retire: 'a', retiring: 'a', polls: true };
+const retiringA = { orders: 'close a', retiring: 'a', polls: true };
 
 test.each<[string, Scene, Partial<typeof NOTHING>]>([
   ['at rest', { replicas: 1, pods: { a: {} } }, {}],
   ['a dead pod is replaced', { replicas: 1, pods: { a: { phase: 'Failed' } } }, { create: 1, drop: 'a' }],
-  ['a terminating pod is replaced', { replicas: 1, pods: { a: { grace: 30 } } }, { create: 1 }],
+  ['a terminating pod is replaced', { replicas: 1, pods: { a: { grace: 30 } } }, { create: 1, polls: true }],
   ['the intent comes before the call', { replicas: 1, pods: { a: {}, b: {} } }, { retiring: 'a' }],
   [
     'a stored choice is kept',
     { replicas: 1, pods: { a: {}, b: { chosen: 1 } } },
-    { retire: 'b', retiring: 'b', polls: true },
+    { orders: 'close b', retiring: 'b', polls: true },
   ],
   [
     'a pending pod goes first, at once',
@@ -152,7 +57,7 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   [
     'it is retired if it joins while terminating',
     { replicas: 0, pods: { a: { chosen: 11, grace: 30 } } },
-    retiringA,
+    { ...retiringA, orders: 'retire a' },
   ],
   [
     'a pod stuck past its grace period is not polled for',
@@ -166,7 +71,7 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
   ],
   [
     'a pod just retired goes at once',
-    { replicas: 0, unmatched: 1, calls: asked(), pods: { a: { unjoined: true, chosen: 1 } } },
+    { replicas: 0, unmatched: 1, calls: asked('retire'), pods: { a: { unjoined: true, chosen: 1 } } },
     { drop: 'a', retiring: 'a' },
   ],
   ['scaling up cancels', { replicas: 1, calls: refused, pods: { a: { chosen: 1 } } }, {}],
@@ -190,13 +95,17 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { replicas: 0, force: 60, calls: refused, pods: { a: { chosen: 61 } } },
     { force: 'a', retiring: 'a' },
   ],
-  ['but not before it was tried', { replicas: 0, force: 60, pods: { a: { chosen: 999 } } }, retiringA],
+  [
+    'but not before it was tried',
+    { replicas: 0, force: 60, pods: { a: { chosen: 999 } } },
+    { ...retiringA, orders: 'interrupt a' },
+  ],
   [
     'the deadline cuts a long call short',
     {
       replicas: 0,
       force: 60,
-      calls: { running: { pods: new Set('a'), startedAt: NOW - 60_000 } },
+      calls: { running: { pods: new Map([['a', 'close']]), startedAt: NOW - 60_000 } },
       pods: { a: { chosen: 61 } },
     },
     { force: 'a', retiring: 'a' },
@@ -238,31 +147,6 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     { create: 1 },
   ],
   ['and then retires', { replicas: 1, pods: { a: {}, b: { displaced: true } } }, { retiring: 'b' }],
-  [
-    'without the API an empty worker is chosen, even over a stored choice',
-    { replicas: 1, scheduler: 'without API', pods: { a: { chosen: 9 }, b: { holds: 'seemingly-empty' } } },
-    { retiring: 'b' },
-  ],
-  [
-    'it waits for a fresh heartbeat',
-    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 9, holds: 'seemingly-empty' } } },
-    { retiring: 'a', polls: true },
-  ],
-  [
-    'and then goes',
-    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 9, holds: 'empty' } } },
-    { drop: 'a', retiring: 'a' },
-  ],
-  [
-    'one with data stays',
-    { replicas: 0, scheduler: 'without API', pods: { a: { chosen: 1e6 } } },
-    { retiring: 'a', warning: 'WorkersHoldData', polls: true },
-  ],
-  [
-    'until the deadline',
-    { replicas: 0, force: 60, scheduler: 'without API', pods: { a: { chosen: 61 } } },
-    { force: 'a', retiring: 'a' },
-  ],
   [
     'a pod stays while its second worker is on the scheduler',
     { replicas: 1, pods: { a: { exited: true } } },
@@ -318,12 +202,6 @@ test('a stored retirement does not pass to another pod of the same name', () => 
   expect(planGroup({ ...state, group })).toMatchObject({ drop: [], create: 0, report: { retiring: [] } });
 });
 
-test('an empty pod that is chosen in place of another keeps its deadline', () => {
-  const pods = { a: { chosen: 50 }, b: { holds: 'seemingly-empty' as const } };
-  const { retiring } = planGroup(stateOf({ replicas: 1, scheduler: 'without API', pods })).report;
-  expect(retiring).toEqual([{ id: 'b', uid: 'b', time: ago(50) }]);
-});
-
 test('a StatefulSet does not shrink past a name that the scheduler lists, whatever the cache shows of it', () => {
   const ordinals = { size: 2, surging: false, incomplete: false };
   const sizeWith = (pod: Worker) =>
@@ -335,7 +213,7 @@ test.each([
   ['a', 'interrupted'],
   ['b', 'retired'],
 ])('when the scheduler kept %s, a pod a that has left it counts as %s', (kept, outcome) => {
-  const calls = { last: { ...refused.last!, refused: new Set(kept) } };
+  const calls = { last: { ...asked('retire').last!, refused: new Set(kept) } };
   const { outcomes } = planGroup(stateOf({ replicas: 0, calls, pods: { a: { chosen: 1, unjoined: true } } }));
   expect([...outcomes.values()]).toEqual([outcome]);
 });
@@ -353,15 +231,18 @@ describe('in any state', () => {
     unjoined: fc.boolean(),
     old: fc.boolean(),
     displaced: fc.boolean(),
+    doomed: fc.boolean(),
+    hooked: fc.boolean(),
+    does: fc.constantFrom({}, BUSY, CLOSED, FINISHING, IN_SHUFFLE),
     chosen: maybe(fc.nat(100)),
     grace: maybe(fc.integer({ min: -30, max: 30 })),
   });
   const scenes: fc.Arbitrary<Scene> = fc.record({
     replicas: fc.nat(5),
     pods: fc.dictionary(fc.constantFrom(...'abcdef'), worker),
-    scheduler: maybe(fc.constantFrom(...(['unreachable', 'without API'] as const))),
+    scheduler: maybe(fc.constant('unreachable' as const)),
     unmatched: fc.nat(1),
-    calls: fc.constantFrom({}, asked(), refused),
+    calls: fc.constantFrom({}, asked('retire'), refused),
   });
   const holds = (check: (scene: Scene) => void) => () =>
     fc.assert(fc.property(scenes, check), { seed: 1, numRuns: 1000 });
@@ -378,9 +259,19 @@ describe('in any state', () => {
   test(
     'only what is stored gets retired',
     holds((scene) => {
-      expect([...outcomeOf(scene).retire].filter((name) => scene.pods[name]!.chosen === undefined)).toEqual(
-        [],
-      );
+      const ordered = [...planGroup(stateOf(scene)).orders.keys()];
+      expect(ordered.filter((name) => scene.pods[name]!.chosen === undefined)).toEqual([]);
+    }),
+  );
+
+  test(
+    'no pod is retired before it has finished, unless nothing else can save its results',
+    holds((scene) => {
+      for (const [name, { step }] of planGroup(stateOf(scene)).orders) {
+        const { does, grace, hooked } = scene.pods[name]!;
+        if (step === 'close' || does === CLOSED) continue;
+        expect([step, grace !== undefined && (!hooked || does?.isIdle !== false)]).toEqual(['retire', true]);
+      }
     }),
   );
 

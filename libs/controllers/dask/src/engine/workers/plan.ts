@@ -13,10 +13,13 @@ import {
 } from '@tutti/runtime';
 import type { Outcome } from '../metrics.ts';
 import type { GroupReport, Retirement, WorkerGroup } from '../model.ts';
-import { hasWorkerExited, isRunning, untilLost } from '../pods.ts';
+import { hasPreStopHook } from '../in-pod/pre-stop.ts';
+import { hasWorkerExited, sinceDeletion, untilLost } from '../pods.ts';
 import { podNamedBy } from '../scheduler/joined-workers.ts';
+import type { Order } from '../scheduler/orders.ts';
+import { candidateOf, closureOf, firstToGo, hasWorkerEnded } from './candidates.ts';
 import { type Candidate, chooseAny, chooseByOrdinal, nextSize, ordinalOf, type Ordinals } from './choice.ts';
-import { contentsOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
+import { activityOf, awaitedOf, POLL_MS, type SchedulerView, stepFor } from './removal.ts';
 
 /** Keeps the status, and each call to the scheduler, small. Further pods wait their turn. */
 const MAX_RETIRING = 500;
@@ -24,6 +27,10 @@ const MAX_RETIRING = 500;
 /** A new pod that has been Ready for this long without joining is reported, and looked for less often. */
 const JOIN_MS = 60_000;
 const SLOW_POLL_MS = 10_000;
+
+/** A pod that was deleted this long ago joins no scheduler any more, and no StatefulSet waits for its name. */
+const LEFT_AFTER_MS = 30_000;
+const STAND_IN_AFTER_MS = 60_000;
 
 export interface GroupState {
   group: WorkerGroup;
@@ -50,8 +57,8 @@ export interface GroupPlan {
   drop: Pod[];
   /** Pods to delete although they may hold data. */
   force: Pod[];
-  /** The addresses to retire, by pod uid. */
-  retire: Map<string, readonly string[]>;
+  /** For the scheduler, by pod uid. */
+  orders: Map<string, Order>;
   /** The uids of pods that must not be handed results: they go whatever they hold, and a worker may still run in them. */
   unsafe: Set<string>;
   /** For the pods in `drop` and `force` that have a stored retirement: how their deletion ends it. */
@@ -63,13 +70,14 @@ export interface GroupPlan {
 type Recorded = ReadonlyMap<Pod, string>;
 
 /** What is done about the pods that are on their way out. */
-interface Removals extends Pick<GroupPlan, 'drop' | 'force' | 'retire'> {
+interface Removals extends Pick<GroupPlan, 'drop' | 'force' | 'orders'> {
   retiring: Retirement[];
   waits: (number | undefined)[];
   blocked?: Problem;
+  waitingFor?: string;
 }
 
-/** Whether a pod may have to go. Otherwise the scheduler is left alone. */
+/** Whether a pod may have to go, or is going. Otherwise the scheduler is left alone. */
 export function needsScheduler(state: Omit<GroupState, 'scheduler'>): boolean {
   const { group, pods, isCurrent, isDisplaced, ordinals, now } = state;
   const live = pods.filter(isPodLive);
@@ -77,7 +85,8 @@ export function needsScheduler(state: Omit<GroupState, 'scheduler'>): boolean {
     Math.max(live.length, ordinals?.size ?? 0) > group.replicas ||
     ordinals?.surging === true ||
     live.some((pod) => !isCurrent(pod) || isDisplaced(pod) || hasWorkerExited(pod, group.container)) ||
-    [...recordedTimes(state).keys()].some((pod) => isPodLive(pod) || graceLeft(pod, now) > 0)
+    pods.some((pod) => graceLeft(pod, now) > 0) ||
+    [...recordedTimes(state).keys()].some(isPodLive)
   );
 }
 
@@ -97,19 +106,32 @@ export function planGroup(state: GroupState): GroupPlan {
   const terminating = pods.filter((pod) => graceLeft(pod, now) > 0);
 
   const held = new Set(dead.held);
+  const isRolling = live.some((pod) => !state.isCurrent(pod) || state.isDisplaced(pod));
   const candidates = [...new Set([...live, ...held])]
     .map((pod) => ({
-      ...candidateOf(pod, state, recorded),
+      ...candidateOf(pod, state, recorded.get(pod), isRolling),
       ...(held.has(pod) && { current: true, available: false }),
     }))
     .sort(firstToGo);
-  const lost = pods.filter((pod) => untilLost(pod, now) <= 0).map(ordinalOf);
+  const untilStandIn = (pod: Pod): number =>
+    Math.min(untilLost(pod, now), STAND_IN_AFTER_MS - sinceDeletion(pod, now));
+  const deleted = {
+    lost: ordinals ? pods.filter((pod) => untilStandIn(pod) <= 0).map(ordinalOf) : [],
+    isHandingOver: terminating.some((pod) => hasPreStopHook(pod) && activityOf(pod, scheduler)),
+  };
   const { create, victims, goal } = ordinals
-    ? chooseByOrdinal(ordinals.isSizePinned ? ordinals.size : group.replicas, candidates, ordinals, lost)
+    ? chooseByOrdinal(ordinals.isSizePinned ? ordinals.size : group.replicas, candidates, ordinals, deleted)
     : chooseAny(group.replicas, candidates, terminating.length);
   // The set shrinks from the top, so the highest pods must be among the MAX_RETIRING that are recorded.
   if (ordinals) victims.sort((a, b) => ordinalOf(b.pod) - ordinalOf(a.pod));
-  const { retiring, waits, blocked, ...removals } = planRemovals(state, victims, recorded);
+  const chosen = new Set(victims);
+  const staying = candidates.filter((candidate) => !chosen.has(candidate));
+  const { retiring, waits, blocked, waitingFor, ...removals } = planRemovals(
+    state,
+    victims,
+    staying,
+    recorded,
+  );
 
   let resize: GroupPlan['resize'];
   if (ordinals && goal) {
@@ -125,16 +147,12 @@ export function planGroup(state: GroupState): GroupPlan {
     const goes = (pod: Pod): boolean => ordinalOf(pod) < goal.size || ordinalOf(pod) >= size;
     removals.drop = removals.drop.filter(goes);
     removals.force = removals.force.filter(goes);
-    // On the way to 0 the lowest goes last: it takes the others' results, and the set can shrink to it.
-    const lowest = victims.findLast(({ pod }) => removals.retire.has(pod.metadata.uid));
-    if (goal.size === 0 && lowest && removals.retire.size > 1)
-      removals.retire.delete(lowest.pod.metadata.uid);
+    const surplus = victims.filter(({ pod, joined }) => joined && ordinalOf(pod) >= goal.size);
+    orderFromTheTop(removals.orders, surplus, goal.size);
     resize = { size, surging: goal.surging };
-    waits.push(...pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0));
+    waits.push(...pods.map(untilStandIn).filter((ms) => ms > 0));
   }
 
-  const chosen = new Set(victims);
-  const staying = candidates.filter((candidate) => !chosen.has(candidate));
   let unjoined: Pod | undefined;
   if (goal?.surging || staying.some(({ current }) => !current)) {
     // No watch tells when a new worker joins, or when a pod has outstayed its grace period.
@@ -155,7 +173,12 @@ export function planGroup(state: GroupState): GroupPlan {
     .find(Boolean);
   const drop = [...removals.drop, ...retired, ...dead.expired.filter(isPodFinished)];
   const cutOff = ordinals ? live.filter((pod) => ordinalOf(pod) >= ordinals.size) : [];
-  const unsafe = [...drop, ...removals.force, ...terminating, ...cutOff].filter(
+  const mayTakeResults = (pod: Pod): boolean => {
+    const activity = activityOf(pod, scheduler);
+    return activity ? activity.closing !== 'all' : sinceDeletion(pod, now) < LEFT_AFTER_MS;
+  };
+  const receiving = terminating.filter(mayTakeResults);
+  const unsafe = [...drop, ...removals.force, ...receiving, ...cutOff].filter(
     (pod) => !isPodFinished(pod) && !hasWorkerExited(pod, group.container),
   );
   const updated = live.filter(state.isCurrent).length;
@@ -180,8 +203,10 @@ export function planGroup(state: GroupState): GroupPlan {
       displaced: live.filter(state.isDisplaced).length,
       rolling: group.replicas > 0 && (updated < live.length || goal?.surging === true),
       leaving: victims.filter(({ pod }) => isPodLive(pod)).length,
+      waitingFor,
       retiring: retiring.sort((a, b) => (a.id < b.id ? -1 : 1)),
-      cancelled: staying.filter(({ since }) => since !== undefined).length,
+      cancelled: staying.filter(({ pod, since }) => since !== undefined && closureOf(pod, state) === 'open')
+        .length,
       warning: blocked ?? dead.backoff ?? stuck ?? (unjoined && notJoined(unjoined)),
       requeueAfterMs: soonest([...waits, dead.requeueAfterMs]),
     },
@@ -189,47 +214,78 @@ export function planGroup(state: GroupState): GroupPlan {
 }
 
 /**
- * The addresses to retire now, by pod uid, over all groups of a cluster. The scheduler hands results to any worker that a
+ * The orders to give now, over all groups of a cluster. The scheduler hands results to any worker that a
  * call does not name, even one that has only just joined again. So while an unsafe pod could be handed them, only the
  * unsafe pods are retired and the others wait.
  */
-export function safeToRetire(plans: readonly Pick<GroupPlan, 'retire' | 'unsafe'>[]): GroupPlan['retire'] {
-  const wanted = new Map(plans.flatMap(({ retire }) => [...retire]));
+export function safeToRetire(plans: readonly Pick<GroupPlan, 'orders' | 'unsafe'>[]): GroupPlan['orders'] {
+  const wanted = new Map(plans.flatMap(({ orders }) => [...orders]));
   const unsafe = new Set(plans.flatMap((plan) => [...plan.unsafe]));
   if ([...unsafe].every((uid) => wanted.has(uid))) return wanted;
-  return new Map([...wanted].filter(([uid]) => unsafe.has(uid)));
+  return new Map([...wanted].filter(([uid, { step }]) => unsafe.has(uid) || step === 'resume'));
 }
 
-function planRemovals(state: GroupState, victims: readonly Candidate[], recorded: Recorded): Removals {
+/** Holds back what a StatefulSet cannot use yet. `surplus` are its joined pods past `size`, the highest first. */
+function orderFromTheTop(orders: GroupPlan['orders'], surplus: readonly Candidate[], size: number): void {
+  let isHeldUp = false;
+  for (const { pod, busy } of surplus) {
+    const step = orders.get(pod.metadata.uid)?.step;
+    // Retired below a pod that stays, it would only start again and take new tasks. Those queued on it cannot wait.
+    if (isHeldUp && step === 'retire' && !busy) orders.delete(pod.metadata.uid);
+    isHeldUp ||= step !== 'retire' && step !== 'interrupt';
+  }
+  // On the way to 0 the lowest goes last: it takes the others' results, and the set can shrink to it.
+  const lowest = surplus.at(-1)?.pod.metadata.uid ?? '';
+  if (size === 0 && surplus.length > 1 && orders.get(lowest)?.step !== 'resume') orders.delete(lowest);
+}
+
+function planRemovals(
+  state: GroupState,
+  victims: readonly Candidate[],
+  staying: readonly Candidate[],
+  recorded: Recorded,
+): Removals {
   const { group, scheduler, now } = state;
-  const removals: Removals = { drop: [], force: [], retire: new Map(), retiring: [], waits: [] };
+  const removals: Removals = { drop: [], force: [], orders: new Map(), retiring: [], waits: [] };
   const record = ({ metadata: { name, uid } }: Pod, time: string): unknown =>
     removals.retiring.push({ id: name, uid, time });
-  // An empty pod that goes in place of a chosen one takes its time, or the deadline would start again.
-  const chosen = new Set(victims.map(({ pod }) => pod));
-  const relieved = [...recorded]
-    .filter(([pod]) => isPodLive(pod) && !chosen.has(pod) && contentsOf(pod, scheduler) === 'occupied')
-    .map(([, time]) => time)
+  // A pod that goes in place of a chosen one takes its time, or the deadline would start again.
+  const relieved = staying
+    .flatMap(({ since, busy, pinned }) => (since && (busy || pinned) ? since : []))
     .sort();
   for (const { pod, since, running } of victims) {
     const step = stepFor({ pod, running, since }, group, scheduler, now);
     if (step.action === 'drop' || step.action === 'force') removals[step.action].push(pod);
-    if (step.action === 'retire') removals.retire.set(pod.metadata.uid, step.addresses);
+    if (step.action === 'order') removals.orders.set(pod.metadata.uid, step.order);
     if (since !== undefined) record(pod, since);
     else if (step.action === 'record' && removals.retiring.length < MAX_RETIRING)
       record(pod, relieved.shift() ?? formatTime(new Date(now)));
     removals.blocked ??= step.problem;
+    removals.waitingFor ??= step.waitingFor;
     removals.waits.push(step.waitMs);
   }
-
-  for (const [pod, time] of recorded) {
-    if (isPodLive(pod)) continue;
-    record(pod, time);
-    if (graceLeft(pod, now) === 0 || scheduler.state !== 'answering' || scheduler.contents) continue;
-    // It may have joined between the look and the delete. Its grace period is the last chance for its data.
-    const addresses = scheduler.workers.addresses.get(pod.metadata.name);
-    if (addresses) removals.retire.set(pod.metadata.uid, addresses);
+  // A pod that is needed again may turn out to be closed. Its record is what tells the next manager to replace it.
+  for (const { pod, since } of staying) {
+    if (since === undefined || closureOf(pod, state) === 'open') continue;
+    record(pod, since);
     removals.waits.push(POLL_MS);
+  }
+
+  for (const [pod, time] of recorded) if (!isPodLive(pod)) record(pod, time);
+
+  for (const pod of state.pods.filter((each) => graceLeft(each, now) > 0).sort(byName)) {
+    if (scheduler.state !== 'answering') break;
+    const { name, uid } = pod.metadata;
+    const addresses = scheduler.workers.addresses.get(name);
+    const activity = activityOf(pod, scheduler);
+    if (activity || sinceDeletion(pod, now) < LEFT_AFTER_MS) removals.waits.push(POLL_MS);
+    if (!addresses || !activity) continue;
+    if (hasPreStopHook(pod))
+      removals.waitingFor ??=
+        awaitedOf(name, activity) ?? `pod ${name} needs another worker to take its results`;
+    // It may have joined between the look and the delete. Its grace period is the last chance for its data.
+    if (recorded.has(pod) && (!hasPreStopHook(pod) || activity.isIdle))
+      removals.orders.set(uid, { step: 'retire', addresses });
   }
   return removals;
 }
@@ -241,56 +297,13 @@ function notJoined({ metadata }: Pod): Problem {
 
 /** A retired worker exits with 0, or lingers off the scheduler. Otherwise it or its scheduler died first. */
 function outcomeOfDrop(pod: Pod, scheduler: SchedulerView): Outcome {
+  const { running, last } = scheduler.state === 'answering' ? scheduler.calls : {};
+  const step = running?.pods.get(pod.metadata.uid) ?? last?.pods.get(pod.metadata.uid);
+  if (step === 'interrupt') return 'forced';
   if (pod.status?.phase === 'Succeeded') return 'retired';
   // The scheduler notices a death before the kubelet reports it.
-  const wasRefused = scheduler.state === 'answering' && scheduler.calls.last?.refused?.has(pod.metadata.uid);
-  return isPodFinished(pod) || scheduler.state === 'absent' || wasRefused ? 'interrupted' : 'retired';
-}
-
-/** Its worker has exited for good, and only a sidecar keeps the pod running. */
-function hasWorkerEnded(pod: Pod, { group, scheduler }: GroupState): boolean {
-  return (
-    hasWorkerExited(pod, group.container) &&
-    !(scheduler.state === 'answering' && scheduler.workers.addresses.has(pod.metadata.name))
-  );
-}
-
-function candidateOf(pod: Pod, state: GroupState, recorded: Recorded): Candidate {
-  const { group, scheduler } = state;
-  const { name, uid } = pod.metadata;
-  // Another of its containers may run a worker too.
-  const exited = hasWorkerExited(pod, group.container);
-  const running = exited || isRunning(pod, group.container);
-  const since = recorded.get(pod);
-  const answer = scheduler.state === 'answering' ? scheduler : undefined;
-  // Without the scheduler's word, whatever runs may have joined.
-  const joined = answer
-    ? answer.workers.addresses.has(name) && !isPodFinished(pod)
-    : scheduler.state !== 'absent' && running;
-  const current = state.isCurrent(pod) && !state.isDisplaced(pod) && !hasWorkerEnded(pod, state);
-  // A new pod must be Ready to take over. An old one that has joined holds data, Ready or not.
-  const available = joined && (!current || isPodReady(pod));
-  // An unmatched worker may be this pod's, so we cannot conclude that it has left.
-  const departed =
-    answer !== undefined &&
-    !joined &&
-    (answer.calls.last?.pods.has(uid) === true || (since !== undefined && answer.workers.unmatched === 0));
-  const pinned = contentsOf(pod, scheduler) === 'occupied';
-  return { pod, running, current, joined, available, pinned, departed, since };
-}
-
-/** What has least to lose comes first. A choice once recorded is kept, and the newest has least data. */
-function firstToGo(a: Candidate, b: Candidate): number {
-  return (
-    Number(isPodLive(a.pod)) - Number(isPodLive(b.pod)) ||
-    Number(a.joined) - Number(b.joined) ||
-    Number(a.running) - Number(b.running) ||
-    Number(a.pinned) - Number(b.pinned) ||
-    Number(a.since === undefined) - Number(b.since === undefined) ||
-    Number(isPodReady(a.pod)) - Number(isPodReady(b.pod)) ||
-    Date.parse(b.pod.metadata.creationTimestamp) - Date.parse(a.pod.metadata.creationTimestamp) ||
-    byName(a.pod, b.pod)
-  );
+  const hasDied = last?.refused?.has(pod.metadata.uid) === true || (step !== undefined && step !== 'retire');
+  return isPodFinished(pod) || scheduler.state === 'absent' || hasDied ? 'interrupted' : 'retired';
 }
 
 /** Less those whose pod is gone. */

@@ -1,8 +1,10 @@
 import type { Pod } from '@tutti/kube';
 import { isPodFinished, Problem } from '@tutti/runtime';
 import type { WorkerGroup } from '../model.ts';
+import { type Activity, isClosing } from '../scheduler/activity.ts';
 import type { JoinedWorkers } from '../scheduler/joined-workers.ts';
-import type { Contents, RetireCalls } from '../scheduler/session.ts';
+import type { Order } from '../scheduler/orders.ts';
+import type { RetireCalls, Unreachable } from '../scheduler/session.ts';
 
 export const POLL_MS = 1_000;
 
@@ -14,7 +16,6 @@ const LINGER_MS = 10_000;
 
 /** A call that has only just begun, as after a restart, gets this long before a deadline cuts it short. */
 const FAIR_TRY_MS = 5_000;
-const OCCUPIED_POLL_MS = 5_000;
 const MIN_WAIT_MS = 100;
 const MAX_WAIT_MS = 30_000;
 
@@ -24,20 +25,18 @@ export type SchedulerView =
   | { state: 'unasked' }
   /** No scheduler runs, so there is no result to lose. */
   | { state: 'absent' }
-  | { state: 'unreachable'; problem: Problem; retryAt?: number }
-  /** The list of workers was read after `calls.last` had ended. With `contents`, it can retire nobody. */
+  | Unreachable
+  /** The workers were listed after `calls.last` had ended. `activity` is by pod name. */
   | {
       state: 'answering';
       workers: JoinedWorkers;
+      activity: ReadonlyMap<string, Activity>;
       calls: RetireCalls;
-      contents?: ReadonlyMap<string, Contents>;
     };
 
-/** What the fullest of a pod's workers holds. Undefined unless that is all there is to go by. */
-export function contentsOf({ metadata }: Pod, scheduler: SchedulerView): Contents | undefined {
-  if (scheduler.state !== 'answering' || !scheduler.contents) return undefined;
-  const all = scheduler.workers.addresses.get(metadata.name)?.map((each) => scheduler.contents?.get(each));
-  return (['occupied', 'seemingly-empty', 'empty'] as const).find((contents) => all?.includes(contents));
+/** Undefined unless the scheduler has listed a worker of this pod. */
+export function activityOf({ metadata }: Pod, scheduler: SchedulerView): Activity | undefined {
+  return scheduler.state === 'answering' ? scheduler.activity.get(metadata.name) : undefined;
 }
 
 /** A pod that has to go. */
@@ -48,11 +47,14 @@ export interface Victim {
   since?: string;
 }
 
-export type Step = { problem?: Problem; waitMs?: number } & (
-  { action: 'drop' | 'force' | 'record' | 'wait' } | { action: 'retire'; addresses: readonly string[] }
-);
+export type Step = {
+  /** What needs a person, and as a clause, what needs only time. */
+  problem?: Problem;
+  waitingFor?: string;
+  waitMs?: number;
+} & ({ action: 'drop' | 'force' | 'record' | 'wait' } | { action: 'order'; order: Order });
 
-/** What to do next about a pod that has to go, so that no result goes with it. */
+/** What to do next about a pod that has to go, so that no result goes with it and no task starts again. */
 export function stepFor(
   { pod, running, since }: Victim,
   { forceRemovalAfterSeconds = Infinity }: Pick<WorkerGroup, 'forceRemovalAfterSeconds'>,
@@ -80,37 +82,69 @@ export function stepFor(
   const blockedBy = (problem: Problem, ms: number): Step =>
     untilForce > 0 ? { action: 'wait', problem, waitMs: wait(ms) } : { action: 'force' };
 
-  if (scheduler.state === 'unreachable')
-    return blockedBy(scheduler.problem, (scheduler.retryAt ?? Infinity) - now);
-  if (!addresses) {
+  if (scheduler.state === 'unreachable') {
+    const { problem, retryAt = Infinity, isConnecting } = scheduler;
+    // A deadline cuts short no attempt to save the results that has yet to begin.
+    if (!isConnecting) return blockedBy(problem, retryAt - now);
+    return {
+      action: 'wait',
+      waitingFor: 'the relay to the scheduler is starting',
+      waitMs: wait(retryAt - now),
+    };
+  }
+  const activity = activityOf(pod, scheduler);
+  if (!addresses || !activity) {
     if (now < chosenAt + LINGER_MS) return { action: 'wait', waitMs: POLL_MS };
     return unmatched && running ? blockedBy(unidentified(name), LINGER_MS) : { action: 'drop' };
   }
 
-  const contents = contentsOf(pod, scheduler);
-  if (contents === 'empty') return { action: 'drop' };
-  if (contents === 'occupied') return blockedBy(occupied(name), OCCUPIED_POLL_MS);
-  // A worker that has stopped sending heartbeats must not outlast the deadline.
-  if (contents) return untilForce > -FAIR_TRY_MS ? { action: 'wait', waitMs: POLL_MS } : { action: 'force' };
-
   const { running: call, last } = scheduler.calls;
-  const tried = last?.pods.has(uid) && last.endedAt >= chosenAt ? last : undefined;
-  if (untilForce <= 0 && (tried || (call && now - call.startedAt >= FAIR_TRY_MS))) return { action: 'force' };
+  const tried = last && last.endedAt >= chosenAt ? last.pods.get(uid) : undefined;
+  const failure = tried && last?.refused?.has(uid) !== false ? last?.problem : undefined;
+  const isHopeless = failure !== undefined || tried === 'retire' || tried === 'interrupt';
+  if (untilForce <= 0 && (isHopeless || (call && now - call.startedAt >= FAIR_TRY_MS)))
+    return { action: 'force' };
+
+  const step = untilForce <= 0 && !activity.hasFinished ? 'interrupt' : nextStep(activity);
+  const causes = {
+    problem: activity.neededFor === 'actor' ? holdsActor(name) : failure,
+    waitingFor: awaitedOf(name, activity),
+  };
+  if (!step) return { action: 'wait', ...causes, waitMs: wait(POLL_MS) };
+  const order: Order = { step, addresses, checkActors: activity.closing === 'unsupported' && untilForce > 0 };
   // The end of a call wakes the cluster by itself.
   const pause = call ? 2 * POLL_MS : Math.max((last?.retryAt ?? now) - now, POLL_MS);
-  return {
-    action: 'retire',
-    addresses,
-    problem: tried?.problem,
-    waitMs: wait(call || tried ? pause : POLL_MS),
-  };
+  return { action: 'order', order, ...causes, waitMs: wait(call || tried ? pause : POLL_MS) };
 }
 
-function occupied(pod: string): Problem {
+/** A worker is closed, finishes what it runs, and is retired. Undefined while there is only waiting to do. */
+function nextStep(activity: Activity): Order['step'] | undefined {
+  const { neededFor, closing, hasFinished } = activity;
+  // A closed worker starts no task, yet Dask gives it a part in any shuffle that begins.
+  if (neededFor && isClosing(activity)) return 'resume';
+  if (neededFor === 'shuffle') return undefined;
+  if (hasFinished) return 'retire';
+  // Only another try shows whether an actor is still there.
+  return closing === 'none' || closing === 'some' ? 'close' : undefined;
+}
+
+/** What a pod's removal waits for, as a clause. It holds no count, so that the status stays still. */
+export function awaitedOf(
+  pod: string,
+  { neededFor, closing, isIdle, hasFinished }: Activity,
+): string | undefined {
+  if (neededFor === 'shuffle')
+    return `pod ${pod} is needed for a shuffle, for a task that submits others, or by a scheduler plug-in`;
+  if (isIdle || hasFinished) return undefined;
+  return closing === 'unsupported'
+    ? `pod ${pod} has tasks, and this version of Dask cannot stop giving it more`
+    : `pod ${pod} is finishing its tasks`;
+}
+
+function holdsActor(pod: string): Problem {
   return new Problem(
-    'WorkersHoldData',
-    `Pod ${pod} stays: it has results or tasks, and the scheduler has no HTTP API with which to move them. ` +
-      'Release them, or set forceRemovalAfterSeconds',
+    'WorkerHoldsActor',
+    `Pod ${pod} stays: it holds an actor, which Dask cannot move. Release the actor, or set forceRemovalAfterSeconds`,
   );
 }
 

@@ -1,7 +1,7 @@
 import { safeToRetire } from './plan.ts';
 
 const planOf = ([retire, unsafe]: string[]) => ({
-  retire: new Map([...retire].map((uid) => [uid, [`tcp://${uid}`]])),
+  orders: new Map([...retire].map((uid) => [uid, { step: 'retire' as const, addresses: [`tcp://${uid}`] }])),
   unsafe: new Set(unsafe),
 });
 

@@ -1,5 +1,6 @@
-import type { Pod } from '@tutti/kube';
+import { type ObjectKey, type Pod, Pods } from '@tutti/kube';
 import {
+  attempt,
   EventRecorder,
   isPodLive,
   listOf,
@@ -9,16 +10,22 @@ import {
   soonest,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
+import { hasPreStopHook } from '../in-pod/pre-stop.ts';
+import { LossReporter } from '../losses.ts';
 import { RetirementMetrics } from '../metrics.ts';
 import type { Blockers, DaskCluster, GroupReport } from '../model.ts';
 import type { WorkerSet } from '../runners.ts';
 import { type Contact, SchedulerContact } from '../scheduler/contact.ts';
+import { Relays } from '../scheduler/relay.ts';
 import { type RetireCalls, SchedulerSessions } from '../scheduler/session.ts';
 import { type GroupPlan, type GroupState, needsScheduler, planGroup, safeToRetire } from './plan.ts';
 import { POLL_MS } from './removal.ts';
 
 /** A retirement that was cancelled may have gone through all the same, so the scheduler is asked for this much longer. */
 const RECHECK_AFTER_CALL_MS = 5 * POLL_MS;
+
+/** The hook would hold a pod that goes by force for its whole grace period. */
+const FORCED_GRACE_SECONDS = 5;
 
 export interface ObservedGroup extends Omit<GroupState, 'scheduler' | 'now'>, Blockers {
   set: WorkerSet;
@@ -30,6 +37,8 @@ export class WorkerSync {
   constructor(
     @inject(SchedulerContact) private readonly contact: SchedulerContact,
     @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
+    @inject(LossReporter) private readonly losses: LossReporter,
+    @inject(Relays) private readonly relays: Relays,
     @inject(RetirementMetrics) private readonly retirements: RetirementMetrics,
     @inject(EventRecorder) private readonly events: EventRecorder,
   ) {}
@@ -40,7 +49,7 @@ export class WorkerSync {
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
     observed: readonly ObservedGroup[],
-  ): Promise<GroupReport[]> {
+  ): Promise<{ groups: GroupReport[]; requeueAfterMs?: number }> {
     const now = Date.now();
     const calls = this.sessions.find(cluster.owner)?.calls ?? {};
     const workerPods = observed.flatMap(({ pods }) => pods);
@@ -54,7 +63,7 @@ export class WorkerSync {
     }));
 
     for (const each of planned) {
-      const problem = await this.remove(each.set, each.plan);
+      const problem = await this.remove(context, each.set, each.plan);
       each.problem ??= problem;
     }
     const plans = planned.map(({ plan }) => plan);
@@ -63,7 +72,7 @@ export class WorkerSync {
     // A call that ended while the workers were being listed has made that list stale. A worker that is restarted when
     // it exits soon joins again, so the end of a call starts the next pass at once.
     if (endpoint && view.state === 'answering' && view.calls === session?.calls)
-      session.retire(endpoint, safeToRetire(plans), context.wake);
+      this.contact.order(context, session, endpoint, safeToRetire(plans));
 
     const reports: GroupReport[] = [];
     for (const { group, set, plan, problem, warning } of planned) {
@@ -78,21 +87,46 @@ export class WorkerSync {
         requeueAfterMs: soonest([plan.report.requeueAfterMs, grown.requeueAfterMs, slow.dueInMs]),
       });
     }
-    return reports;
+    const waits = [
+      await this.losses.report(context, cluster, schedulerPods, observed),
+      await this.relays.removeUnused(context, cluster),
+    ];
+    return { groups: reports, requeueAfterMs: soonest(waits) };
+  }
+
+  forget(cluster: ObjectKey): void {
+    this.losses.forget(cluster);
   }
 
   /** Carries out a plan's removals, and tells of them in metrics and Events. */
-  private async remove(set: WorkerSet, plan: GroupPlan): Promise<Problem | undefined> {
+  private async remove(
+    { client }: ReconcileContext,
+    set: WorkerSet,
+    plan: GroupPlan,
+  ): Promise<Problem | undefined> {
     const forced: string[] = [];
+    const uncounted = new Map(plan.outcomes);
+    const onRemoved = (pod: Pod): void => {
+      const outcome = uncounted.get(pod);
+      uncounted.delete(pod);
+      if (outcome) this.retirements.count(outcome);
+      if (outcome === 'forced') forced.push(pod.metadata.name);
+    };
     try {
-      return await set.remove(plan, (pod) => {
-        const outcome = plan.outcomes.get(pod);
-        if (outcome) this.retirements.count(outcome);
-        if (outcome === 'forced') forced.push(pod.metadata.name);
+      // First, since a kubelet does not cut short a hook that it has begun with a longer grace period.
+      const refusal = await attempt('remove a worker', async () => {
+        for (const pod of plan.force.filter(hasPreStopHook)) {
+          const gracePeriodSeconds = Math.min(
+            pod.spec.terminationGracePeriodSeconds ?? Infinity,
+            FORCED_GRACE_SECONDS,
+          );
+          if (await client.delete(Pods, pod.metadata, { gracePeriodSeconds })) onRemoved(pod);
+        }
       });
+      return (await set.remove(plan, onRemoved)) ?? refusal;
     } finally {
       if (forced.length > 0) {
-        const message = `Deleted ${listed(forced.sort())} unretired, because the deadline has passed. Results held only there are lost`;
+        const message = `Removed ${listed(forced.sort())} because the deadline has passed. Running tasks start again, and results that could not be moved are lost`;
         this.events.warning(plan.report.group.owner, 'WorkersRemovedByForce', message);
       }
     }
