@@ -87,7 +87,7 @@ spec:
                       type: object
                       required:
                         - containers
-                      description: A PodSpec, with any of its fields. An edit reaches only runners that start later.
+                      description: A PodSpec, with any of its fields. An edit reaches only runners that have not started.
                       properties:
                         containers:
                           minItems: 1
@@ -914,6 +914,16 @@ spec:
                   type: integer
                   minimum: 0
                   format: int32
+                activeDeadlineSeconds:
+                  description: Fails the job once it has been active for this many seconds, with all retries and the wait for its cluster. A suspension resets the clock.
+                  type: integer
+                  minimum: 1
+                  format: int64
+                ttlSecondsAfterFinished:
+                  description: Deletes the job, with its runner and that log, this many seconds after it has ended; 0 for at once.
+                  type: integer
+                  minimum: 0
+                  format: int32
                 suspend:
                   description: True deletes the runner and the cluster, and keeps the job from starting until it is false.
                   type: boolean
@@ -969,9 +979,24 @@ spec:
                   description: The DaskCluster, once it has been made.
                   type: string
                 jobRunnerPodName:
-                  description: The present or last runner, once it has been made.
+                  description: The present or last runner. It is made together with the cluster.
                   nullable: true
                   type: string
+                runnerGated:
+                  description: True while that runner waits for the scheduler, and has never run.
+                  type: boolean
+                activeSince:
+                  description: When the job was first seen, or last resumed. The deadline counts from then.
+                  type: string
+                  format: date-time
+                clusterUpSince:
+                  description: Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.
+                  type: string
+                  format: date-time
+                failingSince:
+                  description: Since when a refusal or a failed pull has kept the cluster from starting.
+                  type: string
+                  format: date-time
                 startTime:
                   description: When a runner was first seen running.
                   nullable: true

@@ -1,80 +1,29 @@
-import { Namespaces, type Pod, Pods } from '@tutti/kube';
-import { isPodReady } from '@tutti/runtime';
+import { Pods } from '@tutti/kube';
+import { buildPod, eventually, expectNoWritesAtRest, findCondition, type Manager } from '@tutti/testing';
+import { DaskJobs, OfficialClusters } from '../src/apis/official/kinds.ts';
+import { namesOf } from './support/fixture.ts';
 import {
-  type Backup,
-  backUp,
-  buildPod,
-  eventually,
-  expectNoWritesAtRest,
-  findCondition,
-  type Manager,
-  restore,
-  type RestoreOptions,
-  SimulatedDask,
-  startTestCluster,
-  type TestCluster,
-  type Workload,
-} from '@tutti/testing';
-import { type DaskJob, DaskJobs, OfficialClusters } from '../src/apis/official/kinds.ts';
-import { hasImage, namesOf } from './support/fixture.ts';
+  cluster,
+  dask,
+  edit,
+  ends,
+  failingJob,
+  gatedRunnerOf,
+  read,
+  runnerOf,
+  starts,
+  submit,
+  submitWaiting,
+  useCluster,
+} from './support/jobs.ts';
 import { podOf, Site, specOf } from './support/official.ts';
 
-type Spec = NonNullable<DaskJob['spec']>;
-
-const dask = new SimulatedDask();
-const starts = new Map<string | undefined, number>();
-const failing: Workload = {
-  matches: hasImage('job:failing'),
-  start: ({ metadata: { namespace } }, handle) => {
-    starts.set(namespace, (starts.get(namespace) ?? 0) + 1);
-    handle.exit(3);
-    return () => undefined;
-  },
-};
-let cluster: TestCluster;
 let manager: Manager;
 
+useCluster();
 beforeAll(async () => {
-  cluster = await startTestCluster({ controllers: ['dask'], workloads: [failing, dask] });
   manager = await cluster.startManager();
 });
-afterAll(() => cluster.stop());
-
-const failingJob = (restartPolicy?: string): Spec['job'] => ({
-  spec: { ...podOf('job', { image: 'job:failing' }), restartPolicy },
-});
-const read = ({ key }: Site) => cluster.client.get(DaskJobs, key);
-const edit = ({ key }: Site, spec: object) => cluster.client.patch(DaskJobs, key, { spec });
-
-async function submit(spec: Partial<Spec> = {}, given?: Site): Promise<Site> {
-  const site = given ?? (await Site.inNewNamespace(cluster));
-  await cluster.client.create(DaskJobs, {
-    metadata: { ...site.key, labels: { team: 'a' } },
-    spec: { job: { spec: podOf('job') }, cluster: { spec: specOf(1) }, ...spec },
-  });
-  return site;
-}
-
-async function runnerOf(site: Site): Promise<Pod> {
-  await site.reaches(DaskJobs, site.name, 'Running');
-  const [runner] = (await site.pods('job-runner')).filter(isPodReady);
-  return runner!;
-}
-
-/** Waits for the end and for the clean-up, and returns the condition's message. */
-async function ends(site: Site, type: 'Complete' | 'Failed', reason: string): Promise<string | undefined> {
-  const { status, message } = await site.reaches(DaskJobs, site.name, reason, type);
-  expect(status).toBe('True');
-  expect((await read(site)).status).toMatchObject({
-    jobStatus: type === 'Complete' ? 'Successful' : 'Failed',
-    endTime: expect.stringMatching(/:\d\dZ$/) as string,
-  });
-  await site.isGone(OfficialClusters, site.name);
-  await eventually(async () =>
-    expect([...(await site.pods('worker')), ...(await site.pods('scheduler'))]).toEqual([]),
-  );
-  return message;
-}
 
 test.concurrent(
   'the runner starts once the scheduler is Ready, and its success removes the cluster',
@@ -92,11 +41,12 @@ test.concurrent(
       metadata: { labels: { team: 'a', tier: 'b' } },
       spec: { idleTimeout: 900 },
     });
-    expect(await site.pods('job-runner')).toEqual([]);
+    const gated = await gatedRunnerOf(site);
 
     becomeReady();
     const runner = await runnerOf(site);
     expect(runner.metadata).toMatchObject({
+      uid: gated.metadata.uid,
       name: 'calc-runner',
       labels: { team: 'a', 'sidecar.istio.io/inject': 'false' },
     });
@@ -240,141 +190,70 @@ test.concurrent('a taken name and a refused runner hold the job with their cause
   await runnerOf(site);
 });
 
-const backUpJob = ({ namespace }: Site) =>
-  backUp(cluster.client, { namespaces: [namespace], kinds: [Pods, OfficialClusters, DaskJobs] });
-
-async function restoreElsewhere(from: Site, backup: Backup, options?: RestoreOptions): Promise<Site> {
-  const to = await Site.inNewNamespace(cluster);
-  await restore(cluster.client, backup, { ...options, namespaceMapping: { [from.namespace]: to.namespace } });
-  return to;
-}
-
-async function expectNothingMade({ namespace }: Site): Promise<void> {
-  const writes = await cluster.audit.writes();
-  const made = writes.filter((write) => write.namespace === namespace && write.verb === 'create');
-  expect(made.map(({ resource }) => resource).filter((resource) => resource !== 'events')).toEqual([]);
-}
-
-test.concurrent.each([
-  ['Complete', 'Succeeded', true],
-  ['Failed', 'RunnerFailed', false],
-] as const)('a job that is %s stays so when it is restored', async (type, reason, asVelero) => {
-  const site = await submit();
-  await cluster.nodes[type === 'Complete' ? 'succeed' : 'fail'](await runnerOf(site));
-  const message = await ends(site, type, reason);
-  const { startTime, endTime } = (await read(site)).status!;
-
-  const restored = await restoreElsewhere(site, await backUpJob(site), { asVelero });
-  expect(await ends(restored, type, reason)).toBe(message);
-  expect((await read(restored)).status).toMatchObject({ startTime, endTime });
-  await expectNothingMade(restored);
-});
-
 test.concurrent(
-  'an ended job that kubectl exported with no record stays ended, and a renamed copy runs',
+  'a gated runner follows edits, is made again when deleted, and keeps the gates of others',
   async () => {
-    const site = await submit();
-    await cluster.nodes.succeed(await runnerOf(site));
-    await ends(site, 'Complete', 'Succeeded');
-    const { metadata, ...job } = await read(site);
-    const apply = async (name: string, annotations?: object): Promise<Site> => {
-      const copy = await Site.inNewNamespace(cluster, name);
-      const manifest = {
-        ...job,
-        metadata: { ...metadata, ...copy.key, annotations, managedFields: undefined },
-      };
-      await cluster.kubectl(['apply', '--filename=-'], JSON.stringify(manifest));
-      return copy;
-    };
-    const restored = await apply('calc');
-    await ends(restored, 'Complete', 'Succeeded');
-    await expectNothingMade(restored);
-    await runnerOf(await apply('again', metadata.annotations));
+    const { site, becomeReady, gated } = await submitWaiting();
+    await cluster.client.delete(Pods, gated.metadata);
+    expect((await gatedRunnerOf(site)).metadata.uid).not.toBe(gated.metadata.uid);
+
+    const schedulingGates = [{ name: 'example.com/queue' }];
+    await edit(site, { job: { spec: { ...podOf('job', { image: 'job:2' }), schedulingGates } } });
+    becomeReady();
+    await eventually(async () =>
+      expect((await site.pods('job-runner')).map(({ spec }) => spec)).toMatchObject([
+        { containers: [{ image: 'job:2' }], schedulingGates },
+      ]),
+    );
+    expect((await read(site)).status).not.toHaveProperty('retries');
   },
 );
 
-test.concurrent(
-  'a job that was running follows its restored runner, and says that it has started again',
-  async () => {
-    const site = await submit();
-    await runnerOf(site);
-    const backup = await backUpJob(site);
-    await cluster.client.delete(Namespaces, { name: site.namespace });
-    await site.isGone(Namespaces, site.namespace);
-    await cluster.createNamespace(site.namespace);
-    const restored = await restore(cluster.client, backup);
+test.concurrent('a runner that names its node waits like any other, and then runs there', async () => {
+  const nodeName = (await cluster.nodes.add('pinned')).metadata.name;
+  const { site, becomeReady } = await submitWaiting({ job: { spec: { ...podOf('job'), nodeName } } });
+  becomeReady();
+  expect((await runnerOf(site)).spec.nodeName).toBe(nodeName);
+});
 
-    const runner = await runnerOf(site);
-    expect(restored.map(({ metadata }) => metadata.uid)).toContain(runner.metadata.uid);
-    await site.hasEvent(await read(site), 'Warning RunnerRestarted');
-    await cluster.nodes.succeed(runner);
-    await ends(site, 'Complete', 'Succeeded');
-  },
-);
-
-test.concurrent.each([
-  ['without its runner', (backup: Backup) => backup.filter(({ kind }) => kind === DaskJobs), false],
-  ['with stale owner references', (backup: Backup) => backup, true],
-])('a job that was running, restored %s, waits for approval', async (_, select, keepOwners) => {
-  const site = await submit();
+test.concurrent('a gated runner leaves the last of a quota to the scheduler', async () => {
+  const site = await Site.inNewNamespace(cluster);
+  await site.kubectl('create', 'quota', 'few', '--hard=pods=1');
+  await site.kubectl('wait', 'quota/few', '--for=jsonpath={.status.used.pods}=0');
+  await submit({ cluster: { spec: specOf(0) } }, site);
+  await site.reaches(OfficialClusters, 'calc', 'Running');
+  expect((await site.reaches(DaskJobs, 'calc', 'QuotaExceeded')).message).toContain('calc-runner');
+  await site.kubectl('delete', 'quota', 'few');
   await runnerOf(site);
-  const restored = await restoreElsewhere(site, select(await backUpJob(site)), { keepOwners });
-  await restored.reaches(DaskJobs, 'calc', 'WaitingForApproval');
-  await restored.isGone(Pods, 'calc-runner');
-  // As `kubectl replace` with the first manifest does.
-  await cluster.client.patch(DaskJobs, restored.key, {
-    metadata: { labels: null, annotations: null },
-  } as object);
-  await eventually(async () =>
-    expect(findCondition(await read(restored), 'Ready')?.message).toContain('may have run'),
-  );
-  await restored.kubectl('annotate', 'daskjob/calc', 'tutti.operator/approved=true');
-  await runnerOf(restored);
-  expect(findCondition(await read(restored), 'Restored')?.reason).toBe('Approved');
-  expect((await read(restored)).metadata.annotations).not.toHaveProperty(['tutti.operator/approved']);
 });
 
-test.concurrent("a restored job that has ended clears its own children away, and nobody else's", async () => {
-  const site = await submit();
-  const runner = await runnerOf(site);
-  // A backup reads one kind after another, and the job ends meanwhile.
-  const children = (await backUpJob(site)).filter(({ kind }) => kind !== DaskJobs);
-  await cluster.nodes.succeed(runner);
-  await ends(site, 'Complete', 'Succeeded');
-  const job = await backUpJob(site);
-
-  const ownChildren = children.filter(({ object }) => /^calc(-runner)?$/.test(object.metadata.name));
-  const restored = await restoreElsewhere(site, [...ownChildren, ...job]);
-  await ends(restored, 'Complete', 'Succeeded');
-  await restored.isGone(Pods, 'calc-runner');
-
-  const beside = await Site.running(cluster, 0);
-  await restore(cluster.client, job, { namespaceMapping: { [site.namespace]: beside.namespace } });
-  await beside.reaches(DaskJobs, 'calc', 'Succeeded');
-  expect((await beside.read()).metadata.ownerReferences).toBeUndefined();
+test.concurrent('the deadline ends a wait, says what for, and leaves no Pending runner', async () => {
+  const { site } = await submitWaiting({ backoffLimit: 5 });
+  await site.reaches(DaskJobs, 'calc', 'SchedulerStarting');
+  await edit(site, { activeDeadlineSeconds: 4 });
+  expect(await ends(site, 'Failed', 'DeadlineExceeded')).toMatch(/of 4 s\. \w+Starting: /);
+  await site.isGone(Pods, 'calc-runner');
+  await site.hasEvent(await read(site), 'Warning DeadlineExceeded');
 });
 
-test.concurrent("a job that is restored without pods adopts the upstream operator's cluster", async () => {
-  const site = await submit();
+test.concurrent('the deadline stops a running job, and a TTL that is set later deletes it', async () => {
+  const site = await submit({ ttlSecondsAfterFinished: 3600 });
   await runnerOf(site);
-  const backup = (await backUpJob(site)).filter(({ kind }) => kind !== Pods);
-  for (const { object } of backup) delete object.metadata.annotations;
-  const restored = await restoreElsewhere(site, backup);
-  await restored.reaches(DaskJobs, 'calc', 'WaitingForApproval');
-  await restored.kubectl('annotate', 'daskjob/calc', 'tutti.operator/approved=true');
-  await runnerOf(restored);
-  expect((await restored.read()).metadata.labels).toHaveProperty(['velero.io/restore-name']);
+  await edit(site, { activeDeadlineSeconds: 1 });
+  await ends(site, 'Failed', 'DeadlineExceeded');
+  await site.isGone(Pods, 'calc-runner');
+  await edit(site, { ttlSecondsAfterFinished: 3 });
+  await site.isGone(DaskJobs, 'calc');
 });
 
-test.concurrent('a job that had not started needs no approval after a restore', async () => {
-  const site = await submit({ suspend: true });
-  await eventually(async () => expect((await read(site)).metadata.annotations).toBeDefined());
-  const restored = await restoreElsewhere(site, await backUpJob(site));
-  await edit(restored, { suspend: false });
-  expect((await runnerOf(restored)).metadata.labels).not.toHaveProperty(['velero.io/restore-name']);
+test.concurrent('a TTL of 0 deletes a job with all that it has, once it has ended', async () => {
+  const site = await submit({ ttlSecondsAfterFinished: 0 });
+  await cluster.nodes.succeed(await runnerOf(site));
+  await eventually(async () => expect(await site.kubectl('get', 'djb,dsk,pods', '-o', 'name')).toBe(''));
 });
 
-test('nothing is written at rest for running, suspended and ended jobs', async () => {
+test('nothing is written at rest for waiting, running, suspended and ended jobs', async () => {
+  await (await submitWaiting({ activeDeadlineSeconds: 3600 })).site.settles(1);
   await runnerOf(await submit());
   await (await submit({ suspend: true })).reaches(DaskJobs, 'calc', 'Suspended');
   await ends(await submit({ job: failingJob('Never') }), 'Failed', 'RunnerFailed');
@@ -399,4 +278,21 @@ test('the end is stored before the clean-up, which the next manager finishes', a
   manager = await cluster.startManager();
   await ends(site, 'Complete', 'Succeeded');
   expect(await site.pods('job-runner')).toEqual([]);
+});
+
+test('a runner that may have been ungated when the manager died is not run again', async () => {
+  const { site, becomeReady, gated } = await submitWaiting();
+  const proxy = await cluster.startProxy();
+  const ungating = { method: 'PATCH', path: `/namespaces/${site.namespace}/pods/calc-runner` };
+  proxy.hang(ungating);
+  await manager.stop();
+  manager = await cluster.startManager({ kubeconfig: proxy.kubeconfig });
+  becomeReady();
+  await eventually(() => expect(proxy.requestsMatching(ungating)).toHaveLength(1));
+  expect((await read(site)).metadata.annotations?.['tutti.operator/run']).toContain('Started');
+
+  await manager.kill();
+  await cluster.client.delete(Pods, gated.metadata);
+  manager = await cluster.startManager();
+  await ends(site, 'Failed', 'RunnerDeleted');
 });

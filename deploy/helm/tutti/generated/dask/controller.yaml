@@ -700,6 +700,7 @@ features:
           - list
           - watch
           - patch
+          - delete
       - apiGroups:
           - kubernetes.dask.org
         resources:

@@ -45,7 +45,7 @@ export const officialApi: Feature = {
     allow(WorkerGroups, ['update'], { subresource: 'finalizers' }),
     allow(WorkerGroups, ['patch'], { subresource: 'scale' }),
     allow(Autoscalers, ['patch', 'delete']),
-    allow(DaskJobs, ['patch']),
+    allow(DaskJobs, ['patch', 'delete']),
   ],
   authorRights: OFFICIAL_AUTHOR_RIGHTS,
   metrics: officialMetrics,

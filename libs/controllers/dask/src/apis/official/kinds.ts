@@ -195,6 +195,13 @@ export const Autoscalers = defineKind({
 
 export const JOB_STATUSES = ['JobCreated', 'ClusterCreated', 'Running', 'Successful', 'Failed'] as const;
 
+export const ttlSecondsAfterFinished = int32
+  .min(0)
+  .optional()
+  .describe(
+    'Deletes the job, with its runner and that log, this many seconds after it has ended; 0 for at once.',
+  );
+
 export const DaskJobs = defineKind({
   ...API,
   kind: 'DaskJob',
@@ -209,7 +216,9 @@ export const DaskJobs = defineKind({
           spec: coreType<PodSpec>('PodSpec', {
             ...podFields,
             restartPolicy: z.string().default('OnFailure').describe('As in a PodSpec.'),
-          }).describe('A PodSpec, with any of its fields. An edit reaches only runners that start later.'),
+          }).describe(
+            'A PodSpec, with any of its fields. An edit reaches only runners that have not started.',
+          ),
         })
         .describe('The runner, which is given DASK_SCHEDULER_ADDRESS.'),
       cluster: z
@@ -226,6 +235,14 @@ export const DaskJobs = defineKind({
           "How often a failed runner is tried again. When absent, a runner's containers may restart 6 times " +
             'and a failed pod is not replaced.',
         ),
+      activeDeadlineSeconds: int64
+        .min(1)
+        .optional()
+        .describe(
+          'Fails the job once it has been active for this many seconds, with all retries and the wait for its ' +
+            'cluster. A suspension resets the clock.',
+        ),
+      ttlSecondsAfterFinished,
       suspend: z
         .boolean()
         .optional()
@@ -243,7 +260,22 @@ export const DaskJobs = defineKind({
         .string()
         .nullable()
         .optional()
-        .describe('The present or last runner, once it has been made.'),
+        .describe('The present or last runner. It is made together with the cluster.'),
+      runnerGated: z
+        .boolean()
+        .optional()
+        .describe('True while that runner waits for the scheduler, and has never run.'),
+      activeSince: timestamp
+        .optional()
+        .describe('When the job was first seen, or last resumed. The deadline counts from then.'),
+      clusterUpSince: timestamp
+        .optional()
+        .describe(
+          'Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.',
+        ),
+      failingSince: timestamp
+        .optional()
+        .describe('Since when a refusal or a failed pull has kept the cluster from starting.'),
       startTime: timestamp.nullable().optional().describe('When a runner was first seen running.'),
       endTime: timestamp.nullable().optional().describe('When the job was seen to have ended.'),
       retries: int32.optional().describe('How many runner pods have failed and were to be replaced.'),

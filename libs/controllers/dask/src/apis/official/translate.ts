@@ -155,7 +155,7 @@ function schemeOf({ scheduler }: ClusterSpec): string {
 }
 
 /** This API prescribes no name for it. */
-function daskContainer({ containers }: PodSpec, role: 'scheduler' | 'worker'): Container | undefined {
+export function daskContainer({ containers }: PodSpec, role: 'scheduler' | 'worker'): Container | undefined {
   return (
     containers.find(({ name }) => name === role) ??
     containers.find((each) => daskCommand(role).test(commandLineOf(each))) ??

@@ -14,6 +14,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { type DaskJob, DaskJobs, type JobSpec, type OfficialCluster, OfficialClusters } from '../kinds.ts';
 import { CHILDREN, CLUSTER_LABEL, COMPONENT_LABEL } from '../metadata.ts';
+import { isGated } from './gate.ts';
 import { endOf, retriesBefore } from './runner.ts';
 
 const orphanedRunners: Index<Pod> = (pod) =>
@@ -47,6 +48,7 @@ export function isDoingTheJob(pod: Pod, { job }: JobSpec): boolean {
   const running = pod.spec.containers.map(workOf);
   return (
     isPodLive(pod) &&
+    !isGated(pod) &&
     !endOf(pod, job.spec) &&
     job.spec.containers.every((wanted) => running.some((each) => isDeepStrictEqual(each, workOf(wanted))))
   );

@@ -1,10 +1,14 @@
 import type { Pod } from '@tutti/kube';
 import { type DaskJob, DaskJobs, type OfficialCluster } from '../kinds.ts';
-import { planJob } from './plan.ts';
+import { GATE } from './gate.ts';
+import { type JobState, planJob } from './plan.ts';
 
 const NOW = '2025-01-01T00:10:00Z';
 const POD = { containers: [{ name: 'job' }] };
 const RECORDED = { jobRunnerPodName: 'calc-runner' };
+const GATED = { ...RECORDED, runnerGated: true };
+const STARTED = { activeSince: '2025-01-01T00:00:00Z' };
+const NO_QUOTA = { status: 'False', reason: 'FailedCreate', message: 'forbidden: exceeded quota: few' };
 const DELETING = { deletionTimestamp: NOW };
 
 const exited = (exitCode: number) => ({ terminated: { exitCode } });
@@ -29,8 +33,13 @@ function runnerOf(
   } as Pod;
 }
 
-function clusterOf(generation = 1): OfficialCluster {
-  const conditions = ['Ready', 'SchedulerReady'].map((type) => ({ type, status: 'True' }));
+function gatedRunner(metadata = {}): Pod {
+  const spec = { ...POD, schedulingGates: [{ name: GATE }] };
+  return { metadata: { name: 'calc-runner', ...metadata }, spec } as Pod;
+}
+
+function clusterOf(generation = 1, condition = {}): OfficialCluster {
+  const conditions = ['Ready', 'SchedulerReady'].map((type) => ({ type, status: 'True', ...condition }));
   return {
     metadata: { name: 'calc', generation },
     status: { observedGeneration: 1, conditions },
@@ -42,16 +51,20 @@ interface Case {
   status?: DaskJob['status'];
   runner?: Pod;
   cluster?: OfficialCluster;
+  pods?: JobState['pods'];
 }
 
-function plan({ spec, status, runner, cluster = clusterOf() }: Case) {
+function plan({ spec, status, runner, pods, cluster = clusterOf() }: Case) {
   const parsed = DaskJobs.spec.parse({
     job: { spec: POD },
     cluster: { spec: { scheduler: { spec: POD, service: {} }, worker: { spec: POD } } },
     ...spec,
   });
-  const job = { metadata: { name: 'calc' }, status } as DaskJob;
-  return planJob({ job, spec: parsed, runner, cluster, now: Date.parse(NOW) });
+  const job = {
+    metadata: { name: 'calc', generation: 1 },
+    status: { observedGeneration: 1, ...status },
+  } as DaskJob;
+  return planJob({ job, spec: parsed, runner, cluster, pods, now: Date.parse(NOW) });
 }
 
 test.each<[string, Case, string]>([
@@ -95,8 +108,12 @@ test.each<[string, Case, string]>([
     },
     'Failed RunnerDeleted clean-up',
   ],
-  ['a ready scheduler', {}, 'ClusterCreated RunnerStarting start-runner'],
-  ['readiness from before an edit', { cluster: clusterOf(2) }, 'ClusterCreated ClusterStarting keep-cluster'],
+  ['a ready scheduler', {}, 'ClusterCreated RunnerStarting create-runner'],
+  [
+    'readiness from before an edit',
+    { cluster: clusterOf(2) },
+    'ClusterCreated ClusterStarting create-gated-runner',
+  ],
   [
     'a runner that was made but not recorded',
     { runner: runnerOf('Running') },
@@ -164,6 +181,57 @@ test.each<[string, Case, string]>([
     { runner: runnerOf('Running', running(20)) },
     'Running Running keep-cluster',
   ],
+  [
+    'a gated runner that the status calls so',
+    { status: GATED, runner: gatedRunner() },
+    'ClusterCreated RunnerStarting keep-cluster',
+  ],
+  [
+    'one that it no longer does',
+    { status: RECORDED, runner: gatedRunner() },
+    'ClusterCreated RunnerStarting ungate-runner',
+  ],
+  ['a gated runner that is gone', { status: GATED }, 'ClusterCreated RunnerStarting create-runner'],
+  [
+    'one that is going',
+    { status: RECORDED, runner: gatedRunner(DELETING) },
+    'ClusterCreated RunnerStarting keep-cluster',
+  ],
+  [
+    'one from before an edit',
+    { status: RECORDED, runner: gatedRunner({ annotations: { 'tutti.operator/revision': 'old' } }) },
+    'ClusterCreated RunnerStarting delete-gated-runner',
+  ],
+  [
+    'one that a user has ungated',
+    { status: GATED, runner: runnerOf('Running'), cluster: clusterOf(2) },
+    'Running ClusterStarting keep-cluster',
+  ],
+  [
+    "one that holds the scheduler's quota",
+    { status: GATED, runner: gatedRunner(), cluster: clusterOf(1, NO_QUOTA) },
+    'ClusterCreated FailedCreate delete-gated-runner',
+  ],
+  [
+    'one that has given it up',
+    { status: GATED, cluster: clusterOf(1, NO_QUOTA) },
+    'ClusterCreated FailedCreate keep-cluster',
+  ],
+  [
+    'a deadline with retries left',
+    { spec: { activeDeadlineSeconds: 600, backoffLimit: 3 }, status: STARTED, runner: runnerOf('Failed') },
+    'Failed DeadlineExceeded clean-up',
+  ],
+  [
+    'a success that is seen after the deadline',
+    { spec: { activeDeadlineSeconds: 1 }, status: STARTED, runner: runnerOf('Succeeded') },
+    'Successful Succeeded clean-up',
+  ],
+  [
+    'a deadline that meets a suspension',
+    { spec: { activeDeadlineSeconds: 1, suspend: true }, status: STARTED },
+    'JobCreated Suspended clean-up',
+  ],
 ])('%s', (_, given, expected) => {
   const { fields, conditions, action } = plan(given);
   expect(`${fields.jobStatus} ${conditions[0]?.reason} ${action}`).toBe(expected);
@@ -175,7 +243,34 @@ test.each([
   [30, 360],
 ])('retry %i waits %i s', (retries, seconds) => {
   expect(plan({ status: { retries, lastFailureTime: NOW } })).toMatchObject({
-    action: 'keep-cluster',
+    action: 'create-gated-runner',
     requeueAfterMs: seconds * 1000,
   });
+});
+
+test('the deadline is waited for, and starts anew after a suspension', () => {
+  const spec = { activeDeadlineSeconds: 700 };
+  expect(plan({ spec, status: STARTED }).requeueAfterMs).toBe(100_000);
+  const { fields } = plan({ spec: { ...spec, suspend: true }, status: STARTED });
+  expect(plan({ spec, status: fields }).requeueAfterMs).toBe(700_000);
+});
+
+test('for a job from before the upgrade, it counts from the last resumption', () => {
+  const conditions = [
+    { type: 'Suspended', status: 'False' as const, lastTransitionTime: STARTED.activeSince },
+  ];
+  expect(plan({ status: { clusterName: 'calc', conditions } }).fields).toMatchObject(STARTED);
+});
+
+test('a cluster that cannot start fails no job whose runner is from before the upgrade', () => {
+  const waiting = { waiting: { reason: 'ErrImagePull' } };
+  const pods = { schedulers: [runnerOf('Pending', { state: waiting })], workers: [] };
+  const statusWith = (annotations: object) =>
+    plan({
+      status: { ...RECORDED, failingSince: STARTED.activeSince },
+      runner: runnerOf('Running', running(), { metadata: { annotations } }),
+      pods,
+    }).fields.jobStatus;
+  expect(statusWith({})).toBe('Running');
+  expect(statusWith({ 'tutti.operator/revision': 'a' })).toBe('Failed');
 });

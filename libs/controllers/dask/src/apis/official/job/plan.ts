@@ -9,12 +9,26 @@ import {
   pending,
   podProblem,
   Problem,
+  soonest,
   type StatusFields,
 } from '@tutti/runtime';
+import { isOutdated } from '../../../engine/children.ts';
 import { CLUSTER_NAME } from '../../fields.ts';
 import type { DaskJob, JobSpec, OfficialCluster } from '../kinds.ts';
+import type { PodsByRole } from './cluster-pods.ts';
+import { isGated } from './gate.ts';
 import { isEnd } from './record.ts';
-import { deleted, endOf, pastRestartLimit, runnerNameOf, UNRECORDED } from './runner.ts';
+import {
+  deleted,
+  endOf,
+  pastRestartLimit,
+  revisionOfRunner,
+  runnerNameOf,
+  runnerOf,
+  UNRECORDED,
+} from './runner.ts';
+import { judgeStartup, lacksQuota, type Startup } from './startup.ts';
+import { activeSinceOf, untilDeadline } from './time-limits.ts';
 
 /** As on a Job: 10 s, doubling to 6 minutes. */
 const FIRST_RETRY_MS = 10_000;
@@ -28,6 +42,8 @@ export interface JobState {
   /** The job's own. A runner that is absent here is known not to exist. */
   cluster?: OfficialCluster;
   runner?: Pod;
+  /** The cluster's, until it has started. */
+  pods?: PodsByRole;
   /** That of the last try, unless it has been deleted. */
   failedRunner?: Pod;
   /** A write that was refused, or a name that is taken. */
@@ -38,8 +54,18 @@ export interface JobState {
 export interface JobPlan {
   fields: Fields;
   conditions: ConditionUpdate[];
-  /** `clean-up` deletes the cluster and stops the runner, and must follow the status write. */
-  action: 'keep-cluster' | 'start-runner' | 'clean-up' | 'none';
+  /**
+   * The four that name the runner keep the cluster too. `clean-up` deletes the cluster and stops the runner. It and
+   * `delete-gated-runner` must follow the status write.
+   */
+  action:
+    | 'keep-cluster'
+    | 'create-gated-runner'
+    | 'delete-gated-runner'
+    | 'ungate-runner'
+    | 'create-runner'
+    | 'clean-up'
+    | 'none';
   requeueAfterMs?: number;
 }
 
@@ -73,18 +99,27 @@ export function planJob(state: JobState): JobPlan {
   const { job, spec, now } = state;
   const { status = {} } = job;
   const name = runnerNameOf(job);
-  const isRecorded = status.jobRunnerPodName === name;
+  const isRecorded = status.jobRunnerPodName === name && !status.runnerGated;
   // A suspension takes the runner out of the status before it deletes it, so that the deletion is no failure.
+  // Nor is the loss of a gated one, which has never run.
+  const hasGate = state.runner !== undefined && isGated(state.runner);
   const runner =
-    state.runner && (isRecorded || !isDeleting(state.runner) || hasFinalizer(state.runner, UNRECORDED))
+    state.runner &&
+    !hasGate &&
+    (isRecorded || !isDeleting(state.runner) || hasFinalizer(state.runner, UNRECORDED))
       ? state.runner
       : undefined;
+  const startup = startupOf(state, runner);
   const time = formatTime(new Date(now));
   const hasStarted = runner !== undefined && (runner.status?.phase ?? 'Pending') !== 'Pending';
   const fields: Fields = {
     ...status,
     clusterName: state.cluster?.metadata.name ?? status.clusterName,
-    jobRunnerPodName: runner?.metadata.name,
+    jobRunnerPodName: runner || hasGate ? name : undefined,
+    runnerGated: undefined,
+    activeSince: activeSinceOf(job, now),
+    clusterUpSince: startup.fields.clusterUpSince,
+    failingSince: startup.fields.failingSince,
     startTime: status.startTime ?? (hasStarted ? time : undefined),
     endTime: undefined,
   };
@@ -93,16 +128,21 @@ export function planJob(state: JobState): JobPlan {
       ...fields,
       jobStatus,
       jobRunnerPodName: runner ? name : status.jobRunnerPodName,
+      failingSince: undefined,
       endTime: time,
     },
     conditions,
     action: 'clean-up',
   });
 
-  const ending = runner ? endOf(runner, spec.job.spec) : isRecorded ? deleted(name) : undefined;
+  const ending = runner ? endOf(runner, spec.job.spec) : isRecorded && !hasGate ? deleted(name) : undefined;
   if (ending === 'succeeded') return end('Successful', completed());
+  const leftMs = untilDeadline(job, spec, now);
   const fatal =
-    CLUSTER_NAME.check(job) ?? (runner && !ending ? pastRestartLimit(runner, spec.backoffLimit) : undefined);
+    CLUSTER_NAME.check(job) ??
+    (leftMs !== undefined && leftMs <= 0 ? deadlineExceeded(state) : undefined) ??
+    (spec.suspend ? undefined : startup.failure) ??
+    (runner && !ending ? pastRestartLimit(runner, spec.backoffLimit) : undefined);
   if (fatal) return end('Failed', failed(fatal));
   if (ending) {
     const { retries = 0 } = status;
@@ -132,15 +172,30 @@ export function planJob(state: JobState): JobPlan {
       action: 'clean-up',
     };
   }
-  const { ready, ...step } = runner ? whileRunning(state, runner) : beforeRunning(state);
+  const { ready, runnerGated, ...step } = runner ? whileRunning(state, runner) : beforeRunning(state);
   return {
-    ...step,
-    fields: progressOf(fields),
+    action: step.action,
+    requeueAfterMs: soonest([step.requeueAfterMs, startup.requeueAfterMs, leftMs]),
+    fields: progressOf({ ...fields, runnerGated }),
     conditions: conditionsOf(state.problem ? blockedBy(state.problem) : ready),
   };
 }
 
-type Step = Pick<JobPlan, 'action' | 'requeueAfterMs'> & { ready: ConditionUpdate };
+/** A runner from before an upgrade or a takeover is left to end by itself: its cluster may have worked for hours. */
+function startupOf(state: JobState, runner: Pod | undefined): Startup {
+  if (runner && !revisionOfRunner(runner)) return { fields: {} };
+  return judgeStartup({ ...state, isReleased: runner !== undefined });
+}
+
+/** It keeps what the job was waiting for, which is lost with the cluster. */
+function deadlineExceeded({ job, spec }: JobState): Cause {
+  const ready = findCondition(job.status?.conditions, 'Ready');
+  const waiting = ready?.status === 'False' ? `. ${ready.reason ?? ''}: ${ready.message ?? ''}` : '';
+  const message = `The job was active for longer than its deadline of ${spec.activeDeadlineSeconds ?? 0} s${waiting}`;
+  return { reason: 'DeadlineExceeded', message };
+}
+
+type Step = Pick<JobPlan, 'action' | 'requeueAfterMs'> & { ready: ConditionUpdate; runnerGated?: true };
 
 function whileRunning({ spec, cluster }: JobState, runner: Pod): Step {
   const { name } = runner.metadata;
@@ -164,8 +219,42 @@ function whileRunning({ spec, cluster }: JobState, runner: Pod): Step {
   return { action: 'keep-cluster', ready };
 }
 
-function beforeRunning({ job, spec, cluster, runner, failedRunner, now }: JobState): Step {
-  const action = 'keep-cluster';
+/** For a job whose runner is gated, missing or on its way out. */
+function beforeRunning(state: JobState): Step {
+  const { job, spec, cluster, runner } = state;
+  const wait = waitBeforeRunning(state);
+  const starting = (message: string): Pick<Step, 'ready'> =>
+    wait ?? { ready: pending('RunnerStarting', message) };
+  if (!runner) {
+    const action = !wait ? 'create-runner' : lacksQuota(cluster) ? 'keep-cluster' : 'create-gated-runner';
+    return { ...starting('The runner is about to be made'), action };
+  }
+  const runnerGated = isGated(runner) || undefined;
+  if (isDeleting(runner))
+    return { ...starting('The last runner has yet to go'), action: 'keep-cluster', runnerGated };
+  if (
+    isOutdated(runner, revisionOfRunner(runnerOf(job, spec, true)) ?? '') ||
+    lacksQuota(cluster) ||
+    (!wait && spec.job.spec.nodeName)
+  )
+    return { ...starting('The runner is being made again'), action: 'delete-gated-runner', runnerGated };
+  const step = starting(`Pod ${runner.metadata.name} is not running yet`);
+  if (wait) return { ...step, action: 'keep-cluster', runnerGated };
+  // The status gives up `runnerGated` before the gate goes, so that a runner which then vanishes is not run twice.
+  const isStored = job.status?.jobRunnerPodName === runner.metadata.name && !job.status.runnerGated;
+  return isStored
+    ? { ...step, action: 'ungate-runner' }
+    : { ...step, action: 'keep-cluster', requeueAfterMs: 1 };
+}
+
+/** What keeps the next runner from starting, if anything does. */
+function waitBeforeRunning({
+  job,
+  spec,
+  cluster,
+  failedRunner,
+  now,
+}: JobState): Omit<Step, 'action'> | undefined {
   const { retries = 0, lastFailureTime } = job.status ?? {};
   const pause = backoffMs(retries, FIRST_RETRY_MS, MAX_RETRY_MS);
   const wait = lastFailureTime ? Date.parse(lastFailureTime) + pause - now : 0;
@@ -173,16 +262,10 @@ function beforeRunning({ job, spec, cluster, runner, failedRunner, now }: JobSta
     const ending = failedRunner && endOf(failedRunner, spec.job.spec);
     const cause = ending instanceof Problem ? ending.message : 'The last runner is gone';
     const message = `Retry ${retries} starts at ${formatTime(new Date(now + wait))}. ${cause}`;
-    return { action, ready: pending('BackingOff', message), requeueAfterMs: wait };
+    return { ready: pending('BackingOff', message), requeueAfterMs: wait };
   }
-  const unready = clusterUnready(cluster, 'SchedulerReady');
-  if (unready) return { action, ready: unready };
-  if (runner)
-    return {
-      action,
-      ready: pending('RunnerStarting', 'The runner from before the suspension has yet to go'),
-    };
-  return { action: 'start-runner', ready: pending('RunnerStarting', 'The runner is about to be made') };
+  const ready = clusterUnready(cluster, 'SchedulerReady');
+  return ready && { ready };
 }
 
 /** The job's Ready while this condition of its cluster does not hold. The Events about it are the cluster's. */

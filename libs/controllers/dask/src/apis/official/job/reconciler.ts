@@ -1,4 +1,14 @@
-import { isDeleting, keyOf, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
+import {
+  Deployments,
+  isDeleting,
+  keyOf,
+  type KubeObject,
+  type ObjectKey,
+  type Pod,
+  Pods,
+  ReplicaSets,
+  type Resource,
+} from '@tutti/kube';
 import {
   APPROVED_ANNOTATION,
   asReconciler,
@@ -16,6 +26,7 @@ import {
   hashOf,
   isControlledBy,
   isPodLive,
+  type Lookups,
   type ObjectReconciler,
   type Outcome,
   owns,
@@ -29,12 +40,23 @@ import {
   removeBookkeeping,
   REVISION_KEY,
   revisionOf,
+  watches,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { isOutdated } from '../../../engine/children.ts';
-import { type DaskJob, DaskJobs, type JobSpec, type OfficialCluster, OfficialClusters } from '../kinds.ts';
+import {
+  type DaskJob,
+  DaskJobs,
+  type JobSpec,
+  type OfficialCluster,
+  OfficialClusters,
+  WorkerGroups,
+} from '../kinds.ts';
 import { CHILDREN, CLUSTER_LABEL, COMPONENT_LABEL, KOPF_FINALIZER, REPLICAS_PATH } from '../metadata.ts';
 import { schedulerNameOf } from '../translate.ts';
+import { JobCleanUp } from './clean-up.ts';
+import { ClusterPods } from './cluster-pods.ts';
+import { isGated, removeGate } from './gate.ts';
 import { isDoingTheJob, isJobsCluster, isJobsRunner, JobOrphans, wereRestored } from './orphans.ts';
 import { hasEnded, type JobPlan, type JobState, planEnded, planJob } from './plan.ts';
 import { earlierRunOf, isEnd, isUnstarted, recordRun, type Run, runOf, wasHeld } from './record.ts';
@@ -46,7 +68,8 @@ import {
   planEndedEarlier,
   runnerRestarted,
 } from './restore.ts';
-import { endOf, retriesBefore, runnerNameOf, runnerOf, UNRECORDED } from './runner.ts';
+import { retriesBefore, runnerNameOf, runnerOf, UNRECORDED } from './runner.ts';
+import { hasClusterStarted } from './startup.ts';
 
 const unrecordedByJob: Index<Pod> = (pod) =>
   hasFinalizer(pod, UNRECORDED) ? CHILDREN.mapToRequests(pod).map(keyOf) : [];
@@ -60,6 +83,8 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     @inject(PodSet) private readonly podSet: PodSet,
     @inject(Finalizers) private readonly finalizers: Finalizers,
     @inject(JobOrphans) private readonly orphans: JobOrphans,
+    @inject(ClusterPods) private readonly clusterPods: ClusterPods,
+    @inject(JobCleanUp) private readonly cleanUp: JobCleanUp,
     @inject(Relocation) private readonly relocation: Relocation,
   ) {}
 
@@ -93,7 +118,14 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
       await recordRun(context, job, { state: 'Started' });
       return { skippedChildren: true };
     }
-    const outcome = await this.advance(context, await this.observe(context, job, local));
+    // A restored runner that is gated has never run. One of another try would stay Pending for ever.
+    const gated = this.orphans.runnersOf(job).filter((pod) => isGated(pod) && !isDeleting(pod));
+    await this.podSet.deleteUnchanged(
+      context,
+      gated.filter((pod) => pod.metadata.name !== runnerNameOf(job)),
+    );
+    const state = await this.observe(context, job, local, (pod) => isGated(pod) && isJobsRunner(job, pod));
+    const outcome = await this.advance(context, state);
     return wasHeld(job) ? withCondition(outcome, APPROVED) : outcome;
   }
 
@@ -139,27 +171,41 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
   }
 
   private async advance(context: ReconcileContext, state: JobState): Promise<Outcome<DaskJob>> {
-    const { job, spec } = state;
+    const { job } = state;
     const { action } = planJob(state);
-    if (action === 'keep-cluster' || action === 'start-runner')
+    if (action !== 'clean-up' && action !== 'none') {
       state.problem ??= await attempt(`write DaskCluster ${job.metadata.name}`, async () => {
         state.cluster = await this.ensureCluster(context, state);
       });
-    // An edit that has just reached the cluster may be about to replace its scheduler.
-    if (planJob(state).action === 'start-runner')
-      state.problem ??= await attempt('create the runner', async () => {
-        await recordRun(context, job, { ...runOf(job), state: 'Started' });
-        state.runner = await this.children.create(
-          context,
-          childOf(job, Pods, runnerNameOf(job)),
-          runnerOf(job, spec),
-        );
-      });
+      // Planned again, since an edit that has just reached the cluster may be about to replace its scheduler.
+      state.problem ??= await this.advanceRunner(context, state, planJob(state).action);
+    }
     const plan = planJob(state);
     return {
       ...this.outcomeOf(context, plan),
       problem: plan.action === 'clean-up' ? undefined : state.problem,
     };
+  }
+
+  private async advanceRunner(
+    context: ReconcileContext,
+    state: JobState,
+    action: JobPlan['action'],
+  ): Promise<Problem | undefined> {
+    const { job, spec, runner } = state;
+    if (action !== 'create-gated-runner' && action !== 'create-runner' && action !== 'ungate-runner')
+      return undefined;
+    return attempt(runner ? 'start the runner' : 'create the runner', async () => {
+      const gated = action === 'create-gated-runner';
+      if (!gated) await recordRun(context, job, { ...runOf(job), state: 'Started' });
+      state.runner = runner
+        ? await removeGate(context, runner)
+        : await this.children.create(
+            context,
+            childOf(job, Pods, runnerNameOf(job)),
+            runnerOf(job, spec, gated),
+          );
+    });
   }
 
   blocked(_context: ReconcileContext, job: DaskJob, problem: Problem): Outcome<DaskJob> {
@@ -179,7 +225,7 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     context: ReconcileContext,
     job: DaskJob,
     spec: JobSpec,
-    isRestoredRunner?: (orphan: Pod) => boolean,
+    isRestoredRunner: (orphan: Pod) => boolean,
   ): Promise<JobState> {
     const state: JobState = { job, spec, now: Date.now() };
     const find = async <T extends KubeObject>(
@@ -199,9 +245,11 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     state.runner = await find(Pods, this.pods, runnerNameOf(job), isRestoredRunner);
     const lastTry = (job.status?.retries ?? 0) - 1;
     state.failedRunner = this.pods.ownedBy(job).find((pod) => retriesBefore(job, pod) === lastTry);
+    const hasRestoredRunner = Boolean(earlierRunOf(job) && state.runner);
     state.cluster = await find(OfficialClusters, this.clusters, job.metadata.name, (orphan) =>
-      isJobsCluster(job, orphan, Boolean(isRestoredRunner && state.runner) || wereRestored(job, orphan)),
+      isJobsCluster(job, orphan, hasRestoredRunner || wereRestored(job, orphan)),
     );
+    if (state.cluster && !hasClusterStarted(job, state.now)) state.pods = this.clusterPods.of(state.cluster);
     return state;
   }
 
@@ -237,16 +285,23 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
       status: fields,
       conditions,
       requeueAfterMs,
-      afterStatus: async (job) => {
+      afterStatus: async (stored) => {
+        let job = stored;
         // An end that cannot be recorded is cleaned up all the same: the recorded start keeps a restored job from running.
         const problem =
           record === 'write-record'
-            ? await attempt('record its progress for a restore', () => recordRun(context, job, runOf(job)))
+            ? await attempt('record its progress for a restore', async () => {
+                job = await recordRun(context, job, runOf(job));
+              })
             : undefined;
         const outcome = problem && { problem };
         // The release changes the pod, whose watch brings on the rest.
         if (await this.releaseRunners(context)) return outcome;
-        if (action === 'clean-up') await this.cleanUp(context, job);
+        if (action === 'delete-gated-runner') {
+          await this.podSet.deleteUnchanged(context, this.pods.ownedBy(job).filter(isGated));
+          return outcome;
+        }
+        if (action === 'clean-up') await this.cleanUp.deleteChildren(context, job);
         for (const runner of this.pods.ownedBy(job))
           await removeBookkeeping(
             context,
@@ -254,7 +309,7 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
             runner,
             (job.spec as Partial<JobSpec> | undefined)?.job?.metadata ?? {},
           );
-        return outcome;
+        return hasEnded(job) ? { ...(await this.cleanUp.expire(context, job)), ...outcome } : outcome;
       },
     };
   }
@@ -268,19 +323,6 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     for (const runner of due) await this.finalizers.remove(context, Pods, runner, UNRECORDED);
     return due.length > 0;
   }
-
-  /** A runner that has ended stays, for its log. The others are deleted before the cluster, whose loss would make them fail. */
-  private async cleanUp(context: ReconcileContext, job: DaskJob): Promise<void> {
-    const spec = readSpec(DaskJobs, job);
-    const running = this.pods
-      .ownedBy(job)
-      .filter((pod) => isPodLive(pod) && !endOf(pod, spec instanceof Problem ? pod.spec : spec.job.spec));
-    let stopped = 0;
-    await this.podSet.deleteUnchanged(context, running, () => stopped++);
-    if (stopped < running.length) return;
-    for (const cluster of this.clusters.ownedBy(job).filter((each) => !isDeleting(each)))
-      await context.client.delete(OfficialClusters, cluster.metadata);
-  }
 }
 
 function withCondition(outcome: Outcome<DaskJob>, condition: ConditionUpdate): Outcome<DaskJob> {
@@ -291,6 +333,14 @@ function childOf<T extends KubeObject>(owner: DaskJob, kind: Resource<T>, name: 
   return { owner, ownerKind: DaskJobs, kind, name };
 }
 
+/** A job follows its cluster's pods only until the cluster has started. */
+function startingJobsOf(child: KubeObject, lookups: Lookups): ObjectKey[] {
+  return CHILDREN.mapToRequests(child).filter((key) => {
+    const job = lookups.cache(DaskJobs).get(key);
+    return job && !hasEnded(job) && !hasClusterStarted(job, Date.now());
+  });
+}
+
 export const jobReconciler: ReconcilerDescriptor = {
   name: 'dask_official_job',
   for: DaskJobs,
@@ -299,9 +349,15 @@ export const jobReconciler: ReconcilerDescriptor = {
     owns(OfficialClusters, { mapToRequests: ({ metadata }) => [metadata] }),
     owns(Pods, {
       selector: CHILDREN.selector,
-      mapToRequests: (pod) =>
-        pod.metadata.labels?.[COMPONENT_LABEL] === 'job-runner' ? CHILDREN.mapToRequests(pod) : [],
+      mapToRequests: (pod, lookups) =>
+        pod.metadata.labels?.[COMPONENT_LABEL] === 'job-runner'
+          ? CHILDREN.mapToRequests(pod)
+          : startingJobsOf(pod, lookups),
     }),
+    // Only to trace those pods to the cluster.
+    watches(Deployments, { selector: CHILDREN.selector }),
+    watches(ReplicaSets, { selector: CHILDREN.selector }),
+    watches(WorkerGroups),
   ],
   reconciler: asReconciler(DaskJobs, JobReconciler),
 };

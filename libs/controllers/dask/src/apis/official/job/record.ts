@@ -11,6 +11,7 @@ import {
 import * as z from 'zod';
 import { type DaskJob, DaskJobs } from '../kinds.ts';
 import { KOPF_HANDLED } from '../metadata.ts';
+import { namesReleasedRunner } from './gate.ts';
 
 export const RUN_KEY = 'tutti.operator/run';
 
@@ -77,12 +78,13 @@ function hasOwnProgress({ status = {} }: DaskJob): boolean {
 /** For a job that was restored from a backup: the run that it has, or may have, had before. */
 export function earlierRunOf(job: DaskJob): Run | undefined {
   const { name, uid, annotations = {} } = job.metadata;
-  const { jobStatus, jobRunnerPodName, observedGeneration } = job.status ?? {};
+  const { jobStatus, observedGeneration } = job.status ?? {};
   const stored = storedRun(job);
   const record = stored?.nameHash === hashOf(name) ? stored : undefined;
   if (record && record.uid === uid) return undefined;
   // A restored runner may turn up after the job has made its cluster.
-  if (record && record.uid === undefined && record.state === 'Started' && !jobRunnerPodName) return record;
+  if (record && record.uid === undefined && record.state === 'Started' && !namesReleasedRunner(job))
+    return record;
   // A backup or an export that is applied over a live job brings another's record.
   if (hasOwnProgress(job)) return undefined;
   if (record && record.state !== 'Pending') return record;
@@ -120,7 +122,7 @@ export function isUnstarted(job: DaskJob): boolean {
 /** The record that goes with the job's stored status. */
 export function runOf(job: DaskJob): Run {
   const { uid } = job.metadata;
-  const { jobStatus, jobRunnerPodName, retries, startTime, endTime, conditions } = job.status ?? {};
+  const { jobStatus, retries, startTime, endTime, conditions } = job.status ?? {};
   if (isEnd(jobStatus)) {
     const { reason, message } = (jobStatus === 'Failed' && findCondition(conditions, 'Failed')) || {};
     return {
@@ -129,11 +131,11 @@ export function runOf(job: DaskJob): Run {
       ...{ reason, message: message?.slice(0, MAX_MESSAGE) },
     };
   }
-  // The start is recorded before the runner is made. Only a suspension, after which a job starts afresh, takes it back.
+  // The start is recorded before the runner can run. Only a suspension, after which a job starts afresh, takes it back.
   const stored = storedRun(job);
   const isStarting =
     stored?.uid === uid &&
     stored.state === 'Started' &&
     findCondition(conditions, 'Suspended')?.status !== 'True';
-  return { uid, state: jobRunnerPodName || isStarting ? 'Started' : 'Pending', retries };
+  return { uid, state: namesReleasedRunner(job) || isStarting ? 'Started' : 'Pending', retries };
 }

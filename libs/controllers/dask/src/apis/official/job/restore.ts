@@ -4,6 +4,7 @@ import { APPROVED_ANNOTATION, type ConditionUpdate, Problem } from '@tutti/runti
 import { misdirectedFrom } from '../../../engine/scheduler/address.ts';
 import type { DaskJob } from '../kinds.ts';
 import { schedulerNameOf } from '../translate.ts';
+import { isGated } from './gate.ts';
 import { type JobPlan, type JobState, planEnded, planHeld } from './plan.ts';
 import { ENDED_EARLIER, HELD, isEnd, RESTORED, type Run } from './record.ts';
 
@@ -45,7 +46,8 @@ export function planEndedEarlier(job: DaskJob, earlier: Run): JobPlan {
  * stopping it halfway would undo nothing.
  */
 export function followsRunner({ job, spec, cluster, runner }: JobState, earlier: Run): boolean {
-  if (!runner || isDeleting(runner)) return false;
+  // A gated one was backed up before the job was, which has started since.
+  if (!runner || isDeleting(runner) || isGated(runner)) return false;
   // With no cluster the job may well have ended, and only a sidecar kept the pod in the backup.
   if (earlier.state === 'Unknown' && !cluster) return false;
   return !misdirectedFrom(job, schedulerNameOf(job), spec.job.spec)(runner.spec);

@@ -1,8 +1,9 @@
 import { isDeleting, type Pod, type PodSpec } from '@tutti/kube';
-import { childMetadata, podProblem, Problem, type Wanted } from '@tutti/runtime';
+import { childMetadata, podProblem, Problem, REVISION_KEY, revisionOf, type Wanted } from '@tutti/runtime';
 import type { DaskJob, JobSpec } from '../kinds.ts';
 import { labelsOf, podMetadata } from '../metadata.ts';
 import { addressVariable, withEnv } from '../translate.ts';
+import { withGate } from './gate.ts';
 
 /** A finalizer that a runner has from its creation until the job's status names it, so that none can run and vanish unseen. */
 export const UNRECORDED = 'tutti.operator/unrecorded-runner';
@@ -10,7 +11,7 @@ export const UNRECORDED = 'tutti.operator/unrecorded-runner';
 /** As on a Job. */
 const DEFAULT_RESTARTS = 6;
 
-type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+export type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
 
 /** Each try has a name of its own, so that none is made twice and a failed one's log stays. */
 export function runnerNameOf({ metadata, status }: DaskJob): string {
@@ -23,12 +24,20 @@ export function retriesBefore({ metadata }: DaskJob, pod: Pod): number | undefin
   return job === metadata.name ? Number(retries) : undefined;
 }
 
-export function runnerOf(job: DaskJob, spec: JobSpec): Wanted<Pod> {
-  const labels = labelsOf(job.metadata.name, 'job-runner');
+export function runnerOf(job: DaskJob, spec: JobSpec, gated: boolean): Wanted<Pod> {
+  const fixed = labelsOf(job.metadata.name, 'job-runner');
+  const { labels, annotations } = podMetadata(childMetadata(job, spec.job.metadata), fixed);
+  const podSpec = withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]);
+  const revision = revisionOf({ labels, annotations, spec: podSpec });
   return {
-    metadata: { ...podMetadata(childMetadata(job, spec.job.metadata), labels), finalizers: [UNRECORDED] },
-    spec: withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]),
+    metadata: { labels, annotations: { ...annotations, [REVISION_KEY]: revision }, finalizers: [UNRECORDED] },
+    spec: gated ? withGate(podSpec) : podSpec,
   };
+}
+
+/** Undefined for a runner of Tutti 0.1.0 or the upstream operator. */
+export function revisionOfRunner({ metadata }: Pick<Wanted<Pod>, 'metadata'>): string | undefined {
+  return metadata.annotations?.[REVISION_KEY];
 }
 
 /**
