@@ -28,7 +28,7 @@ export function runnerOf(job: DaskJob, spec: JobSpec, gated: boolean): Wanted<Po
   const fixed = labelsOf(job.metadata.name, 'job-runner');
   const { labels, annotations } = podMetadata(childMetadata(job, spec.job.metadata), fixed);
   const podSpec = withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]);
-  const revision = revisionOf({ labels, annotations, spec: podSpec });
+  const revision = revisionOf(podSpec);
   return {
     metadata: { labels, annotations: { ...annotations, [REVISION_KEY]: revision }, finalizers: [UNRECORDED] },
     spec: gated ? withGate(podSpec) : podSpec,
