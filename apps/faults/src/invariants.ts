@@ -13,6 +13,7 @@ export type Invariant =
   | 'command run twice'
   | 'write by a deposed leader'
   | 'result lost'
+  | 'task restarted'
   | 'no backoff'
   | 'cause not stated'
   | 'end state';

@@ -8,6 +8,29 @@ import type { Scenario } from './scenario.ts';
 const schedulerOf = ({ dask, id }: Plot): SimulatedDaskScheduler =>
   dask.schedulerOf({ namespace: id, name: NAME });
 
+/** A task outlasts this many looks at its closing worker, however slow the machine is. */
+const LOOKS_PER_TASK = 4;
+
+/** Gives every worker a result and a task. */
+function startWork(scheduler: SimulatedDaskScheduler): void {
+  scheduler.scatter();
+  const looksLeft = new Map(scheduler.workers.map((worker) => [worker, LOOKS_PER_TASK]));
+  for (const worker of scheduler.workers) worker.tasks = 1;
+  scheduler.intercept = ({ op }, serve) => {
+    for (const [worker, left] of looksLeft) {
+      if (op !== 'identity' || !worker.closing) continue;
+      if (left > 0) looksLeft.set(worker, left - 1);
+      else worker.tasks = 0;
+    }
+    return serve();
+  };
+}
+
+function endWork(scheduler: SimulatedDaskScheduler): void {
+  scheduler.release();
+  for (const worker of scheduler.workers) worker.tasks = 0;
+}
+
 function dask(
   subject: Pick<Replicated, 'name' | 'kind' | 'spec' | 'sizes'>,
   workerLabels: (cluster: string) => Labels,
@@ -20,11 +43,12 @@ function dask(
         plot.plantPod('owned', workerLabels(NAME), { owned: true }),
         plot.plantPod('orphan', { ...workerLabels('other'), 'tutti.operator/revision': 'other' }),
       ]),
-    beforeEdit: (plot) => schedulerOf(plot).scatter(),
-    releaseResults: (plot) => schedulerOf(plot).release(),
+    beforeEdit: (plot) => startWork(schedulerOf(plot)),
+    releaseResults: (plot) => endWork(schedulerOf(plot)),
     check: (plot) => {
-      const { lost } = schedulerOf(plot);
-      return lost.length > 0 ? { invariant: 'result lost', detail: lost.join(', ') } : undefined;
+      const { lost, restarted } = schedulerOf(plot);
+      if (lost.length > 0) return { invariant: 'result lost', detail: lost.join(', ') };
+      return restarted.length > 0 ? { invariant: 'task restarted', detail: restarted.join(', ') } : undefined;
     },
   });
 }

@@ -1,7 +1,7 @@
 // Namespaces that refuse pods, and workloads that answer rubbish.
 import { expect, test } from '@jest/globals';
 import { Namespaces } from '@tutti/kube';
-import { buildPod, eventually } from '@tutti/testing';
+import { buildPod, DaskRawAnswer, eventually } from '@tutti/testing';
 import { podsIn } from '../fixtures.ts';
 import {
   actuators,
@@ -69,11 +69,19 @@ async function inTerminatingNamespace(subject, replicas) {
   return object;
 }
 
-async function withSchedulerAnswering(body, reason, text) {
+/** A list of empty maps takes a byte for each in msgpack. Made by hand, as it is sent at every try. */
+function emptyMaps(count) {
+  const message = Buffer.alloc(24 + 5 + count, 0x80);
+  [16 + 5 + count, 1, 5 + count].forEach((word, index) => message.writeBigUInt64LE(BigInt(word), index * 8));
+  message.writeUInt32BE(count, message.writeUInt8(0xdd, 24));
+  return new DaskRawAnswer(message);
+}
+
+async function withSchedulerAnswering(answer, reason, text) {
   const object = await inNamespaceOfItsOwn('charm');
   const pods = await podUidsIn(object.metadata.namespace);
   const scheduler = dask.schedulerOf(object.metadata);
-  scheduler.intercept = () => ({ code: 200, body });
+  scheduler.intercept = () => answer;
   await object.set('workers.replicas', 0);
   await blocked(object, reason, text);
   expect(await podUidsIn(object.metadata.namespace)).toEqual(pods);
@@ -96,8 +104,8 @@ test('a refusing namespace or a rubbish answer gives its cause, is not retried i
     underFullQuota('dsmaster', 'QuotaExceeded'),
     inTerminatingNamespace('dsworker', 'replicas'),
     inTerminatingNamespace('official', 'worker.replicas'),
-    withSchedulerAnswering(`{"workers":[${'{},'.repeat(5_000_000)}{}]}`, 'SchedulerError', 'Dask would not'),
-    withSchedulerAnswering(' '.repeat(2 ** 24 + 1), 'SchedulerUnreachable', 'larger than 16777216 bytes'),
+    withSchedulerAnswering(emptyMaps(5_000_000), 'SchedulerError', 'too many values'),
+    withSchedulerAnswering(' '.repeat(2 ** 24 + 1), 'SchedulerError', 'more than 16 MiB'),
     withWorkerAnswering(`ds_task_running 0\n${' '.repeat(2 ** 22)}`),
   ]);
 

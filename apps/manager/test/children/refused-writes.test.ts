@@ -48,7 +48,7 @@ const ADAPTIVE = { minimum: 1, maximum: 5 };
 
 function targetPolls(run: Run, name = 'app'): number {
   const { requests } = dask.schedulerOf({ namespace: run.id, name });
-  return requests.filter(({ path }) => path.endsWith('/adaptive_target')).length;
+  return requests.filter(({ op }) => op === 'adaptive_target').length;
 }
 
 /** The poll's own work goes on: a higher target brings a worker. */

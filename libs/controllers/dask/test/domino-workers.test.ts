@@ -14,9 +14,8 @@ import { DominoClusters } from '../src/apis/domino/kind.ts';
 import { CLAIM, layOutUpstream, SKIP } from './support/domino-upstream.ts';
 import { dominoSpec, DominoSubject } from './support/domino.ts';
 import { gate, namesOf, uidsOf } from './support/fixture.ts';
+import { addressesIn, isRemoval, isRetirement, never, on } from './support/requests.ts';
 import { placePodsWithClaims } from './support/volumes.ts';
-
-const RETIRE = '/api/v1/retire_workers';
 
 const dask = new SimulatedDask();
 let cluster: TestCluster;
@@ -69,7 +68,7 @@ describe('with one manager', () => {
     const left: number[] = [];
     scheduler.intercept = (request, serve) => {
       const answer = serve();
-      if (request.path === RETIRE) left.push(scheduler.workers.length);
+      if (isRemoval(request)) left.push(scheduler.workers.length);
       return answer;
     };
     await subject.edit(rolled('2'));
@@ -91,7 +90,7 @@ describe('with one manager', () => {
     scheduler.intercept = async (request, serve) => {
       await rejoined;
       const answer = serve();
-      if (request.path === RETIRE && ++retirements === 1) rejoined = rejoin();
+      if (isRemoval(request) && ++retirements === 1) rejoined = rejoin();
       return answer;
     };
     await subject.scale(1);
@@ -106,8 +105,8 @@ describe('with one manager', () => {
     const [first] = scheduler.workers.filter(({ pod }) => pod === pods[0]!.metadata.name);
     // A retired worker restarts, so any pod that is left could inherit the results and take them along.
     const seen = new Set<string>();
-    scheduler.intercept = async ({ path, body }, serve) => {
-      if (path === RETIRE && (body as { workers: string[] }).workers.includes(first!.address))
+    scheduler.intercept = async (request, serve) => {
+      if (isRetirement(request) && addressesIn(request).includes(first!.address))
         for (const pod of await subject.pods('worker')) if (!isPodFinished(pod)) seen.add(pod.metadata.name);
       return serve();
     };
@@ -120,19 +119,6 @@ describe('with one manager', () => {
     expectNothingLost();
     scheduler.release();
     await subject.settles(0);
-  });
-
-  test.concurrent('on an old image a worker with data goes only after the deadline', async () => {
-    const { subject, scheduler, expectNothingLost } = await holdingData(2, {
-      image: { repository: 'daskdev/dask', tag: '2021.7.2' },
-    });
-    await subject.scale(1);
-    await subject.reaches('WorkersHoldData');
-    expectNothingLost();
-    await subject.edit({ worker: { forceRemovalAfterSeconds: 1 } });
-    await subject.settles(1);
-    await subject.hasEvent('Warning WorkersRemovedByForce');
-    expect(scheduler.lost).toHaveLength(1);
   });
 
   test.concurrent('a template whose workers never start costs no old worker, and can be mended', async () => {
@@ -203,7 +189,7 @@ describe('with one manager', () => {
   });
 
   test.concurrent(
-    'takeover restarts no pod, removes only empty workers, and rolls on an edit',
+    'takeover restarts no pod, keeps the results in a scale-down, and rolls on an edit',
     async () => {
       const subject = await DominoSubject.inNewNamespace(cluster);
       await layOutUpstream(cluster, subject, 3);
@@ -223,17 +209,13 @@ describe('with one manager', () => {
       expect(uidsOf(await cluster.client.list(Services, subject.key))).toEqual(uidsOf(services));
 
       await subject.scale(1);
-      await subject.reaches('WorkersHoldData');
-      await eventually(async () =>
-        expect(namesOf(await subject.pods('worker'))).toEqual(['calc-dask-worker-0', 'calc-dask-worker-1']),
-      );
+      expect(namesOf(await subject.settles(1))).toEqual(['calc-dask-worker-0']);
       expect([scheduler.keys, scheduler.lost]).toEqual([['result'], []]);
 
-      scheduler.release();
-      await subject.settles(1);
       await subject.edit(rolled('2'));
       expect(editionsOf(await subject.settles(1))).toEqual(['2']);
       expect(uidsOf(await subject.pods('scheduler'))).toEqual([pods[0]!.metadata.uid]);
+      expect([scheduler.keys, scheduler.lost]).toEqual([['result'], []]);
 
       await cluster.client.delete(DominoClusters, subject.key);
       await expectClaimsDeleted(subject);
@@ -258,17 +240,16 @@ describe('with one manager', () => {
 });
 
 test.each(['before', 'after'])(
-  'a manager killed %s the scheduler has moved the data resumes, in a scale-down and in a rollout',
+  'a manager killed %s the scheduler has removed the worker resumes, in a scale-down and in a rollout',
   async (moment) => {
     const { subject, scheduler, expectNothingLost } = await holdingData(3);
     for (const change of [{ worker: { replicas: 1 } }, rolled('2')]) {
       const asked = gate();
-      scheduler.intercept = (request, serve) => {
-        if (request.path !== RETIRE) return serve();
+      scheduler.intercept = on(isRemoval, (_, serve) => {
         if (moment === 'after') serve();
         asked.open();
-        return new Promise<never>(() => undefined);
-      };
+        return never;
+      });
       await subject.edit(change);
       await asked.opened;
       await manager.kill();

@@ -184,8 +184,8 @@ describe('with one manager', () => {
         Object.keys(parties).filter((other) =>
           allowsTraffic(policies, 'Ingress', parties[own]!, parties[other]!, port),
         );
-      expect(admitted('scheduler', 8786)).toEqual(['worker', 'client']);
-      expect(admitted('scheduler', 8787)).toEqual(['viewer', 'manager']);
+      expect(admitted('scheduler', 8786)).toEqual(['worker', 'client', 'manager']);
+      expect(admitted('scheduler', 8787)).toEqual(['viewer']);
       expect(admitted('worker', 3000)).toEqual(['scheduler', 'worker', 'client']);
       expect(admitted('worker', 3001)).toEqual(['scheduler']);
       expect(admitted('worker', 8787)).toEqual(['scheduler', 'viewer']);
@@ -358,7 +358,7 @@ describe('with one manager', () => {
     expect([spec?.selector, spec?.ports?.map(({ port }) => port)]).toEqual([{ a: 'b' }, [7000]]);
     const policies = await cluster.client.list(NetworkPolicies, subject.key);
     const [{ metadata: scheduler }] = (await subject.pods()) as [{ metadata: Endpoint }];
-    const admits = (other: Endpoint): boolean => allowsTraffic(policies, 'Ingress', scheduler, other, 8787);
+    const admits = (other: Endpoint): boolean => allowsTraffic(policies, 'Ingress', scheduler, other, 8786);
     expect([
       admits({ namespace: 'operators', labels: OWN_LABELS }),
       admits({ namespace: 'operators' }),

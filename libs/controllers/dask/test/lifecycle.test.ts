@@ -15,6 +15,7 @@ import {
 } from '@tutti/testing';
 import { CharmClusters } from '../src/apis/charm/kind.ts';
 import { hasImage, namesOf, specOf, Subject, templateOf } from './support/fixture.ts';
+import { isRetirement } from './support/requests.ts';
 
 const dask = new SimulatedDask();
 const samples = samplesFolder();
@@ -329,7 +330,7 @@ test('a stale cache and a lost answer create no pod twice and retire none too ma
   await eventually(() => expect(proxy.requestsMatching({ method: 'DELETE', path: pods })).not.toEqual([]));
   release();
   await subject.settles(3);
-  expect(scheduler.requests.filter(({ body }) => body)).toHaveLength(1);
+  expect(scheduler.requests.filter(isRetirement).map(({ remove }) => remove)).toEqual([false, true]);
   expect(proxy.requestsMatching({ method: 'POST', path: pods })).toHaveLength(3);
   expect(scheduler.keys).toEqual(keys);
 });

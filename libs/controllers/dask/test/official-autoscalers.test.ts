@@ -10,6 +10,7 @@ import {
 import { Autoscalers, OfficialClusters } from '../src/apis/official/kinds.ts';
 import { uidsOf } from './support/fixture.ts';
 import { Site } from './support/official.ts';
+import { countOf } from './support/requests.ts';
 
 const dask = new SimulatedDask();
 let cluster: TestCluster;
@@ -63,9 +64,7 @@ describe('autoscalers and the idle timeout', () => {
     await expect(site.adapt({ minimum: 2, maximum: 1 }, 'bad')).rejects.toThrow(
       'minimum must not exceed maximum',
     );
-    await eventually(() =>
-      expect(scheduler.requests.filter(({ path }) => path.endsWith('target')).length).toBeGreaterThan(2),
-    );
+    await eventually(() => expect(countOf(scheduler, 'adaptive_target')).toBeGreaterThan(2));
     expect((await site.group()).spec?.worker.replicas).toBe(2);
 
     await cluster.client.delete(Autoscalers, site.key);
@@ -77,9 +76,7 @@ describe('autoscalers and the idle timeout', () => {
   test.concurrent('a busy cluster stays, and one that has been idle for its timeout is deleted', async () => {
     const site = await Site.running(cluster, 1, { idleTimeout: 60 });
     const scheduler = dask.schedulerOf(site.key);
-    await eventually(() =>
-      expect(scheduler.requests.filter(({ path }) => path.endsWith('check_idle')).length).toBeGreaterThan(1),
-    );
+    await eventually(() => expect(countOf(scheduler, 'check_idle')).toBeGreaterThan(1));
     const stored = await site.read();
     expect(stored.spec?.idleTimeout).toBe(60);
     expect(findCondition(stored, 'Ready')?.status).toBe('True');

@@ -13,6 +13,7 @@ import { controllerReference, isPodReady } from '@tutti/runtime';
 import {
   backUp,
   buildPod,
+  daskError,
   eventually,
   expectNoWritesAtRest,
   type Manager,
@@ -24,6 +25,7 @@ import {
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
 import { hasImage, namesOf } from './support/fixture.ts';
 import { KOPF, podOf, Site, specOf } from './support/official.ts';
+import { isRemoval } from './support/requests.ts';
 
 const ROUTES = {
   name: 'DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES',
@@ -42,7 +44,7 @@ interface Left {
   workers: Pod[];
 }
 let resting: Left,
-  withoutApi: Left,
+  shrinking: Left,
   withApi: Left,
   rolled: Left,
   closing: Left,
@@ -54,7 +56,7 @@ let resting: Left,
 // All of it is there before the manager's first start.
 beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['dask'], workloads: [dask] });
-  [resting, withoutApi, withApi, rolled, closing, working, finished, stale, backedUp] = await Promise.all([
+  [resting, shrinking, withApi, rolled, closing, working, finished, stale, backedUp] = await Promise.all([
     leave(),
     leave(),
     leave({ api: true }),
@@ -190,26 +192,19 @@ test.concurrent('nothing restarts, the group keeps its replicas, and the old fin
   expect(await workerDeployments(site)).toHaveLength(3);
 });
 
-test.concurrent('without the HTTP API, empty workers go and those with results stay', async () => {
-  const { site, workers } = withoutApi;
+test.concurrent('the idle workers go with their Deployments, and hand their results over', async () => {
+  const { site } = shrinking;
   const scheduler = dask.schedulerOf(site.key);
   await site.settles(3);
-  const keys = scheduler.scatter().length;
-  const empty = scheduler.workers[1]!;
-  empty.keys = [];
+  const keys = scheduler.scatter();
+  const busy = scheduler.workers[1]!;
+  busy.tasks = 1;
   await site.scale(1);
-  await site.reaches(WorkerGroups, 'calc-default', 'WorkersHoldData');
-  await site.reaches(OfficialClusters, 'calc', 'WorkersHoldData');
-  await eventually(async () => {
-    expect(namesOf(await site.workers())).toEqual(namesOf(workers).filter((name) => name !== empty.pod));
-    expect(await workerDeployments(site)).toHaveLength(2);
-  });
-  expect(scheduler.keys).toHaveLength(keys - 1);
-
-  scheduler.release();
-  await site.settles(1);
+  expect(namesOf(await site.settles(1))).toEqual([busy.pod]);
+  await eventually(async () => expect(await workerDeployments(site)).toHaveLength(1));
+  expect([scheduler.keys, scheduler.restarted]).toEqual([keys, []]);
   expect(scheduler.lost).toEqual([]);
-  await expectSameScheduler(withoutApi);
+  await expectSameScheduler(shrinking);
 });
 
 test.concurrent(
@@ -222,8 +217,8 @@ test.concurrent(
     let retirements = 0;
     let rejoined: Promise<void> | undefined;
     // The manager learns nothing more until the worker is back and holds a result.
-    scheduler.intercept = async ({ path }, serve) => {
-      if (!path.endsWith('retire_workers')) return Promise.resolve(rejoined).then(serve);
+    scheduler.intercept = async (request, serve) => {
+      if (!isRemoval(request)) return Promise.resolve(rejoined).then(serve);
       retirements++;
       const answer = serve();
       await (rejoined ??= eventually(() => {
@@ -329,7 +324,7 @@ test('a Deployment stays when its worker has started since the cache saw it', as
   start();
   await eventually(async () => expect((await site.workers()).map(isPodReady)).toEqual([true, true, true]));
   const keys = scheduler.scatter();
-  scheduler.intercept = () => ({ code: 500, body: '' });
+  scheduler.intercept = () => daskError('RuntimeError()');
   await site.scale(2);
   await site.reaches(WorkerGroups, 'calc-default', 'Retiring');
   expect((await workerDeployments(site)).map(isDeleting)).toEqual([false, false, false]);

@@ -1,5 +1,6 @@
 import { type Pod, Pods } from '@tutti/kube';
 import {
+  daskError,
   eventually,
   expectNoWritesAtRest,
   type Manager,
@@ -36,27 +37,13 @@ const routesOf = async (subject: Subject) =>
   (await subject.deployment()).spec?.template.spec?.containers[0]?.env?.map(({ name }) => name) ?? [];
 
 describe('the HTTP API', () => {
-  test.concurrent('with the opt-out only empty workers go, and the others at the deadline', async () => {
-    const { subject, scheduler } = await running(withScheduler({ httpApi: false }, specOf(4)));
+  test.concurrent('is not needed to move the results in a scale-down', async () => {
+    const { subject, scheduler } = await running(withScheduler({ httpApi: false }, specOf(3)));
     expect(await routesOf(subject)).toEqual([]);
-    const [withData, withTask] = scheduler.workers;
-    withData!.keys.push('result');
-    withTask!.tasks = 1;
-
+    const keys = scheduler.scatter();
     await subject.scale(1);
-    await subject.reaches('WorkersHoldData');
-    await eventually(async () =>
-      expect(namesOf(await subject.workers())).toEqual([withData!.pod, withTask!.pod].sort()),
-    );
-
-    withTask!.tasks = 0;
-    expect(namesOf(await subject.settles(1))).toEqual([withData!.pod]);
-    expect(scheduler.lost).toEqual([]);
-
-    await subject.edit({ workers: { replicas: 0, forceRemovalAfterSeconds: 1 } });
-    await subject.settles(0);
-    await subject.hasEvent('Warning WorkersRemovedByForce');
-    expect(scheduler.lost).toEqual(['result']);
+    await subject.settles(1);
+    expect([scheduler.keys, scheduler.lost]).toEqual([keys, []]);
   });
 
   test.concurrent('a tag known to be older gets no route', async () => {
@@ -87,7 +74,7 @@ describe('the HTTP API', () => {
 test.concurrent('a scheduler that runs but has never been Ready keeps no worker from going', async () => {
   const subject = await Subject.inNewNamespace(cluster);
   cluster.nodes.keepUnready(subject.isScheduler);
-  dask.schedulerOf(subject.key).intercept = () => ({ code: 500, body: '' });
+  dask.schedulerOf(subject.key).intercept = () => daskError('RuntimeError()');
   await subject.create(specOf(2));
   await eventually(async () => {
     expect((await subject.read()).status?.workers?.ready).toBe(2);
@@ -104,8 +91,8 @@ test.concurrent('a scheduler that runs but has never been Ready keeps no worker 
 describe('adaptive scaling', () => {
   const adaptive = { minimum: 0, maximum: 3, cooldownSeconds: 1 };
 
-  test.concurrent.each([true, false])('goes from zero and back to zero, with httpApi %s', async (httpApi) => {
-    const { subject, scheduler } = await running(withScheduler({ httpApi }, specOf(0, { adaptive })));
+  test.concurrent('goes from zero and back to zero', async () => {
+    const { subject, scheduler } = await running(specOf(0, { adaptive }));
     scheduler.target = 50;
     await subject.settles(3);
     scheduler.target = 0;
@@ -125,7 +112,7 @@ describe('adaptive scaling', () => {
 
   test.concurrent('a scheduler that gives no target is reported, and removes nobody', async () => {
     const { subject, scheduler, pods } = await running(specOf(2));
-    scheduler.intercept = () => ({ code: 500, body: '' });
+    scheduler.intercept = () => daskError('RuntimeError()');
     await subject.edit({ workers: { adaptive: { ...adaptive, cooldownSeconds: 0 } } });
     await subject.reaches('SchedulerError');
     expect(namesOf(await subject.liveWorkers())).toEqual(namesOf(pods));
@@ -136,21 +123,13 @@ describe('adaptive scaling', () => {
 
   test.concurrent('does not undo replicas that were fixed while the scheduler was being asked', async () => {
     const { subject, scheduler } = await running(specOf(0, { adaptive }));
-    scheduler.intercept = async ({ path }, serve) => {
-      if (!path.endsWith('adaptive_target')) return serve();
+    scheduler.intercept = async ({ op }, serve) => {
+      if (op !== 'adaptive_target') return serve();
       await subject.edit({ workers: { adaptive: null, replicas: 1 } });
-      return { code: 200, body: { workers: 3 } };
+      return 3;
     };
     await subject.settles(1);
     expect(await subject.events()).not.toContain('Normal Adapted');
-  });
-
-  test.concurrent('grows while a busy scheduler without the API fails to list its workers', async () => {
-    const { subject, scheduler } = await running(withScheduler({ httpApi: false }, specOf(0, { adaptive })));
-    scheduler.intercept = ({ path }, serve) =>
-      path === '/json/identity.json' ? { code: 500, body: '' } : serve();
-    scheduler.target = 2;
-    await subject.settles(2);
   });
 
   test.concurrent('a minimum above the maximum is refused', async () => {

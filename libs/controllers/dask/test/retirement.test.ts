@@ -1,7 +1,7 @@
 import { type Pod, Pods } from '@tutti/kube';
 import {
   buildPod,
-  type DaskInterceptor,
+  daskError,
   type DaskWorkerBehaviour,
   eventually,
   type Manager,
@@ -11,9 +11,7 @@ import {
 } from '@tutti/testing';
 import { CharmClusters, type CharmSpec } from '../src/apis/charm/kind.ts';
 import { gate, hasImage, namesOf, specOf, Subject, templateOf } from './support/fixture.ts';
-
-const RETIRE = '/api/v1/retire_workers';
-const never = new Promise<never>(() => undefined);
+import { addressesIn, countOf, isRemoval, isRetirement, never, on } from './support/requests.ts';
 
 const dask = new SimulatedDask();
 let cluster: TestCluster;
@@ -34,28 +32,24 @@ async function holdingData(spec: CharmSpec, behaviour: DaskWorkerBehaviour = {})
   const scheduler = dask.schedulerOf(subject.key);
   const keys = scheduler.scatter();
   expect(keys.length).toBeGreaterThanOrEqual(pods.length);
-  const retirements = () => scheduler.requests.filter(({ path }) => path === RETIRE).map(({ body }) => body);
-  return { subject, scheduler, pods, keys, retirements };
+  const retirements = () => scheduler.requests.filter(isRetirement);
+  const removals = () => scheduler.requests.filter(isRemoval);
+  return { subject, scheduler, pods, keys, retirements, removals };
 }
-
-const onRetire =
-  (answer: DaskInterceptor): DaskInterceptor =>
-  (request, serve) =>
-    request.path === RETIRE ? answer(request, serve) : serve();
 
 // Most of their time is spent waiting on the controller's pauses, so they share it.
 describe('with one manager', () => {
   test.concurrent(
     'scale-down records its intent, then retires by address on the port of the pod',
     async () => {
-      const template = templateOf('scheduler', { ports: [{ name: 'http-dashboard', containerPort: 18787 }] });
-      const { subject, scheduler, pods, keys, retirements } = await holdingData({
+      const template = templateOf('scheduler', { ports: [{ name: 'tcp-comm', containerPort: 18786 }] });
+      const { subject, scheduler, pods, keys, retirements, removals } = await holdingData({
         ...specOf(3),
         scheduler: { template },
       });
-      let recorded: string[] = [];
-      scheduler.intercept = onRetire(async (_, serve) => {
-        recorded = await subject.retiring();
+      let recorded: string[] | undefined;
+      scheduler.intercept = on(isRetirement, async (_, serve) => {
+        recorded ??= await subject.retiring();
         return serve();
       });
       await subject.scale(1);
@@ -64,7 +58,8 @@ describe('with one manager', () => {
       const gone = pods.filter(({ metadata }) => metadata.uid !== survivor!.metadata.uid);
       expect(recorded).toEqual(namesOf(gone));
       const addresses = gone.map(({ status }) => `tcp://${status?.podIP}:9000`);
-      expect(retirements()).toEqual([{ workers: expect.arrayContaining(addresses) }]);
+      expect(retirements()[0]).toMatchObject({ workers: expect.arrayContaining(addresses), remove: false });
+      expect(removals().flatMap(addressesIn).sort()).toEqual(addresses.sort());
       expect(scheduler.keys).toEqual(keys);
       await subject.hasEvent('Normal RetiringWorkers');
     },
@@ -121,8 +116,9 @@ describe('with one manager', () => {
     await subject.settles(2);
 
     let keys: string[] = [];
-    scheduler.intercept = async (_, serve) => {
+    scheduler.intercept = async ({ op }, serve) => {
       const answer = serve();
+      if (op !== 'identity') return answer;
       scheduler.intercept = undefined;
       joining.open();
       await eventually(() => expect(scheduler.workers).toHaveLength(2));
@@ -151,12 +147,12 @@ describe('with one manager', () => {
     await subject.edit({ workers: { template: templateOf('worker', { image: 'dask:2' }) } });
     await eventually(async () => expect((await subject.read()).status?.workers).toMatchObject({ ready: 3 }));
     await subject.reaches('RollingOut');
-    const looks = scheduler.requests.length;
-    await eventually(() => expect(scheduler.requests.length).toBeGreaterThan(looks + 1));
+    const looks = countOf(scheduler, 'identity');
+    await eventually(() => expect(countOf(scheduler, 'identity')).toBeGreaterThan(looks + 1));
     expect(retirements()).toEqual([]);
 
     const joinedAtRetirement: number[] = [];
-    scheduler.intercept = onRetire((_, serve) => {
+    scheduler.intercept = on(isRemoval, (_, serve) => {
       joinedAtRetirement.push(scheduler.workers.length);
       return serve();
     });
@@ -171,7 +167,7 @@ describe('with one manager', () => {
     async () => {
       const { subject, scheduler, pods } = await holdingData(specOf(1));
       const times: number[] = [];
-      scheduler.intercept = onRetire((_, serve) => {
+      scheduler.intercept = on(isRetirement, (_, serve) => {
         times.push(Date.now());
         return serve();
       });
@@ -202,11 +198,11 @@ describe('with one manager', () => {
   test.concurrent('a retirement that goes through after it was cancelled gets a replacement', async () => {
     const { subject, scheduler, pods, keys, retirements } = await holdingData(specOf(2), { lingers: true });
     const copying = gate();
-    scheduler.intercept = onRetire((_, serve) => copying.opened.then(serve));
+    scheduler.intercept = on(isRetirement, (_, serve) => copying.opened.then(serve));
     await subject.scale(1);
     await eventually(() => expect(retirements()).toHaveLength(1));
     await subject.scale(2);
-    await subject.settles(2);
+    await subject.reaches('Running');
     copying.open();
     await eventually(async () => expect(namesOf(await subject.settles(2))).not.toEqual(namesOf(pods)));
     expect(scheduler.workers).toHaveLength(2);
@@ -224,13 +220,16 @@ describe('with one manager', () => {
   });
 
   test.concurrent(
-    'a retirement that worked but answered 500 is seen through, and its lingering pod deleted',
+    'a retirement that worked but answered with an error is seen through, and its lingering pod deleted',
     async () => {
-      const { subject, scheduler, keys, retirements } = await holdingData(specOf(2), { lingers: true });
-      scheduler.intercept = onRetire((_, serve) => ({ ...serve(), code: 500 }));
+      const { subject, scheduler, keys, removals } = await holdingData(specOf(2), { lingers: true });
+      scheduler.intercept = on(isRemoval, (_, serve) => {
+        serve();
+        return daskError('TimeoutError()');
+      });
       await subject.scale(1);
       await subject.settles(1);
-      expect(retirements()).toHaveLength(1);
+      expect(removals()).toHaveLength(1);
       expect(scheduler.keys).toEqual(keys);
       expect(await subject.events()).not.toContain('Warning SchedulerError');
     },
@@ -247,7 +246,7 @@ describe('with one manager', () => {
 
     const [pod] = await hung.subject.schedulers();
     expect((await hung.subject.reaches('SchedulerUnreachable')).message).toContain(
-      `${pod?.status?.podIP}:8787`,
+      `${pod?.status?.podIP}:8786`,
     );
     await hung.subject.hasEvent('Warning SchedulerUnreachable');
     expect(namesOf(await hung.subject.liveWorkers())).toEqual(namesOf(hung.pods));
@@ -299,13 +298,13 @@ describe('when the manager stops during a retirement', () => {
   ] as const)(
     'by %s, %s the scheduler acts, the next one finishes the same retirement',
     async (signal, when) => {
-      const { subject, scheduler, pods, keys, retirements } = await holdingData(specOf(3), { lingers: true });
-      scheduler.intercept = onRetire((_, serve) => {
+      const { subject, scheduler, pods, keys, removals } = await holdingData(specOf(3), { lingers: true });
+      scheduler.intercept = on(isRemoval, (_, serve) => {
         if (when === 'after') serve();
         return never;
       });
       await subject.scale(2);
-      await eventually(() => expect(retirements()).toHaveLength(1));
+      await eventually(() => expect(removals()).toHaveLength(1));
       const [chosen] = await subject.retiring();
       manager.signal(signal);
       expect((await manager.exited).code).toBe(signal === 'SIGTERM' ? 0 : null);
@@ -322,7 +321,7 @@ test('a retirement that never ends takes up no reconcile, even if there is only 
   await manager.stop();
   manager = await cluster.startManager({ args: ['--max-concurrent-reconciles=1'] });
   const [hung, other] = await Promise.all([holdingData(specOf(2)), holdingData(specOf(2))]);
-  hung.scheduler.intercept = onRetire(() => never);
+  hung.scheduler.intercept = on(isRetirement, () => never);
   await hung.subject.scale(1);
   await eventually(() => expect(hung.retirements()).toHaveLength(1));
 

@@ -39,7 +39,7 @@ export function serveOperation(scheduler: SimulatedDaskScheduler, request: DaskR
   }
 }
 
-export function identityOf({ workers, isOld }: SimulatedDaskScheduler): object {
+function identityOf({ workers, isOld }: SimulatedDaskScheduler): object {
   const identity = { type: 'Scheduler', workers: byAddress(workers, (worker) => recordOf(worker, isOld)) };
   return isOld ? identity : { ...identity, n_workers: workers.length };
 }
@@ -85,11 +85,15 @@ function ask(workers: readonly SimulatedDaskWorker[], { msg }: DaskRequest): unk
 
 function eventsOf({ departures, isOld }: SimulatedDaskScheduler): unknown[] {
   const setOf = (keys: readonly string[]): object => ({ __Set__: true, 'as-list': keys });
-  return departures.map(({ time, address, tasks, lost, expected }) => {
-    const event = { action: 'remove-worker', worker: address };
-    if (isOld)
-      return [time, { ...event, 'processing-tasks': Object.fromEntries(tasks.map((key) => [key, 1])) }];
+  return departures.flatMap(({ time, address, tasks, lost, expected }) => {
+    const removal = { action: 'remove-worker', worker: address };
     const losses = { 'lost-computed-tasks': setOf([]), 'lost-scattered-tasks': setOf(lost) };
-    return [time, { ...event, 'processing-tasks': setOf(tasks), ...losses, expected }];
+    if (!isOld) return [[time, { ...removal, 'processing-tasks': setOf(tasks), ...losses, expected }]];
+    // Only a second entry tells that the worker was retired.
+    const events: object[] = [
+      { ...removal, 'processing-tasks': Object.fromEntries(tasks.map((key) => [key, 1])) },
+    ];
+    if (expected) events.push({ action: 'retire-workers', workers: { [address]: {} } });
+    return events.map((event) => [time, event]);
   });
 }

@@ -57,8 +57,6 @@ export class SimulatedDaskScheduler {
   target = 0;
   /** When it last had work, in Unix seconds; null while it has some. */
   idleSince: number | null = null;
-  /** Connected clients, beside its own. */
-  clients = 0;
   /** It behaves as 2021.7.2. Its pod's image decides. */
   isOld = false;
   private readonly joined = new Map<SimulatedDaskWorker, () => void>();

@@ -104,15 +104,13 @@ async function startScheduler(
     handle.exit(1, terminationMessagePolicy === 'FallbackToLogsOnError' ? logged : undefined);
     return () => undefined;
   }
-  // A generated command names the route, and adds it if it imports.
-  const hasApi = !isOld && [routes, ...args].some((text) => text.includes(API_ROUTE));
   scheduler.isOld = isOld;
   const comm = createCommServer((request) =>
     scheduler.receive(request, () => serveOperation(scheduler, request)),
   );
   const closers = [
     await listen(comm, commPort, handle.ip),
-    await listen(createHttpServer(scheduler, hasApi), port, handle.ip),
+    await listen(createHttpServer(scheduler), port, handle.ip),
   ];
   return async () => {
     scheduler.crash();
