@@ -337,7 +337,7 @@ spec:
                       description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
                       type: boolean
                     forceEvictionAfterSeconds:
-                      description: How long a scheduler that has tasks or results may hold up a drain of its node. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
+                      description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
                       type: integer
                       minimum: 0
                       format: int32
@@ -557,7 +557,7 @@ spec:
                       minimum: 1
                       format: int32
                     retireOnDrain:
-                      description: Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned node, so that a drain loses no result.
+                      description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
                       type: boolean
                     adaptive:
                       description: Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.

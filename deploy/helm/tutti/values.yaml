@@ -6,6 +6,9 @@ controllers:
     enabled: true
     # Serves Cluster in dask.charmtx.com.
     charmApi: true
+    # Gives each Dask scheduler and group of workers a PodDisruptionBudget, so that a drain loses no
+    # result. Without it, only a group that sets retireOnDrain to true has one.
+    disruptionBudgets: true
     # Serves DaskCluster in distributed-compute.dominodatalab.com.
     dominoApi: true
     # Makes an Istio PeerAuthentication for each Domino DaskCluster that sets istioMutualTLSMode.

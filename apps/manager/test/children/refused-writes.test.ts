@@ -53,7 +53,7 @@ function targetPolls(run: Run, name = 'app'): number {
 
 /** The poll's own work goes on: a higher target brings a worker. */
 const adaptive = (clusterName = 'app'): Pick<Row, 'refused' | 'polls' | 'progress'> => ({
-  refused: /^PodDisruptionBudget /,
+  refused: /^PodDisruptionBudget .*-worker$/,
   polls: (run) => targetPolls(run, clusterName),
   async progress(run) {
     dask.schedulerOf({ namespace: run.id, name: clusterName }).target = 2;

@@ -2,6 +2,7 @@ import type { ControllerDescriptor } from '@tutti/runtime';
 import { charmApi } from './apis/charm/feature.ts';
 import { dominoApi, istio } from './apis/domino/feature.ts';
 import { officialApi } from './apis/official/feature.ts';
+import { disruptionBudgets } from './engine/drains/budgets.ts';
 import { RetirementMetrics } from './engine/metrics.ts';
 import { podMonitor, scrapeAnnotations } from './engine/scraping.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
@@ -13,5 +14,5 @@ export const dask: ControllerDescriptor = {
   reconcilers: [],
   permissions: [],
   services: [SchedulerSessions, RetirementMetrics],
-  features: [charmApi, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
+  features: [charmApi, disruptionBudgets, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
 };

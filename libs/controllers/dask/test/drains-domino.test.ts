@@ -1,5 +1,7 @@
-import { SimulatedDask, startTestCluster, type TestCluster, eventually } from '@tutti/testing';
+import { Pods } from '@tutti/kube';
+import { eventually, SimulatedDask, startTestCluster, type TestCluster } from '@tutti/testing';
 import { DominoSubject } from './support/domino.ts';
+import { CLOSED, hasBudgets, Pool } from './support/drains.ts';
 
 const dask = new SimulatedDask();
 let cluster: TestCluster;
@@ -10,21 +12,52 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.stop());
 
-test('with retireOnDrain, a drain evicts no worker, and they leave the cordoned node with their results', async () => {
-  const tolerations = [{ key: 'apart', operator: 'Exists' }];
-  const addNode = (name: string) =>
-    cluster.nodes.add({ name, labels: { pool: 'a' }, taints: [{ key: 'apart', effect: 'NoSchedule' }] });
-  await addNode('a-1');
-  const worker = { retireOnDrain: true, nodeSelector: { pool: 'a' }, tolerations };
-  const subject = await DominoSubject.running(cluster, 2, { worker });
+// These workers run no hook, so the eviction of any that has started would lose its results.
+test.concurrent.each([
+  [1, undefined],
+  [1, true],
+  [2, undefined],
+  [2, true],
+])('a first kubectl drain finishes with %d workers and retireOnDrain %s', async (replicas, retireOnDrain) => {
+  const pool = await Pool.create(cluster);
+  const subject = await DominoSubject.running(cluster, replicas, {
+    worker: { retireOnDrain, ...pool.placement },
+  });
   const scheduler = dask.schedulerOf(subject.key);
   const keys = scheduler.scatter();
-  const drain = () => cluster.kubectl(['drain', 'a-1', '--timeout=3s']);
-  await expect(drain()).rejects.toThrow('disruption budget');
-  await addNode('a-2');
-  await eventually(async () =>
-    expect((await subject.settles(2)).map(({ spec }) => spec.nodeName)).toEqual(['a-2', 'a-2']),
-  );
-  await drain();
+  await pool.cordon();
+  await hasBudgets(cluster, subject.key, { 'calc-dask-scheduler': 1, 'calc-dask-worker': CLOSED });
+
+  // The workers move only once the drain has noted their names.
+  const drained = pool.drain();
+  await eventually(async () => {
+    const requests = await cluster.audit.requests({ user: 'admin' });
+    expect(requests).toContainEqual(
+      expect.objectContaining({ subresource: 'eviction', namespace: subject.key.namespace, code: 429 }),
+    );
+  });
+  await pool.addSecond();
+  await drained;
+
+  await eventually(async () => {
+    const pods = await subject.settles(replicas);
+    expect(pods.map(({ spec }) => spec.nodeName)).toEqual(Array(replicas).fill(pool.second));
+    expect((await subject.set('worker')).spec?.template.spec?.schedulingGates).toBeUndefined();
+  });
   expect([scheduler.lost, scheduler.keys]).toEqual([[], keys]);
+});
+
+test.concurrent('a drain finishes when the scheduler that held it is deleted by hand', async () => {
+  const pool = await Pool.create(cluster);
+  const subject = await DominoSubject.running(cluster, 1, { scheduler: pool.placement });
+  dask.schedulerOf(subject.key).scatter();
+  await pool.addSecond();
+  const drained = pool.drain();
+  await subject.reaches('SchedulerHoldsNode', 'ReadyForDrain');
+  const [pod] = await subject.pods('scheduler');
+  await cluster.client.delete(Pods, pod!.metadata);
+  await drained;
+  await eventually(async () =>
+    expect((await subject.pods('scheduler')).map(({ spec }) => spec.nodeName)).toEqual([pool.second]),
+  );
 });

@@ -115,10 +115,12 @@
         authorizer.group("policy").resource("poddisruptionbudgets").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dask_2.join(', ') + \", you
         need the right to create poddisruptionbudgets.policy in this namespace.
-        It makes a PodDisruptionBudget, which holds up drains.\""
+        It makes a PodDisruptionBudget that refuses every eviction, even where
+        the default budgets are off.\""
       message: To set or change spec.workers.retireOnDrain, you need the right to
         create poddisruptionbudgets.policy in this namespace. It makes a
-        PodDisruptionBudget, which holds up drains.
+        PodDisruptionBudget that refuses every eviction, even where the default
+        budgets are off.
       reason: Forbidden
 - feature: charmApi
   kind: clusters.dask.charmtx.com
@@ -430,10 +432,12 @@
         authorizer.group("policy").resource("poddisruptionbudgets").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dask_10.join(', ') + \", you
         need the right to create poddisruptionbudgets.policy in this namespace.
-        It makes a PodDisruptionBudget, which holds up drains.\""
+        It makes a PodDisruptionBudget that refuses every eviction, even where
+        the default budgets are off.\""
       message: To set or change spec.worker.retireOnDrain, you need the right to
         create poddisruptionbudgets.policy in this namespace. It makes a
-        PodDisruptionBudget, which holds up drains.
+        PodDisruptionBudget that refuses every eviction, even where the default
+        budgets are off.
       reason: Forbidden
 - feature: dominoApi
   kind: daskclusters.distributed-compute.dominodatalab.com
@@ -771,10 +775,12 @@
         authorizer.group("policy").resource("poddisruptionbudgets").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dask_17.join(', ') + \", you
         need the right to create poddisruptionbudgets.policy in this namespace.
-        It makes a PodDisruptionBudget, which holds up drains.\""
+        It makes a PodDisruptionBudget that refuses every eviction, even where
+        the default budgets are off.\""
       message: To set or change spec.worker.retireOnDrain, you need the right to
         create poddisruptionbudgets.policy in this namespace. It makes a
-        PodDisruptionBudget, which holds up drains.
+        PodDisruptionBudget that refuses every eviction, even where the default
+        budgets are off.
       reason: Forbidden
 - feature: officialApi
   kind: daskclusters.kubernetes.dask.org
@@ -916,10 +922,12 @@
         authorizer.group("policy").resource("poddisruptionbudgets").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dask_20.join(', ') + \", you
         need the right to create poddisruptionbudgets.policy in this namespace.
-        It makes a PodDisruptionBudget, which holds up drains.\""
+        It makes a PodDisruptionBudget that refuses every eviction, even where
+        the default budgets are off.\""
       message: To set or change spec.worker.retireOnDrain, you need the right to
         create poddisruptionbudgets.policy in this namespace. It makes a
-        PodDisruptionBudget, which holds up drains.
+        PodDisruptionBudget that refuses every eviction, even where the default
+        budgets are off.
       reason: Forbidden
 - feature: officialApi
   kind: daskautoscalers.kubernetes.dask.org
@@ -1307,10 +1315,12 @@
         authorizer.group("policy").resource("poddisruptionbudgets").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dask_26.join(', ') + \", you
         need the right to create poddisruptionbudgets.policy in this namespace.
-        It makes a PodDisruptionBudget, which holds up drains.\""
+        It makes a PodDisruptionBudget that refuses every eviction, even where
+        the default budgets are off.\""
       message: To set or change spec.cluster.spec.worker.retireOnDrain, you need the
         right to create poddisruptionbudgets.policy in this namespace. It makes
-        a PodDisruptionBudget, which holds up drains.
+        a PodDisruptionBudget that refuses every eviction, even where the
+        default budgets are off.
       reason: Forbidden
 - feature: officialApi
   kind: daskjobs.kubernetes.dask.org

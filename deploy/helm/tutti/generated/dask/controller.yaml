@@ -184,6 +184,20 @@ features:
           - patch
     fixedNamespaceRules: {}
     conditional: []
+  - name: disruptionBudgets
+    flag: --dask-disruption-budgets
+    switch: controllers.dask.disruptionBudgets
+    reconciles: false
+    clusterScoped: false
+    kinds: []
+    userRules:
+      view: []
+      edit: []
+    createsPods: false
+    clusterRules: []
+    watchedNamespaceRules: []
+    fixedNamespaceRules: {}
+    conditional: []
   - name: dominoApi
     flag: --dask-domino-api
     switch: controllers.dask.dominoApi
@@ -286,6 +300,7 @@ features:
           - list
           - watch
           - create
+          - patch
           - delete
       - apiGroups:
           - policy

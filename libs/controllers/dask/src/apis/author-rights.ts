@@ -26,7 +26,8 @@ export function budgetRight(kind: CustomKind, workers: string): AuthorRight {
     kind,
     fields: [`${workers}.retireOnDrain`],
     needs: allow(PodDisruptionBudgets, ['create']),
-    because: 'It makes a PodDisruptionBudget, which holds up drains.',
+    because:
+      'It makes a PodDisruptionBudget that refuses every eviction, even where the default budgets are off.',
   };
 }
 

@@ -20,8 +20,8 @@ export const workerPolicyFields = {
     .boolean()
     .optional()
     .describe(
-      'Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned ' +
-        'node, so that a drain loses no result.',
+      'Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an ' +
+        'evicted one hands its results over. True also refuses every eviction. False gives all of this up.',
     ),
 };
 
@@ -58,8 +58,8 @@ export const schedulerPolicyFields = {
     .min(0)
     .optional()
     .describe(
-      'How long a scheduler that has tasks or results may hold up a drain of its node. With 0 it gets no ' +
-        'disruption budget. Without this field it stays for as long as it has any.',
+      'How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or ' +
+        'tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.',
     ),
 };
 

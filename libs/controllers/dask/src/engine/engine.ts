@@ -11,6 +11,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './adaptive.ts';
+import { DrainGuard, type Guarded } from './drains/guard.ts';
 import { asGang, ensurePodGroup, reportGang } from './gang.ts';
 import { withPreStopHook } from './in-pod/pre-stop.ts';
 import { RetirementMetrics } from './metrics.ts';
@@ -20,6 +21,7 @@ import {
   type DaskCluster,
   type GroupReport,
   type SchedulerReport,
+  type Template,
   type WorkerGroup,
 } from './model.ts';
 import { untilLost } from './pods.ts';
@@ -28,8 +30,12 @@ import { misdirectedFrom } from './scheduler/address.ts';
 import { SchedulerService } from './scheduler/children.ts';
 import { reportScheduler } from './scheduler/state.ts';
 import { withScrapeAnnotations } from './scraping.ts';
-import { DrainGuard } from './workers/drain-guard.ts';
 import { type ObservedGroup, WorkerSync } from './workers/sync.ts';
+
+export interface EngineReport extends ClusterReport {
+  /** A write that guards against drains was refused. It is retried, and the cluster is Ready all the same. */
+  drainProblem?: Problem;
+}
 
 /**
  * Brings one Dask cluster closer to its model. An API's reconciler calls `sync`, returns the report as its status
@@ -49,24 +55,34 @@ export class Engine {
   ) {}
 
   /** Throws a `Problem` when it is not even certain which pods are the cluster's. */
-  async sync(context: ReconcileContext, model: DaskCluster, runners: Runners): Promise<ClusterReport> {
+  async sync(context: ReconcileContext, model: DaskCluster, runners: Runners): Promise<EngineReport> {
     const podGroup = model.startAsGang ? await ensurePodGroup(this.children, context, model) : undefined;
-    const cluster = withScrapeAnnotations(
-      withPreStopHook(podGroup ? asGang(model, podGroup) : model),
-      this.features,
-    );
+    const hooked = withPreStopHook(podGroup ? asGang(model, podGroup) : model);
+    const cluster = withScrapeAnnotations(this.drains.withSafeToEvict(hooked), this.features);
     const service = await this.service.ensure(context, cluster);
     const run = await runners.scheduler.ensure(context, cluster, service.child !== undefined);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
 
     const observed: ObservedGroup[] = [];
-    for (const group of cluster.workerGroups)
-      observed.push(await this.observe(context, runners.workers, group, cluster.scheduler.name, scheduler));
-    // These writes need no plan, and must not delay a deletion that rests on the scheduler's answer.
-    for (const each of observed) {
-      const problems = [await each.set.claim?.(), await this.drains.ensureBudget(context, each.group)];
-      each.problem ??= problems.find(Boolean);
+    const guarded: Guarded[] = [];
+    for (const group of cluster.workerGroups) {
+      const { template, ...each } = await this.observe(
+        context,
+        runners.workers,
+        group,
+        cluster.scheduler.name,
+        scheduler,
+      );
+      // These writes need no plan, and must not delay a deletion that rests on the scheduler's answer.
+      const guard = await this.drains.guardGroup(context, group, each.set, template);
+      const unclaimed = await each.set.claim?.();
+      const { isDisplaced, isDoomed, warning } = guard;
+      const problem = each.problem ?? unclaimed ?? (group.retireOnDrain ? guard.problem : undefined);
+      observed.push({ ...each, isDisplaced, isDoomed, warning, problem });
+      guarded.push(guard);
     }
+    const schedulerGuard = await this.drains.guardScheduler(context, cluster, run);
+    const drain = await this.drains.report(context, cluster, schedulerGuard, guarded);
     const { groups, ...workers } = await this.workers.sync(context, cluster, run.pods, observed);
 
     const now = Date.now();
@@ -89,8 +105,9 @@ export class Engine {
       groups: groups.map((report) => ({ ...report, adaptiveReplicas: demand.replicas.get(report.group) })),
       idle: demand.idle,
       pollError: demand.problem,
+      drainProblem: drain.problem,
       requeueAfterMs: soonest([
-        ...[run, gang, workers, demand, ...groups].map((part) => part?.requeueAfterMs),
+        ...[run, gang, workers, demand, drain, ...groups].map((part) => part?.requeueAfterMs),
         slow.dueInMs,
         ...run.pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0),
       ]),
@@ -118,7 +135,7 @@ export class Engine {
     group: WorkerGroup,
     schedulerName: string,
     { joinable, port }: SchedulerReport,
-  ): Promise<ObservedGroup> {
+  ): Promise<Omit<ObservedGroup, 'isDisplaced'> & { template?: Template }> {
     const made = joinable && port !== undefined ? group.template(port) : undefined;
     const template = made instanceof Problem ? undefined : made;
     const problem = made instanceof Problem && group.replicas > 0 ? made : undefined;
@@ -136,17 +153,17 @@ export class Engine {
       isCurrent,
       ordinals,
       problem,
-      ...this.drains.findDisplaced(group, set, template),
+      template,
     };
   }
 }
 
 /** The part of an outcome that decides the next reconcile. Of several problems, one that a retry may mend comes first. */
 export function retryOf(
-  { scheduler, groups, requeueAfterMs }: ClusterReport,
+  { scheduler, groups, drainProblem, requeueAfterMs }: EngineReport,
   ...others: (Problem | undefined)[]
 ): { problem?: Problem; requeueAfterMs?: number } {
-  const problems = [scheduler.problem, ...groups.map(({ problem }) => problem), ...others];
+  const problems = [scheduler.problem, ...groups.map(({ problem }) => problem), ...others, drainProblem];
   return {
     problem: problems.find((each) => each && !each.terminal) ?? problems.find(Boolean),
     requeueAfterMs,

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import {
   compileSelector,
   Deployments,
@@ -7,13 +8,16 @@ import {
   Nodes,
   type ObjectKey,
   type Pod,
+  type PodDisruptionBudget,
   PodDisruptionBudgets,
   Pods,
   ReplicaSets,
   Services,
   StatefulSets,
 } from '@tutti/kube';
-import { allow, type Index, owns, type Permission, type Watch, watches } from '@tutti/runtime';
+import { allow, byNamespace, type Index, owns, type Permission, type Watch, watches } from '@tutti/runtime';
+import { isMadeByTutti, selectorOf } from './drains/budgets.ts';
+import { asGoingNode } from './drains/nodes.ts';
 import { PodGroups } from './gang.ts';
 
 /** Finds an API's children by their labels, since many are not owned directly, or not yet. */
@@ -48,19 +52,34 @@ export function statefulSetWatches(children: ChildLabels): Watch[] {
 
 function commonWatches(children: ChildLabels): Watch[] {
   const selector = compileSelector(children.selector);
+  const clustersOf = (pods: Pod[]): ObjectKey[] =>
+    pods.filter((pod) => selector.matches(pod.metadata.labels)).flatMap(children.mapToRequests);
   return [
     owns(Services, children),
     owns(Pods, children),
-    owns(PodDisruptionBudgets, children),
+    owns<PodDisruptionBudget>(PodDisruptionBudgets, { ...children, predicate: changedBesidesStatus }),
+    // Tutti's budgets give way to these.
+    watches(PodDisruptionBudgets, {
+      keep: (budget) => !isMadeByTutti(budget),
+      predicate: (previous, current) => previous.metadata.generation !== current.metadata.generation,
+      mapToRequests: (budget, lookups) => {
+        const selects = selectorOf(budget);
+        const pods = lookups.cache(Pods).lookup(byNamespace, budget.metadata.namespace ?? '');
+        return clustersOf(pods.filter(({ metadata }) => selects(metadata.labels)));
+      },
+    }),
     watches(Nodes, {
-      keep: ({ spec }) => spec?.unschedulable === true,
-      predicate: (previous, current) => previous.spec?.unschedulable !== current.spec?.unschedulable,
-      mapToRequests: ({ metadata, spec }, lookups) =>
-        (spec?.unschedulable ? lookups.cache(Pods).lookup(byNode, metadata.name) : [])
-          .filter((pod) => selector.matches(pod.metadata.labels))
-          .flatMap(children.mapToRequests),
+      keep: (node) => asGoingNode(node) !== undefined,
+      predicate: (previous, current) => !isDeepStrictEqual(asGoingNode(previous), asGoingNode(current)),
+      mapToRequests: ({ metadata }, lookups) => clustersOf(lookups.cache(Pods).lookup(byNode, metadata.name)),
     }),
   ];
+}
+
+/** A budget's status changes with each of its pods. */
+function changedBesidesStatus(previous: PodDisruptionBudget, current: PodDisruptionBudget): boolean {
+  const rest = ({ metadata }: PodDisruptionBudget): object => ({ ...metadata, resourceVersion: undefined });
+  return !isDeepStrictEqual(rest(previous), rest(current));
 }
 
 // Clusters that enforce owner permissions ask for `delete` to adopt an orphan.
@@ -81,5 +100,5 @@ export const STATEFUL_SET_PERMISSIONS: readonly Permission[] = [
   ...COMMON_PERMISSIONS,
   allow(StatefulSets, ['create', 'patch', 'delete']),
   // `create` is for a dry run, which shows why a StatefulSet's pod is refused.
-  allow(Pods, ['create', 'delete']),
+  allow(Pods, ['create', 'patch', 'delete']),
 ];

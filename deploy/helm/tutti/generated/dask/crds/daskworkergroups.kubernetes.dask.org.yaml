@@ -324,7 +324,7 @@ spec:
                       minimum: 1
                       format: int32
                     retireOnDrain:
-                      description: Refuses evictions of workers with a disruption budget, and replaces and retires those on a cordoned node, so that a drain loses no result.
+                      description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
                       type: boolean
             status:
               type: object

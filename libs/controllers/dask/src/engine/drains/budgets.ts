@@ -1,0 +1,118 @@
+import {
+  compileSelector,
+  type Labels,
+  type PodDisruptionBudget,
+  PodDisruptionBudgets,
+  SelectorError,
+} from '@tutti/kube';
+import {
+  attempt,
+  type Cache,
+  cacheOf,
+  Children,
+  type Feature,
+  FEATURES,
+  type Index,
+  isControlledBy,
+  type Problem,
+  type ReconcileContext,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Owned, Role } from '../model.ts';
+import { hasLabels } from '../pods.ts';
+
+export const disruptionBudgets: Feature = {
+  name: 'disruptionBudgets',
+  description:
+    'Gives each Dask scheduler and group of workers a PodDisruptionBudget, so that a drain loses no result. ' +
+    'Without it, only a group that sets retireOnDrain to true has one.',
+  enabledByDefault: true,
+};
+
+/** Tells Tutti's budgets from users' own. */
+const BUDGET_LABEL = 'tutti.operator/dask-budget';
+
+/** Not `maxUnavailable: 0`, which lets the old pod be evicted as soon as its replacement is Ready. */
+const MORE_THAN_ANY_GROUP = 1_000_000;
+
+/** Which pods a budget lets be evicted. */
+export type Evictions = 'none' | 'all but one' | 'all';
+
+const SPECS: Record<Evictions, PodDisruptionBudget['spec']> = {
+  none: { minAvailable: MORE_THAN_ANY_GROUP },
+  'all but one': { minAvailable: 1 },
+  // Without this policy, even a minimum of 0 protects a pod that is not Ready.
+  all: { minAvailable: 0, unhealthyPodEvictionPolicy: 'AlwaysAllow' },
+};
+
+/** The first release set no label, and had only the one minimum. */
+export function isMadeByTutti({ metadata, spec }: PodDisruptionBudget): boolean {
+  return metadata.labels?.[BUDGET_LABEL] !== undefined || spec?.minAvailable === MORE_THAN_ANY_GROUP;
+}
+
+const usersByNamespace: Index<PodDisruptionBudget> = (budget) =>
+  isMadeByTutti(budget) ? [] : [budget.metadata.namespace ?? ''];
+
+/** As the Eviction API reads it: an empty selector matches every pod, and a missing or invalid one none. */
+export function selectorOf({ spec }: PodDisruptionBudget): (labels: Labels | undefined) => boolean {
+  try {
+    const selector = spec?.selector && compileSelector(spec.selector);
+    return (labels) => selector?.matches(labels) ?? false;
+  } catch (error) {
+    if (error instanceof SelectorError) return () => false;
+    throw error;
+  }
+}
+
+/** Reads and writes the PodDisruptionBudget of a scheduler or a group of workers. */
+@injectable()
+export class Budgets {
+  /** Whether a role gets one that it has not asked for. */
+  readonly areDefault: boolean;
+
+  constructor(
+    @inject(cacheOf(PodDisruptionBudgets)) private readonly budgets: Cache<PodDisruptionBudget>,
+    @inject(Children) private readonly children: Children,
+    @inject(FEATURES) features: ReadonlySet<string>,
+  ) {
+    this.areDefault = features.has(disruptionBudgets.name);
+  }
+
+  /** Not beside a user's own, since the Eviction API fails for a pod with two. `pods` may include a template. */
+  isDefaultFor({ owner, name }: Role & Owned, pods: readonly { metadata: { labels?: Labels } }[]): boolean {
+    return (
+      this.areDefault &&
+      !this.budgets
+        .lookup(usersByNamespace, owner.metadata.namespace ?? '')
+        .filter((budget) => budget.metadata.name !== name || !isControlledBy(budget, owner))
+        .map(selectorOf)
+        .some((selects) => pods.some(({ metadata }) => selects(metadata.labels)))
+    );
+  }
+
+  annotationsOf({ owner, name }: Role & Owned): Record<string, string> {
+    return this.budgets.get({ name, namespace: owner.metadata.namespace })?.metadata.annotations ?? {};
+  }
+
+  /** With no `evictions`, it removes the budget. */
+  write(
+    context: ReconcileContext,
+    { owner, ownerKind, name, labels, metadata }: Role & Owned,
+    evictions: Evictions | undefined,
+    annotations?: Record<string, string>,
+  ): Promise<Problem | undefined> {
+    const child = { owner, ownerKind, name, kind: PodDisruptionBudgets, cache: this.budgets };
+    return attempt(`write PodDisruptionBudget ${name}`, async () => {
+      if (!evictions) return this.children.remove(context, child);
+      await this.children.ensure(context, {
+        ...child,
+        adoptable: (orphan) => hasLabels(labels)(orphan) && isMadeByTutti(orphan),
+        wanted: () => ({
+          metadata: { labels: { ...metadata?.labels, ...labels, [BUDGET_LABEL]: 'true' }, annotations },
+          spec: { selector: { matchLabels: labels }, ...SPECS[evictions] },
+        }),
+        enforce: ['spec'],
+      });
+    });
+  }
+}

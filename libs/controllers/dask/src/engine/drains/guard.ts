@@ -1,0 +1,153 @@
+import { formatTime, type KubeObject, type Node, Nodes, type Pod } from '@tutti/kube';
+import {
+  attempt,
+  blockedBy,
+  type Cache,
+  cacheOf,
+  clipMessage,
+  type CommonStatus,
+  EventRecorder,
+  findCondition,
+  mergeConditions,
+  Problem,
+  type ReconcileContext,
+  soonest,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { Blockers, DaskCluster, Template, WorkerGroup } from '../model.ts';
+import type { SchedulerPods, WorkerSet } from '../runners.ts';
+import { SchedulerContact, type SchedulerWork } from '../scheduler/contact.ts';
+import { Budgets } from './budgets.ts';
+import { asGoingNode, type FindGoingNode } from './nodes.ts';
+import { withSafeToEvict } from './safe-to-evict.ts';
+import { annotationsOf, findSchedulerDrain, judgeScheduler } from './scheduler.ts';
+import { SuccessorGate } from './successor-gate.ts';
+import { type GroupDrain, planGroupDrain } from './workers.ts';
+
+/** Appears when it is first false. It is no part of `Ready`, since the cluster works all the same. */
+const CONDITION = 'ReadyForDrain';
+
+const POLL_MS = 2_000;
+
+/** What guarding one role came to. */
+export interface Guarded extends Blockers {
+  /** The pod that `warning` is about. */
+  pod?: Pod;
+  requeueAfterMs?: number;
+}
+
+export type GuardedGroup = Guarded & Pick<GroupDrain, 'isDisplaced' | 'isDoomed'>;
+
+/** Keeps drains from losing results: tells which workers have to move, and sets what the budgets allow. */
+@injectable()
+export class DrainGuard {
+  private readonly findNode: FindGoingNode = (name) =>
+    name ? asGoingNode(this.nodes.get({ name })) : undefined;
+
+  constructor(
+    @inject(cacheOf(Nodes)) private readonly nodes: Cache<Node>,
+    @inject(Budgets) private readonly budgets: Budgets,
+    @inject(SuccessorGate) private readonly gate: SuccessorGate,
+    @inject(SchedulerContact) private readonly contact: SchedulerContact,
+    @inject(EventRecorder) private readonly events: EventRecorder,
+  ) {}
+
+  withSafeToEvict(cluster: DaskCluster): DaskCluster {
+    return withSafeToEvict(cluster, this.budgets.areDefault);
+  }
+
+  /** A drain evicts right after it has cordoned, so call this before anything slow. */
+  async guardGroup(
+    context: ReconcileContext,
+    group: WorkerGroup,
+    set: WorkerSet,
+    template: Template | undefined,
+  ): Promise<GuardedGroup> {
+    const { evictions, warning, ...drain } = planGroupDrain(group, set, template, this.findNode);
+    const hasBudget =
+      group.retireOnDrain ??
+      this.budgets.isDefaultFor(group, template ? [template.pod, ...set.pods] : set.pods);
+    const refusal = await this.budgets.write(context, group, hasBudget ? evictions : undefined);
+    const gated = set.ordinals && (await this.gate.sync(context, group, { ...set, ...drain }, this.findNode));
+    return {
+      ...drain,
+      ...gated,
+      problem: refusal ?? gated?.problem,
+      warning: hasBudget ? warning : undefined,
+    };
+  }
+
+  /** The budget is closed at rest, since work may arrive at any time. Only a drain has the scheduler asked. */
+  async guardScheduler(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    run: SchedulerPods,
+  ): Promise<Guarded> {
+    const { owner, ownerKind, scheduler } = cluster;
+    const role = { ...scheduler, owner, ownerKind };
+    const { template, forceEvictionAfterSeconds } = scheduler;
+    const pods = template instanceof Problem ? run.pods : [template.pod, ...run.pods];
+    if (forceEvictionAfterSeconds === 0 || !this.budgets.isDefaultFor(role, pods))
+      return { problem: await this.budgets.write(context, role, undefined) };
+    // The pods with its labels may be another's.
+    if (!run.owned) return {};
+
+    const drain = findSchedulerDrain(run.pods, this.budgets.annotationsOf(role), this.findNode, Date.now());
+    const pod = drain?.pod;
+    const verdict =
+      pod && judgeScheduler(cluster, { ...drain, pod }, await this.workOf(context, cluster, run), Date.now());
+    const evictions = verdict?.isEvictable ? 'all' : 'all but one';
+    const problem = await this.budgets.write(context, role, evictions, drain && annotationsOf(drain));
+    return { problem, warning: verdict?.warning, pod, requeueAfterMs: pod && POLL_MS };
+  }
+
+  /** States in the cluster's condition, and in Events, a budget that was refused or the scheduler's hold on a node. */
+  async report(
+    { client }: ReconcileContext,
+    { owner, ownerKind }: DaskCluster,
+    scheduler: Guarded,
+    groups: readonly Guarded[],
+  ): Promise<Pick<Guarded, 'problem' | 'requeueAfterMs'>> {
+    const all = [scheduler, ...groups];
+    const problem = all.find((each) => each.problem)?.problem;
+    const outcome = { problem, requeueAfterMs: soonest(all.map((each) => each.requeueAfterMs)) };
+    const cause = scheduler.problem ?? scheduler.warning ?? problem;
+    const { metadata, status }: KubeObject & { status?: CommonStatus } = owner;
+    const stored = findCondition(status?.conditions, CONDITION);
+    // The first status is the reconciler's to write, and brings another pass.
+    if (!status?.conditions || (!cause && !stored)) return outcome;
+
+    const update = cause
+      ? blockedBy(cause, CONDITION)
+      : { type: CONDITION, status: true, reason: 'NotBlocked', message: 'The scheduler holds up no drain' };
+    const isNews = stored?.reason !== update.reason || stored.message !== clipMessage(update.message);
+    if (!isNews && stored.observedGeneration === metadata.generation) return outcome;
+    const conditions = mergeConditions(
+      status.conditions,
+      [update],
+      metadata.generation,
+      formatTime(new Date()),
+    );
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions } };
+    await client.patch(ownerKind, metadata, patch, 'status');
+    if (cause && isNews) {
+      this.events.warning(owner, cause.reason, cause.message);
+      // Whoever drains the node knows only the pod's name.
+      if (cause === scheduler.warning && scheduler.pod)
+        this.events.warning(scheduler.pod, cause.reason, cause.message);
+    }
+    return outcome;
+  }
+
+  private async workOf(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    { pods }: SchedulerPods,
+  ): Promise<SchedulerWork> {
+    let work: SchedulerWork = { state: 'working' };
+    const problem = await attempt('ask the scheduler', async () => {
+      work = await this.contact.workOf(context, cluster, pods);
+    });
+    return problem ? { state: 'unreachable', problem } : work;
+  }
+}
