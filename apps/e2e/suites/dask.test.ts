@@ -158,19 +158,16 @@ test("a hung scheduler is reported, and does not delay another cluster's scale-d
   await hung.delete();
 });
 
-test('with retireOnDrain, a worker on a cordoned node cannot be evicted', async () => {
-  const evict = ({ metadata: { name, namespace } }: Pod, deleteOptions = {}) =>
+test('a worker on a cordoned node cannot be evicted', async () => {
+  const evict = ({ metadata: { name, namespace } }: Pod) =>
     cluster.client.request({
       method: 'POST',
       path: `/api/v1/namespaces/${namespace!}/pods/${name}/eviction`,
-      body: { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name }, deleteOptions },
+      body: { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name } },
     });
   const workers = await forEach(async (dask) => {
-    const worker = (await dask.pods('worker'))[0]!;
-    await evict(worker, { dryRun: ['All'] });
-    await dask.set(`${dask.api.workerBlock}/retireOnDrain`, true);
     await dask.waitForWorkers(1);
-    return worker;
+    return (await dask.pods('worker'))[0]!;
   });
 
   // Every node, so that no replacement can start and the workers have to stay.

@@ -183,7 +183,10 @@ describe('clusters and groups', () => {
         gone: 'soon',
         'sidecar.istio.io/inject': 'false',
       });
-      expect(first?.metadata.annotations).toEqual({ note: 'a' });
+      expect(first?.metadata.annotations).toEqual({
+        note: 'a',
+        'cluster-autoscaler.kubernetes.io/safe-to-evict': 'true',
+      });
       expect(Object.keys((await site.deployment()).spec?.selector.matchLabels ?? {})).toHaveLength(2);
 
       const metadata = { labels: { team: 'b', gone: null }, annotations: { note: 'b' } };
