@@ -79,6 +79,15 @@ export const adaptiveTarget = count;
 
 export const idleSince = z.number().nullable();
 
+const taskRecord = z.object({
+  startstops: anyList.transform((steps) => steps.at(-1)).pipe(z.object({ stop: z.number() })),
+});
+
+/** 0 if none has been recorded. */
+export const lastTaskEnd = anyList
+  .nullable()
+  .transform((tasks) => taskRecord.safeParse(tasks?.at(-1)).data?.startstops.stop ?? 0);
+
 export const resumed = checkedMap(z.object({ status: z.literal('OK') }));
 
 const setSize = z.object({ 'as-list': anyList }).transform((set) => set['as-list'].length);

@@ -1,18 +1,28 @@
+import { Problem } from '@tutti/runtime';
 import * as answers from './answers.ts';
-import type { Call } from './client.ts';
+import { type Call, SCHEDULER_ERROR } from './client.ts';
 
 /** Dask has no operation that puts a closing worker back to work, so the worker is asked to run this. */
-export const RESUME_SOURCE =
-  'lambda dask_worker: dask_worker.handle_worker_status_change("running", "tutti")';
+const RESUME_SOURCE = 'lambda dask_worker: dask_worker.handle_worker_status_change("running", "tutti")';
 /** In pickle's text format: `eval` of that source. */
 export const RESUME_PICKLE = `cbuiltins\neval\n(V${RESUME_SOURCE}\ntR.`;
 
 /** All that this file sends, and so all that a relay passes on. */
 export const OPERATIONS = [
   ...['identity', 'workers_to_close', 'processing', 'has_what', 'broadcast', 'retire_workers'],
-  ...['adaptive_target', 'check_idle', 'events'],
+  ...['adaptive_target', 'check_idle', 'get_task_stream', 'events'],
 ];
-export const ARGUMENTS = ['op', 'workers', 'n', 'memory_ratio', 'remove', 'close_workers', 'msg', 'topic'];
+export const ARGUMENTS = [
+  'op',
+  'workers',
+  'n',
+  'memory_ratio',
+  'remove',
+  'close_workers',
+  'msg',
+  'topic',
+  'count',
+];
 
 export function listWorkers(call: Call): Promise<answers.DaskWorker[]> {
   return call({ op: 'identity' }, answers.identity);
@@ -66,8 +76,14 @@ export function adaptiveTarget(call: Call): Promise<number> {
   return call({ op: 'adaptive_target' }, answers.adaptiveTarget);
 }
 
+/**
+ * Make no call after it. Dask hangs up on a log that it cannot serialize: after a `replicate` or a broadcast
+ * `scatter`, and in old versions after a retirement that moved data.
+ */
 export function readEvents(call: Call): Promise<{ lastAt?: number; losses: answers.Loss[] }> {
-  return call({ op: 'events', topic: 'all' }, answers.eventLog);
+  return call({ op: 'events', topic: 'all' }, answers.eventLog).catch(() => {
+    throw new Problem(SCHEDULER_ERROR, 'The scheduler does not give out its log of events');
+  });
 }
 
 /**
@@ -75,9 +91,11 @@ export function readEvents(call: Call): Promise<{ lastAt?: number; losses: answe
  * `exact`, the last task may have ended later.
  */
 export async function idleness(call: Call): Promise<{ since: number; exact: boolean } | undefined> {
-  const since = await call({ op: 'check_idle' }, answers.idleSince);
+  const check = (): Promise<number | null> => call({ op: 'check_idle' }, answers.idleSince);
+  // The first look after any work only takes note of it.
+  const since = (await check()) ?? (await check());
   if (since !== null) return { since, exact: true };
-  // Old versions lack that operation, and answer nil too. Their log has an entry for each graph that is submitted.
+  // Old versions lack that operation, and answer nil too. They record tasks from the first call for them on.
   if ((await adaptiveTarget(call)) > 0) return undefined;
-  return { since: (await readEvents(call)).lastAt ?? 0, exact: false };
+  return { since: await call({ op: 'get_task_stream', count: 1 }, answers.lastTaskEnd), exact: false };
 }

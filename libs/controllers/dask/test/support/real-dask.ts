@@ -1,5 +1,8 @@
+import { writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import type { Container, Pod } from '@tutti/kube';
 import {
+  canInstallOldDask,
   type Child,
   ensureDask,
   ensureOldDask,
@@ -27,6 +30,14 @@ with Client(sys.argv[1], timeout=60) as client:
     print(json.dumps(client.gather(client.get_dataset("values"))))
 `;
 
+export const INSTALL_TIMEOUT_MS = 900_000;
+
+/** Describes the same tests for the present Dask and for 2021.7.2, which comes from conda-forge alone. */
+export function describeVersions(tests: (old: boolean) => void): void {
+  describe('on new Dask', () => tests(false));
+  (canInstallOldDask() ? describe : describe.skip)('on old Dask', () => tests(true));
+}
+
 /** Real Dask processes, all on loopback, that end with the test. */
 export class RealDask {
   private readonly sandbox = new Sandbox('tutti-dask-');
@@ -44,6 +55,23 @@ export class RealDask {
 
   spawnPython(name: string, args: readonly string[], env: Record<string, string> = {}): Child {
     return this.sandbox.spawn(this.python, args, { name, env: { ...this.env, ...env } });
+  }
+
+  spawnCommand(name: string, [program, ...args]: readonly string[], env: Record<string, string>): Child {
+    return this.sandbox.spawn(program!, args, { name, env: { ...this.env, ...env } });
+  }
+
+  /** The path of a self-signed certificate with its key, which serves every role and as their authority. */
+  async certificate(): Promise<string> {
+    const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=dask -keyout -';
+    const path = join(this.folder, 'tls.pem');
+    await writeFile(path, await this.sandbox.run('openssl', request.split(' ')));
+    return path;
+  }
+
+  /** A PATH that has this Python. */
+  get path(): string {
+    return `${dirname(this.python)}:/usr/bin:/bin`;
   }
 
   /** Removed with the processes. */
