@@ -1,8 +1,7 @@
 import { repositoryPath, startTestCluster, type TestCluster } from '@tutti/testing';
 import { hasImage, Subject } from './support/fixture.ts';
-import { RealDask, RealDaskPods } from './support/real-dask.ts';
-
-const INSTALL_TIMEOUT_MS = 900_000;
+import { INSTALL_TIMEOUT_MS, RealDask } from './support/real-dask.ts';
+import { RealDaskPods } from './support/real-dask-pods.ts';
 
 let dask: RealDask;
 let pods: RealDaskPods;
@@ -14,13 +13,16 @@ beforeAll(async () => {
   cluster = await startTestCluster({ controllers: ['dask'], workloads: [pods] });
   await cluster.startManager();
 }, INSTALL_TIMEOUT_MS);
-afterAll(() => cluster.stop().finally(() => dask.stop()));
+afterAll(() => {
+  pods.endGracePeriods();
+  return cluster.stop().finally(() => dask.stop());
+});
 
 test('with real Dask in the pods of the example, no value is lost to scaling or a rollout', async () => {
   const subject = await Subject.inNewNamespace(cluster, 'example');
   const kubectl = (...args: string[]) => cluster.kubectl(['-n', subject.key.namespace, ...args]);
   await kubectl('apply', '-f', repositoryPath('deploy/examples/dask.yaml'));
-  const scheduler = await pods.scheduler;
+  const scheduler = await pods.schedulerOf('example');
   const values = await dask.scatter(scheduler, 3);
   expect(values).toEqual(['value 0', 'value 1', 'value 2']);
   await subject.settles(3);

@@ -5,9 +5,9 @@ import { optionOf, wordsOf } from '../pods.ts';
  * Runs the script `$0` with a Python that has Dask. The entry point may be what puts it on the PATH, so the
  * interpreters of running processes are tried first. With no such Python it runs the arguments after the first.
  */
-const LAUNCHER = String.raw`for py in $(cat /proc/[0-9]*/cmdline | tr '\0' '\n' | grep '^/[^ ]*/python[0-9.]*$') python3 python
-do "$py" -c 'import importlib.util as u; assert u.find_spec("distributed")' && exec "$py" -c "$0" "$@"
-done 2>/dev/null; shift; [ $# -gt 0 ] && exec "$@"; echo "No Python with distributed" >&2; exit 1`;
+const LAUNCHER = String.raw`for py in $(cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' '\n' | grep '^/[^ ]*/python[0-9.]*$') python3 python
+do "$py" -c 'import importlib.util as u; assert u.find_spec("distributed")' 2>/dev/null && exec "$py" -c "$0" "$@"
+done; shift; [ $# -gt 0 ] && exec "$@"; echo "No Python with distributed" >&2; exit 1`;
 
 /** The command that runs `script` in a worker's image. It is in every pod, so its comments are left out. */
 export function pythonCommand(script: string, settings: object, ...more: readonly string[]): string[] {
@@ -28,6 +28,9 @@ def security():
 /** Options of `dask worker` whose value is an address, but not the scheduler's. */
 const OTHER_ADDRESS = /^--(host|name|preload.*|.*-address)$/;
 
+/** A script may also hold the URL of a package or a file. */
+const DASK_ADDRESS = /^(tcp|tls|wss?|ucxx?):\/\//;
+
 const TLS_OPTIONS = { tls_ca_file: 'tls-ca-file', tls_worker_cert: 'tls-cert', tls_worker_key: 'tls-key' };
 
 /** How this container's worker reaches its scheduler. Dask's own configuration supplies what the command leaves out. */
@@ -36,11 +39,14 @@ export function connectionOf(
   schedulerName: string,
 ): { address: string; tls: Record<string, string> } {
   const words = wordsOf(container);
-  const address = words.find(
-    (word, index) =>
-      (/^\w+:\/\//.test(word) || word.startsWith(`${schedulerName}:`)) &&
-      !OTHER_ADDRESS.test(words[index - 1] ?? ''),
-  );
+  const address = words.find((word, index) => {
+    const variable = /^\$[({]?(\w+)[)}]?$/.exec(word)?.[1];
+    const value = container.env?.findLast(({ name }) => name === variable)?.value ?? word;
+    return (
+      (DASK_ADDRESS.test(value) || value.startsWith(`${schedulerName}:`)) &&
+      !OTHER_ADDRESS.test(words[index - 1] ?? '')
+    );
+  });
   const tls = Object.entries(TLS_OPTIONS).flatMap(([name, option]) => {
     const path = optionOf(container, option);
     return path ? [[name, inShellSyntax(path)] as const] : [];

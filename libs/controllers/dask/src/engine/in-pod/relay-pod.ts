@@ -71,7 +71,7 @@ async def main():
         if not context:
             sys.exit("The worker's template gives no certificate: neither --tls-cert nor Dask's configuration")
         context.verify_mode = ssl.CERT_NONE
-    await asyncio.start_server(serve, port=given["port"], ssl=context)
+    await asyncio.start_server(serve, given.get("host"), given["port"], ssl=context)
     while callers or time.time() < used + given["seconds"]:
         await asyncio.sleep(1)
 
