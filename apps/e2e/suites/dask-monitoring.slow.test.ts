@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { beforeAll, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { ConfigMaps, Pods } from '@tutti/kube';
 import { ensurePrometheusClient, RELEASE, RELEASE_NAMESPACE, repositoryPath } from '@tutti/testing';
 import { parse, parseAllDocuments } from 'yaml';
@@ -88,6 +88,7 @@ const WORKERS = ['charm worker charm 1', 'domino worker domino 1', 'official wor
 
 builtInDescribe('Dask clusters that ran before scraping was switched on', 'a route to the pods', () => {
   let before;
+  const clusters: DaskCluster[] = [];
 
   beforeAll(async () => {
     await install(false);
@@ -105,6 +106,7 @@ builtInDescribe('Dask clusters that ran before scraping was switched on', 'a rou
       ].map(async ([api, name, specOf]) => {
         const dask = new DaskCluster(cluster, namespace, api, name);
         await dask.apply(specOf(cluster.target.daskImage));
+        clusters.push(dask);
         await dask.kubectl(
           'wait',
           `${api.resource.plural}.${api.resource.group}/${name}`,
@@ -119,6 +121,12 @@ builtInDescribe('Dask clusters that ran before scraping was switched on', 'a rou
       groups: [],
     });
   }, 720_000);
+
+  // A namespace that is deleted with pods in it lingers for a part of their grace period, even after they have gone.
+  afterAll(async () => {
+    await Promise.all(clusters.map((dask) => dask.delete()));
+    await Promise.all(clusters.map((dask) => dask.waitUntilGone()));
+  });
 
   test.each([
     ['the PodMonitors', `job=~"${RELEASE_NAMESPACE}/.*"`],
