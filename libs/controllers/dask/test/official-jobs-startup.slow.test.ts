@@ -45,7 +45,7 @@ test.concurrent(
     const started = await submit();
     await runnerOf(started);
     await eventually(async () =>
-      expect(Date.now() - Date.parse((await read(started)).status!.clusterUpSince!)).toBeGreaterThan(30_000),
+      expect(Date.now() - Date.parse((await read(started)).status!.clusterUpTime!)).toBeGreaterThan(30_000),
     );
     const mend = cluster.nodes.keepPending(started.hasRole('worker'));
     await cluster.nodes.evict((await started.workers())[0]!);

@@ -985,15 +985,15 @@ spec:
                 runnerGated:
                   description: True while that runner waits for the scheduler, and has never run.
                   type: boolean
-                activeSince:
+                activationTime:
                   description: When the job was first seen, or last resumed. The deadline counts from then.
                   type: string
                   format: date-time
-                clusterUpSince:
+                clusterUpTime:
                   description: Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.
                   type: string
                   format: date-time
-                failingSince:
+                firstFaultTime:
                   description: Since when a refusal or a failed pull has kept the cluster from starting.
                   type: string
                   format: date-time

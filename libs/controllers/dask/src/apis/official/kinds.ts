@@ -265,15 +265,15 @@ export const DaskJobs = defineKind({
         .boolean()
         .optional()
         .describe('True while that runner waits for the scheduler, and has never run.'),
-      activeSince: timestamp
+      activationTime: timestamp
         .optional()
         .describe('When the job was first seen, or last resumed. The deadline counts from then.'),
-      clusterUpSince: timestamp
+      clusterUpTime: timestamp
         .optional()
         .describe(
           'Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.',
         ),
-      failingSince: timestamp
+      firstFaultTime: timestamp
         .optional()
         .describe('Since when a refusal or a failed pull has kept the cluster from starting.'),
       startTime: timestamp.nullable().optional().describe('When a runner was first seen running.'),

@@ -7,7 +7,7 @@ const NOW = '2025-01-01T00:10:00Z';
 const POD = { containers: [{ name: 'job' }] };
 const RECORDED = { jobRunnerPodName: 'calc-runner' };
 const GATED = { ...RECORDED, runnerGated: true };
-const STARTED = { activeSince: '2025-01-01T00:00:00Z' };
+const STARTED = { activationTime: '2025-01-01T00:00:00Z' };
 const NO_QUOTA = { status: 'False', reason: 'FailedCreate', message: 'forbidden: exceeded quota: few' };
 const DELETING = { deletionTimestamp: NOW };
 
@@ -257,7 +257,7 @@ test('the deadline is waited for, and starts anew after a suspension', () => {
 
 test('for a job from before the upgrade, it counts from the last resumption', () => {
   const conditions = [
-    { type: 'Suspended', status: 'False' as const, lastTransitionTime: STARTED.activeSince },
+    { type: 'Suspended', status: 'False' as const, lastTransitionTime: STARTED.activationTime },
   ];
   expect(plan({ status: { clusterName: 'calc', conditions } }).fields).toMatchObject(STARTED);
 });
@@ -267,7 +267,7 @@ test('a cluster that cannot start fails no job whose runner is from before the u
   const pods = { schedulers: [runnerOf('Pending', { state: waiting })], workers: [] };
   const statusWith = (annotations: object) =>
     plan({
-      status: { ...RECORDED, failingSince: STARTED.activeSince },
+      status: { ...RECORDED, firstFaultTime: STARTED.activationTime },
       runner: runnerOf('Running', running(), { metadata: { annotations } }),
       pods,
     }).fields.jobStatus;

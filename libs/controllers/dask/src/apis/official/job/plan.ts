@@ -28,7 +28,7 @@ import {
   UNRECORDED,
 } from './runner.ts';
 import { judgeStartup, lacksQuota, type Startup } from './startup.ts';
-import { activeSinceOf, untilDeadline } from './time-limits.ts';
+import { activationTimeOf, untilDeadline } from './time-limits.ts';
 
 /** As on a Job: 10 s, doubling to 6 minutes. */
 const FIRST_RETRY_MS = 10_000;
@@ -117,9 +117,9 @@ export function planJob(state: JobState): JobPlan {
     clusterName: state.cluster?.metadata.name ?? status.clusterName,
     jobRunnerPodName: runner || hasGate ? name : undefined,
     runnerGated: undefined,
-    activeSince: activeSinceOf(job, now),
-    clusterUpSince: startup.fields.clusterUpSince,
-    failingSince: startup.fields.failingSince,
+    activationTime: activationTimeOf(job, now),
+    clusterUpTime: startup.fields.clusterUpTime,
+    firstFaultTime: startup.fields.firstFaultTime,
     startTime: status.startTime ?? (hasStarted ? time : undefined),
     endTime: undefined,
   };
@@ -128,7 +128,7 @@ export function planJob(state: JobState): JobPlan {
       ...fields,
       jobStatus,
       jobRunnerPodName: runner ? name : status.jobRunnerPodName,
-      failingSince: undefined,
+      firstFaultTime: undefined,
       endTime: time,
     },
     conditions,

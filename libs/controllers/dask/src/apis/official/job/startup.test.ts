@@ -57,7 +57,7 @@ function judge({ scheduler = up(60), workers = [], condition, status, problem, i
   } as OfficialCluster;
   const job = {
     metadata: { generation: 1 },
-    status: { observedGeneration: 1, failingSince: ago(40), ...status },
+    status: { observedGeneration: 1, firstFaultTime: ago(40), ...status },
   } as DaskJob;
   const pods = { schedulers: [scheduler], workers };
   return judgeStartup({ job, cluster, pods, problem, isReleased, now: NOW });
@@ -147,7 +147,7 @@ test.each<[string, Case]>([
       workers: [podOf({}, { status: { containerStatuses: [{ name: 'dask', ...running(5) }, crashed(5)] } })],
     },
   ],
-  ['a cluster that had started', { workers: [UNPULLED], status: { clusterUpSince: ago(30) } }],
+  ['a cluster that had started', { workers: [UNPULLED], status: { clusterUpTime: ago(30) } }],
   ['an edit that may be the remedy', { scheduler: podOf(crashed(3)), status: { observedGeneration: 0 } }],
   [
     'a refused edit beside a running runner',
@@ -158,8 +158,8 @@ test.each<[string, Case]>([
 });
 
 test('a fault gets 30 s from when it is first seen, and its clock goes with it', () => {
-  expect(judge({ scheduler: UNPULLED, status: { failingSince: undefined } })).toEqual({
-    fields: { failingSince: ago(0) },
+  expect(judge({ scheduler: UNPULLED, status: { firstFaultTime: undefined } })).toEqual({
+    fields: { firstFaultTime: ago(0) },
     requeueAfterMs: 30_000,
   });
   expect(judge({ scheduler: podOf(crashed(3), { age: 20 }) })).toEqual({
@@ -170,7 +170,7 @@ test('a fault gets 30 s from when it is first seen, and its clock goes with it',
 
 test('a worker that is Ready only between its crashes does not make the cluster count as started', () => {
   const { fields } = judge({ workers: [up(2)] });
-  expect(fields).toEqual({ clusterUpSince: ago(2) });
+  expect(fields).toEqual({ clusterUpTime: ago(2) });
   expect(judge({ workers: [podOf(crashed(1))], status: fields }).fields).toEqual({});
 });
 

@@ -24,7 +24,7 @@ export interface StartupState {
 }
 
 export interface Startup {
-  fields: { clusterUpSince?: string; failingSince?: string };
+  fields: { clusterUpTime?: string; firstFaultTime?: string };
   /** Why the cluster cannot start, once that is certain. */
   failure?: Cause;
   requeueAfterMs?: number;
@@ -33,30 +33,30 @@ export interface Startup {
 interface Fault extends Cause {
   /** It fails the job `GRACE_MS` after this time, and never if that is Infinity. */
   from: number;
-  /** Its clock also waits for `failingSince`. */
+  /** Its clock also waits for `firstFaultTime`. */
   isTimed: boolean;
 }
 
 /** From then on trouble fails no job: the cluster may recover, and hours of work may be at stake. */
 export function hasClusterStarted({ status }: DaskJob, now: number): boolean {
-  return now - Date.parse(status?.clusterUpSince ?? '') >= GRACE_MS;
+  return now - Date.parse(status?.clusterUpTime ?? '') >= GRACE_MS;
 }
 
 export function judgeStartup(state: StartupState): Startup {
   const { job, now } = state;
   const { status = {} } = job;
-  if (hasClusterStarted(job, now)) return { fields: { clusterUpSince: status.clusterUpSince } };
-  const clusterUpSince = upSince(state.pods);
+  if (hasClusterStarted(job, now)) return { fields: { clusterUpTime: status.clusterUpTime } };
+  const clusterUpTime = upSince(state.pods);
   // An edit that has not been acted on may be the remedy.
   const faults = status.observedGeneration === job.metadata.generation ? faultsOf(state) : [];
-  const failingSince = faults.some(({ isTimed }) => isTimed)
-    ? (status.failingSince ?? formatTime(new Date(now)))
+  const firstFaultTime = faults.some(({ isTimed }) => isTimed)
+    ? (status.firstFaultTime ?? formatTime(new Date(now)))
     : undefined;
   const waitOf = ({ from, isTimed }: Fault): number =>
-    Math.max(from, isTimed ? Date.parse(failingSince ?? '') : 0) + GRACE_MS - now;
+    Math.max(from, isTimed ? Date.parse(firstFaultTime ?? '') : 0) + GRACE_MS - now;
   const due = faults.find((fault) => waitOf(fault) <= 0);
   return {
-    fields: { clusterUpSince, failingSince },
+    fields: { clusterUpTime, firstFaultTime },
     failure: due && { reason: due.reason, message: `The job could not start. ${due.message}` },
     requeueAfterMs: soonest(faults.map(waitOf)),
   };

@@ -4,8 +4,8 @@ import { findCondition } from '@tutti/runtime';
 import { type DaskJob, type JobSpec, ttlSecondsAfterFinished } from '../kinds.ts';
 
 /** When the deadline's clock started. Tutti 0.1.0 and the upstream operator did not store it. */
-export function activeSinceOf({ metadata, status = {} }: DaskJob, now: number): string {
-  if (status.activeSince) return status.activeSince;
+export function activationTimeOf({ metadata, status = {} }: DaskJob, now: number): string {
+  if (status.activationTime) return status.activationTime;
   if (!status.clusterName) return formatTime(new Date(now));
   return findCondition(status.conditions, 'Suspended')?.lastTransitionTime ?? metadata.creationTimestamp;
 }
@@ -13,7 +13,7 @@ export function activeSinceOf({ metadata, status = {} }: DaskJob, now: number): 
 /** Milliseconds until the job has been active for too long. Undefined while no deadline runs. */
 export function untilDeadline(job: DaskJob, spec: JobSpec, now: number): number | undefined {
   if (spec.suspend || spec.activeDeadlineSeconds === undefined) return undefined;
-  return Date.parse(activeSinceOf(job, now)) + spec.activeDeadlineSeconds * 1000 - now;
+  return Date.parse(activationTimeOf(job, now)) + spec.activeDeadlineSeconds * 1000 - now;
 }
 
 /** Milliseconds until a job that has ended is to be deleted. The rest of its spec need not be valid. */
