@@ -54,11 +54,16 @@ def add_worker(name):
 def stop_worker(name):
     on_loop(lambda: workers.pop(name).close(executor_wait=False))
 
-def joined():
-    return sorted(str(each["name"]) for each in client.sync(client.scheduler.identity)["workers"].values())
-
 def statuses():
-    return {each.name: each.status.name for each in list(scheduler.workers.values())}
+    # A scheduler in this process is not asked, since a test may be counting its calls.
+    listed = on_loop(identity) if scheduler else client.sync(client.scheduler.identity)
+    return {str(each["name"]): each.get("status") for each in listed["workers"].values()}
+
+async def identity():
+    return scheduler.identity()
+
+def joined():
+    return sorted(statuses())
 
 def count_calls(op):
     calls, handler = {op: 0}, scheduler.handlers[op]
