@@ -184,6 +184,30 @@ describeVersions((old) => {
     await session.expectNothingLost();
   });
 
+  test('the results beside an actor are handed over by a worker that refuses to run functions', async () => {
+    const pod = podOf(
+      'a',
+      { env: [{ name: 'DASK_DISTRIBUTED__WORKER__BLOCKED_HANDLERS', value: '["run"]' }] },
+      { terminationGracePeriodSeconds: 10 },
+    );
+    await run(1, pod);
+    await session.run('add_worker("b"); scatter("a"); add_actor("a")');
+    // It would drop one of two copies at any time.
+    await session.run('client.amm.stop()');
+    await ends(preStop(pod));
+    expect(await session.run('joined()')).toEqual(['b']);
+    await session.expectNothingLost();
+  });
+
+  test('a call that fails at the deadline is made again', async () => {
+    const pod = podOf('a', {}, { terminationGracePeriodSeconds: 3 });
+    await run(1, pod);
+    await session.run('add_worker("b"); scatter("a"); count_calls("retire_workers", failures=1)');
+    await ends(preStop(pod));
+    expect(await session.run('joined()')).toEqual(['b']);
+    await session.expectNothingLost();
+  });
+
   test('a worker whose task has seceded copies its results, and works on until that task ends', async () => {
     const pod = podOf('a');
     await run(1, pod);

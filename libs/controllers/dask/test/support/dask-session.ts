@@ -65,11 +65,13 @@ async def identity():
 def joined():
     return sorted(statuses())
 
-def count_calls(op):
+def count_calls(op, failures=0):
     calls, handler = {op: 0}, scheduler.handlers[op]
     @functools.wraps(handler)
     def counted(*args, **options):
         calls[op] += 1
+        if calls[op] <= failures:
+            raise OSError("failed for the test")
         return handler(*args, **options)
     scheduler.handlers[op] = counted
     return calls

@@ -13,7 +13,7 @@ export const HOOK_MARKER = '"Tutti: retire this pod\'s Dask workers"';
 /** The steps of `workers/removal.ts`, by a pod that has a deadline and cannot count on the manager. */
 const SCRIPT = String.raw`${HOOK_MARKER}
 ${CONNECT}
-import glob, subprocess
+import contextlib, glob, subprocess
 deadline = time.time() + given["seconds"]
 users_hook = subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *sys.argv[2:]])
 
@@ -64,7 +64,8 @@ async def hand_over(scheduler, mine, others, remove):
     if not kept or not others:
         return not kept
     # The scheduler moves nothing off a worker that has an actor. Unless that worker is closing, it may drop the copies.
-    await set_status(scheduler, kept, "closing_gracefully")
+    with contextlib.suppress(Exception):
+        await set_status(scheduler, kept, "closing_gracefully")
     held = await scheduler.broadcast(msg={"op": "keys"}, workers=kept)
     failure = await scheduler.replicate(keys=[key for a in kept for key in held[a]], n=1, workers=others, delete=False)
     for a in kept if remove and not failure else []:
@@ -102,13 +103,15 @@ async def main():
         await retire(scheduler)
 
 try:
-    worth_a_try = is_connected() or is_listening()
+    worth_a_try, late_failures = is_connected() or is_listening(), 0
     while worth_a_try:
         try:
             asyncio.run(main())
             break
         except Exception:
-            if time.time() > deadline:
+            # Only a hook that ends by itself gets its error into an Event.
+            late_failures += time.time() > deadline
+            if late_failures > 5:
                 raise
             time.sleep(1)
             worth_a_try = is_connected()
