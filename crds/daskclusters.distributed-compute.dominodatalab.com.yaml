@@ -128,7 +128,7 @@ spec:
                     repository: daskdev/dask
                     tag: 2021.7.2
                     pullPolicy: IfNotPresent
-                  description: The image of all pods. It needs python on its PATH. An edit replaces the scheduler.
+                  description: The image of all pods. It needs python on its PATH. An edit replaces the scheduler once it is idle.
                   type: object
                   required:
                     - repository
@@ -149,7 +149,7 @@ spec:
                       description: As a Container's imagePullPolicy.
                       type: string
                 scheduler:
-                  description: The scheduler pod. An edit replaces it, which drops all tasks and results.
+                  description: The scheduler pod. Labels and annotations change in place. Any other edit replaces it once it has no tasks or results.
                   nullable: true
                   type: object
                   properties:
@@ -334,7 +334,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                       maxItems: 1000
                     httpApi:
-                      description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
+                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
                       type: boolean
                     forceEvictionAfterSeconds:
                       description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
@@ -347,7 +347,7 @@ spec:
                     - rule: (self.?resources.?requests.?cpu.hasValue() && self.?resources.?requests.?memory.hasValue()) || (oldSelf.hasValue() && !(oldSelf.value().?resources.?requests.?cpu.hasValue() && oldSelf.value().?resources.?requests.?memory.hasValue()))
                       message: resources.requests must hold cpu and memory
                       optionalOldSelf: true
-                  description: The worker pods. An edit replaces them one by one and keeps their results.
+                  description: The worker pods. Labels and annotations change in place. Any other edit replaces them one by one and keeps their results.
                   properties:
                     labels:
                       description: Labels for the StatefulSet and its pods.

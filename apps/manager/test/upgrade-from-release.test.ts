@@ -55,6 +55,9 @@ const withNewImages = (manifests: string): string =>
 
 const BOOKKEEPING = /applyset\.kubernetes\.io|argocd\.argoproj\.io|meta\.helm\.sh|fluxcd\.io|kapp\.k14s\.io/;
 
+/** Domino's workers, whose StatefulSet replaces no pod when its template changes. */
+const isOnDelete = (key: string): boolean => /^statefulsets\..*-dask-worker$/.test(key);
+
 const FAILED = {
   'daskjobs.kubernetes.dask.org default/failed': 'RunnerFailed',
   'runtimetasks.operator.kubeadm.x-k8s.io /failed': 'CommandFailed',
@@ -100,7 +103,7 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
   const workloadsOf = (objects: Objects) => pick(objects, (key) => !key.startsWith('pods tutti-agent/'));
   const templatesOf = (objects: Objects) =>
     mapValues(
-      pick(objects, (key) => /^(deployments|statefulsets)\./.test(key)),
+      pick(objects, (key) => /^(deployments|statefulsets)\./.test(key) && !isOnDelete(key)),
       ({ spec }) => spec?.template,
     );
 
@@ -206,15 +209,24 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
     expect(identities(podsOf(await children()))).toEqual(identities(staying));
   });
 
-  test('no pod template changes', async () => {
-    expect(templatesOf(await children())).toEqual(templatesOf(before.children));
+  test("no pod template changes, but that of Domino's workers gains the hook", async () => {
+    const now = await children();
+    expect(templatesOf(now)).toEqual(templatesOf(before.children));
+    const sets = pick(before.children, isOnDelete);
+    expect(Object.keys(sets)).not.toEqual([]);
+    expect(mentioning(sets, /preStop/)).toEqual([]);
+    expect(mentioning(pick(now, isOnDelete), /preStop/)).toEqual(Object.keys(sets));
   });
 
   test('no object is deleted or made again, and none has its spec changed', async () => {
     const earlier = workloadsOf({ ...before.custom, ...before.children });
     const now = pick({ ...(await custom()), ...(await children()) }, (key) => key in earlier);
     expect(identities(now)).toEqual(identities(earlier));
-    expect(mapValues(now, ({ spec }) => spec)).toEqual(mapValues(earlier, ({ spec }) => spec));
+    const specsOf = (objects: Objects) => ({
+      ...mapValues(objects, ({ spec }) => spec),
+      ...mapValues(pick(objects, isOnDelete), ({ spec }) => ({ ...spec, template: undefined })),
+    });
+    expect(specsOf(now)).toEqual(specsOf(earlier));
   });
 
   test('every object is Ready or keeps its state, with no Warning', async () => {
@@ -342,6 +354,20 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
     await edit('dropping', WORKLOADS.replaceAll('1000m', "'1'").replaceAll('1024Mi', '1Gi'), () => undefined);
     await manager.idle();
     expect(identities(podsOf(await children('dropping')))).toEqual(identities(releasedPods('dropping')));
+  });
+
+  test("a label or an annotation that the spec drops leaves Dask's pods, and replaces none", async () => {
+    const daskPods = (objects: Objects) =>
+      pick(podsOf(objects), (key) => /\/(charm|official|highmem|domino)-/.test(key));
+    const old = daskPods(releasedPods('dropping'));
+    const marked = (pods: Objects) =>
+      Object.keys(pick(pods, (_, { metadata }) => JSON.stringify(metadata).includes('dropped')));
+    expect(marked(old)).toHaveLength(11);
+    await edit('dropping', WORKLOADS.replace(/^.*dropped.*\n/gm, ''), (objects) => {
+      expect(marked(daskPods(objects))).toEqual([]);
+    });
+    await manager.idle();
+    expect(identities(daskPods(await children('dropping')))).toEqual(identities(old));
   });
 
   test('a label, an annotation or a variable that the spec drops leaves every child', async () => {

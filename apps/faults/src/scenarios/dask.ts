@@ -114,7 +114,11 @@ export const domino = dask(
     sizes: SHRINKING,
     spec: ({ replicas, version }, broken) => ({
       image: { repository: 'dask', tag: '2025.9.1' },
-      worker: { replicas, annotations: { version: String(version) }, resources: resources(broken) },
+      worker: {
+        replicas,
+        annotations: { 'tutti.operator/restart': String(version) },
+        resources: resources(broken),
+      },
     }),
   },
   (cluster) => ({

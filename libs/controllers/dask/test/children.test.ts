@@ -90,10 +90,9 @@ test.concurrent('no child inherits bookkeeping, and pods lose what an earlier re
     await cluster.client.scoped({ fieldManager: FIELD_MANAGER }).patch(Pods, pod.metadata, { metadata });
   }
   await eventually(async () =>
-    expect((await pods()).map((pod) => [pod.metadata.labels?.[PART_OF], pod.metadata.annotations])).toEqual([
-      [undefined, theirs],
-      [undefined, theirs],
-    ]),
+    expect((await pods()).map((pod) => [pod.metadata.labels?.[PART_OF], pod.metadata.annotations])).toEqual(
+      before.map((pod) => [undefined, { ...pod.metadata.annotations, ...theirs }]),
+    ),
   );
   expect(uidsOf(await pods())).toEqual(uidsOf(before));
 });

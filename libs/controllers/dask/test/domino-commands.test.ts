@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { canInstallOldDask, type Child, eventually, freePort, retryOnPortRace } from '@tutti/testing';
 import type { DominoSpec } from '../src/apis/domino/kind.ts';
 import { POD_NAME_VARIABLE, schedulerArgs, workerArgs } from '../src/apis/domino/templates.ts';
-import { ROUTES_VARIABLE } from '../src/scheduler-api/routes.ts';
+import { ROUTES_VARIABLE } from '../src/engine/scheduler/routes.ts';
 import { RealDask } from './support/real-dask.ts';
 
 const INSTALL_TIMEOUT_MS = 900_000;
@@ -64,14 +64,15 @@ for (const old of [false, true]) {
     }, INSTALL_TIMEOUT_MS);
     afterAll(() => dask.stop());
 
-    test("the scheduler serves the default routes, the user's and any API, and the worker joins it", async () => {
+    test("with httpApi the scheduler serves the user's routes and any API, and the worker joins it", async () => {
       await writeFile(join(dask.folder, 'own_routes.py'), OWN_ROUTES);
-      const spec = await startScheduler(dask, undefined, {
+      const spec = await startScheduler(dask, true, {
         PYTHONPATH: dask.folder,
-        [ROUTES_VARIABLE]: "['own_routes']",
+        [ROUTES_VARIABLE]: "['own_routes', 'distributed.http.health', 'distributed.http.scheduler.json']",
       });
       expect(await (await get(spec, '/own')).text()).toBe('own');
       expect((await get(spec, '/api/v1/get_workers')).status).toBe(old ? 404 : 200);
+      expect((await get(spec, '/info/main/workers.html')).status).toBe(404);
 
       const address = `${HOST}:${spec.schedulerPort}`;
       const own = await retryOnPortRace(async () => {
@@ -94,8 +95,8 @@ for (const old of [false, true]) {
       });
     });
 
-    test('the opt-out leaves the API off', async () => {
-      const spec = await startScheduler(dask, false);
+    test('the API is off by default', async () => {
+      const spec = await startScheduler(dask);
       expect((await get(spec, '/api/v1/get_workers')).status).toBe(404);
       expect((await get(spec, '/json/identity.json')).status).toBe(200);
     });

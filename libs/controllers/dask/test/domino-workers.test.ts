@@ -45,8 +45,9 @@ async function holdingData(
   return { subject, scheduler, pods, expectNothingLost };
 }
 
-const rolled = (edition: string) => ({ worker: { annotations: { edition } } });
-const editionsOf = (pods: Pod[]) => pods.map(({ metadata }) => metadata.annotations?.edition);
+const rolled = (edition: string) => ({ worker: { annotations: { 'tutti.operator/restart': edition } } });
+const editionsOf = (pods: Pod[]) =>
+  pods.map(({ metadata }) => metadata.annotations?.['tutti.operator/restart']);
 
 describe('with one manager', () => {
   test.concurrent('results outlive a scale-down from 3 to 1 and a rollout', async () => {
@@ -132,10 +133,11 @@ describe('with one manager', () => {
   });
 
   test.concurrent('an edit replaces the scheduler, even one that never started, and no worker', async () => {
-    const { subject, pods } = await holdingData(1);
+    const { subject, scheduler, pods } = await holdingData(1);
+    scheduler.release();
     await subject.edit({ scheduler: { nodeSelector: { disk: 'none' } } });
     await subject.reaches('Unschedulable');
-    await subject.hasEvent('Warning ReplacingScheduler');
+    await subject.hasEvent('Normal ReplacingScheduler');
     const { status } = await subject.read();
     expect([status?.clusterStatus, status?.startTime]).toEqual(['Starting', undefined]);
     await subject.edit({ scheduler: { nodeSelector: null } });
@@ -199,11 +201,16 @@ describe('with one manager', () => {
       scheduler.workers.find(({ pod }) => pod === 'calc-dask-worker-1')!.keys.push('result');
 
       await subject.annotate({ [SKIP]: null });
+      await eventually(async () =>
+        expect((await subject.set('worker')).spec?.template.spec?.containers[0]?.lifecycle).toHaveProperty(
+          'preStop',
+        ),
+      );
       await subject.settles(3);
       const [{ metadata, status }, { spec }] = [await subject.read(), await subject.set('worker')];
       expect(metadata.finalizers).toBeUndefined();
       expect(status).toMatchObject({ clusterStatus: 'Running', startTime: '2021-08-01T00:00:00Z' });
-      expect([spec?.selector, spec?.template]).toEqual([before.spec?.selector, before.spec?.template]);
+      expect(spec?.selector).toEqual(before.spec?.selector);
       expect(spec?.updateStrategy).toEqual({ type: 'OnDelete' });
       expect(uidsOf(await subject.pods())).toEqual(uidsOf(pods));
       expect(uidsOf(await cluster.client.list(Services, subject.key))).toEqual(uidsOf(services));

@@ -108,12 +108,12 @@ test('dead workers and deleted children are replaced, and pods of others neither
   await subject.settles(2);
 });
 
-test('an edit of the scheduler replaces it, never with two at once, and says that this drops state', async () => {
+test('an edit of an idle scheduler replaces it, never with two at once', async () => {
   const subject = await running(1);
   const workers = namesOf(await subject.workers());
   const release = cluster.nodes.holdDeletion(subject.isScheduler);
   await subject.edit({ scheduler: { template: templateOf('scheduler', { image: 'dask:2' }) } });
-  await subject.hasEvent('Warning ReplacingScheduler');
+  await subject.hasEvent('Normal ReplacingScheduler');
   await eventually(async () =>
     expect((await subject.schedulers())[0]?.metadata.deletionTimestamp).toBeDefined(),
   );
@@ -211,14 +211,16 @@ test('taking over from the upstream operator restarts nothing, and later edits r
   await subject.edit({ workers: { template: templateOf('worker', { image: 'dask:2' }) } });
   expect((await subject.settles(2)).map(hasImage('dask:2'))).toEqual([true, true]);
   expect(scheduler.keys).toEqual(keys);
-  expect(await subject.events()).not.toContain('Warning ReplacingScheduler');
+  expect(namesOf(await subject.schedulers())).toEqual(namesOf(schedulerPods));
 
   const plain = { spec: { ...templateOf('scheduler').spec, tolerations: null } };
   await subject.edit({ scheduler: { service: null, template: plain } });
+  await subject.reaches('SchedulerEditWaiting');
+  scheduler.release();
   await subject.settles(2);
   const pod = (await subject.deployment()).spec?.template.spec;
   expect(pod?.tolerations).toBeUndefined();
-  expect(pod?.containers[0]?.env?.map(({ name }) => name)).toEqual([routes.name]);
+  expect(pod?.containers[0]?.env?.map(({ name }) => name)).toBeUndefined();
   const { spec } = await subject.service();
   expect(spec).toMatchObject({ type: 'ClusterIP', clusterIP: oldService.spec?.clusterIP });
   expect(spec?.ports?.map(({ name }) => name)).toEqual(['tcp-comm', 'http-dashboard']);

@@ -253,7 +253,13 @@ test.concurrent(
     await expectSameScheduler(rolled);
 
     await cluster.client.patch(OfficialClusters, site.key, { metadata: { labels: { team: 'b' } } });
+    expect(
+      (await site.reaches(OfficialClusters, 'calc', 'MetadataFixed', 'MetadataApplied')).message,
+    ).toContain('Label team');
     await site.edit({ scheduler: { spec: podOf('scheduler', { image: 'dask:2' }) } });
+    await site.reaches(OfficialClusters, 'calc', 'SchedulerEditWaiting');
+    expect(uidsOf(await site.pods('scheduler'))).toEqual([rolled.scheduler.metadata.uid]);
+    scheduler.release();
     await eventually(async () =>
       expect((await site.pods('scheduler')).map(hasImage('dask:2'))).toEqual([true]),
     );

@@ -164,51 +164,51 @@ describe('clusters and groups', () => {
     },
   );
 
-  test.concurrent(
-    "the parent's labels flow down and replace nothing, while a role's own metadata does",
-    async () => {
-      const site = await Site.inNewNamespace(cluster);
-      const annotations = { note: 'a', 'kopf.zalando.org/last-handled-configuration': '{}' };
-      const worker = {
-        replicas: 1,
-        metadata: { labels: { tier: 'old', team: 'own' } },
-        spec: podOf('worker'),
-      };
-      await site.create(specOf(1, { worker }), { labels: { team: 'a', gone: 'soon' }, annotations });
-      const [first] = await site.settles(1);
-      await site.reaches(OfficialClusters, 'calc', 'Running');
-      const schedulerPods = await site.pods('scheduler');
-      expect(first?.metadata.labels).toMatchObject({
-        team: 'own',
-        gone: 'soon',
-        'sidecar.istio.io/inject': 'false',
-      });
-      expect(first?.metadata.annotations).toEqual({
-        note: 'a',
-        'cluster-autoscaler.kubernetes.io/safe-to-evict': 'true',
-      });
-      expect(Object.keys((await site.deployment()).spec?.selector.matchLabels ?? {})).toHaveLength(2);
+  test.concurrent("the parent's labels and a role's own reach running pods, and replace none", async () => {
+    const site = await Site.inNewNamespace(cluster);
+    const annotations = { note: 'a', 'kopf.zalando.org/last-handled-configuration': '{}' };
+    const worker = {
+      replicas: 1,
+      metadata: { labels: { tier: 'old', team: 'own' } },
+      spec: podOf('worker'),
+    };
+    await site.create(specOf(1, { worker }), { labels: { team: 'a', gone: 'soon' }, annotations });
+    const [first] = await site.settles(1);
+    await site.reaches(OfficialClusters, 'calc', 'Running');
+    const schedulerPods = await site.pods('scheduler');
+    expect(first?.metadata.labels).toMatchObject({
+      team: 'own',
+      gone: 'soon',
+      'sidecar.istio.io/inject': 'false',
+    });
+    expect(first?.metadata.annotations).toEqual({
+      note: 'a',
+      'cluster-autoscaler.kubernetes.io/safe-to-evict': 'true',
+      'tutti.operator/applied-metadata': expect.any(String),
+    });
+    expect(Object.keys((await site.deployment()).spec?.selector.matchLabels ?? {})).toHaveLength(2);
 
-      const metadata = { labels: { team: 'b', gone: null }, annotations: { note: 'b' } };
-      await cluster.client.patch(OfficialClusters, site.key, { metadata });
-      await eventually(async () => {
-        for (const child of [await site.deployment(), await site.service(), await site.group()])
-          expect(child.metadata.annotations?.note).toBe('b');
-      });
-      await site.scale(2);
-      expect(uidsOf(await site.settles(2))).toContain(first?.metadata.uid);
-      expect(uidsOf(await site.pods('scheduler'))).toEqual(uidsOf(schedulerPods));
+    const metadata = { labels: { team: 'b', gone: null }, annotations: { note: 'b' } };
+    await cluster.client.patch(OfficialClusters, site.key, { metadata });
+    await eventually(async () => {
+      for (const child of [await site.deployment(), await site.service(), await site.group()])
+        expect(child.metadata.annotations?.note).toBe('b');
+    });
+    await site.scale(2);
+    const workers = await site.settles(2);
+    expect(uidsOf(workers)).toContain(first?.metadata.uid);
+    expect(uidsOf(await site.pods('scheduler'))).toEqual(uidsOf(schedulerPods));
 
-      const meshed = { labels: { tier: null, 'sidecar.istio.io/inject': 'true' } };
-      await site.edit({ worker: { metadata: meshed }, scheduler: { metadata: meshed } });
-      const isMeshed = ({ metadata }: Pod) => metadata.labels?.['sidecar.istio.io/inject'] === 'true';
-      const [rolled] = await site.settles(2, 'default', isMeshed);
-      expect(rolled?.metadata.labels).not.toHaveProperty('tier');
-      expect(rolled?.metadata.labels).not.toHaveProperty('gone');
-      await eventually(async () => expect((await site.pods('scheduler')).map(isMeshed)).toEqual([true]));
-      await site.hasEvent(await site.read(), 'Warning ReplacingScheduler');
-    },
-  );
+    const meshed = { labels: { tier: null, 'sidecar.istio.io/inject': 'true' } };
+    await site.edit({ worker: { metadata: meshed }, scheduler: { metadata: meshed } });
+    const isMeshed = ({ metadata }: Pod) => metadata.labels?.['sidecar.istio.io/inject'] === 'true';
+    const patched = await site.settles(2, 'default', isMeshed);
+    expect(patched.flatMap(({ metadata: { labels } }) => labels?.tier ?? labels?.gone ?? [])).toEqual([]);
+    await eventually(async () => expect((await site.pods('scheduler')).map(isMeshed)).toEqual([true]));
+    expect(uidsOf([...patched, ...(await site.pods('scheduler'))])).toEqual(
+      uidsOf([...workers, ...schedulerPods]),
+    );
+  });
 
   test.concurrent('a dropped label or annotation leaves the children, and those of others stay', async () => {
     const site = await Site.inNewNamespace(cluster);

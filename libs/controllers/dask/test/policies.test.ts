@@ -48,27 +48,12 @@ describe('the HTTP API', () => {
 
   test.concurrent('a tag known to be older gets no route', async () => {
     const template = templateOf('scheduler', { image: 'daskdev/dask:2021.7.2' });
-    const { subject } = await running(withScheduler({ template }));
+    const { subject } = await running(withScheduler({ template, httpApi: true }));
     expect(await routesOf(subject)).toEqual([]);
     expect(
       (await subject.schedulers()).map(({ status }) => status?.containerStatuses?.[0]?.restartCount),
     ).toEqual([0]);
   });
-
-  test.concurrent(
-    'a scheduler that crashes on the route loses it, and the next image gets it again',
-    async () => {
-      const { subject } = await running(
-        withScheduler({ template: templateOf('scheduler', { image: 'mine:old' }) }),
-      );
-      expect(await routesOf(subject)).toEqual([]);
-      await subject.hasEvent('Warning HttpApiUnavailable');
-
-      await subject.edit({ scheduler: { template: templateOf('scheduler', { image: 'mine:new' }) } });
-      await subject.settles(1);
-      expect(await routesOf(subject)).toEqual(['DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES']);
-    },
-  );
 });
 
 test.concurrent('a scheduler that runs but has never been Ready keeps no worker from going', async () => {

@@ -47,8 +47,8 @@ const httpApi = z
   .boolean()
   .optional()
   .describe(
-    "False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only " +
-      'workers with no data and no tasks can be removed. An edit replaces the scheduler.',
+    "True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False " +
+      'switches off one that an earlier release switched on. Either is an edit to the scheduler.',
   );
 
 /** Spread these into each API's scheduler block. */

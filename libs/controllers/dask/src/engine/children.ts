@@ -11,6 +11,7 @@ import {
   REVISION_KEY,
 } from '@tutti/runtime';
 import type { Role } from './model.ts';
+import type { TemplateUpdate } from './runners.ts';
 
 export interface Written<T> {
   /** Present if the owner has it, even when the write was refused. */
@@ -45,6 +46,12 @@ export function metadataOf({ labels, metadata }: Role, revision?: string): Metad
     labels: { ...metadata?.labels, ...labels },
     annotations: { ...metadata?.annotations, ...(revision !== undefined && { [REVISION_KEY]: revision }) },
   };
+}
+
+/** The paths of a Deployment or StatefulSet that this update leaves as they are. */
+export function keptBy({ write, keepsMetadata }: TemplateUpdate): string[] {
+  if (write === 'metadata') return ['spec.template.spec'];
+  return keepsMetadata ? ['metadata.labels', 'metadata.annotations'] : [];
 }
 
 /** A child with no revision is the upstream operator's. It counts as up to date, so that a takeover restarts nothing. */

@@ -1,15 +1,35 @@
 import { blockedBy, type ConditionUpdate, pending } from '@tutti/runtime';
-import type { ClusterReport, GroupReport, SchedulerReport } from './model.ts';
+import type { ClusterReport, GroupReport, MetadataReport, SchedulerReport } from './model.ts';
 
-/** `Ready`, and the two parts that it is made of. */
+/** `Ready`, the three parts that it is made of, and `MetadataApplied`. */
 export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
   const scheduler = schedulerCondition(report.scheduler);
   const groups = report.groups.map((group) => groupCondition(group));
   const ready = report.groups.reduce((sum, group) => sum + group.ready, 0);
   const workers = worstOf(groups) ?? met('WorkersReady', `${ready} of ${ready} workers are ready`);
+  const edit = editCondition(report.scheduler);
   const overall =
-    worstOf([scheduler, workers]) ?? met('Ready', `The scheduler and ${ready} of ${ready} workers are ready`);
-  return [{ ...overall, type: 'Ready' }, scheduler, workers];
+    worstOf([scheduler, workers, edit]) ??
+    met('Ready', `The scheduler and ${ready} of ${ready} workers are ready`);
+  const metadata = metadataCondition([report.scheduler, ...report.groups].map((part) => part.metadata));
+  return [{ ...overall, type: 'Ready' }, scheduler, workers, edit, metadata];
+}
+
+function editCondition({ editWaiting }: SchedulerReport): ConditionUpdate {
+  const type = 'SchedulerUpToDate';
+  return editWaiting
+    ? { type, status: false, ...editWaiting }
+    : { type, status: true, reason: 'UpToDate', message: 'No edit waits for the scheduler' };
+}
+
+/** It is no part of `Ready`: an upgrade or a takeover may find labels to change, and the cluster works all the same. */
+export function metadataCondition(reports: readonly (MetadataReport | undefined)[]): ConditionUpdate {
+  const type = 'MetadataApplied';
+  const cause = reports.map((each) => each?.problem ?? each?.warning).find(Boolean);
+  if (cause) return blockedBy(cause, type);
+  if (reports.some((each) => each?.behind))
+    return pending('Updating', 'The labels and annotations of running pods are being changed', type);
+  return { type, status: true, reason: 'Applied', message: 'The pods have their labels and annotations' };
 }
 
 /** What needs a person comes before what needs time. */
@@ -41,6 +61,10 @@ export function groupCondition(report: GroupReport, type = 'WorkersReady'): Cond
   if (report.rolling) return waiting('RollingOut', `${updated} of ${count} workers run the present template`);
   if (leaving > 0) return waiting('Retiring', `${leaving} of ${count} workers are being retired`);
   if (report.waitingFor) return waiting('Retiring', 'A deleted worker is handing over');
+  if (report.held) {
+    const message = `${updated} of ${count} workers run the present template. The others are replaced after the scheduler: see the cluster's condition SchedulerUpToDate`;
+    return pending('WaitingForScheduler', message, type);
+  }
   const message = `${ready} of ${group.replicas} workers are ready`;
   return ready < group.replicas ? pending('WorkersStarting', message, type) : met(type, message);
 }

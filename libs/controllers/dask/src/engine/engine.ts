@@ -28,8 +28,10 @@ import { untilLost } from './pods.ts';
 import type { Runners, WorkerRunner } from './runners.ts';
 import { misdirectedFrom } from './scheduler/address.ts';
 import { SchedulerService } from './scheduler/children.ts';
+import { SchedulerEdits } from './scheduler/edit.ts';
 import { reportScheduler } from './scheduler/state.ts';
 import { withScrapeAnnotations } from './scraping.ts';
+import { heldBack } from './workers/held.ts';
 import { type ObservedGroup, WorkerSync } from './workers/sync.ts';
 
 export interface EngineReport extends ClusterReport {
@@ -46,6 +48,7 @@ export class Engine {
   constructor(
     @inject(Children) private readonly children: Children,
     @inject(SchedulerService) private readonly service: SchedulerService,
+    @inject(SchedulerEdits) private readonly edits: SchedulerEdits,
     @inject(WorkerSync) private readonly workers: WorkerSync,
     @inject(DrainGuard) private readonly drains: DrainGuard,
     @inject(DemandWatcher) private readonly demand: DemandWatcher,
@@ -57,10 +60,12 @@ export class Engine {
   /** Throws a `Problem` when it is not even certain which pods are the cluster's. */
   async sync(context: ReconcileContext, model: DaskCluster, runners: Runners): Promise<EngineReport> {
     const podGroup = model.startAsGang ? await ensurePodGroup(this.children, context, model) : undefined;
-    const hooked = withPreStopHook(podGroup ? asGang(model, podGroup) : model);
+    const edit = await this.edits.review(context, model, runners.scheduler.find(model));
+    const held = heldBack(model, edit.behind);
+    const hooked = withPreStopHook(podGroup ? asGang(held, podGroup) : held);
     const cluster = withScrapeAnnotations(this.drains.withSafeToEvict(hooked), this.features);
-    const service = await this.service.ensure(context, cluster);
-    const run = await runners.scheduler.ensure(context, cluster, service.child !== undefined);
+    const service = await this.service.ensure(context, cluster, edit);
+    const run = await runners.scheduler.ensure(context, cluster, service.child !== undefined, edit);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
 
     const observed: ObservedGroup[] = [];
@@ -164,6 +169,7 @@ export function retryOf(
   ...others: (Problem | undefined)[]
 ): { problem?: Problem; requeueAfterMs?: number } {
   const problems = [scheduler.problem, ...groups.map(({ problem }) => problem), ...others, drainProblem];
+  problems.push(...[scheduler, ...groups].map(({ metadata }) => metadata?.problem));
   return {
     problem: problems.find((each) => each && !each.terminal) ?? problems.find(Boolean),
     requeueAfterMs,

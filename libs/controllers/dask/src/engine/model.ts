@@ -7,7 +7,7 @@ import type {
   Resource,
   ServiceSpec,
 } from '@tutti/kube';
-import type { Metadata, Problem } from '@tutti/runtime';
+import type { Cause, Metadata, Problem } from '@tutti/runtime';
 
 /** The usual names of the scheduler's ports, on its container and on its Service. */
 export const COMM_PORT = 'tcp-comm';
@@ -38,8 +38,17 @@ export interface Template {
   pod: { metadata: Metadata & { labels: Labels }; spec: PodSpec };
   /** For a StatefulSet only. */
   claims?: { metadata: Metadata & { name: string }; spec: PersistentVolumeClaim['spec'] }[];
-  /** A digest of the user's inputs alone, so that a change in how Tutti completes them replaces no pod. */
+  /**
+   * A digest of the user's inputs alone, so that a change in how Tutti completes them replaces no pod. It leaves out
+   * labels and annotations, which change on running pods.
+   */
   revision: string;
+  /** What commit 5497f89 would stamp on the same pods. It covers labels and annotations. */
+  releasedRevision?(this: void): string;
+  /** Labels that describe the pod's spec, such as its version, and so stay as they are on a running pod. */
+  specLabels?: readonly string[];
+  /** Present while an edit waits for the scheduler. Then no worker is replaced, and new ones get this revision. */
+  interimRevision?: string;
 }
 
 /** What a scheduler and a group of workers have in common. */
@@ -61,8 +70,8 @@ export interface Scheduler extends Role {
   /** The names of the Service's port for workers, and of the container's port for HTTP. */
   portNames: { comm: string; dashboard: string };
   template: Template | Problem;
-  /** Switch the HTTP API on through the environment, as far as the image allows. */
-  addApiRoute: boolean;
+  /** As the user wrote it. The template already has the API if this is true. */
+  httpApi?: boolean;
   forceEvictionAfterSeconds?: number;
 }
 
@@ -105,8 +114,17 @@ export interface Blockers {
   warning?: Problem;
 }
 
+/** How far the labels and annotations of a role's running pods follow the spec. */
+export interface MetadataReport extends Blockers {
+  /** Pods that have yet to be changed. */
+  behind: number;
+}
+
 export interface SchedulerReport extends Blockers {
   ready: boolean;
+  /** Why an edit has not replaced the scheduler yet. */
+  editWaiting?: Cause & { warn: boolean };
+  metadata?: MetadataReport;
   /** The cluster's scheduler pods, in any state. */
   pods: readonly Pod[];
   /** Where the Service takes workers. Absent while the cluster has no Service of its own. */
@@ -129,6 +147,9 @@ export interface GroupReport extends Blockers {
   updated: number;
   /** Live pods that have to move off a cordoned node. */
   displaced: number;
+  /** The workers have been edited, and are not replaced before the scheduler is. */
+  held?: boolean;
+  metadata?: MetadataReport;
   /** Whether pods are being replaced. */
   rolling: boolean;
   /** Live pods on their way out. */

@@ -1,7 +1,8 @@
 import type { Pod } from '@tutti/kube';
 import type { Problem, ReconcileContext } from '@tutti/runtime';
-import type { Blockers, DaskCluster, GroupReport, Template, WorkerGroup } from './model.ts';
+import type { Blockers, DaskCluster, GroupReport, SchedulerReport, Template, WorkerGroup } from './model.ts';
 import type { IsMisdirected } from './scheduler/address.ts';
+import type { RunningScheduler, SchedulerEdit } from './scheduler/edit.ts';
 import type { Ordinals } from './workers/choice.ts';
 import type { GroupPlan } from './workers/plan.ts';
 
@@ -12,10 +13,32 @@ export interface Runners {
 }
 
 export interface SchedulerRunner {
-  ensure(context: ReconcileContext, cluster: DaskCluster, mayCreate: boolean): Promise<SchedulerPods>;
+  /** From the cache. An orphan that is about to be adopted has no pods yet. */
+  find(cluster: DaskCluster): RunningScheduler | undefined;
+  ensure(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    mayCreate: boolean,
+    edit: SchedulerEdit,
+  ): Promise<SchedulerPods>;
 }
 
-export interface SchedulerPods extends Blockers {
+/** What is written to a Deployment or StatefulSet from a template. */
+export interface TemplateUpdate {
+  /** For its annotation. */
+  revision: string;
+  /**
+   * Without this its pod template stays. After an `edit` its pods are outdated. A `refresh` writes as much, and the
+   * pods still count as current.
+   */
+  write?: 'edit' | 'refresh' | 'metadata';
+  /** Tutti's further records of the template. */
+  annotations?: Record<string, string>;
+  /** Its own labels and annotations stay, because a write would restart its pod. */
+  keepsMetadata?: boolean;
+}
+
+export interface SchedulerPods extends Blockers, Pick<SchedulerReport, 'editWaiting' | 'metadata'> {
   /** Whether the cluster owns the object that runs them. */
   owned: boolean;
   /** Traced by uid all the way down, because anybody can put the labels on a pod. */

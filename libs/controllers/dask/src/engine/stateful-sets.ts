@@ -14,9 +14,11 @@ import {
   type Wanted,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { isOutdated, metadataOf } from './children.ts';
+import { keptBy, metadataOf } from './children.ts';
 import type { GroupReport, Owned, Role, Template } from './model.ts';
 import { hasLabels } from './pods.ts';
+import type { TemplateUpdate } from './runners.ts';
+import { BASELINE_KEY, recordedPod } from './wanted-metadata.ts';
 
 /** A pod that is missing for less time is merely on its way. */
 const MISSING_MS = 5_000;
@@ -30,8 +32,14 @@ const IMMUTABLE = [
   'spec.podManagementPolicy',
   'spec.volumeClaimTemplates',
 ];
+/** On a set that replaces no pod by itself: a digest of the pod template that was last written. */
+export const TEMPLATE_KEY = 'tutti.operator/template';
+
 /** The set's own fields that are made from the template. */
-const FROM_TEMPLATE = ['metadata.labels', `metadata.annotations.${REVISION_KEY}`];
+const FROM_TEMPLATE = [
+  'metadata.labels',
+  ...[REVISION_KEY, TEMPLATE_KEY, BASELINE_KEY].map((key) => `metadata.annotations.${key}`),
+];
 
 export interface FoundSet {
   /** The owner has it, or may adopt it. */
@@ -42,7 +50,7 @@ export interface FoundSet {
 
 export interface SetSettings {
   /** Without it nothing is created, and the stored template stays. */
-  template?: Template;
+  source?: TemplateUpdate & { template: Template };
   replicas: number;
   updateStrategy: 'OnDelete' | 'RollingUpdate';
   annotations?: Record<string, string>;
@@ -53,7 +61,7 @@ export interface SetSettings {
 export interface WrittenSet {
   /** Present only if the owner has it. */
   set?: StatefulSet;
-  /** Its pod template has just been replaced. */
+  /** An edit has just been written to its pod template. */
   rolledOut?: boolean;
   problem?: Problem;
 }
@@ -93,23 +101,23 @@ export class RoleStatefulSets {
   ): Promise<WrittenSet> {
     if (taken) return { problem: taken };
     let set = stored;
-    const write = (template: Template | undefined): Promise<Problem | undefined> =>
+    const write = (source: SetSettings['source']): Promise<Problem | undefined> =>
       attempt(`write StatefulSet ${role.name}`, async () => {
-        if (!stored && !template) return;
+        if (!stored && !source) return;
         const plan: ChildPlan<StatefulSet> = {
           ...childOf(role),
-          wanted: () => statefulSetOf(role, { ...settings, template }),
-          rollOut: () => template !== undefined && isOutdated(stored, template.revision),
-          keep: [...IMMUTABLE, ...(template ? [] : FROM_TEMPLATE), ...(settings.keep ?? [])],
+          wanted: () => statefulSetOf(role, { ...settings, source }, stored),
+          rollOut: () => source?.write !== undefined,
+          keep: [...IMMUTABLE, ...(source ? keptBy(source) : FROM_TEMPLATE), ...(settings.keep ?? [])],
           enforce: settings.enforce,
         };
         set = await this.children.write(context, plan, stored);
       });
 
-    const { template } = settings;
-    const conflict = stored && template && claimConflict(stored, template);
-    const problem = conflict ?? (await write(template));
-    if (problem && template && (conflict || isOutdated(stored, template.revision))) await write(undefined);
+    const { source } = settings;
+    const conflict = stored && source && claimConflict(stored, source.template);
+    const problem = conflict ?? (await write(source));
+    if (problem && (conflict ?? source?.write)) await write(undefined);
     if (!set || !isControlledBy(set, role.owner)) return { problem };
     return { set, problem, rolledOut: stored && templateRevision(stored) !== templateRevision(set) };
   }
@@ -177,14 +185,18 @@ function childOf({ owner, ownerKind, name, labels }: Role & Owned): Child<Statef
 
 function statefulSetOf(
   role: Role,
-  { template, replicas, updateStrategy, annotations }: SetSettings,
+  { source, replicas, updateStrategy, annotations }: SetSettings,
+  stored: StatefulSet | undefined,
 ): Wanted<StatefulSet> {
-  const own = metadataOf(role, template?.revision);
-  const podLabels = template?.pod.metadata.labels;
+  const own = metadataOf(role, source?.revision);
+  const podLabels = source?.template.pod.metadata.labels;
+  const pod = source && recordedPod(role, source.template, stored?.spec?.selector.matchLabels);
+  // Pods are current while they have the template's label, whoever chose it, so only an edit changes that.
+  const revision = stored && source?.write !== 'edit' ? templateRevision(stored) : source?.revision;
   return {
     metadata: {
       labels: { ...own.labels, ...podLabels },
-      annotations: { ...own.annotations, ...annotations },
+      annotations: { ...own.annotations, ...source?.annotations, ...annotations },
     },
     spec: {
       replicas,
@@ -193,16 +205,16 @@ function statefulSetOf(
       serviceName: role.name,
       podManagementPolicy: 'Parallel',
       selector: { matchLabels: role.labels },
-      template: template
+      template: pod
         ? {
-            ...template.pod,
+            ...pod,
             metadata: {
-              ...template.pod.metadata,
-              labels: { ...podLabels, [REVISION_KEY]: template.revision },
+              ...pod.metadata,
+              labels: { ...pod.metadata.labels, ...(revision && { [REVISION_KEY]: revision }) },
             },
           }
         : {},
-      volumeClaimTemplates: template?.claims,
+      volumeClaimTemplates: source?.template.claims,
     },
   };
 }

@@ -69,7 +69,7 @@ spec:
                   type: object
                   properties:
                     template:
-                      description: The scheduler pod, with a container named scheduler. An edit replaces the scheduler, which drops all tasks and results.
+                      description: The scheduler pod, with a container named scheduler. Labels and annotations change in place. Any other edit replaces the scheduler once it has no tasks or results.
                       type: object
                       properties:
                         metadata:
@@ -331,7 +331,7 @@ spec:
                           type: object
                       x-kubernetes-preserve-unknown-fields: true
                     httpApi:
-                      description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
+                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
                       type: boolean
                     forceEvictionAfterSeconds:
                       description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
@@ -351,7 +351,7 @@ spec:
                       format: int32
                       description: How many worker pods to run.
                     template:
-                      description: A worker pod, with a container named worker. An edit replaces the workers one by one and keeps their results.
+                      description: A worker pod, with a container named worker. Labels and annotations change in place. Any other edit replaces the workers one by one and keeps their results.
                       type: object
                       properties:
                         metadata:

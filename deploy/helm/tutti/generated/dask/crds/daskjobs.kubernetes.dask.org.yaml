@@ -352,7 +352,7 @@ spec:
                           description: The scheduler and its Service.
                           properties:
                             metadata:
-                              description: For the scheduler's pod, Deployment and Service. An edit replaces the scheduler.
+                              description: For the scheduler's pod, Deployment and Service. An edit replaces no pod.
                               type: object
                               properties:
                                 labels:
@@ -371,7 +371,7 @@ spec:
                               type: object
                               required:
                                 - containers
-                              description: A PodSpec, with any of its fields. An edit replaces the scheduler, which drops all tasks and results.
+                              description: A PodSpec, with any of its fields. An edit replaces the scheduler once it has no tasks or results.
                               properties:
                                 containers:
                                   minItems: 1
@@ -638,7 +638,7 @@ spec:
                                   type: object
                               x-kubernetes-preserve-unknown-fields: true
                             httpApi:
-                              description: False keeps Tutti from switching on the scheduler's HTTP API, which has no authentication. Then only workers with no data and no tasks can be removed. An edit replaces the scheduler.
+                              description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
                               type: boolean
                             forceEvictionAfterSeconds:
                               description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
@@ -659,7 +659,7 @@ spec:
                               maximum: 10000
                               format: int32
                             metadata:
-                              description: For each worker pod. An edit replaces the workers, as one to spec does.
+                              description: For each worker pod. An edit reaches the running pods, and replaces none.
                               type: object
                               properties:
                                 labels:

@@ -83,7 +83,7 @@ spec:
                       maximum: 10000
                       format: int32
                     metadata:
-                      description: For each worker pod. An edit replaces the workers, as one to spec does.
+                      description: For each worker pod. An edit reaches the running pods, and replaces none.
                       type: object
                       properties:
                         labels:

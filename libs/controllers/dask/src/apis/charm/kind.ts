@@ -27,8 +27,8 @@ const scheduler = z.object({
   template: podTemplate
     .optional()
     .describe(
-      'The scheduler pod, with a container named scheduler. An edit replaces the scheduler, which drops ' +
-        'all tasks and results.',
+      'The scheduler pod, with a container named scheduler. Labels and annotations change in place. Any ' +
+        'other edit replaces the scheduler once it has no tasks or results.',
     ),
   service: coreType<ServiceSpec>('ServiceSpec', {
     selector: stringMap.optional().describe("Added to the labels that select this cluster's scheduler."),
@@ -47,8 +47,8 @@ const workers = z.object({
   template: podTemplate
     .optional()
     .describe(
-      'A worker pod, with a container named worker. An edit replaces the workers one by one and keeps ' +
-        'their results.',
+      'A worker pod, with a container named worker. Labels and annotations change in place. Any other ' +
+        'edit replaces the workers one by one and keeps their results.',
     ),
   ...workerPolicyFields,
   adaptive: adaptiveField,

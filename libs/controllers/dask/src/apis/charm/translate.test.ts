@@ -1,5 +1,6 @@
 import type { Container } from '@tutti/kube';
 import type { DaskCluster, Template } from '../../engine/model.ts';
+import { schedulerRevision } from '../../engine/scheduler/revision.ts';
 import type { CharmCluster, CharmSpec } from './kind.ts';
 import { translate } from './translate.ts';
 
@@ -76,7 +77,14 @@ test("a worker's revision follows its template and the scheduler's port, and not
 test('revisions never change', () => {
   const template = { spec: { containers: [{ name: 'scheduler' }] } };
   const scheduler = modelOf({ scheduler: { template } }).scheduler.template as Template;
-  expect([scheduler.revision, workerOf().revision]).toEqual(['b9d8d0973e', 'd0bd69a108']);
+  expect([scheduler.releasedRevision?.(), workerOf().releasedRevision?.()]).toEqual([
+    'b9d8d0973e',
+    'd0bd69a108',
+  ]);
+  expect([schedulerRevision(scheduler, undefined), workerOf().revision]).toEqual([
+    '2aa625ca51',
+    'd0bd69a108',
+  ]);
 });
 
 test.each(['a.b', 'a'.repeat(54)])('the name %s gives no Service name', (name) => {

@@ -7,7 +7,7 @@ import type {
   Probe,
   ServiceSpec,
 } from '@tutti/kube';
-import { Problem, revisionOf } from '@tutti/runtime';
+import { Problem } from '@tutti/runtime';
 import {
   COMM_PORT,
   DASHBOARD_PORT,
@@ -16,6 +16,8 @@ import {
   type Template,
 } from '../../engine/model.ts';
 import { notIn, podField, withVariables } from '../../engine/pods.ts';
+import { revisionsOf } from '../../engine/revisions.ts';
+import { withApi } from '../../engine/scheduler/api-route.ts';
 import { CLUSTER_NAME } from '../fields.ts';
 import { type CharmCluster, CharmClusters, type CharmSpec } from './kind.ts';
 
@@ -38,7 +40,7 @@ export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster |
   if (misnamed) return misnamed;
   const host = `${schedulerName}.${namespace}.svc`;
   const owned = { ownerKind: CharmClusters, owner: cluster };
-  const addApiRoute = spec.scheduler?.httpApi ?? true;
+  const httpApi = spec.scheduler?.httpApi;
   return {
     ...owned,
     startAsGang: spec.startAsGang,
@@ -49,8 +51,8 @@ export function translate(cluster: CharmCluster, spec: CharmSpec): DaskCluster |
       container: 'scheduler',
       service: serviceOf(name, spec.scheduler?.service),
       portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
-      template: schedulerTemplate(name, spec.scheduler?.template, addApiRoute),
-      addApiRoute,
+      template: schedulerTemplate(name, spec.scheduler?.template, httpApi),
+      httpApi,
       forceEvictionAfterSeconds: spec.scheduler?.forceEvictionAfterSeconds,
     },
     workerGroups: [
@@ -91,12 +93,15 @@ function serviceOf(name: string, service: ServiceSpec = {}): ServiceSpec {
 function schedulerTemplate(
   name: string,
   template: PodTemplateSpec | undefined,
-  httpApi: boolean,
+  httpApi: boolean | undefined,
 ): Template | Problem {
   const pod = completed(name, 'scheduler', template, []);
-  return pod instanceof Problem
-    ? pod
-    : { pod, revision: revisionOf(httpApi ? template : { template, httpApi }) };
+  if (pod instanceof Problem) return pod;
+  const released = httpApi === false ? { template, httpApi } : template;
+  return {
+    pod: httpApi ? { ...pod, spec: withApi(pod.spec, 'scheduler') } : pod,
+    ...revisionsOf({ spec: template?.spec }, pod.metadata.annotations, released),
+  };
 }
 
 function workerTemplate(
@@ -113,7 +118,9 @@ function workerTemplate(
     { name: 'DASK_DASHBOARD_PORT', value: String(PORTS.worker.dashboard) },
   ];
   const pod = completed(name, 'worker', template, ours);
-  return pod instanceof Problem ? pod : { pod, revision: revisionOf({ template, port }) };
+  if (pod instanceof Problem) return pod;
+  const inputs = { template: { spec: template?.spec }, port };
+  return { pod, ...revisionsOf(inputs, pod.metadata.annotations, { template, port }) };
 }
 
 /** The user's template with the labels, ports, probes and environment that its role needs. */

@@ -198,14 +198,18 @@ const spec = z.object({
   nannyPort: port('nannyPort', "Where each worker's nanny listens."),
   image: image
     .default({ repository: 'daskdev/dask', tag: '2021.7.2', pullPolicy: 'IfNotPresent' })
-    .describe('The image of all pods. It needs python on its PATH. An edit replaces the scheduler.'),
+    .describe(
+      'The image of all pods. It needs python on its PATH. An edit replaces the scheduler once it is idle.',
+    ),
   scheduler: podFields
     .extend(schedulerPolicyFields)
     // Upstream's sample leaves it null, which a server-side apply does not prune.
     .nullish()
-    .describe('The scheduler pod. An edit replaces it, which drops all tasks and results.'),
+    .describe(
+      'The scheduler pod. Labels and annotations change in place. Any other edit replaces it once it has no tasks or results.',
+    ),
   worker: withRules(worker, WORKER_REQUESTS).describe(
-    'The worker pods. An edit replaces them one by one and keeps their results.',
+    'The worker pods. Labels and annotations change in place. Any other edit replaces them one by one and keeps their results.',
   ),
   autoscaling: withRules(autoscaling, AUTOSCALING_RANGE)
     .optional()

@@ -5,10 +5,14 @@ import {
   isDeleting,
   NetworkPolicies,
   ServiceAccounts,
+  type StatefulSet,
+  StatefulSets,
 } from '@tutti/kube';
 import {
   asReconciler,
   blockedBy,
+  type Cache,
+  cacheOf,
   changedBesidesStatus,
   findCondition,
   type ObjectReconciler,
@@ -33,6 +37,7 @@ import { DominoFinalizers, isPaused } from './finalizers.ts';
 import { MutualTls } from './istio.ts';
 import { CLUSTER_STATUSES, type DominoCluster, DominoClusters, type DominoSpec, specOf } from './kind.ts';
 import { CHILD_LABELS, childName } from './naming.ts';
+import { withPortsInUse } from './ports-in-use.ts';
 import { settingsCondition, statusOf } from './status.ts';
 import { translate } from './translate.ts';
 
@@ -47,6 +52,7 @@ class DominoClusterReconciler implements ObjectReconciler<DominoCluster, DominoS
     @inject(Engine) private readonly engine: Engine,
     @inject(SchedulerStatefulSet) private readonly scheduler: SchedulerStatefulSet,
     @inject(WorkerStatefulSet) private readonly workers: WorkerStatefulSet,
+    @inject(cacheOf(StatefulSets)) private readonly sets: Cache<StatefulSet>,
     @inject(Relocation) private readonly relocation: Relocation,
   ) {}
 
@@ -71,7 +77,8 @@ class DominoClusterReconciler implements ObjectReconciler<DominoCluster, DominoS
     await this.relocation.record(context, DominoClusters, cluster, written, scheduler);
     const spec = relocated(cluster, written, scheduler);
     const mesh = await this.mutualTls.ensure(context, cluster, spec);
-    const { problem = mesh.problem, podProblem } = await this.auxiliary.ensureAll(context, cluster, spec);
+    const inUse = withPortsInUse(cluster, spec, this.sets);
+    const { problem = mesh.problem, podProblem } = await this.auxiliary.ensureAll(context, cluster, inUse);
     const runners = { scheduler: this.scheduler, workers: this.workers };
     const report = await this.engine.sync(context, translate(cluster, spec, podProblem), runners);
 

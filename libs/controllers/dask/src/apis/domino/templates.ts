@@ -1,10 +1,10 @@
 import type { Container, EnvVar, Volume } from '@tutti/kube';
-import { revisionOf } from '@tutti/runtime';
 import type { Template } from '../../engine/model.ts';
 import { podField } from '../../engine/pods.ts';
-import { API_ROUTE } from '../../scheduler-api/routes.ts';
+import { revisionsOf } from '../../engine/revisions.ts';
+import { API_ROUTE } from '../../engine/scheduler/routes.ts';
 import { type DominoSpec, podFieldsOf } from './kind.ts';
-import { childName, commonLabels, imageOf, selectorOf } from './naming.ts';
+import { childName, commonLabels, imageOf, selectorOf, VERSION_LABEL } from './naming.ts';
 
 export const CONTAINER = 'dask';
 export const KEYTAB_FILE = 'keytab';
@@ -31,14 +31,16 @@ interface Process {
   ports: Record<string, number>;
   env?: EnvVar[];
   /** The user's inputs behind `args`, other than `ports`. */
-  inputs: object;
+  inputs?: object;
+  /** Those that only commit 5497f89 had in the revision. */
+  releasedInputs?: object;
 }
 
 export function schedulerTemplate(name: string, spec: DominoSpec): Template {
   return templateOf(name, spec, 'scheduler', {
     args: schedulerArgs(spec),
     ports: { serve: spec.schedulerPort, dashboard: spec.dashboardPort },
-    inputs: { httpApi: spec.scheduler?.httpApi ?? true },
+    releasedInputs: { httpApi: spec.scheduler?.httpApi ?? true },
   });
 }
 
@@ -56,10 +58,10 @@ function templateOf(
   name: string,
   spec: DominoSpec,
   role: 'scheduler' | 'worker',
-  { args, ports, env = [], inputs }: Process,
+  { args, ports, env = [], inputs, releasedInputs }: Process,
 ): Template {
   const { globalLabels, envVars = [], imagePullSecrets, podSecurityContext, kerberosKeytab: keytab } = spec;
-  const own = podFieldsOf(spec[role]);
+  const { labels, annotations, ...own } = podFieldsOf(spec[role]);
   const image = { image: imageOf(spec), imagePullPolicy: spec.image.pullPolicy || undefined };
   const serviceAccountName = spec.serviceAccount?.name || childName(name);
   const container: Container = {
@@ -80,11 +82,17 @@ function templateOf(
     ],
     ...PROBES,
   };
+  const madeFrom = {
+    ...{ ...own, ...image, ...inputs },
+    ...{ ports, envVars, imagePullSecrets, podSecurityContext, serviceAccountName },
+    // Not its contents: the kubelet updates the file, and the revision is on show in a label.
+    keytab: keytab && { mountPath: keytab.mountPath, secretRef: keytab.secretRef },
+  };
   return {
     pod: {
       metadata: {
-        labels: { ...commonLabels(spec), ...own.labels, ...selectorOf(name, role) },
-        annotations: own.annotations,
+        labels: { ...commonLabels(spec), ...labels, ...selectorOf(name, role) },
+        annotations,
       },
       spec: {
         serviceAccountName,
@@ -102,11 +110,13 @@ function templateOf(
       metadata: { name: claim.name },
       spec: { ...claim.spec, volumeMode: claim.spec?.volumeMode ?? 'Filesystem' },
     })),
-    revision: revisionOf({
-      ...{ ...own, ...image, ...inputs },
-      ...{ ports, globalLabels, envVars, imagePullSecrets, podSecurityContext, serviceAccountName },
-      // Not its contents: the kubelet updates the file, and the revision is on show in a label.
-      keytab: keytab && { mountPath: keytab.mountPath, secretRef: keytab.secretRef },
+    specLabels: VERSION_LABEL in { ...globalLabels, ...labels } ? [] : [VERSION_LABEL],
+    ...revisionsOf(madeFrom, annotations, {
+      ...madeFrom,
+      ...releasedInputs,
+      labels,
+      annotations,
+      globalLabels,
     }),
   };
 }
@@ -127,7 +137,7 @@ function keytabVolume(name: string, { secretRef }: NonNullable<DominoSpec['kerbe
 const LAUNCHER = `import importlib, runpy
 import dask, distributed
 key = "distributed.scheduler.http.routes"
-routes = [*dask.config.get(key, config=dask.config.merge(*dask.config.defaults)), *dask.config.get(key)]
+routes = list(dask.config.get(key))
 try:
     routes.insert(0, importlib.import_module("${API_ROUTE}").__name__)
 except ImportError:
@@ -140,7 +150,7 @@ runpy.run_module("distributed.cli.dask_scheduler", run_name="__main__", alter_sy
 export function schedulerArgs({ scheduler, schedulerPort, dashboardPort }: DominoSpec): string[] {
   return [
     'python',
-    ...(scheduler?.httpApi === false ? ['-m', 'distributed.cli.dask_scheduler'] : ['-c', LAUNCHER]),
+    ...(scheduler?.httpApi ? ['-c', LAUNCHER] : ['-m', 'distributed.cli.dask_scheduler']),
     `--port=${schedulerPort}`,
     `--dashboard-address=:${dashboardPort}`,
   ];

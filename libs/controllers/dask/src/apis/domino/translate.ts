@@ -25,7 +25,7 @@ export function translate(cluster: DominoCluster, spec: DominoSpec, podProblem?:
       service: schedulerService(name, spec),
       portNames: { comm: 'tcp-serve', dashboard: 'dashboard' },
       template: podProblem ?? schedulerTemplate(name, spec),
-      addApiRoute: false,
+      httpApi: spec.scheduler?.httpApi,
       forceEvictionAfterSeconds: spec.scheduler?.forceEvictionAfterSeconds,
     },
     workerGroups: [

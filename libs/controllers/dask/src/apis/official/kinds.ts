@@ -61,7 +61,7 @@ const podFields = {
 
 const worker = z.object({
   replicas: replicaCount.default(1).describe('How many worker pods to run.'),
-  metadata: metadata.describe('For each worker pod. An edit replaces the workers, as one to spec does.'),
+  metadata: metadata.describe('For each worker pod. An edit reaches the running pods, and replaces none.'),
   spec: coreType<PodSpec>('PodSpec', podFields).describe(
     'A PodSpec, with any of its fields. An edit replaces the workers one by one and keeps their results.',
   ),
@@ -69,11 +69,9 @@ const worker = z.object({
 });
 
 const scheduler = z.object({
-  metadata: metadata.describe(
-    "For the scheduler's pod, Deployment and Service. An edit replaces the scheduler.",
-  ),
+  metadata: metadata.describe("For the scheduler's pod, Deployment and Service. An edit replaces no pod."),
   spec: coreType<PodSpec>('PodSpec', podFields).describe(
-    'A PodSpec, with any of its fields. An edit replaces the scheduler, which drops all tasks and results.',
+    'A PodSpec, with any of its fields. An edit replaces the scheduler once it has no tasks or results.',
   ),
   service: coreType<ServiceSpec>('ServiceSpec', {
     selector: stringMap.optional().describe("Added to the labels that select this cluster's scheduler."),

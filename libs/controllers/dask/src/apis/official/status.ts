@@ -11,7 +11,7 @@ import {
   StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { conditionsOf, groupCondition } from '../../engine/conditions.ts';
+import { conditionsOf, groupCondition, metadataCondition } from '../../engine/conditions.ts';
 import type { ClusterReport, GroupReport } from '../../engine/model.ts';
 import { Autoscalers, type Group, type OfficialCluster, WorkerGroups } from './kinds.ts';
 import { type Assignment, type Assignments, type Members, scalerOf } from './members.ts';
@@ -40,7 +40,9 @@ export function clusterStatus(
     ? blockedBy(defaultProblem)
     : pending('WorkersStarting', 'An earlier default group has yet to go');
   const conditions = conditionsOf({ ...report, groups: [] }).map((condition) =>
-    condition.type === 'SchedulerReady' || condition.warn ? condition : { ...missing, type: condition.type },
+    ['Ready', 'WorkersReady'].includes(condition.type) && !condition.warn
+      ? { ...missing, type: condition.type }
+      : condition,
   );
   return { status: { phase }, conditions };
 }
@@ -57,6 +59,7 @@ function groupStatus(report: GroupReport, { scheduler }: ClusterReport): StatusU
             "The cluster has no scheduler to join. The DaskCluster's conditions say why",
           )
         : groupCondition(report, 'Ready'),
+      metadataCondition([report.metadata]),
     ],
   };
 }

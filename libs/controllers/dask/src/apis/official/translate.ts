@@ -7,7 +7,7 @@ import {
   type PodSpec,
   type ServicePort,
 } from '@tutti/kube';
-import { byName, childMetadata, Problem, readSpec, revisionOf } from '@tutti/runtime';
+import { byName, childMetadata, Problem, readSpec } from '@tutti/runtime';
 import {
   type Adaptive,
   COMM_PORT,
@@ -18,6 +18,8 @@ import {
   type WorkerGroup,
 } from '../../engine/model.ts';
 import { commandLineOf, daskCommand, podField, withVariables } from '../../engine/pods.ts';
+import { revisionsOf } from '../../engine/revisions.ts';
+import { withApi } from '../../engine/scheduler/api-route.ts';
 import { CLUSTER_NAME, GROUP_NAME } from '../fields.ts';
 import {
   type ClusterSpec,
@@ -70,15 +72,16 @@ export function translate(
 }
 
 function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Scheduler {
-  const { metadata, spec, service, httpApi = true, forceEvictionAfterSeconds } = scheduler;
+  const { metadata, spec, service, httpApi, forceEvictionAfterSeconds } = scheduler;
   const labels = labelsOf(cluster.metadata.name, 'scheduler');
   const inherited = childMetadata(cluster, metadata);
+  const container = daskContainer(spec, 'scheduler')?.name ?? '';
   return {
     name: schedulerNameOf(cluster),
     host: hostOf(cluster),
     labels,
     metadata: inherited,
-    container: daskContainer(spec, 'scheduler')?.name ?? '',
+    container,
     service: {
       ...service,
       selector: { ...service.selector, ...labels },
@@ -86,10 +89,13 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
     },
     portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
     template: {
-      pod: { metadata: podMetadata(inherited, labels), spec },
-      revision: revisionOf({ metadata, spec, httpApi }),
+      pod: {
+        metadata: podMetadata(inherited, labels),
+        spec: httpApi ? withApi(spec, container) : spec,
+      },
+      ...revisionsOf({ spec }, metadata?.annotations, { metadata, spec, httpApi: httpApi ?? true }),
     },
-    addApiRoute: httpApi,
+    httpApi,
     forceEvictionAfterSeconds,
   };
 }
@@ -105,6 +111,7 @@ export function translateGroup(
   const labels = { ...labelsOf(cluster.metadata.name, 'worker'), [GROUP_LABEL]: group.metadata.name };
   const own = childMetadata(group, metadata);
   const inherited = { ...own, labels: { ...childMetadata(cluster).labels, ...own.labels } };
+  const scheme = schemeOf(clusterSpec);
   return {
     ownerKind: WorkerGroups,
     owner: group,
@@ -121,7 +128,7 @@ export function translateGroup(
           addressVariable(cluster, clusterSpec, port),
         ]),
       },
-      revision: revisionOf({ metadata, spec, port, scheme: schemeOf(clusterSpec) }),
+      ...revisionsOf({ spec, port, scheme }, metadata?.annotations, { metadata, spec, port, scheme }),
     }),
     forceRemovalAfterSeconds,
     retireOnDrain,

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import {
   type Deployment,
   Deployments,
+  isDeleting,
   type Pod,
   Pods,
   type ReplicaSet,
@@ -9,26 +10,31 @@ import {
   type Service,
   Services,
   type StatefulSet,
+  StatefulSets,
 } from '@tutti/kube';
 import {
+  attempt,
   type Cache,
   cacheOf,
+  type ChildPlan,
   Children,
+  controllerOf,
   creationProblem,
-  EventRecorder,
+  isControlledBy,
   Problem,
   type ReconcileContext,
   REVISION_KEY,
+  soonest,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { ensureChild, isOutdated, metadataOf, type Written } from '../children.ts';
-import type { DaskCluster } from '../model.ts';
+import { ensureChild, keptBy, metadataOf, type Written } from '../children.ts';
+import type { DaskCluster, MetadataReport } from '../model.ts';
 import { hasLabels } from '../pods.ts';
 import type { SchedulerPods, SchedulerRunner } from '../runners.ts';
 import { RoleStatefulSets, templateRevision } from '../stateful-sets.ts';
-import { crashedOnApiRoute, ROUTE_ADDED_KEY, withApi } from './api-route.ts';
-
-type Workload = Deployment | StatefulSet;
+import { recordedPod } from '../wanted-metadata.ts';
+import { type RunningScheduler, type SchedulerEdit, SchedulerEdits } from './edit.ts';
+import type { Workload } from './revision.ts';
 
 @injectable()
 export class SchedulerService {
@@ -37,7 +43,11 @@ export class SchedulerService {
     @inject(Children) private readonly children: Children,
   ) {}
 
-  ensure(context: ReconcileContext, { owner, ownerKind, scheduler }: DaskCluster): Promise<Written<Service>> {
+  ensure(
+    context: ReconcileContext,
+    { owner, ownerKind, scheduler }: DaskCluster,
+    edit: SchedulerEdit,
+  ): Promise<Written<Service>> {
     const { name, labels } = scheduler;
     const child = {
       owner,
@@ -51,6 +61,8 @@ export class SchedulerService {
     const spec = { type: 'ClusterIP', ...service, ports: ports?.map(withoutBlanks) };
     return ensureChild(this.children, context, child, () => ({
       wanted: () => ({ metadata: metadataOf(scheduler), spec }),
+      // The new ports may not lead to the scheduler that still runs.
+      keep: edit.behind ? ['spec.ports'] : [],
     }));
   }
 }
@@ -63,12 +75,21 @@ export class SchedulerDeployment implements SchedulerRunner {
     @inject(cacheOf(ReplicaSets)) private readonly replicaSets: Cache<ReplicaSet>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Children) private readonly children: Children,
-    @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(SchedulerEdits) private readonly edits: SchedulerEdits,
   ) {}
 
-  async ensure(context: ReconcileContext, cluster: DaskCluster, mayCreate: boolean): Promise<SchedulerPods> {
+  find(cluster: DaskCluster): RunningScheduler | undefined {
+    return runningIn(this.deployments, cluster, (deployment) => this.podsOf(deployment));
+  }
+
+  async ensure(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    mayCreate: boolean,
+    edit: SchedulerEdit,
+  ): Promise<SchedulerPods> {
     const { owner, ownerKind, scheduler } = cluster;
-    const { name, labels, container, template } = scheduler;
+    const { name, labels, template } = scheduler;
     const child = {
       owner,
       ownerKind,
@@ -77,49 +98,43 @@ export class SchedulerDeployment implements SchedulerRunner {
       cache: this.deployments,
       adoptable: hasLabels(labels),
     };
-    let replacedFor: 'edit' | 'missing API' | undefined;
-    const { child: deployment, problem } = await ensureChild<Deployment>(
-      this.children,
-      context,
-      child,
-      (stored) => {
-        if (!stored && !mayCreate) return undefined;
-        if (template instanceof Problem) throw template;
-        const { revision } = template;
-        const hasRoute = stored?.spec?.template.metadata?.annotations?.[ROUTE_ADDED_KEY] === revision;
-        if (isOutdated(stored, revision)) replacedFor = 'edit';
-        else if (hasRoute && this.podsOf(stored).some((pod) => crashedOnApiRoute(pod, container, revision)))
-          replacedFor = 'missing API';
-        const addsRoute = !stored || replacedFor === 'edit' || (hasRoute && !replacedFor);
-        const pod = addsRoute ? withApi(scheduler, template) : template.pod;
-        // A selector cannot change, and an upstream operator's may hold any of the user's labels.
-        const podLabels = { ...pod.metadata.labels, ...stored?.spec?.selector.matchLabels };
-        return {
-          wanted: () => ({
-            metadata: metadataOf(scheduler, revision),
-            spec: {
-              replicas: 1,
-              strategy: { type: 'Recreate' },
-              selector: { matchLabels: labels },
-              template: { ...pod, metadata: { ...pod.metadata, labels: podLabels } },
-            },
-          }),
-          rollOut: () => replacedFor !== undefined,
-          keep: ['spec.selector'],
-          enforce: ['spec.strategy', ...atMostOneReplica(stored)],
-        };
-      },
-    );
-    if (!deployment) return { owned: false, pods: [], settled: false, problem };
-
-    if (!problem && replacedFor === 'edit') announceReplacement(this.events, cluster);
-    if (!problem && replacedFor === 'missing API') {
-      const message =
-        "The scheduler's image has no HTTP API, so it is started again without. Only workers with no data " +
-        'and no tasks can be removed';
-      this.events.warning(owner, 'HttpApiUnavailable', message);
-    }
+    let deployment: Deployment | undefined;
+    let metadata: MetadataReport | undefined;
+    const problem = await attempt(`write Deployment ${name}`, async () => {
+      const stored = await this.children.find<Deployment>(context, child);
+      deployment = stored;
+      if (!stored && !mayCreate) return;
+      if (template instanceof Problem) throw template;
+      const found = stored && running(stored, cluster, (each) => this.podsOf(each));
+      const prepared = await this.edits.prepare(context, cluster, template, found, edit);
+      const { revision, write, annotations } = prepared.update;
+      metadata = prepared.metadata;
+      const own = metadataOf(scheduler, revision);
+      const plan: ChildPlan<Deployment> = {
+        ...child,
+        wanted: () => ({
+          metadata: { ...own, annotations: { ...own.annotations, ...annotations } },
+          spec: {
+            replicas: 1,
+            strategy: { type: 'Recreate' },
+            selector: { matchLabels: labels },
+            // A selector cannot change, and an upstream operator's may hold any of the user's labels.
+            template: recordedPod(scheduler, template, stored?.spec?.selector.matchLabels),
+          },
+        }),
+        rollOut: () => write !== undefined,
+        keep: ['spec.selector', ...keptBy(prepared.update)],
+        enforce: ['spec.strategy', ...atMostOneReplica(stored)],
+      };
+      deployment = await this.children.write(context, plan, stored);
+      if (stored && write === 'edit' && !isDeleting(stored)) this.edits.announce(cluster, edit);
+    });
+    if (!deployment || !isControlledBy(deployment, owner))
+      return { owned: false, pods: [], settled: false, problem };
     return {
+      editWaiting: edit.waiting,
+      requeueAfterMs: edit.requeueAfterMs,
+      metadata,
       owned: true,
       pods: this.podsOf(deployment),
       settled: this.isSettled(deployment),
@@ -142,21 +157,34 @@ export class SchedulerDeployment implements SchedulerRunner {
   }
 }
 
-/** Runs the scheduler in a StatefulSet, which never has two pods of one name. Its command adds the API. */
+/** Runs the scheduler in a StatefulSet, which never has two pods of one name. */
 @injectable()
 export class SchedulerStatefulSet implements SchedulerRunner {
   constructor(
     @inject(RoleStatefulSets) private readonly sets: RoleStatefulSets,
-    @inject(EventRecorder) private readonly events: EventRecorder,
+    @inject(cacheOf(StatefulSets)) private readonly cache: Cache<StatefulSet>,
+    @inject(SchedulerEdits) private readonly edits: SchedulerEdits,
   ) {}
 
-  async ensure(context: ReconcileContext, cluster: DaskCluster, mayCreate: boolean): Promise<SchedulerPods> {
+  find(cluster: DaskCluster): RunningScheduler | undefined {
+    return runningIn(this.cache, cluster, (set) => this.sets.podsOf(set));
+  }
+
+  async ensure(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    mayCreate: boolean,
+    edit: SchedulerEdit,
+  ): Promise<SchedulerPods> {
     const { owner, ownerKind, scheduler } = cluster;
     const { template } = scheduler;
     const role = { ...scheduler, owner, ownerKind };
     const found = await this.sets.find(context, role);
+    const usable = template instanceof Problem || !mayCreate ? undefined : template;
+    const stored = found.stored && running(found.stored, cluster, (set) => this.sets.podsOf(set));
+    const prepared = usable && (await this.edits.prepare(context, cluster, usable, stored, edit));
     const { set, rolledOut, ...written } = await this.sets.write(context, role, found, {
-      template: template instanceof Problem || !mayCreate ? undefined : template,
+      source: usable && prepared && { template: usable, ...prepared.update },
       replicas: 1,
       updateStrategy: 'RollingUpdate',
       enforce: atMostOneReplica(found.stored),
@@ -164,7 +192,7 @@ export class SchedulerStatefulSet implements SchedulerRunner {
     const problem = written.problem ?? (template instanceof Problem ? template : undefined);
     if (!set) return { owned: false, pods: [], settled: false, problem };
 
-    if (rolledOut) announceReplacement(this.events, cluster);
+    if (rolledOut) this.edits.announce(cluster, edit);
     const pods = this.sets.podsOf(set);
     const settled =
       set.spec?.replicas !== 0 &&
@@ -174,8 +202,36 @@ export class SchedulerStatefulSet implements SchedulerRunner {
       set,
       pods,
     );
-    return { owned: true, pods, settled, problem, warning, requeueAfterMs };
+    return {
+      ...{ owned: true, pods, settled, problem, warning },
+      editWaiting: edit.waiting,
+      metadata: prepared?.metadata,
+      requeueAfterMs: soonest([requeueAfterMs, edit.requeueAfterMs]),
+    };
   }
+}
+
+function runningIn<T extends Workload>(
+  cache: Cache<T>,
+  cluster: DaskCluster,
+  podsOf: (workload: T) => Pod[],
+): RunningScheduler | undefined {
+  const { owner, scheduler } = cluster;
+  const workload = cache.get({ namespace: owner.metadata.namespace, name: scheduler.name });
+  if (!workload) return undefined;
+  const isOurs = controllerOf(workload)
+    ? isControlledBy(workload, owner)
+    : hasLabels(scheduler.labels)(workload);
+  return isOurs ? running(workload, cluster, podsOf) : undefined;
+}
+
+/** Only pods that the cluster owns may be called or patched. */
+function running<T extends Workload>(
+  workload: T,
+  { owner }: DaskCluster,
+  podsOf: (workload: T) => Pod[],
+): RunningScheduler {
+  return { workload, pods: isControlledBy(workload, owner) ? podsOf(workload) : [] };
 }
 
 /**
@@ -196,11 +252,6 @@ function scaledToZero({ kind, metadata, spec }: Workload): Problem | undefined {
   if (spec?.replicas !== 0) return undefined;
   const message = `${kind} ${metadata.name} has been scaled to 0. Scale it to 1 to start the scheduler`;
   return new Problem('SchedulerScaledToZero', message);
-}
-
-function announceReplacement(events: EventRecorder, { owner, scheduler }: DaskCluster): void {
-  const message = `Replacing scheduler ${scheduler.name} because its template changed. This drops all tasks and results`;
-  events.warning(owner, 'ReplacingScheduler', message);
 }
 
 /** Go clients write 0 or '' for a field that they leave to the server, which then never stores that value. */

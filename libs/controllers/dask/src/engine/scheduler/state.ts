@@ -36,6 +36,8 @@ export function reportScheduler(
     pods,
     port,
     joinable,
+    editWaiting: run.editWaiting,
+    metadata: run.metadata,
     problem: problem ?? run.problem ?? portless,
     warning: ready ? undefined : warning,
   };

@@ -1,4 +1,4 @@
-import { type Deployment, Deployments, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
+import { type Deployment, Deployments, type KubeObject, type Pod, Pods } from '@tutti/kube';
 import {
   attempt,
   type Cache,
@@ -9,23 +9,25 @@ import {
   isPodLive,
   isRestored,
   Ownership,
-  patchMetadata,
   PodSet,
   randomSuffix,
   type ReconcileContext,
-  removeBookkeeping,
   REVISION_KEY,
   withEarlyFailures,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
+import { type Origin, PodMetadata } from '../pod-metadata.ts';
 import { hasLabels } from '../pods.ts';
 import type { WorkerRunner, WorkerSet } from '../runners.ts';
 import type { IsMisdirected } from '../scheduler/address.ts';
+import { BASELINE_KEY, recordedPod, WantedMetadata } from '../wanted-metadata.ts';
+import { EarlierRevisions } from './earlier-revisions.ts';
+import { heldReport } from './held.ts';
 import type { GroupPlan } from './plan.ts';
 import { UpstreamDeployments } from './upstream-deployments.ts';
 
-/** Of each sort, in a takeover. Their watch events start the next pass. */
+/** Of Deployments, in a takeover. Their watch events start the next pass. */
 const MAX_WRITES_PER_PASS = 100;
 
 /** A restore leaves them, and so does deleting their owner with `--cascade=orphan`. */
@@ -44,6 +46,7 @@ export class PlainPods implements WorkerRunner {
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Ownership) private readonly ownership: Ownership,
     @inject(PodSet) private readonly podSet: PodSet,
+    @inject(PodMetadata) private readonly podMetadata: PodMetadata,
     @inject(UpstreamDeployments) private readonly deployments: UpstreamDeployments,
   ) {}
 
@@ -54,7 +57,6 @@ export class PlainPods implements WorkerRunner {
     isMisdirected: IsMisdirected,
   ): WorkerSet {
     const { owner: parent, ownerKind: parentKind } = group;
-    const revision = template?.revision;
     const matches = hasLabels(group.labels);
     const candidates = [
       ...this.pods.ownedBy(parent),
@@ -66,12 +68,24 @@ export class PlainPods implements WorkerRunner {
     const plain = candidates.filter((pod) => ['keep', 'adopt'].includes(claimOf(parent, pod, matches(pod))));
     const deployed = this.deployments.observe(group, isMisdirected);
     const isPlain = (pod: Pod): boolean => !deployed.holders.has(pod);
+    const pods = [...plain.filter((pod) => !isMisdirected(pod.spec)), ...deployed.holders.keys()];
+    const wanted = template && new WantedMetadata(group, template);
+    const revisions = wanted && new EarlierRevisions(template, wanted, () => [...plain, ...deployed.inUse]);
+    const isCurrent = (pod: Pod): boolean => revisions?.isCurrent(deployed.holders.get(pod) ?? pod) ?? true;
+    const isHeld = template?.interimRevision !== undefined;
+    // A worker gets its baseline first, and a pod its owner.
+    const originOf = (pod: Pod): Origin | undefined => {
+      const deployment = deployed.holders.get(pod);
+      const baseline = (deployment ?? pod).metadata.annotations?.[BASELINE_KEY];
+      if (deployment)
+        return baseline === undefined
+          ? undefined
+          : { baseline, selector: deployment.spec?.selector.matchLabels };
+      return revisions?.dueOn(pod) || !controllerOf(pod) ? undefined : { baseline };
+    };
     return {
-      pods: [...plain.filter((pod) => !isMisdirected(pod.spec)), ...deployed.holders.keys()],
-      // One with no revision is the upstream operator's, and is about to be given the present one.
-      isCurrent: (pod) =>
-        revision === undefined ||
-        ((deployed.holders.get(pod) ?? pod).metadata.labels?.[REVISION_KEY] ?? revision) === revision,
+      pods,
+      isCurrent: isHeld ? (): boolean => true : isCurrent,
       claim: async () => {
         let owned: Pod[] = [];
         const unclaimed = await attempt('adopt or release a worker pod', async () => {
@@ -94,14 +108,12 @@ export class PlainPods implements WorkerRunner {
           );
           for (const { metadata } of deployed.unwanted.slice(0, MAX_WRITES_PER_PASS))
             await context.client.delete(Deployments, metadata, { resourceVersion: metadata.resourceVersion });
-          if (!template) return;
-          await relabel(
+          await revisions?.stamp(
             context,
             Pods,
             live.filter((pod) => !isMisdirected(pod.spec)),
-            template,
           );
-          await relabel(context, Deployments, deployed.inUse, template);
+          await revisions?.stamp(context, Deployments, deployed.inUse);
         });
       },
       remove: ({ drop, force }, onRemoved) =>
@@ -110,20 +122,25 @@ export class PlainPods implements WorkerRunner {
           await this.podSet.delete(context, force.filter(isPlain), onRemoved);
           await this.deployments.remove(context, deployed, [...drop, ...force], onRemoved);
         }),
-      grow: async (plan) => ({
-        problem:
-          template && (await attempt('add a worker', () => this.create(context, group, template, plan))),
-      }),
+      grow: async (plan) => {
+        if (!template || !wanted) return {};
+        const problem = await attempt('add a worker', () => this.create(context, group, template, plan));
+        const metadata = await this.podMetadata.sync(context, pods, wanted, originOf);
+        return { problem, metadata, ...(isHeld && heldReport(pods, isCurrent)) };
+      },
     };
   }
 
   private async create(
     context: ReconcileContext,
-    { owner, name }: WorkerGroup,
-    { pod, revision }: Template,
+    group: WorkerGroup,
+    template: Template,
     { create: count, earlyFailures }: GroupPlan,
   ): Promise<void> {
-    const labels = { ...pod.metadata.labels, [REVISION_KEY]: revision };
+    if (count === 0) return;
+    const { owner, name } = group;
+    const pod = recordedPod(group, template);
+    const labels = { ...pod.metadata.labels, [REVISION_KEY]: template.interimRevision ?? template.revision };
     await this.podSet.create(context, owner, count, () =>
       withEarlyFailures(
         {
@@ -134,24 +151,5 @@ export class PlainPods implements WorkerRunner {
         earlyFailures,
       ),
     );
-  }
-}
-
-/**
- * Gives the upstream operator's workers the present revision, so that the next edit rolls them, and takes inherited
- * bookkeeping off any worker.
- */
-async function relabel<T extends KubeObject>(
-  context: ReconcileContext,
-  kind: Resource<T>,
-  workers: readonly T[],
-  { pod, revision }: Template,
-): Promise<void> {
-  let writes = 0;
-  for (const worker of workers) {
-    if (writes === MAX_WRITES_PER_PASS) return;
-    const hasRevision = Boolean(worker.metadata.labels?.[REVISION_KEY]);
-    if (!hasRevision) await patchMetadata(context, kind, worker, { labels: { [REVISION_KEY]: revision } });
-    if (!hasRevision || (await removeBookkeeping(context, kind, worker, pod.metadata))) writes++;
   }
 }

@@ -1,23 +1,35 @@
-import { type Pod, Pods } from '@tutti/kube';
+import { type Pod, Pods, type StatefulSet } from '@tutti/kube';
 import {
   attempt,
   byNamespace,
   type Cache,
   cacheOf,
   controllerOf,
+  hashOf,
   isControlledBy,
   isPodLive,
+  type Metadata,
   PodSet,
   type ReconcileContext,
   REVISION_KEY,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
+import { PodMetadata } from '../pod-metadata.ts';
 import { hasLabels } from '../pods.ts';
-import type { WorkerRunner, WorkerSet } from '../runners.ts';
+import { isRevisionOf } from '../revisions.ts';
+import type { TemplateUpdate, WorkerRunner, WorkerSet } from '../runners.ts';
 import type { IsMisdirected } from '../scheduler/address.ts';
-import { isObserved, RoleStatefulSets, templateRevision, type WrittenSet } from '../stateful-sets.ts';
+import {
+  isObserved,
+  RoleStatefulSets,
+  TEMPLATE_KEY,
+  templateRevision,
+  type WrittenSet,
+} from '../stateful-sets.ts';
+import { APPLIED_KEY, BASELINE_KEY, baselineOf, WantedMetadata } from '../wanted-metadata.ts';
 import { ordinalOf, type Ordinals } from './choice.ts';
+import { heldReport } from './held.ts';
 
 /** Written with the size, so that the added pod is not taken for a surplus one before the rollout has ended. */
 const SURGE_KEY = 'tutti.operator/surge';
@@ -29,6 +41,7 @@ export class WorkerStatefulSet implements WorkerRunner {
     @inject(RoleStatefulSets) private readonly sets: RoleStatefulSets,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(PodSet) private readonly podSet: PodSet,
+    @inject(PodMetadata) private readonly podMetadata: PodMetadata,
   ) {}
 
   async observe(
@@ -48,18 +61,27 @@ export class WorkerStatefulSet implements WorkerRunner {
       incomplete: !set || !isObserved(set) || (set.status?.replicas ?? 0) > pods.length,
       isSizePinned: set && (await this.sets.isSizePinned(context, group, set)),
     };
+    const wanted = template && new WantedMetadata(group, template);
+    const hasRecord = ({ metadata }: { metadata?: Metadata } = {}): boolean =>
+      metadata?.annotations?.[APPLIED_KEY] !== undefined;
+    const needsBaseline =
+      ordinals.incomplete === true || !hasRecord(stored?.spec?.template) || !pods.every(hasRecord);
+    const baseline = stored && wanted && needsBaseline ? baselineOf(stored, wanted) : undefined;
+    const isHeld = template?.interimRevision !== undefined;
+    const isEdited = template && !isRevisionOf(template, stored?.metadata.annotations?.[REVISION_KEY]);
+    // By the stored template, since a deleted pod is made again from that.
+    const isCurrent = ({ metadata }: Pod): boolean =>
+      !set || !template || metadata.labels?.[REVISION_KEY] === templateRevision(set);
     let written: WrittenSet = {};
     return {
       pods,
       ordinals,
-      // By the stored template, since a deleted pod is made again from that.
-      isCurrent: ({ metadata }) =>
-        !set || !template || metadata.labels?.[REVISION_KEY] === templateRevision(set),
+      isCurrent: isHeld ? (): boolean => true : isCurrent,
       remove: async ({ resize = ordinals, drop, force }, onRemoved) => {
         // With no template, no pod is added.
         const { size, surging } = template || resize.size <= ordinals.size ? resize : ordinals;
         written = await this.sets.write(context, group, found, {
-          template,
+          source: template && { template, ...updateOf(template, stored, baseline) },
           replicas: size,
           // A pinned size stays. What is asked for only decides whether that is a conflict.
           ...(ordinals.isSizePinned && {
@@ -90,6 +112,13 @@ export class WorkerStatefulSet implements WorkerRunner {
       },
       // The one write above has grown the set too.
       grow: async () => ({
+        ...(isHeld && heldReport(pods, (pod) => !isEdited && isCurrent(pod))),
+        metadata:
+          wanted &&
+          (await this.podMetadata.sync(context, pods, wanted, () => ({
+            baseline,
+            selector: set?.spec?.selector.matchLabels,
+          }))),
         ...(written.rolledOut && { updated: 0, rolling: group.replicas > 0 }),
         ...(set && written.set && (await this.sets.explainMissingPod(context, written.set, pods))),
       }),
@@ -104,4 +133,30 @@ export class WorkerStatefulSet implements WorkerRunner {
       .filter(hasLabels(labels))
       .reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), 0);
   }
+}
+
+/** The set replaces no pod by itself, so its template is kept up to date even when its pods are current. */
+function updateOf(
+  template: Template,
+  stored: StatefulSet | undefined,
+  baseline: string | undefined,
+): TemplateUpdate {
+  const digest = hashOf(template.pod);
+  const recordsWith = (written: string | undefined): Record<string, string> => ({
+    ...(baseline !== undefined && { [BASELINE_KEY]: baseline }),
+    ...(written && { [TEMPLATE_KEY]: written }),
+  });
+  const { revision, interimRevision } = template;
+  if (!stored)
+    return { revision: interimRevision ?? revision, write: 'edit', annotations: recordsWith(digest) };
+
+  const { [REVISION_KEY]: had, [TEMPLATE_KEY]: written } = stored.metadata.annotations ?? {};
+  const isEdited = !isRevisionOf(template, had);
+  if (interimRevision !== undefined)
+    return { revision: isEdited && had ? had : revision, annotations: recordsWith(written) };
+  if (isEdited) return { revision, write: 'edit', annotations: recordsWith(digest) };
+  // An upstream operator's set would restart its pods, until it has been given our strategy.
+  if (written === digest || stored.spec?.updateStrategy?.type !== 'OnDelete')
+    return { revision, annotations: recordsWith(written) };
+  return { revision, write: 'refresh', annotations: recordsWith(digest) };
 }

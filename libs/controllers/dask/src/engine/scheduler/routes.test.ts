@@ -1,7 +1,7 @@
 import { ROUTES_VARIABLE as name, withApiRoute } from './routes.ts';
 
-const OURS = [
-  'scheduler.api',
+const API = 'distributed.http.scheduler.api';
+const DEFAULTS = [
   'scheduler.prometheus',
   'scheduler.info',
   'scheduler.json',
@@ -11,14 +11,14 @@ const OURS = [
 ].map((route) => `distributed.http.${route}`);
 
 test.each([
-  [undefined, []],
+  [undefined, DEFAULTS],
   ['[]', []],
-  ['["my.routes"]', ['my.routes']],
-  [" ['distributed.http.health', 'my.routes',]\n", ['my.routes']],
-])("the API is added to the default routes and to the user's %j", (value, extra) => {
+  [`["my.routes", "${API}"]`, ['my.routes']],
+  [" ['distributed.http.health', 'my.routes',]\n", ['distributed.http.health', 'my.routes']],
+])("the API's route, and no other, is added to the list %j", (value, others) => {
   const other = { name: 'OTHER', value: '1' };
   expect(withApiRoute(value ? [other, { name, value }] : [other])).toEqual([
-    { name, value: JSON.stringify([...OURS, ...extra]) },
+    { name, value: JSON.stringify([API, ...others]) },
     other,
   ]);
 });

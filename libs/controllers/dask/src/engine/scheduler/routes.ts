@@ -14,14 +14,14 @@ const DEFAULT_ROUTES = [
 ];
 
 /**
- * A scheduler's environment with the HTTP API switched on beside the default routes and the user's.
+ * A scheduler's environment with the HTTP API switched on, beside the user's routes or else the default ones.
  * A value that is not a plain list, such as a reference to a ConfigMap, is left as the user wrote it.
  */
 export function withApiRoute(env: readonly EnvVar[]): EnvVar[] {
   const users = env.findLast(({ name }) => name === ROUTES_VARIABLE);
-  const listed = users ? parseRoutes(users.value ?? '') : [];
+  const listed = users ? parseRoutes(users.value ?? '') : DEFAULT_ROUTES;
   if (!listed) return [...env];
-  const value = JSON.stringify([...new Set([API_ROUTE, ...DEFAULT_ROUTES, ...listed])]);
+  const value = JSON.stringify([...new Set([API_ROUTE, ...listed])]);
   return [{ name: ROUTES_VARIABLE, value }, ...env.filter(({ name }) => name !== ROUTES_VARIABLE)];
 }
 

@@ -1,0 +1,223 @@
+import { isDeepStrictEqual } from 'node:util';
+import {
+  type Container,
+  Deployments,
+  type Pod,
+  resourcePath,
+  type Service,
+  Services,
+  StatefulSets,
+} from '@tutti/kube';
+import {
+  attempt,
+  type Cache,
+  cacheOf,
+  EventRecorder,
+  hashOf,
+  isPodLive,
+  type Metadata,
+  Problem,
+  type ReconcileContext,
+  REVISION_KEY,
+  revisionOf,
+} from '@tutti/runtime';
+import { inject, injectable } from 'tsyringe';
+import type { DaskCluster, MetadataReport, SchedulerReport, Template } from '../model.ts';
+import { PodMetadata } from '../pod-metadata.ts';
+import { isRunning } from '../pods.ts';
+import type { TemplateUpdate } from '../runners.ts';
+import { BASELINE_KEY, baselineOf, WantedMetadata } from '../wanted-metadata.ts';
+import { type Behind, heldBack } from '../workers/held.ts';
+import { SchedulerContact, type SchedulerWork } from './contact.ts';
+import { containerIn, isEdited, schedulerRevision, type Workload } from './revision.ts';
+
+/** On a cluster. It lets one edit replace one scheduler pod, whatever that holds. */
+export const REPLACE_KEY = 'tutti.operator/replace-scheduler';
+
+/** On a workload whose template has old metadata: a digest of the new, once the pod of that time has it. */
+export const PATCHED_KEY = 'tutti.operator/patched-metadata';
+
+/** No watch tells when a scheduler's work ends. */
+const POLL_MS = 3_000;
+
+export interface RunningScheduler {
+  workload: Workload;
+  pods: Pod[];
+}
+
+/** What becomes of an edit to the scheduler in this pass. Empty if there is none. */
+export interface SchedulerEdit {
+  /** The scheduler is to be replaced, and this is what it holds. */
+  replace?: SchedulerWork['state'];
+  waiting?: SchedulerReport['editWaiting'];
+  /** Set while an edit waits that changes how workers join, or what they must match. */
+  behind?: Behind;
+  requeueAfterMs?: number;
+}
+
+/** Decides when the template of a scheduler's Deployment or StatefulSet is written, which restarts the scheduler. */
+@injectable()
+export class SchedulerEdits {
+  /** By the cached version of a workload. It only spares a request. */
+  private readonly restarts = new WeakMap<Workload, boolean>();
+
+  constructor(
+    @inject(cacheOf(Services)) private readonly services: Cache<Service>,
+    @inject(SchedulerContact) private readonly contact: SchedulerContact,
+    @inject(PodMetadata) private readonly podMetadata: PodMetadata,
+    @inject(EventRecorder) private readonly events: EventRecorder,
+  ) {}
+
+  /** Calls the scheduler only if it has been edited. */
+  async review(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    found: RunningScheduler | undefined,
+  ): Promise<SchedulerEdit> {
+    const { owner, scheduler } = cluster;
+    const { template, container, httpApi } = scheduler;
+    if (!found || template instanceof Problem || !isEdited(scheduler, template, found.workload)) return {};
+    const running = containerIn(found.workload.spec?.template.spec, container);
+    const wanted = containerIn(template.pod.spec, container);
+    const ports = this.services.get({ namespace: owner.metadata.namespace, name: scheduler.name })?.spec
+      ?.ports;
+    const behind =
+      running && wanted && joiningOf(running) !== joiningOf(wanted) ? { running, wanted, ports } : undefined;
+    const work = await this.workOf(context, heldBack(cluster, behind), found.pods);
+
+    const uids = found.pods.filter(isPodLive).map(({ metadata }) => metadata.uid);
+    const token = hashOf([schedulerRevision(template, httpApi), uids.sort()]);
+    const isApproved = owner.metadata.annotations?.[REPLACE_KEY] === token;
+    if (work.state === 'absent' || work.state === 'idle' || isApproved) return { replace: work.state };
+    return { waiting: waitingFor(cluster, work, token), behind, requeueAfterMs: POLL_MS };
+  }
+
+  /** Patches the running pod's metadata, and says what is to be written to its workload. */
+  async prepare(
+    context: ReconcileContext,
+    cluster: DaskCluster,
+    template: Template,
+    found: RunningScheduler | undefined,
+    edit: SchedulerEdit,
+  ): Promise<{ update: TemplateUpdate; metadata?: MetadataReport }> {
+    const { scheduler } = cluster;
+    const present = schedulerRevision(template, scheduler.httpApi);
+    if (!found) return { update: { revision: present, write: 'edit' } };
+    const { workload, pods } = found;
+    const edited = isEdited(scheduler, template, workload);
+    if (edited && edit.replace) return { update: { revision: present, write: 'edit' } };
+
+    const stored = workload.metadata.annotations;
+    const revision = edited ? (stored?.[REVISION_KEY] ?? present) : present;
+    const wanted = new WantedMetadata(scheduler, template);
+    const baseline = baselineOf(workload, wanted);
+    const selector = workload.spec?.selector.matchLabels ?? {};
+    const lacksSome = (metadata: Metadata = {}): boolean =>
+      wanted
+        .changesTo(metadata, baseline)
+        .some(({ part, key }) => part !== 'labels' || !Object.hasOwn(selector, key));
+    const digest = lacksSome(workload.spec?.template.metadata) ? hashOf(wanted.record) : undefined;
+
+    // The pod that was patched has gone. Its successor is made again before it starts, as webhooks read labels only then.
+    const isUnstarted = (pod: Pod): boolean =>
+      lacksSome(pod.metadata) && !isRunning(pod, scheduler.container);
+    if (!edited && digest && stored?.[PATCHED_KEY] === digest && pods.filter(isPodLive).every(isUnstarted)) {
+      const { state } = await this.workOf(context, cluster, pods);
+      if (state === 'absent') return { update: { revision, write: 'metadata' } };
+    }
+
+    const isChanging =
+      stored?.[REVISION_KEY] !== revision ||
+      stored[PATCHED_KEY] !== digest ||
+      stored[BASELINE_KEY] !== baseline;
+    // One that is being taken over has to be written in any case.
+    const keepsMetadata =
+      isChanging && stored?.[REVISION_KEY] !== undefined && (await this.restartsOnWrite(context, workload));
+    const origin = { baseline: keepsMetadata ? stored[BASELINE_KEY] : baseline, selector };
+    const metadata = await this.podMetadata.sync(context, pods, wanted, () => origin);
+    const annotations = {
+      ...(baseline !== undefined && { [BASELINE_KEY]: baseline }),
+      ...(digest && metadata.behind === 0 && { [PATCHED_KEY]: digest }),
+    };
+    return { update: { revision, annotations, keepsMetadata }, metadata };
+  }
+
+  announce({ owner, scheduler }: DaskCluster, { replace }: SchedulerEdit): void {
+    const start = `Replacing scheduler ${scheduler.name} because its template changed`;
+    if (replace === 'absent') this.events.normal(owner, 'ReplacingScheduler', `${start}. It is not serving`);
+    else if (replace === 'idle')
+      this.events.normal(owner, 'ReplacingScheduler', `${start}. It has no tasks or results`);
+    else
+      this.events.warning(
+        owner,
+        'ReplacingScheduler',
+        `${start}. As asked, this drops all tasks and results`,
+      );
+  }
+
+  /** A webhook that came after the workload, or has changed since, rewrites its pod template on any write. */
+  private async restartsOnWrite({ client }: ReconcileContext, workload: Workload): Promise<boolean> {
+    const known = this.restarts.get(workload);
+    if (known !== undefined) return known;
+    let restarts = false;
+    // A refusal is reported when the real write meets it.
+    await attempt(`try a write to ${workload.kind} ${workload.metadata.name}`, async () => {
+      const tried = await client.request<Workload>({
+        method: 'PATCH',
+        path: resourcePath(
+          workload.kind === Deployments.kind ? Deployments : StatefulSets,
+          workload.metadata,
+        ),
+        query: { dryRun: 'All' },
+        contentType: 'application/merge-patch+json',
+        body: {
+          metadata: {
+            resourceVersion: workload.metadata.resourceVersion,
+            annotations: { [PATCHED_KEY]: '' },
+          },
+        },
+      });
+      restarts = !isDeepStrictEqual(tried.spec?.template, workload.spec?.template);
+    });
+    this.restarts.set(workload, restarts);
+    return restarts;
+  }
+
+  private async workOf(context: ReconcileContext, cluster: DaskCluster, pods: Pod[]): Promise<SchedulerWork> {
+    let work: SchedulerWork = { state: 'working' };
+    const problem = await attempt('ask the scheduler for its work', async () => {
+      work = await this.contact.workOf(context, cluster, pods);
+    });
+    return problem ? { state: 'unreachable', problem } : work;
+  }
+}
+
+/** Dask's version, packages, ports and TLS settings are all in these. */
+function joiningOf({ image, command, args, env, envFrom, ports }: Container): string {
+  const variables = env?.map(({ valueFrom, ...variable }) => ({
+    ...variable,
+    // The API server adds a version to a reference to a field.
+    valueFrom: valueFrom?.fieldRef?.fieldPath ?? valueFrom,
+  }));
+  return revisionOf({ image, command, args, variables, envFrom, ports });
+}
+
+function waitingFor(
+  { owner, ownerKind }: DaskCluster,
+  work: SchedulerWork,
+  token: string,
+): SchedulerEdit['waiting'] {
+  const { name, namespace = '' } = owner.metadata;
+  const command = `kubectl annotate --overwrite -n ${namespace} ${ownerKind.plural}.${ownerKind.group}/${name} ${REPLACE_KEY}=${token}`;
+  // The command comes last, to be copied, so a long cause must not push it out of the message.
+  const cause =
+    work.state === 'unreachable'
+      ? `The scheduler may be busy, and does not say whether it has tasks or results (${work.problem.message.slice(0, 400)})`
+      : 'The scheduler has tasks or results';
+  return {
+    reason: 'SchedulerEditWaiting',
+    // A relay that is starting may be about to find it idle.
+    warn: !(work.state === 'unreachable' && work.isConnecting),
+    message: `${cause}, so the edit waits until it has none. To replace it now and drop them: ${command}`,
+  };
+}
