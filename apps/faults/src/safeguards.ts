@@ -54,6 +54,15 @@ export const SAFEGUARDS: readonly Safeguard[] = [
     breaks: 'result lost',
   },
   {
+    name: 'no-wait-for-tasks',
+    title: 'A Dask worker finishes its tasks before it retires',
+    module: 'libs/controllers/dask/src/engine/workers/removal.ts',
+    patch: "nextStep = () => 'retire';",
+    scenario: 'dask-official',
+    fault: lostAnswers,
+    breaks: 'task restarted',
+  },
+  {
     name: 'no-adoption-check',
     title: "Only an object's own orphans are adopted",
     module: 'libs/controllers/dsworker/src/pod-set/membership.ts',
