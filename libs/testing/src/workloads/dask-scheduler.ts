@@ -59,6 +59,7 @@ export class SimulatedDaskScheduler {
   idleSince: number | null = null;
   /** It behaves as 2021.7.2. Its pod's image decides. */
   isOld = false;
+  private scattered = 0;
   private readonly joined = new Map<SimulatedDaskWorker, () => void>();
 
   get workers(): SimulatedDaskWorker[] {
@@ -80,7 +81,7 @@ export class SimulatedDaskScheduler {
   /** Gives each running worker one result, and returns all that are held. */
   scatter(): string[] {
     for (const { keys, address, closing } of this.workers)
-      if (!closing) keys.push(`result ${keys.length} of ${address}`);
+      if (!closing) keys.push(`result ${this.scattered++} of ${address}`);
     return this.keys;
   }
 
