@@ -225,6 +225,11 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
     const specsOf = (objects: Objects) => ({
       ...mapValues(objects, ({ spec }) => spec),
       ...mapValues(pick(objects, isOnDelete), ({ spec }) => ({ ...spec, template: undefined })),
+      // Domino's policy now lets the manager reach the scheduler's RPC, in place of its dashboard.
+      ...mapValues(
+        pick(objects, (key) => /^networkpolicies\..*-dask-scheduler$/.test(key)),
+        ({ spec }) => ({ ...spec, ingress: undefined }),
+      ),
     });
     expect(specsOf(now)).toEqual(specsOf(earlier));
   });

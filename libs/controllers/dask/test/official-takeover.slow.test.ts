@@ -23,7 +23,7 @@ import {
   type TestCluster,
 } from '@tutti/testing';
 import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
-import { hasImage, namesOf } from './support/fixture.ts';
+import { hasImage, namesOf, uidsOf } from './support/fixture.ts';
 import { KOPF, podOf, Site, specOf } from './support/official.ts';
 import { isRemoval } from './support/requests.ts';
 
@@ -172,14 +172,18 @@ async function workerDeployments({ namespace }: Site): Promise<Deployment[]> {
   return cluster.client.list(Deployments, { namespace, labelSelector: 'dask.org/component=worker' });
 }
 
+/** All but the annotations, which Tutti adds to in place. */
+const runsOf = (pods: Pod[]) =>
+  pods.map(({ metadata: { uid, labels }, spec, status }) => ({ uid, labels, spec, status }));
+
 async function expectSameScheduler({ site, scheduler }: Left): Promise<void> {
-  expect(await site.pods('scheduler')).toEqual([scheduler]);
+  expect(runsOf(await site.pods('scheduler'))).toEqual(runsOf([scheduler]));
 }
 
 test.concurrent('nothing restarts, the group keeps its replicas, and the old finalizer goes', async () => {
   const { site, workers } = resting;
   await site.reaches(OfficialClusters, 'calc', 'Running');
-  expect(await site.settles(3)).toEqual(workers);
+  expect(runsOf(await site.settles(3))).toEqual(runsOf(workers));
   await expectSameScheduler(resting);
   expect((await site.read()).metadata.finalizers).toBeUndefined();
   expect((await site.deployment()).spec?.strategy).toEqual({ type: 'Recreate' });
@@ -188,7 +192,9 @@ test.concurrent('nothing restarts, the group keeps its replicas, and the old fin
   await eventually(async () => expect(await pruned()).toEqual([]));
 
   await site.edit({ worker: { replicas: 4 } });
-  expect(await site.settles(4)).toEqual(expect.arrayContaining(workers));
+  await cluster.client.patch(OfficialClusters, site.key, { metadata: { labels: { tier: 'a' } } });
+  const labelled = await site.settles(4, 'default', ({ metadata }) => metadata.labels?.tier === 'a');
+  expect(uidsOf(labelled)).toEqual(expect.arrayContaining(uidsOf(workers)));
   expect(await workerDeployments(site)).toHaveLength(3);
 });
 
@@ -276,7 +282,7 @@ test.concurrent('deletions that wait on the old finalizer complete', async () =>
 test.concurrent('a running job carries on with its runner and its cluster, and ends', async () => {
   const { site, workers } = working;
   await site.reaches(DaskJobs, 'calc', 'Running');
-  expect(await site.settles(3)).toEqual(workers);
+  expect(runsOf(await site.settles(3))).toEqual(runsOf(workers));
   await expectSameScheduler(working);
   await cluster.nodes.succeed((await site.pods('job-runner'))[0]!);
   await site.reaches(DaskJobs, 'calc', 'Succeeded', 'Complete');
