@@ -7,6 +7,7 @@ import {
   ensureBinaries,
   ensureDaskKubernetes,
   ensureHelm3,
+  ensureNumpy,
   ensurePrometheus,
   ensurePrometheusClient,
   ensurePromtool,
@@ -41,6 +42,7 @@ export async function run(
     cpSync(logFolder, join(evidenceFolder, 'cluster'), { recursive: true });
   await ensureDaskKubernetes({ signal });
   await ensurePrometheusClient({ signal });
+  await ensureNumpy({ signal });
   const cluster = await startRealNodeCluster({ signal, withOldDask: true, onFailure: saveLogs });
   try {
     const { kubeconfig, state, logFolder, podLogFolder, hostRoot } = cluster;

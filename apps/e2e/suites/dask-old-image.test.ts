@@ -1,6 +1,7 @@
 import { beforeAll, expect, test } from '@jest/globals';
-import { eventsOf, eventually, OLD_DASK_IMAGE, UNVERSIONED_OLD_DASK_IMAGE } from '@tutti/testing';
+import { UNVERSIONED_OLD_DASK_IMAGE } from '@tutti/testing';
 import { SMALL } from '../src/dask/apis.ts';
+import { Journal } from '../src/dask/journal.ts';
 import { builtInDescribe, DaskCluster, DOMINO, OFFICIAL, useCluster } from '../src/index.ts';
 
 const cluster = useCluster();
@@ -21,43 +22,41 @@ async function expectSchedulerStartedOnce(dask: DaskCluster): Promise<void> {
   expect(started.match(/-scheduler-/g)).toHaveLength(1);
 }
 
-builtInDescribe('on a Dask from before the HTTP API', 'its own images', () => {
+builtInDescribe('on Dask 2021.7.2', 'its own images', () => {
   beforeAll(() => cluster.installChart({ controllers: ['dask'] }));
 
-  test.concurrent("Domino's defaults compute, and a worker goes only once it holds no data", async () => {
+  test.concurrent("with Domino's defaults, a scale-down waits for a task and keeps the data", async () => {
     const dask = new DaskCluster(cluster, await cluster.createNamespace(), DOMINO);
-    await dask.apply({ worker: { resources: SMALL } });
-    await dask.waitForWorkers(1);
+    await dask.apply({ worker: { replicas: 2, resources: SMALL } });
+    await dask.waitForWorkers(2);
     await expectComputesOnOldDask(dask);
     expect(await dask.python('import os\nreturn client.submit(os.getuid).result()')).toBe(65534);
     await expectSchedulerStartedOnce(dask);
 
-    const { values } = await dask.scatter();
-    await dask.scale(0);
-    await dask.waitUntilBlocked('WorkersHoldData');
-    expect(await dask.gather()).toEqual(values);
-
-    await dask.release();
-    await dask.waitForWorkers(0);
+    const journal = new Journal(dask);
+    await journal.scatter();
+    await journal.occupy(await dask.pods('worker'));
+    await dask.scale(1);
+    await dask.waitUntilSaying('has tasks');
+    await journal.release();
+    await dask.waitForWorkers(1);
+    await journal.expectNothingLost();
   });
 
-  test.concurrent('a scheduler whose tag shows its age starts at the first try', async () => {
-    const dask = new DaskCluster(cluster, await cluster.createNamespace(), OFFICIAL);
-    await dask.create(1, OLD_DASK_IMAGE);
-    await expectComputesOnOldDask(dask);
-    await expectSchedulerStartedOnce(dask);
-  });
+  test.concurrent(
+    'under any tag the scheduler starts at the first try, and a deleted worker hands over',
+    async () => {
+      const dask = new DaskCluster(cluster, await cluster.createNamespace(), OFFICIAL);
+      await dask.create(1, UNVERSIONED_OLD_DASK_IMAGE);
+      await expectComputesOnOldDask(dask);
+      await expectSchedulerStartedOnce(dask);
 
-  test.concurrent('a scheduler whose tag does not is started again without the API', async () => {
-    const dask = new DaskCluster(cluster, await cluster.createNamespace(), OFFICIAL);
-    await dask.create(1, UNVERSIONED_OLD_DASK_IMAGE);
-    await expectComputesOnOldDask(dask);
-    await eventually(async () =>
-      expect(await eventsOf(cluster.client, await dask.read())).toContainEqual(
-        expect.objectContaining({ type: 'Warning', reason: 'HttpApiUnavailable' }),
-      ),
-    );
-  });
+      const { values } = await dask.scatter();
+      await dask.kubectl('delete', 'pod', ...(await dask.podNames('worker')), '--timeout=180s');
+      await dask.waitForWorkers(1);
+      expect(await dask.gather()).toEqual(values);
+    },
+  );
 
   test('none of this got a Forbidden answer', async () => {
     expect(await cluster.forbidden()).toEqual([]);

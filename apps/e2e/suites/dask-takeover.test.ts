@@ -1,6 +1,7 @@
 // The official operator runs as PyPI has it, under the CRDs of its own chart, and Tutti then replaces it.
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { type Child, ensureDaskKubernetes, eventually } from '@tutti/testing';
+import { Journal } from '../src/dask/journal.ts';
 import { builtInDescribe, DaskCluster, OFFICIAL, SLOW, useCluster } from '../src/index.ts';
 
 const KOPF_FINALIZER = 'kopf.zalando.org/KopfFinalizerMarker';
@@ -48,8 +49,8 @@ builtInDescribe('a cluster of the official operator', 'to delete CRDs', () => {
     }, SLOW.timeout);
     await dask.waitForJoined(3);
 
-    const scattered = await dask.scatter(1);
-    expect(scattered.holders).toBe(2);
+    const scattered = await dask.scatter();
+    expect(scattered.holders).toBe(3);
     values = scattered.values;
     schedulerRuns = await dask.runs('scheduler');
     workerRuns = await dask.runs('worker');
@@ -66,21 +67,17 @@ builtInDescribe('a cluster of the official operator', 'to delete CRDs', () => {
     await expectNothingLost();
   });
 
-  test('asked to scale from 3 to 1, loses its empty worker and keeps the two with data', async () => {
+  test('scales from 3 to 1 with its data, and keeps the worker that is busy', async () => {
+    const journal = new Journal(dask);
+    const [busy] = await dask.pods('worker');
+    await journal.occupy([busy!]);
     await dask.scale(1);
-    await dask.waitForJoined(2);
-    await dask.waitUntilBlocked('WorkersHoldData');
-
-    await expectNothingLost();
-    const left = await dask.runs('worker');
-    expect(left).toHaveLength(2);
-    for (const run of left) expect(workerRuns).toContainEqual(run);
-  });
-
-  test('finishes scaling down once the data is released', async () => {
-    await dask.release();
     await dask.waitForWorkers(1);
-    expect(await dask.runs('scheduler')).toEqual(schedulerRuns);
+
+    expect(await dask.runs('worker')).toEqual([{ uid: busy!.metadata.uid, restarts: 0 }]);
+    await journal.release();
+    await journal.expectNothingLost();
+    await expectNothingLost();
   });
 
   test('can be deleted, with all that the operator made', async () => {

@@ -1,9 +1,8 @@
 // One cluster of each API, side by side. Each test starts from what the one before it left.
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import type { Pod } from '@tutti/kube';
 import { eventually } from '@tutti/testing';
-import { SMALL } from '../src/dask/apis.ts';
 import { closeGate, openGate, waitAtGate } from '../src/dask/copy-gate.ts';
+import { Journal } from '../src/dask/journal.ts';
 import {
   builtInTest,
   CHARM,
@@ -42,12 +41,6 @@ async function expectOneWorkerWithAllValues(dask: DaskCluster): Promise<void> {
   expect(await dask.gather()).toEqual(scattered.get(dask));
 }
 
-/** Of Domino's fields, few reach the workers alone, so every API is rolled by its memory request. */
-function roll(dask: DaskCluster, memory: string): Promise<void> {
-  const { workerBlock, workerResources } = dask.api;
-  return dask.set(workerBlock + workerResources, { requests: { ...SMALL.requests, memory } });
-}
-
 async function expectRolled(dask: DaskCluster, memory: string): Promise<void> {
   await expectOneWorkerWithAllValues(dask);
   const [worker] = await dask.pods('worker');
@@ -77,15 +70,26 @@ return {"sum": client.submit(sum, squares).result(), "workers": len(client.nthre
   expect(result).toEqual({ sum: 328350, workers: 3 });
 });
 
-testEachApi('scattered data survives kubectl scale from 3 to 1, and then a rollout', async (dask) => {
-  await scatterOver(dask, 3);
+testEachApi(
+  'data and a running task survive a deleted pod, kubectl scale from 3 to 1, and a rollout',
+  async (dask) => {
+    const journal = new Journal(dask);
+    await scatterOver(dask, 3);
+    const busy = (await dask.pods('worker')).slice(1);
+    await journal.occupy(busy);
 
-  await dask.scale(1);
-  await expectOneWorkerWithAllValues(dask);
+    await dask.kubectl('delete', 'pod', busy[0]!.metadata.name, '--wait=false');
+    await journal.waitUntilClosed(1);
+    await dask.scale(1);
+    await dask.waitUntilSaying('is finishing its tasks');
+    await journal.release();
+    await expectOneWorkerWithAllValues(dask);
 
-  await roll(dask, '33Mi');
-  await expectRolled(dask, '33Mi');
-});
+    await dask.roll('33Mi');
+    await expectRolled(dask, '33Mi');
+    await journal.expectNothingLost();
+  },
+);
 
 describe('with the manager killed during the retirement', () => {
   const NEEDS = "the manager's process";
@@ -116,7 +120,7 @@ describe('with the manager killed during the retirement', () => {
   builtInTest('a rollout loses nothing when the copy ends while no manager leads', NEEDS, async () => {
     await forEach(async (dask) => {
       await closeGate(dask);
-      await roll(dask, '34Mi');
+      await dask.roll('34Mi');
       await waitAtGate(dask);
     });
 
@@ -150,7 +154,7 @@ test("a hung scheduler is reported, and does not delay another cluster's scale-d
   await expectOneWorkerWithAllValues(healthy);
 
   const blocked = await hung.waitUntilBlocked('SchedulerUnreachable');
-  expect(blocked?.message).toContain(`${scheduler.status!.podIP!}:8787`);
+  expect(blocked?.message).toContain(`${scheduler.status!.podIP!}:8786`);
   expect(await hung.runs('worker')).toEqual(workers);
 
   await signal('CONT');
@@ -158,20 +162,13 @@ test("a hung scheduler is reported, and does not delay another cluster's scale-d
   await hung.delete();
 });
 
-test('a worker on a cordoned node cannot be evicted', async () => {
-  const evict = ({ metadata: { name, namespace } }: Pod) =>
-    cluster.client.request({
-      method: 'POST',
-      path: `/api/v1/namespaces/${namespace!}/pods/${name}/eviction`,
-      body: { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name } },
-    });
-  const workers = await forEach(async (dask) => {
-    await dask.waitForWorkers(1);
-    return (await dask.pods('worker'))[0]!;
-  });
-
+test('on a cordoned node, neither a worker nor a scheduler that has results can be evicted', async () => {
   // Every node, so that no replacement can start and the workers have to stay.
   const nodes = (await cluster.kubectl(['get', 'nodes', '--output=name'])).trim().split('\n');
+  const pods = await forEach(async (dask) => ({
+    dask,
+    pods: [await dask.schedulerPod(), ...(await dask.pods('worker'))],
+  }));
   await cluster.kubectl(['cordon', ...nodes]);
   try {
     await forEach((dask) =>
@@ -180,7 +177,8 @@ test('a worker on a cordoned node cannot be evicted', async () => {
         expect(phases.sort()).toEqual(['Pending', 'Running']);
       }, SLOW),
     );
-    for (const worker of workers) await expect(evict(worker)).rejects.toThrow('disruption budget');
+    for (const { dask, pods: own } of pods)
+      for (const pod of own) await expect(dask.evict(pod)).rejects.toThrow('disruption budget');
   } finally {
     await cluster.kubectl(['uncordon', ...nodes]);
   }

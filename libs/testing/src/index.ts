@@ -97,6 +97,7 @@ export { canInstallOldDask, ensureDask, ensureOldDask, OLD_DASK_VERSION } from '
 export { type DaskKubernetes, ensureDaskKubernetes } from './tools/dask-kubernetes.ts';
 export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
+export { ensureNumpy } from './tools/numpy.ts';
 export { ensurePrometheusClient } from './tools/prometheus-client.ts';
 export { ensureKubeadm } from './tools/kubeadm.ts';
 export { ensureDbus } from './tools/dbus.ts';

@@ -1,6 +1,14 @@
-import type { Container, Resource } from '@tutti/kube';
+import type { Container, EnvVar, Resource, Volume, VolumeMount } from '@tutti/kube';
 
 export type Role = 'scheduler' | 'worker';
+
+/** What a test adds to the pods of both roles. Domino's API takes no arguments. */
+export interface Extras {
+  args?: string[];
+  env?: EnvVar[];
+  volumes?: Volume[];
+  volumeMounts?: VolumeMount[];
+}
 
 /** What differs between the three Dask APIs, as their users see it. */
 export interface DaskApi {
@@ -10,7 +18,7 @@ export interface DaskApi {
   workerBlock: string;
   /** The JSON pointer of the worker container's resources, from that block. */
   workerResources: string;
-  spec(name: string, image: string, replicas: number): object;
+  spec(name: string, image: string, replicas: number, extras?: Extras): object;
   selector(name: string, role: Role): string;
   schedulerService(name: string): string;
 }
@@ -27,9 +35,10 @@ const QUICK_PROBE = {
 // Python starts slowly on a busy machine, and a restart would lose the data that the suites look for.
 const PATIENT_PROBE = { ...QUICK_PROBE, periodSeconds: 10 };
 
-function podSpec(container: Container): object {
+function podSpec(container: Container, { args = [], volumes, ...more }: Extras = {}): object {
   const probes = { readinessProbe: QUICK_PROBE, livenessProbe: PATIENT_PROBE };
-  return { containers: [{ ...container, ...probes, resources: SMALL }], terminationGracePeriodSeconds: 3 };
+  const completed = { ...container, ...probes, ...more, args: [...(container.args ?? []), ...args] };
+  return { containers: [{ ...completed, resources: SMALL }], volumes };
 }
 
 export const CHARM: DaskApi = {
@@ -43,9 +52,9 @@ export const CHARM: DaskApi = {
   },
   workerBlock: '/spec/workers',
   workerResources: '/template/spec/containers/0/resources',
-  spec(_name, image, replicas) {
+  spec(_name, image, replicas, extras) {
     const template = (name: Role, args: string[]): object => ({
-      spec: podSpec({ name, image, args: ['dask', name, ...args] }),
+      spec: podSpec({ name, image, args: ['dask', name, ...args] }, extras),
     });
     const workerArgs = [
       ...['--name=$(DASK_WORKER_NAME)', '--host=$(DASK_WORKER_ADDRESS)', '--worker-port=$(DASK_WORKER_PORT)'],
@@ -71,11 +80,13 @@ export const DOMINO: DaskApi = {
   },
   workerBlock: '/spec/worker',
   workerResources: '/resources',
-  spec(_name, image, replicas) {
+  spec(_name, image, replicas, { env, volumes, volumeMounts } = {}) {
     const colon = image.lastIndexOf(':');
     return {
       image: { repository: image.slice(0, colon), tag: image.slice(colon + 1) },
-      worker: { replicas, resources: SMALL },
+      envVars: env,
+      scheduler: { volumes, volumeMounts },
+      worker: { replicas, resources: SMALL, volumes, volumeMounts },
     };
   },
   selector: (name, role) => `app.kubernetes.io/instance=${name},app.kubernetes.io/component=${role}`,
@@ -93,13 +104,13 @@ export const OFFICIAL: DaskApi = {
   },
   workerBlock: '/spec/worker',
   workerResources: '/spec/containers/0/resources',
-  spec(name, image, replicas) {
+  spec(name, image, replicas, extras) {
     const dashboard = { name: 'http-dashboard', containerPort: 8787 };
     const ports = [{ name: 'tcp-comm', containerPort: 8786 }, dashboard];
     const workerArgs = ['--name=$(DASK_WORKER_NAME)', '--dashboard-address=:8787', '--nthreads=1'];
     return {
       scheduler: {
-        spec: podSpec({ name: 'scheduler', image, args: ['dask-scheduler'], ports }),
+        spec: podSpec({ name: 'scheduler', image, args: ['dask-scheduler'], ports }, extras),
         service: {
           type: 'ClusterIP',
           selector: { 'dask.org/cluster-name': name, 'dask.org/component': 'scheduler' },
@@ -108,7 +119,10 @@ export const OFFICIAL: DaskApi = {
       },
       worker: {
         replicas,
-        spec: podSpec({ name: 'worker', image, args: ['dask-worker', ...workerArgs], ports: [dashboard] }),
+        spec: podSpec(
+          { name: 'worker', image, args: ['dask-worker', ...workerArgs], ports: [dashboard] },
+          extras,
+        ),
       },
     };
   },

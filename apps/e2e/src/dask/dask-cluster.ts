@@ -1,16 +1,18 @@
 import { expect } from '@jest/globals';
 import { apiVersionOf, type KubeObject, type ObjectKey, type Pod, Pods, resourceName } from '@tutti/kube';
-import { eventually, findCondition, type FoundCondition } from '@tutti/testing';
+import { eventsOf, eventually, findCondition, type FoundCondition } from '@tutti/testing';
 import { SLOW, type SuiteCluster } from '../cluster.ts';
 import { indent, PythonSession } from '../python-session.ts';
 import { apply, waitUntilReady } from '../workloads.ts';
-import { CHARM, type DaskApi, type Role } from './apis.ts';
+import { CHARM, type DaskApi, type Extras, type Role, SMALL } from './apis.ts';
 
 const SCATTERED = 30;
 
 /** A Dask cluster with real pods. */
 export class DaskCluster {
   readonly key: Required<ObjectKey>;
+  /** The path of the one certificate, with its key, under which the pods speak TLS. */
+  certificate: string | undefined;
   private session: PythonSession | undefined;
 
   constructor(
@@ -23,8 +25,8 @@ export class DaskCluster {
   }
 
   /** Creates it and waits until it is Ready. */
-  async create(workers: number, image = this.cluster.target.daskImage): Promise<void> {
-    await this.apply(this.api.spec(this.key.name, image, workers));
+  async create(workers: number, image = this.cluster.target.daskImage, extras?: Extras): Promise<void> {
+    await this.apply(this.api.spec(this.key.name, image, workers, extras));
     await this.waitForWorkers(workers);
   }
 
@@ -42,6 +44,12 @@ export class DaskCluster {
     await this.kubectl('scale', this.reference, `--replicas=${replicas}`);
   }
 
+  /** Of Domino's fields, few reach the workers alone, so every API is rolled by its memory request. */
+  roll(memory: string): Promise<void> {
+    const { workerBlock, workerResources } = this.api;
+    return this.set(workerBlock + workerResources, { requests: { ...SMALL.requests, memory } });
+  }
+
   /** Sets the field at a JSON pointer. */
   async set(path: string, value: unknown): Promise<void> {
     await this.kubectl(
@@ -53,8 +61,8 @@ export class DaskCluster {
     );
   }
 
-  async delete(): Promise<void> {
-    await this.kubectl('delete', this.reference, '--timeout=180s');
+  async delete(...options: string[]): Promise<void> {
+    await this.kubectl('delete', this.reference, '--timeout=180s', ...options);
   }
 
   read(): Promise<KubeObject> {
@@ -82,6 +90,29 @@ export class DaskCluster {
       expect(ready).toMatchObject({ status: 'False', reason });
       return ready;
     }, SLOW);
+  }
+
+  /** Waits until `Ready` says this, for whatever reason. */
+  waitUntilSaying(words: string): Promise<void> {
+    return eventually(
+      async () => expect(findCondition(await this.read(), 'Ready')?.message).toContain(words),
+      SLOW,
+    );
+  }
+
+  /** The messages of its Events with this reason. */
+  async events(reason: string): Promise<string[]> {
+    const events = await eventsOf(this.cluster.client, await this.read());
+    return events.filter((event) => event.reason === reason).map(({ message }) => message ?? '');
+  }
+
+  /** Through the API that drains use, which a disruption budget can refuse. */
+  async evict({ metadata: { name, namespace = '' } }: Pod): Promise<void> {
+    await this.cluster.client.request({
+      method: 'POST',
+      path: `/api/v1/namespaces/${namespace}/pods/${name}/eviction`,
+      body: { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name } },
+    });
   }
 
   /** Waits until the object and its pods are gone. */
@@ -126,21 +157,26 @@ export class DaskCluster {
         this.cluster.spawn(kubectl, [...exec, '--', 'python', ...args]),
       );
     }
+    const { certificate } = this;
+    const address = `${certificate ? 'tls' : 'tcp'}://${this.api.schedulerService(name)}.${namespace}:8786`;
+    const security = certificate
+      ? `Security(tls_ca_file="${certificate}", tls_client_cert="${certificate}")`
+      : 'None';
     return this.session.run(`
-from distributed import Client
-with Client("tcp://${this.api.schedulerService(name)}.${namespace}:8786", timeout=60) as client:
+from distributed import Client, Security
+with Client("${address}", timeout=60, security=${security}) as client:
 ${indent(body)}`);
   }
 
   /**
-   * Spreads values over all workers, or all but `spared`. Dask cannot compute scattered data again, so a loss is
+   * Spreads values over all workers. Dask cannot compute scattered data again, so a loss is
    * for good.
    */
-  async scatter(spared = 0): Promise<{ values: number[]; holders: number }> {
+  async scatter(): Promise<{ values: number[]; holders: number }> {
     return (await this.python(`
 import random
 values = random.sample(range(10**9), ${SCATTERED})
-workers = sorted(client.nthreads())[${spared}:]
+workers = sorted(client.nthreads())
 futures = [client.scatter(value, workers=[workers[index % len(workers)]]) for index, value in enumerate(values)]
 client.publish_dataset(kept=futures)
 return {"values": values, "holders": len({held[0] for held in client.who_has(futures).values()})}`)) as {
