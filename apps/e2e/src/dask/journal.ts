@@ -14,6 +14,13 @@ def task(name, held, result):
     while held and name not in getattr(worker, "released", ()):
         time.sleep(0.05)
     return result
+
+def keep(future, name):
+    import time
+    # A future that is published before the scheduler has built its graph is dropped with the client.
+    while not client.sync(client.scheduler.get_task_status, keys=[future.key])[future.key]:
+        time.sleep(0.05)
+    client.publish_dataset(future, name=name)
 `;
 
 /** Work on one cluster that has to come through whatever the test does: no task starts twice, and no value is lost. */
@@ -38,7 +45,7 @@ export class Journal {
       this.datasets.set(name, name);
       await this.dask.python(`${TASK}
 placed = {"workers": ["${status?.podIP ?? ''}"], "allow_other_workers": True}
-client.publish_dataset(client.submit(task, "${name}", True, "${name}", key="job-${name}", **placed), name="${name}")`);
+keep(client.submit(task, "${name}", True, "${name}", key="job-${name}", **placed), "${name}")`);
     }
     await this.waitForStarts();
   }
@@ -50,13 +57,13 @@ client.publish_dataset(client.submit(task, "${name}", True, "${name}", key="job-
     this.tasks.push(...names);
     this.datasets.set(dataset, 8 * 8);
     await this.dask.python(`${TASK}
-import dask, dask.array, numpy, time
+import dask, dask.array, numpy
 names = ${JSON.stringify(names)}
 def block(name):
     made = dask.delayed(task)(name, name == names[-1], numpy.ones((1, 8), int), dask_key_name="make-" + name)
     return dask.array.from_delayed(made, (1, 8), int)
 total = dask.array.concatenate([block(name) for name in names]).rechunk((8, 1), method="p2p").sum()
-client.publish_dataset(client.compute(dask.delayed(int)(total)), name="${dataset}")`);
+keep(client.compute(dask.delayed(int)(total)), "${dataset}")`);
     await this.waitForStarts();
     await eventually(async () => {
       const free = await this.dask.python('return client.sync(client.scheduler.workers_to_close, n=100)');
