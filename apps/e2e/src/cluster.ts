@@ -184,8 +184,17 @@ export class SuiteCluster {
   }
 
   private async deleteNamespaces(names: readonly string[]): Promise<void> {
-    if (names.length > 0)
-      await this.kubectl(['delete', 'namespace', ...names, '--ignore-not-found', '--timeout=150s']);
+    for (const name of names) await this.client.delete(Namespaces, { name });
+    // Its controller looks again after half the pods' longest grace period, or 5 s after the namespace has changed.
+    await eventually(async () => {
+      const annotations = { [SUITE_LABEL]: String(Math.floor(Date.now() / 2000)) };
+      const left = (await this.client.list(Namespaces)).filter(({ metadata }) =>
+        names.includes(metadata.name),
+      );
+      for (const { metadata } of left)
+        await this.client.patch(Namespaces, metadata, { metadata: { annotations } });
+      if (left.length > 0) throw new Error(`Namespace ${left[0]?.metadata.name ?? ''} is still terminating`);
+    }, SLOW);
   }
 
   private run(program: string, args: readonly string[], stdin?: string): Promise<string> {

@@ -26,7 +26,7 @@ def keep(future, name):
 /** Work on one cluster that has to come through whatever the test does: no task starts twice, and no value is lost. */
 export class Journal {
   private readonly tasks: string[] = [];
-  private readonly datasets = new Map<string, unknown>();
+  private readonly datasets = new Map<string, string>();
   private values: number[] | undefined;
 
   constructor(private readonly dask: DaskCluster) {}
@@ -55,7 +55,7 @@ keep(client.submit(task, "${name}", True, "${name}", key="job-${name}", **placed
     const names = Array.from({ length: 8 }, (_, index) => `block-${this.tasks.length + index}`);
     const dataset = `sum-${this.tasks.length}`;
     this.tasks.push(...names);
-    this.datasets.set(dataset, 8 * 8);
+    this.datasets.set(dataset, String(8 * 8));
     await this.dask.python(`${TASK}
 import dask, dask.array, numpy
 names = ${JSON.stringify(names)}
@@ -63,7 +63,7 @@ def block(name):
     made = dask.delayed(task)(name, name == names[-1], numpy.ones((1, 8), int), dask_key_name="make-" + name)
     return dask.array.from_delayed(made, (1, 8), int)
 total = dask.array.concatenate([block(name) for name in names]).rechunk((8, 1), method="p2p").sum()
-keep(client.compute(dask.delayed(int)(total)), "${dataset}")`);
+keep(client.compute(total), "${dataset}")`);
     await this.waitForStarts();
     await eventually(async () => {
       const free = await this.dask.python('return client.sync(client.scheduler.workers_to_close, n=100)');
@@ -92,7 +92,7 @@ keep(client.compute(dask.delayed(int)(total)), "${dataset}")`);
 
   async expectNothingLost(): Promise<void> {
     const results = await this.dask.python(
-      `return [client.get_dataset(name).result(timeout=60) for name in ${JSON.stringify([...this.datasets.keys()])}]`,
+      `return [str(client.get_dataset(name).result(timeout=60)) for name in ${JSON.stringify([...this.datasets.keys()])}]`,
     );
     expect(results).toEqual([...this.datasets.values()]);
     if (this.values) expect(await this.dask.gather()).toEqual(this.values);
