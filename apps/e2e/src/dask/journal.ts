@@ -62,6 +62,8 @@ names = ${JSON.stringify(names)}
 def block(name):
     made = dask.delayed(task)(name, name == names[-1], numpy.ones((1, 8), int), dask_key_name="make-" + name)
     return dask.array.from_delayed(made, (1, 8), int)
+# Or Dask would first join the small blocks into one.
+dask.config.set({"array.chunk-size": "64B"})
 total = dask.array.concatenate([block(name) for name in names]).rechunk((8, 1), method="p2p").sum()
 keep(client.compute(total), "${dataset}")`);
     await this.waitForStarts();
