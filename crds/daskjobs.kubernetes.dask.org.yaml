@@ -68,7 +68,7 @@ spec:
                   description: The runner, which is given DASK_SCHEDULER_ADDRESS.
                   properties:
                     metadata:
-                      description: For the runner pod.
+                      description: For the runner pod. An edit changes it in place.
                       type: object
                       properties:
                         labels:

@@ -209,6 +209,18 @@ test.concurrent(
   },
 );
 
+test.concurrent("a runner's labels change in place, while it is gated and while it runs", async () => {
+  const { site, becomeReady, gated } = await submitWaiting();
+  const runner = async () => (await cluster.client.get(Pods, gated.metadata)).metadata;
+  await edit(site, { job: { metadata: { labels: { tier: 'b' } } } });
+  await eventually(async () => expect((await runner()).labels).toMatchObject({ team: 'a', tier: 'b' }));
+  becomeReady();
+  await runnerOf(site);
+  await site.kubectl('label', 'daskjob/calc', 'team-');
+  await eventually(async () => expect((await runner()).labels).not.toHaveProperty('team'));
+  expect((await runner()).uid).toBe(gated.metadata.uid);
+});
+
 test.concurrent('a runner that names its node waits like any other, and then runs there', async () => {
   const nodeName = (await cluster.nodes.add('pinned')).metadata.name;
   const { site, becomeReady } = await submitWaiting({ job: { spec: { ...podOf('job'), nodeName } } });

@@ -210,7 +210,7 @@ export const DaskJobs = defineKind({
     .object({
       job: z
         .object({
-          metadata: metadata.describe('For the runner pod.'),
+          metadata: metadata.describe('For the runner pod. An edit changes it in place.'),
           spec: coreType<PodSpec>('PodSpec', {
             ...podFields,
             restartPolicy: z.string().default('OnFailure').describe('As in a PodSpec.'),

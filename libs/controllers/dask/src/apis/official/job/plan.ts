@@ -24,7 +24,7 @@ import {
   pastRestartLimit,
   revisionOfRunner,
   runnerNameOf,
-  runnerOf,
+  templateOf,
   UNRECORDED,
 } from './runner.ts';
 import { judgeStartup, lacksQuota, type Startup } from './startup.ts';
@@ -233,7 +233,7 @@ function beforeRunning(state: JobState): Step {
   if (isDeleting(runner))
     return { ...starting('The last runner has yet to go'), action: 'keep-cluster', runnerGated };
   if (
-    isOutdated(runner, revisionOfRunner(runnerOf(job, spec, true)) ?? '') ||
+    isOutdated(runner, templateOf(job, spec).revision) ||
     lacksQuota(cluster) ||
     (!wait && spec.job.spec.nodeName)
   )

@@ -44,6 +44,8 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { isOutdated } from '../../../engine/children.ts';
+import { metadataCondition } from '../../../engine/conditions.ts';
+import { PodMetadata } from '../../../engine/pod-metadata.ts';
 import {
   type DaskJob,
   DaskJobs,
@@ -68,7 +70,14 @@ import {
   planEndedEarlier,
   runnerRestarted,
 } from './restore.ts';
-import { retriesBefore, runnerNameOf, runnerOf, UNRECORDED } from './runner.ts';
+import {
+  retriesBefore,
+  revisionOfRunner,
+  runnerNameOf,
+  runnerOf,
+  UNRECORDED,
+  wantedMetadataOf,
+} from './runner.ts';
 import { hasClusterStarted } from './startup.ts';
 
 const unrecordedByJob: Index<Pod> = (pod) =>
@@ -85,6 +94,7 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     @inject(JobOrphans) private readonly orphans: JobOrphans,
     @inject(ClusterPods) private readonly clusterPods: ClusterPods,
     @inject(JobCleanUp) private readonly cleanUp: JobCleanUp,
+    @inject(PodMetadata) private readonly podMetadata: PodMetadata,
     @inject(Relocation) private readonly relocation: Relocation,
   ) {}
 
@@ -171,8 +181,11 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
   }
 
   private async advance(context: ReconcileContext, state: JobState): Promise<Outcome<DaskJob>> {
-    const { job } = state;
+    const { job, spec, runner } = state;
     const { action } = planJob(state);
+    // A runner from before an upgrade or a takeover has no record of which keys it was given.
+    const runners = runner && revisionOfRunner(runner) && action !== 'clean-up' ? [runner] : [];
+    const metadata = await this.podMetadata.sync(context, runners, wantedMetadataOf(job, spec), () => ({}));
     if (action !== 'clean-up' && action !== 'none') {
       state.problem ??= await attempt(`write DaskCluster ${job.metadata.name}`, async () => {
         state.cluster = await this.ensureCluster(context, state);
@@ -181,10 +194,8 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
       state.problem ??= await this.advanceRunner(context, state, planJob(state).action);
     }
     const plan = planJob(state);
-    return {
-      ...this.outcomeOf(context, plan),
-      problem: plan.action === 'clean-up' ? undefined : state.problem,
-    };
+    const problem = plan.action === 'clean-up' ? undefined : (state.problem ?? metadata.problem);
+    return withCondition({ ...this.outcomeOf(context, plan), problem }, metadataCondition([metadata]));
   }
 
   private async advanceRunner(

@@ -1,5 +1,8 @@
 import { isDeleting, type Pod, type PodSpec } from '@tutti/kube';
 import { childMetadata, podProblem, Problem, REVISION_KEY, revisionOf, type Wanted } from '@tutti/runtime';
+import type { Role, Template } from '../../../engine/model.ts';
+import { RESTART_KEY } from '../../../engine/revisions.ts';
+import { recordedPod, WantedMetadata } from '../../../engine/wanted-metadata.ts';
 import type { DaskJob, JobSpec } from '../kinds.ts';
 import { labelsOf, podMetadata } from '../metadata.ts';
 import { addressVariable, withEnv } from '../translate.ts';
@@ -24,19 +27,33 @@ export function retriesBefore({ metadata }: DaskJob, pod: Pod): number | undefin
   return job === metadata.name ? Number(retries) : undefined;
 }
 
-export function runnerOf(job: DaskJob, spec: JobSpec, gated: boolean): Wanted<Pod> {
-  const fixed = labelsOf(job.metadata.name, 'job-runner');
-  const { labels, annotations } = podMetadata(childMetadata(job, spec.job.metadata), fixed);
+export function templateOf(job: DaskJob, spec: JobSpec): Template {
+  const metadata = podMetadata(childMetadata(job, spec.job.metadata), roleOf(job).labels);
   const podSpec = withEnv(spec.job.spec, [addressVariable(job, spec.cluster.spec)]);
-  const revision = revisionOf(podSpec);
+  const revision = revisionOf({ ...podSpec, restart: metadata.annotations[RESTART_KEY] });
+  return { pod: { metadata, spec: podSpec }, revision };
+}
+
+export function runnerOf(job: DaskJob, spec: JobSpec, gated: boolean): Wanted<Pod> {
+  const template = templateOf(job, spec);
+  const { metadata, spec: podSpec } = recordedPod(roleOf(job), template);
+  const annotations = { ...metadata.annotations, [REVISION_KEY]: template.revision };
   return {
-    metadata: { labels, annotations: { ...annotations, [REVISION_KEY]: revision }, finalizers: [UNRECORDED] },
+    metadata: { ...metadata, annotations, finalizers: [UNRECORDED] },
     spec: gated ? withGate(podSpec) : podSpec,
   };
 }
 
+export function wantedMetadataOf(job: DaskJob, spec: JobSpec): WantedMetadata {
+  return new WantedMetadata(roleOf(job), templateOf(job, spec));
+}
+
+function roleOf({ metadata }: DaskJob): Pick<Role, 'labels'> {
+  return { labels: labelsOf(metadata.name, 'job-runner') };
+}
+
 /** Undefined for a runner of Tutti 0.1.0 or the upstream operator. */
-export function revisionOfRunner({ metadata }: Pick<Wanted<Pod>, 'metadata'>): string | undefined {
+export function revisionOfRunner({ metadata }: Pod): string | undefined {
   return metadata.annotations?.[REVISION_KEY];
 }
 
