@@ -64,8 +64,7 @@ export class WorkerStatefulSet implements WorkerRunner {
     const wanted = template && new WantedMetadata(group, template);
     const hasRecord = ({ metadata }: { metadata?: Metadata } = {}): boolean =>
       metadata?.annotations?.[APPLIED_KEY] !== undefined;
-    const needsBaseline =
-      ordinals.incomplete === true || !hasRecord(stored?.spec?.template) || !pods.every(hasRecord);
+    const needsBaseline = ordinals.incomplete || !hasRecord(stored?.spec?.template) || !pods.every(hasRecord);
     const baseline = stored && wanted && needsBaseline ? baselineOf(stored, wanted) : undefined;
     const isHeld = template?.interimRevision !== undefined;
     const isEdited = template && !isRevisionOf(template, stored?.metadata.annotations?.[REVISION_KEY]);
