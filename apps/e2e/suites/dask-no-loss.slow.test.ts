@@ -164,7 +164,8 @@ builtInDescribe(
       await finish(dask, journal, 1);
     });
 
-    testEachApi('so no loss was reported, until a worker is killed', async (dask) => {
+    testEachApi('so no loss was reported, until a worker is killed', async (dask, journal) => {
+      await journal.forgetTasks();
       expect(await dask.events('ResultsLost')).toEqual([]);
       const [worker] = await dask.podNames('worker');
       await dask.kubectl('delete', 'pod', worker!, '--grace-period=1');
@@ -177,7 +178,7 @@ builtInDescribe(
       );
     });
 
-    // The pods have 600 s, so the limit of 180 s on the deletion shows that no hook waits for the running task.
+    // The pods have 300 s, so the limit of 180 s on the deletion shows that no hook waits for the running task.
     testEachApi('and deleting the whole cluster waits for no task', async (dask) => {
       await dask.waitForWorkers(1);
       await dask.python(

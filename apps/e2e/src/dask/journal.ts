@@ -101,6 +101,13 @@ keep(client.compute(total), "${dataset}")`);
     expect(await this.starts()).toEqual([...this.tasks].sort());
   }
 
+  /** Drops the tasks' results, so that a loss computes none again. */
+  async forgetTasks(): Promise<void> {
+    await this.dask.python(
+      `for name in ${JSON.stringify([...this.datasets.keys()])}: client.unpublish_dataset(name)`,
+    );
+  }
+
   private async starts(): Promise<string[]> {
     const starts = await this.dask.python('return [name for _, name in client.get_events("starts")]');
     return (starts as string[]).sort();

@@ -94,7 +94,7 @@ describeVersions((old) => {
         false,
         true,
       ]);
-      expect(await operations.readEvents(call)).toMatchObject({ losses: [] });
+      expect(await operations.readLosses(call)).toEqual([]);
       expect(await operations.closeWorkers(call, [a])).toEqual(new Set([a]));
       if (!old) {
         await session.until('workers["a"].status.name', 'closing_gracefully');
@@ -109,7 +109,7 @@ describeVersions((old) => {
 
   test('a log that Dask cannot serialize is an error of that call alone', async () => {
     await session.run('client.scatter("everywhere", broadcast=True).release()');
-    await expect(ask(operations.readEvents)).rejects.toMatchObject({ reason: 'SchedulerError' });
+    await expect(ask(operations.readLosses)).rejects.toMatchObject({ reason: 'SchedulerError' });
     expect(await ask(operations.listWorkers)).toMatchObject([{ name: 'b' }]);
   });
 

@@ -7,11 +7,12 @@ import { carryOut, type Order } from '../src/engine/scheduler/orders.ts';
 import { type Call, NoHandshake, type SchedulerEndpoint, SchedulerRpc } from '../src/scheduler-rpc/client.ts';
 import {
   adaptiveTarget,
+  hasWork,
   holdsActor,
   idleness,
   idleWorkers,
   listWorkers,
-  readEvents,
+  readLosses,
   removalOrder,
 } from '../src/scheduler-rpc/operations.ts';
 import { DaskSession } from './support/dask-session.ts';
@@ -64,7 +65,10 @@ describeVersions((old) => {
   /** Returns the names of those that the scheduler keeps. */
   async function order(step: Order['step'], ...names: string[]): Promise<string[]> {
     const orders = new Map(
-      names.map((name) => [name, { step, addresses: [addresses[name]!], checkActors: old }]),
+      names.map((name) => [
+        name,
+        { step, addresses: [addresses[name]!], hasFinished: true, checkActors: old },
+      ]),
     );
     return [...(await ask((call) => carryOut(call, orders, tracker.actors)))].map(nameOf);
   }
@@ -123,6 +127,14 @@ describeVersions((old) => {
     await becomes(0);
   });
 
+  test('a task that waits for a resource counts as work, unless the version cannot tell', async () => {
+    await start(['a', 'b']);
+    await eventually(async () => expect(await ask(hasWork)).toBe(false));
+    await session.run('tasks["gpu"] = client.submit(abs, 1, resources={"GPU": 1}, key="gpu"); None');
+    await session.until('client.sync(client.scheduler.get_task_status, keys=["gpu"])', { gpu: 'no-worker' });
+    expect([await ask(hasWork), (await ask(idleness)) === undefined]).toEqual([!old, !old]);
+  });
+
   test('a scheduler is not idle while a task runs, and is idle since a later time after it', async () => {
     await start(['a']);
     const idleSince = () =>
@@ -145,11 +157,15 @@ describeVersions((old) => {
     await session.run('scatter("a", "a", "b")');
     await session.run('finish("done"); submit("done", "a"); results(); stop_worker("a")');
     await session.until('joined()', ['b']);
-    const { losses, lastAt } = await ask(readEvents);
+    const losses = await ask(readLosses);
     expect(losses).toEqual([
       { time: expect.any(Number), results: old ? undefined : { computed: 1, scattered: 2 } },
     ]);
-    expect(lastAt).toBeGreaterThanOrEqual(losses[0]!.time);
+    const ownLog = (name: string) => ask((call) => readLosses(call, addresses[name]));
+    expect([await ownLog('a'), await ownLog('retired')]).toEqual([
+      [{ ...losses[0], time: expect.any(Number) }],
+      [],
+    ]);
   });
 
   test('an interrupted task starts again elsewhere', async () => {
@@ -162,7 +178,7 @@ describeVersions((old) => {
   test('a log that Dask cannot serialize is an error of that call alone', async () => {
     await start(['a', 'b']);
     await session.run('client.scatter("everywhere", broadcast=True).release()');
-    await expect(ask(readEvents)).rejects.toMatchObject({ reason: 'SchedulerError' });
+    await expect(ask(readLosses)).rejects.toMatchObject({ reason: 'SchedulerError' });
     await eventually(async () => expect(await ask(idleness)).toBeDefined());
   });
 

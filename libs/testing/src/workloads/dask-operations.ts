@@ -33,7 +33,7 @@ export function serveOperation(scheduler: SimulatedDaskScheduler, request: DaskR
     case 'check_idle':
       return isOld || workers.some((worker) => tasksOf(worker).length > 0) ? null : scheduler.idleSince;
     case 'events':
-      return request.topic === 'all' ? eventsOf(scheduler) : [];
+      return eventsOf(scheduler, request.topic);
     default:
       return null;
   }
@@ -83,9 +83,10 @@ function ask(workers: readonly SimulatedDaskWorker[], { msg }: DaskRequest): unk
   return byAddress(workers, () => ({ status: 'OK', result: null }));
 }
 
-function eventsOf({ departures, isOld }: SimulatedDaskScheduler): unknown[] {
+function eventsOf({ departures, isOld }: SimulatedDaskScheduler, topic: unknown): unknown[] {
   const setOf = (keys: readonly string[]): object => ({ __Set__: true, 'as-list': keys });
   return departures.flatMap(({ time, address, tasks, lost, expected }) => {
+    if (topic !== 'all' && topic !== address) return [];
     const removal = { action: 'remove-worker', worker: address };
     const losses = { 'lost-computed-tasks': setOf([]), 'lost-scattered-tasks': setOf(lost) };
     if (!isOld) return [[time, { ...removal, 'processing-tasks': setOf(tasks), ...losses, expected }]];
@@ -93,7 +94,10 @@ function eventsOf({ departures, isOld }: SimulatedDaskScheduler): unknown[] {
     const events: object[] = [
       { ...removal, 'processing-tasks': Object.fromEntries(tasks.map((key) => [key, 1])) },
     ];
-    if (expected) events.push({ action: 'retire-workers', workers: { [address]: {} } });
+    if (expected)
+      events.push(
+        topic === 'all' ? { action: 'retire-workers', workers: { [address]: {} } } : { action: 'retired' },
+      );
     return events.map((event) => [time, event]);
   });
 }

@@ -1,14 +1,15 @@
 import { isDeleting, keyOf, type ObjectKey, type Pod } from '@tutti/kube';
-import { EventRecorder, isPodReady, Problem, type ReconcileContext } from '@tutti/runtime';
+import { EventRecorder, findCondition, isPodReady, Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Loss } from '../scheduler-rpc/answers.ts';
-import { SCHEDULER_ERROR } from '../scheduler-rpc/client.ts';
-import { readEvents } from '../scheduler-rpc/operations.ts';
+import { type Call, SCHEDULER_ERROR } from '../scheduler-rpc/client.ts';
+import { readLosses } from '../scheduler-rpc/operations.ts';
 import type { DaskCluster, WorkerGroup } from './model.ts';
 import { isRunning } from './pods.ts';
 import { SchedulerContact } from './scheduler/contact.ts';
 import { SchedulerSessions } from './scheduler/session.ts';
 import { aliveSchedulers } from './scheduler/state.ts';
+import type { SchedulerView } from './workers/removal.ts';
 
 /** A pod that is deleted by force is gone from the API a moment before its worker is. */
 const SETTLE_MS = 3_000;
@@ -18,17 +19,24 @@ const SKEW_SECONDS = 60;
 /** A scheduler that stops this soon after it was found idle was replaced or evicted for that reason. */
 const JUST_IDLE_MS = 15_000;
 
+const SAME_LOSS_SECONDS = 0.01;
+
+/** The scheduler's log of all workers. Each has one of its own too, under its address, and that is always readable. */
+const ALL = 'all';
+const MAX_TOPICS = 100;
+
 interface Memory {
   /** The cluster's. */
   uid: string;
-  /** The restart count of each running worker, by pod uid. */
-  workers: Map<string, number>;
+  /** The running workers, by pod uid. Their addresses are known if the scheduler has listed them. */
+  workers: Map<string, { restarts: number; addresses?: readonly string[] }>;
   /** The scheduler's process, once it has been Ready. */
   scheduler?: { name: string; uid: string; restarts: number };
   /** When workers were seen to end that the scheduler has not been asked about. */
-  ended?: { first: number; last: number };
-  /** Losses up to this time, by the scheduler's clock, have been reported. */
-  reportedUntil: number;
+  ended?: { first: number; last: number; topics: Set<string> };
+  /** By the scheduler's clock: before when losses are an earlier manager's to report, and the times of those reported. */
+  since: number;
+  reported: number[];
 }
 
 /** Tells in a Warning when results are lost. It asks a scheduler only after a worker has ended unretired. */
@@ -48,30 +56,32 @@ export class LossReporter {
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
     groups: readonly { group: WorkerGroup; pods: readonly Pod[] }[],
+    view: SchedulerView,
   ): Promise<number | undefined> {
     const memory = this.memoryOf(cluster);
     const now = Date.now();
     this.noteScheduler(memory, cluster, schedulerPods);
-    if (this.noteWorkers(memory, cluster, groups))
-      memory.ended = { first: memory.ended?.first ?? now, last: now };
+    for (const topic of this.noteWorkers(memory, cluster, groups, view)) {
+      memory.ended ??= { first: now, last: now, topics: new Set() };
+      memory.ended.topics.add(topic);
+      memory.ended.last = now;
+    }
 
     const { ended } = memory;
     const [pod] = aliveSchedulers(cluster.scheduler, schedulerPods);
     if (!ended || !pod || now > ended.last + GIVE_UP_MS) return (memory.ended = undefined);
     if (now < ended.first + SETTLE_MS) return ended.first + SETTLE_MS - now;
-    const asked = await this.contact.ask(context, cluster, pod, (call) =>
-      readEvents(call).catch((error: unknown) => {
-        // The log may be too large or blocked, which must not count against the scheduler's other calls.
-        if (!(error instanceof Problem) || error.reason !== SCHEDULER_ERROR) throw error;
-        return undefined;
-      }),
-    );
+    const topics = ended.topics.has(ALL) || ended.topics.size > MAX_TOPICS ? [ALL] : [...ended.topics];
+    const asked = await this.contact.ask(context, cluster, pod, (call) => lossesIn(call, topics));
     if (asked.state === 'unreachable') return Math.max((asked.retryAt ?? 0) - now, SETTLE_MS);
 
-    const losses = asked.answer?.losses.filter(({ time }) => time > memory.reportedUntil);
-    memory.reportedUntil = Math.max(memory.reportedUntil, asked.answer?.lastAt ?? 0);
+    // The same loss has one time in the worker's log, and another a moment later in that of all.
+    const isNews = ({ time }: Loss): boolean =>
+      time > memory.since && !memory.reported.some((each) => Math.abs(each - time) < SAME_LOSS_SECONDS);
+    const losses = asked.answer?.filter(isNews);
+    memory.reported = [...memory.reported, ...(losses ?? []).map(({ time }) => time)].slice(-1000);
     if (losses?.length !== 0) this.events.warning(cluster.owner, 'ResultsLost', describeLosses(losses));
-    memory.ended = ended.last + SETTLE_MS > now ? { first: ended.last, last: ended.last } : undefined;
+    memory.ended = ended.last + SETTLE_MS > now ? { ...ended, first: ended.last } : undefined;
     return memory.ended && SETTLE_MS;
   }
 
@@ -85,31 +95,46 @@ export class LossReporter {
     const memory: Memory = {
       uid: metadata.uid,
       workers: new Map(),
-      reportedUntil: Date.now() / 1000 - SKEW_SECONDS,
+      since: Date.now() / 1000 - SKEW_SECONDS,
+      reported: [],
     };
     this.memories.set(keyOf(metadata), memory);
     return memory;
   }
 
-  /** Returns whether a worker has ended that was not retired by Tutti. */
+  /** Returns the logs that tell of workers which have just ended, and were not retired by Tutti. */
   private noteWorkers(
     memory: Memory,
     { owner }: DaskCluster,
     groups: readonly { group: WorkerGroup; pods: readonly Pod[] }[],
-  ): boolean {
+    view: SchedulerView,
+  ): string[] {
     const earlier = memory.workers;
     memory.workers = new Map();
     for (const { group, pods } of groups)
-      for (const pod of pods)
-        if (isRunning(pod, group.container))
-          memory.workers.set(pod.metadata.uid, restartsOf(pod, group.container));
+      for (const pod of pods.filter((each) => isRunning(each, group.container) && !isCutOff(each))) {
+        const { uid, name } = pod.metadata;
+        const restarts = restartsOf(pod, group.container);
+        const known = earlier.get(uid);
+        const worker = known?.restarts === restarts ? known : { restarts };
+        // A nanny may start another worker, at another address, so only a deleted pod's are sure to be its last.
+        if (view.state === 'answering' && isDeleting(pod))
+          worker.addresses = view.workers.addresses.get(name) ?? worker.addresses;
+        memory.workers.set(uid, worker);
+      }
 
     const { running, last } = this.sessions.find(owner)?.calls ?? {};
+    // Dask counts a worker that dies during its retirement as retired.
+    const hasCrashed = (uid: string): boolean =>
+      groups.some(({ group, pods }) =>
+        pods.some((pod) => pod.metadata.uid === uid && hasFailed(pod, group.container)),
+      );
     const isRetired = (uid: string): boolean =>
-      running?.pods.get(uid) === 'retire' || (last?.pods.get(uid) === 'retire' && !last.problem);
-    for (const [uid, restarts] of earlier)
-      if (memory.workers.get(uid) !== restarts && !isRetired(uid)) return true;
-    return false;
+      (running?.pods.get(uid) === 'retire' || (last?.pods.get(uid) === 'retire' && !last.problem)) &&
+      !hasCrashed(uid);
+    return [...earlier].flatMap(([uid, worker]) =>
+      memory.workers.get(uid) === worker || isRetired(uid) ? [] : (worker.addresses ?? ALL),
+    );
   }
 
   private noteScheduler(memory: Memory, { owner, scheduler }: DaskCluster, pods: readonly Pod[]): void {
@@ -138,12 +163,35 @@ export class LossReporter {
   }
 }
 
+/** Undefined if the scheduler does not tell, which must not count against its other calls. */
+async function lossesIn(call: Call, topics: readonly string[]): Promise<Loss[] | undefined> {
+  try {
+    const losses: Loss[] = [];
+    for (const topic of topics) losses.push(...(await readLosses(call, topic)));
+    return losses;
+  } catch (error) {
+    if (error instanceof Problem && error.reason === SCHEDULER_ERROR) return undefined;
+    throw error;
+  }
+}
+
+/** On a node that has stopped reporting, only `Ready` is changed, and the containers seem to run on. */
+function isCutOff({ status }: Pod): boolean {
+  const is = (type: string): string | undefined => findCondition(status?.conditions, type)?.status;
+  return is('Ready') === 'False' && is('ContainersReady') === 'True';
+}
+
+function hasFailed(pod: Pod, container: string): boolean {
+  const { state, lastState } = pod.status?.containerStatuses?.find(({ name }) => name === container) ?? {};
+  return !isDeleting(pod) && ((state?.terminated ?? lastState?.terminated)?.exitCode ?? 0) !== 0;
+}
+
 function restartsOf({ status }: Pod, container: string): number {
   return status?.containerStatuses?.find(({ name }) => name === container)?.restartCount ?? 0;
 }
 
 /** `losses` is absent when the scheduler does not tell. */
-export function describeLosses(losses: readonly Loss[] | undefined): string {
+function describeLosses(losses: readonly Loss[] | undefined): string {
   const workers = losses && losses.length > 1 ? `${losses.length} workers` : 'A worker';
   if (!losses?.every(({ results }) => results))
     return `${workers} may have left without handing over. Any results held only there are lost`;

@@ -1,4 +1,4 @@
-import { eventLog, identity } from './answers.ts';
+import { identity, losses } from './answers.ts';
 
 const listed = (worker: object, more = {}) =>
   identity.safeParse({
@@ -37,10 +37,9 @@ const losing = (computed: number, scattered: number) =>
   removed('a', { 'lost-computed-tasks': set(computed), 'lost-scattered-tasks': set(scattered) });
 
 test("losses are found among a user's own entries", () => {
-  expect(eventLog.parse([[1, losing(0, 0)], [2, 'text'], null, [3, losing(2, 1)]])).toEqual({
-    lastAt: 3,
-    losses: [{ time: 3, results: { computed: 2, scattered: 1 } }],
-  });
+  expect(losses.parse([[1, losing(0, 0)], [2, 'text'], null, [3, losing(2, 1)]])).toEqual([
+    { time: 3, results: { computed: 2, scattered: 1 } },
+  ]);
 });
 
 test('in old versions, a worker that no retirement followed may have lost results', () => {
@@ -51,5 +50,5 @@ test('in old versions, a worker that no retirement followed may have lost result
     [3, removed('b')],
     [4, retired('a')],
   ];
-  expect(eventLog.parse(log).losses).toEqual([{ time: 3 }]);
+  expect(losses.parse(log)).toEqual([{ time: 3 }]);
 });

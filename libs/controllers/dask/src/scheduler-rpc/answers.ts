@@ -79,6 +79,15 @@ export const adaptiveTarget = count;
 
 export const idleSince = z.number().nullable();
 
+/** From the answer to `versions`. The operation came in the spring of 2023. */
+export const hasCheckIdle = z
+  .object({ packages: z.object({ distributed: z.string() }) })
+  .nullable()
+  .transform((versions) => {
+    const [year = 0, month = 0] = versions?.packages.distributed.split('.').map(Number) ?? [];
+    return year * 100 + month >= 2023_05;
+  });
+
 const taskRecord = z.object({
   startstops: anyList.transform((steps) => steps.at(-1)).pipe(z.object({ stop: z.number() })),
 });
@@ -103,14 +112,14 @@ const event = z.tuple([
   }),
 ]);
 
-/** The scheduler's own log of what clients and workers did. Users may add entries of any shape. */
-export const eventLog = anyList.transform((entries): { lastAt?: number; losses: Loss[] } => {
+/** From the scheduler's own log of what clients and workers did. Users may add entries of any shape. */
+export const losses = anyList.transform((entries): Loss[] => {
   // Old versions keep 100,000.
   const events = entries.slice(-1000).flatMap((entry) => {
     const { data } = event.safeParse(entry);
     return data ? [data] : [];
   });
-  const losses = events.flatMap(([time, details], index): Loss[] => {
+  return events.flatMap(([time, details], index): Loss[] => {
     const {
       action,
       worker = '',
@@ -120,10 +129,14 @@ export const eventLog = anyList.transform((entries): { lastAt?: number; losses: 
     if (action !== 'remove-worker') return [];
     if (computed !== undefined && scattered !== undefined)
       return computed + scattered > 0 ? [{ time, results: { computed, scattered } }] : [];
+    // The first is in a worker's own log, and the second in that of all.
     const isRetired = events
       .slice(index)
-      .some(([, later]) => later.action === 'retire-workers' && worker in (later.workers ?? {}));
+      .some(
+        ([, later]) =>
+          later.action === 'retired' ||
+          (later.action === 'retire-workers' && worker in (later.workers ?? {})),
+      );
     return isRetired ? [] : [{ time }];
   });
-  return { lastAt: events.at(-1)?.[0], losses };
 });

@@ -10,7 +10,7 @@ export const RESUME_PICKLE = `cbuiltins\neval\n(V${RESUME_SOURCE}\ntR.`;
 /** All that this file sends, and so all that a relay passes on. */
 export const OPERATIONS = [
   ...['identity', 'workers_to_close', 'processing', 'has_what', 'broadcast', 'retire_workers'],
-  ...['adaptive_target', 'check_idle', 'get_task_stream', 'events'],
+  ...['adaptive_target', 'check_idle', 'versions', 'get_task_stream', 'events'],
 ];
 export const ARGUMENTS = [
   'op',
@@ -71,19 +71,33 @@ export async function holdsActor(call: Call, address: string): Promise<boolean> 
   return missing.some((key) => after.has(key));
 }
 
-/** How many worker processes the scheduler wants. It is 0 only when there are neither tasks nor results. */
+/** How many worker processes the scheduler wants. It is not 0 while there are results. */
 export function adaptiveTarget(call: Call): Promise<number> {
   return call({ op: 'adaptive_target' }, answers.adaptiveTarget);
 }
 
 /**
- * Make no call after it. Dask hangs up on a log that it cannot serialize: after a `replicate` or a broadcast
- * `scatter`, and in old versions after a retirement that moved data.
+ * From the log of one worker's address, or of `all`. Dask hangs up on that one when it cannot serialize it: after a
+ * `replicate` or a broadcast `scatter`, and in old versions after a retirement that moved data.
  */
-export function readEvents(call: Call): Promise<{ lastAt?: number; losses: answers.Loss[] }> {
-  return call({ op: 'events', topic: 'all' }, answers.eventLog).catch(() => {
+export function readLosses(call: Call, topic = 'all'): Promise<answers.Loss[]> {
+  return call({ op: 'events', topic }, answers.losses).catch(() => {
     throw new Problem(SCHEDULER_ERROR, 'The scheduler does not give out its log of events');
   });
+}
+
+/** The time since which it has had no task, by its own clock. Undefined while it has some, and null if it cannot tell. */
+async function checkIdle(call: Call): Promise<number | null | undefined> {
+  const check = (): Promise<number | null> => call({ op: 'check_idle' }, answers.idleSince);
+  // The first look after any work only takes note of it.
+  const since = (await check()) ?? (await check());
+  // A version that lacks the operation answers nil too.
+  return since ?? ((await call({ op: 'versions' }, answers.hasCheckIdle)) ? undefined : null);
+}
+
+/** The target alone misses a task that waits for a worker with some resource. */
+export async function hasWork(call: Call): Promise<boolean> {
+  return (await adaptiveTarget(call)) > 0 || (await checkIdle(call)) === undefined;
 }
 
 /**
@@ -91,11 +105,9 @@ export function readEvents(call: Call): Promise<{ lastAt?: number; losses: answe
  * `exact`, the last task may have ended later.
  */
 export async function idleness(call: Call): Promise<{ since: number; exact: boolean } | undefined> {
-  const check = (): Promise<number | null> => call({ op: 'check_idle' }, answers.idleSince);
-  // The first look after any work only takes note of it.
-  const since = (await check()) ?? (await check());
-  if (since !== null) return { since, exact: true };
-  // Old versions lack that operation, and answer nil too. They record tasks from the first call for them on.
+  const since = await checkIdle(call);
+  if (since !== null) return since === undefined ? undefined : { since, exact: true };
+  // Old versions record tasks from the first call for them on.
   if ((await adaptiveTarget(call)) > 0) return undefined;
   return { since: await call({ op: 'get_task_stream', count: 1 }, answers.lastTaskEnd), exact: false };
 }

@@ -8,7 +8,7 @@ const specOf = (container: Partial<Container>, spec?: Partial<PodSpec>) =>
 const commandOf = ({ containers }: PodSpec) => containers[0]!.lifecycle!.preStop!.exec!.command!;
 
 test.each([
-  [undefined, 600, 540],
+  [undefined, 300, 240],
   [30, 30, 24],
   [5, 5, 2],
   [3600, 3600, 3540],

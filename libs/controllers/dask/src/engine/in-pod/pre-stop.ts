@@ -4,8 +4,8 @@ import type { DaskCluster, Template, WorkerGroup } from '../model.ts';
 import { commandLineOf, daskCommand } from '../pods.ts';
 import { CONNECT, connectionOf, pythonCommand } from './python.ts';
 
-/** Unless the template sets one. The hook ends as soon as it can, and Cluster Autoscaler waits no longer than this. */
-const GRACE_SECONDS = 600;
+/** Unless the template sets one. The hook ends as soon as it can, but deleting a namespace may take half of this. */
+const GRACE_SECONDS = 300;
 
 /** The script's first line. */
 export const HOOK_MARKER = '"Tutti: retire this pod\'s Dask workers"';
@@ -84,8 +84,8 @@ async def retire(scheduler):
         late = time.time() > deadline
         # More than it has, since another may have joined meanwhile.
         needed = set(mine) - set(await scheduler.workers_to_close(n=len(workers) + 1000))
-        # The real grace period may be shorter, so results are copied first, even during a shuffle.
-        if not late and len(closing) < len(mine) and time.time() > copied + (20 if needed else 3):
+        # The real grace period may be shorter, so results are copied first and as they come, even during a shuffle.
+        if not late and time.time() > copied + (20 if needed else 3):
             await hand_over(scheduler, mine, others, False)
             copied = time.time()
             continue

@@ -9,6 +9,8 @@ import { CONNECT, connectionOf, pythonCommand } from './python.ts';
 export const RELAY_ROLE = 'relay';
 export const RELAY_PORT = DASK_DEFAULT_PORTS.comm;
 
+const SCRAPE_KEY = /^(prometheus\.io\/|tutti\.operator\/metrics-)/;
+
 /** In case the manager is not there to delete it. */
 const EXIT_AFTER_SECONDS = 120;
 
@@ -97,8 +99,7 @@ export function relayPod(
   const annotations = Object.entries(metadata.annotations ?? {}).filter(
     // AppArmor's name containers, and the API server refuses one for a container that is not there.
     ([key]) =>
-      !key.startsWith('prometheus.io/') &&
-      (!key.startsWith('container.') || key.endsWith(`/${group.container}`)),
+      !SCRAPE_KEY.test(key) && (!key.startsWith('container.') || key.endsWith(`/${group.container}`)),
   );
   return {
     metadata: {

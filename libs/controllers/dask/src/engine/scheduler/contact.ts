@@ -2,7 +2,7 @@ import { compileSelector, type Pod, Pods } from '@tutti/kube';
 import { Problem, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Call, NoHandshake, type SchedulerEndpoint, SchedulerRpc } from '../../scheduler-rpc/client.ts';
-import { adaptiveTarget, idleWorkers, listWorkers, removalOrder } from '../../scheduler-rpc/operations.ts';
+import { hasWork, idleWorkers, listWorkers, removalOrder } from '../../scheduler-rpc/operations.ts';
 import type { DaskCluster } from '../model.ts';
 import type { SchedulerView } from '../workers/removal.ts';
 import { combined } from './activity.ts';
@@ -51,10 +51,10 @@ export class SchedulerContact {
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
   ): Promise<SchedulerWork> {
-    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, adaptiveTarget);
+    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, hasWork);
     if (asked.state !== 'answering') return asked;
-    this.sessions.open(cluster.owner).idleAt = asked.answer > 0 ? 0 : Date.now();
-    return { state: asked.answer > 0 ? 'working' : 'idle' };
+    this.sessions.open(cluster.owner).idleAt = asked.answer ? 0 : Date.now();
+    return { state: asked.answer ? 'working' : 'idle' };
   }
 
   async listWorkers(

@@ -10,6 +10,7 @@ export interface Order {
    */
   step: 'close' | 'resume' | 'retire' | 'interrupt';
   addresses: readonly string[];
+  hasFinished?: boolean;
   /** Old versions retire a worker with its actors, which are then lost, so they have to be looked for first. */
   checkActors?: boolean;
 }
@@ -31,17 +32,21 @@ export async function carryOut(call: Call, orders: Orders, actors: Set<string>):
     return actors.has(address);
   };
 
-  const resuming = where(({ step }) => step === 'resume');
-  // A worker that cannot resume would hold its shuffle up for ever. Without it, the shuffle starts again.
-  const isStuck =
-    resuming.length > 0 && !(await resumeWorkers(call, resuming).then(() => true, unlessUnreachable));
+  // One that cannot resume would hold its shuffle up for ever, so it is retired once it has finished. One call each,
+  // since a single dead worker fails a broadcast.
+  const stuck: string[] = [];
+  for (const { step, addresses, hasFinished } of orders.values()) {
+    if (step !== 'resume') continue;
+    const isResumed = await resumeWorkers(call, addresses).then(() => true, unlessUnreachable);
+    if (!isResumed && hasFinished) stuck.push(...addresses);
+  }
   for (const address of where(({ checkActors }) => checkActors))
     if (await lookForActor(address)) kept.add(address);
 
   // Closing comes first, so that no result is handed to a worker that is about to close.
   const steps = [
     [closeWorkers, where(({ step }) => step === 'close')],
-    [retireWorkers, where(({ step }) => (step === 'resume' ? isStuck : step !== 'close'))],
+    [retireWorkers, [...stuck, ...where(({ step }) => step === 'retire' || step === 'interrupt')]],
   ] as const;
   const refused: string[] = [];
   for (const [send, addresses] of steps) {

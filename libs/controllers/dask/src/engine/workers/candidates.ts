@@ -46,7 +46,7 @@ export function candidateOf(
 
 /** A worker also shows as closing while the scheduler finds out that it has to stay, and for a moment after. */
 export function closureOf(pod: Pod, { scheduler, now }: GroupState): 'open' | 'undecided' | 'closed' {
-  if (scheduler.state !== 'answering') return 'open';
+  if (scheduler.state !== 'answering') return scheduler.state === 'unreachable' ? 'undecided' : 'open';
   const { running, last } = scheduler.calls;
   const { uid } = pod.metadata;
   if (running?.pods.get(uid) === 'close') return 'undecided';

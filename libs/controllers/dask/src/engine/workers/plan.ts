@@ -105,6 +105,10 @@ export function planGroup(state: GroupState): GroupPlan {
   const live = pods.filter(isPodLive);
   const terminating = pods.filter((pod) => graceLeft(pod, now) > 0);
 
+  // One on a dead node stays for its whole grace period, and must not hold a rollout up for that long.
+  const isLeaving = (pod: Pod): boolean =>
+    activityOf(pod, scheduler) !== undefined || sinceDeletion(pod, now) < LEFT_AFTER_MS;
+
   const held = new Set(dead.held);
   const isRolling = live.some((pod) => !state.isCurrent(pod) || state.isDisplaced(pod));
   const candidates = [...new Set([...live, ...held])]
@@ -121,7 +125,7 @@ export function planGroup(state: GroupState): GroupPlan {
   };
   const { create, victims, goal } = ordinals
     ? chooseByOrdinal(ordinals.isSizePinned ? ordinals.size : group.replicas, candidates, ordinals, deleted)
-    : chooseAny(group.replicas, candidates, terminating.length);
+    : chooseAny(group.replicas, candidates, terminating.filter(isLeaving).length);
   // The set shrinks from the top, so the highest pods must be among the MAX_RETIRING that are recorded.
   if (ordinals) victims.sort((a, b) => ordinalOf(b.pod) - ordinalOf(a.pod));
   const chosen = new Set(victims);
@@ -162,7 +166,7 @@ export function planGroup(state: GroupState): GroupPlan {
     const isOverdue = ({ status }: Pod): boolean =>
       now - Date.parse(findCondition(status?.conditions, 'Ready')?.lastTransitionTime ?? '') > JOIN_MS;
     waits.push(...awaited.map((pod) => (isOverdue(pod) ? SLOW_POLL_MS : POLL_MS)));
-    waits.push(...terminating.map((pod) => graceLeft(pod, now)));
+    waits.push(...terminating.filter(isLeaving).map((pod) => Math.min(graceLeft(pod, now), SLOW_POLL_MS)));
     if (scheduler.state === 'answering') unjoined = awaited.sort(byName).find(isOverdue);
   }
 

@@ -65,6 +65,21 @@ test.each<[string, Scene, Partial<typeof NOTHING>]>([
     chosen(FINISHING, { force: 60, calls: asked('interrupt') }),
     { force: 'a', retiring: 'a' },
   ],
+  [
+    'one whose last results nobody takes works again',
+    chosen(CLOSED, { calls: asked('retire', refused.last!.problem) }),
+    { ...waiting, orders: 'resume a', warning: 'RetirementRefused' },
+  ],
+  [
+    'a record outlasts a silence, since the worker may be closed',
+    chosen({}, { replicas: 1, scheduler: 'unreachable' }),
+    waiting,
+  ],
+  [
+    'a pod on a dead node holds up no rollout',
+    { replicas: 1, pods: { a: { old: true }, b: { grace: 200, deletedFor: 100, unjoined: true } } },
+    { create: 1 },
+  ],
   ['a worker in a shuffle is left to work', chosen(IN_SHUFFLE), waiting],
   [
     'and is put back to work if it was closed',

@@ -105,23 +105,27 @@ export function stepFor(
   if (untilForce <= 0 && (isHopeless || (call && now - call.startedAt >= FAIR_TRY_MS)))
     return { action: 'force' };
 
-  const step = untilForce <= 0 && !activity.hasFinished ? 'interrupt' : nextStep(activity);
+  const isStranded = tried === 'retire' && last?.refused?.has(uid) === true;
+  const step =
+    untilForce <= 0 ? (activity.hasFinished ? 'retire' : 'interrupt') : nextStep(activity, isStranded);
   const causes = {
     problem: activity.neededFor === 'actor' ? holdsActor(name) : failure,
     waitingFor: awaitedOf(name, activity),
   };
   if (!step) return { action: 'wait', ...causes, waitMs: wait(POLL_MS) };
-  const order: Order = { step, addresses, checkActors: activity.closing === 'unsupported' && untilForce > 0 };
+  const checkActors = activity.closing === 'unsupported' && untilForce > 0;
+  const order: Order = { step, addresses, hasFinished: activity.hasFinished, checkActors };
   // The end of a call wakes the cluster by itself.
   const pause = call ? 2 * POLL_MS : Math.max((last?.retryAt ?? now) - now, POLL_MS);
   return { action: 'order', order, ...causes, waitMs: wait(call || tried ? pause : POLL_MS) };
 }
 
 /** A worker is closed, finishes what it runs, and is retired. Undefined while there is only waiting to do. */
-function nextStep(activity: Activity): Order['step'] | undefined {
+function nextStep(activity: Activity, isStranded: boolean): Order['step'] | undefined {
   const { neededFor, closing, hasFinished } = activity;
   // A closed worker starts no task, yet Dask gives it a part in any shuffle that begins.
-  if (neededFor && isClosing(activity)) return 'resume';
+  // And one whose last results nobody can take may be all that there is room for.
+  if ((neededFor || isStranded) && isClosing(activity)) return 'resume';
   if (neededFor === 'shuffle') return undefined;
   if (hasFinished) return 'retire';
   // Only another try shows whether an actor is still there.

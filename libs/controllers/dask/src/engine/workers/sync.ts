@@ -88,7 +88,7 @@ export class WorkerSync {
       });
     }
     const waits = [
-      await this.losses.report(context, cluster, schedulerPods, observed),
+      await this.losses.report(context, cluster, schedulerPods, observed, view),
       await this.relays.removeUnused(context, cluster),
     ];
     return { groups: reports, requeueAfterMs: soonest(waits) };
