@@ -39,6 +39,11 @@ test.concurrent('a job fails for an invalid runner', async () => {
   await failsWith(await submit({ job: { spec: podOf('job', INVALID) } }), 'InvalidSpec', /calc-runner/);
 });
 
+test.concurrent('a job fails for a forbidden runner', async () => {
+  const spec = { ...podOf('job'), serviceAccountName: 'missing' };
+  await failsWith(await submit({ job: { spec } }), 'Forbidden', /calc-runner.*"missing" not found/);
+});
+
 test.concurrent(
   'a bad image fails a job, but a slow pull, a gang and a cluster that had started do not',
   async () => {

@@ -182,6 +182,7 @@ test.concurrent('a taken name and a refused runner hold the job with their cause
   expect(await message()).toContain('DaskCluster calc');
   await cluster.client.delete(OfficialClusters, site.key);
   await eventually(async () => expect(await message()).toContain('Pod calc-runner'));
+  expect((await read(site)).status?.jobRunnerPodName).toBeUndefined();
   await cluster.client.delete(Pods, foreign.metadata);
   await eventually(async () =>
     expect(findCondition(await read(site), 'Ready')?.message).toContain('imagePullPolicy'),
@@ -235,6 +236,7 @@ test.concurrent('a gated runner leaves the last of a quota to the scheduler', as
   await submit({ cluster: { spec: specOf(0) } }, site);
   await site.reaches(OfficialClusters, 'calc', 'Running');
   expect((await site.reaches(DaskJobs, 'calc', 'QuotaExceeded')).message).toContain('calc-runner');
+  expect((await read(site)).status?.jobRunnerPodName).toBeUndefined();
   await site.kubectl('delete', 'quota', 'few');
   await runnerOf(site);
 });

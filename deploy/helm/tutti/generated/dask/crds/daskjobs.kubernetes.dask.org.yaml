@@ -990,13 +990,29 @@ spec:
                   type: string
                   format: date-time
                 clusterUpTime:
-                  description: Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.
+                  description: Since when the scheduler and a worker have run. Not kept once longestUpSeconds is 600.
                   type: string
                   format: date-time
-                firstFaultTime:
-                  description: Since when a refusal or a failed pull has kept the cluster from starting.
-                  type: string
-                  format: date-time
+                longestUpSeconds:
+                  description: The longest such run that has ended. After one of 600 s, no trouble in the cluster fails the job.
+                  type: integer
+                  format: int32
+                startupFaults:
+                  description: The refusals and failed pulls that keep the job from starting. Each gets 30 s.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - id
+                      - since
+                    properties:
+                      id:
+                        type: string
+                        description: Tells it from faults of other pods, or with other reasons.
+                      since:
+                        type: string
+                        format: date-time
+                        description: When it was first seen.
                 startTime:
                   description: When a runner was first seen running.
                   nullable: true

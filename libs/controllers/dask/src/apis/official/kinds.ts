@@ -268,12 +268,21 @@ export const DaskJobs = defineKind({
         .describe('When the job was first seen, or last resumed. The deadline counts from then.'),
       clusterUpTime: timestamp
         .optional()
-        .describe(
-          'Since when the scheduler and a worker have run. After 30 s the cluster counts as started, and this stays.',
-        ),
-      firstFaultTime: timestamp
+        .describe('Since when the scheduler and a worker have run. Not kept once longestUpSeconds is 600.'),
+      longestUpSeconds: int32
         .optional()
-        .describe('Since when a refusal or a failed pull has kept the cluster from starting.'),
+        .describe(
+          'The longest such run that has ended. After one of 600 s, no trouble in the cluster fails the job.',
+        ),
+      startupFaults: z
+        .array(
+          z.object({
+            id: z.string().describe('Tells it from faults of other pods, or with other reasons.'),
+            since: timestamp.describe('When it was first seen.'),
+          }),
+        )
+        .optional()
+        .describe('The refusals and failed pulls that keep the job from starting. Each gets 30 s.'),
       startTime: timestamp.nullable().optional().describe('When a runner was first seen running.'),
       endTime: timestamp.nullable().optional().describe('When the job was seen to have ended.'),
       retries: int32.optional().describe('How many runner pods have failed and were to be replaced.'),

@@ -108,6 +108,14 @@ test.each<[string, Case, string]>([
     },
     'Failed RunnerDeleted clean-up',
   ],
+  [
+    'a runner whose own image cannot be pulled',
+    {
+      status: { ...RECORDED, ...STARTED },
+      runner: runnerOf('Pending', { state: { waiting: { reason: 'ErrImagePull' } } }),
+    },
+    'ClusterCreated ImagePullBackOff keep-cluster',
+  ],
   ['a ready scheduler', {}, 'ClusterCreated RunnerStarting create-runner'],
   [
     'readiness from before an edit',
@@ -263,11 +271,10 @@ test('for a job from before the upgrade, it counts from the last resumption', ()
 });
 
 test('a cluster that cannot start fails no job whose runner is from before the upgrade', () => {
-  const waiting = { waiting: { reason: 'ErrImagePull' } };
-  const pods = { schedulers: [runnerOf('Pending', { state: waiting })], workers: [] };
+  const pods = { schedulers: [runnerOf('Running', backingOff(3))], workers: [] };
   const statusWith = (annotations: object) =>
     plan({
-      status: { ...RECORDED, firstFaultTime: STARTED.activationTime },
+      status: RECORDED,
       runner: runnerOf('Running', running(), { metadata: { annotations } }),
       pods,
     }).fields.jobStatus;

@@ -42,7 +42,7 @@ export interface JobState {
   /** The job's own. A runner that is absent here is known not to exist. */
   cluster?: OfficialCluster;
   runner?: Pod;
-  /** The cluster's, until it has started. */
+  /** The cluster's, until it is stable. */
   pods?: PodsByRole;
   /** That of the last try, unless it has been deleted. */
   failedRunner?: Pod;
@@ -119,7 +119,8 @@ export function planJob(state: JobState): JobPlan {
     runnerGated: undefined,
     activationTime: activationTimeOf(job, now),
     clusterUpTime: startup.fields.clusterUpTime,
-    firstFaultTime: startup.fields.firstFaultTime,
+    longestUpSeconds: startup.fields.longestUpSeconds,
+    startupFaults: startup.fields.startupFaults,
     startTime: status.startTime ?? (hasStarted ? time : undefined),
     endTime: undefined,
   };
@@ -128,7 +129,7 @@ export function planJob(state: JobState): JobPlan {
       ...fields,
       jobStatus,
       jobRunnerPodName: runner ? name : status.jobRunnerPodName,
-      firstFaultTime: undefined,
+      startupFaults: undefined,
       endTime: time,
     },
     conditions,

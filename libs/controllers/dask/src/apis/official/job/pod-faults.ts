@@ -4,6 +4,7 @@ import { type Cause, EARLY_FAILURES_KEY } from '@tutti/runtime';
 import type { ContainerStatus } from './runner.ts';
 
 const MIN_CRASHES = 3;
+const FIRST_SIGNAL_CODE = 129;
 const BAD_SPEC = new Set(['InvalidImageName', 'ErrImageNeverPull', 'CreateContainerConfigError']);
 /** How a container runtime fails when it is only overloaded. */
 const OVERLOADED = /deadline exceeded|is reserved|timed out/i;
@@ -13,6 +14,8 @@ export interface PodFault extends Cause {
   pod: Pod;
   /** Set for repeated crashes: when the last one was. Any other fault shows no history, so the job has to time it. */
   crashedAt?: number;
+  /** The last crash was the program's own exit with an error: no OOM kill, signal or planned end. */
+  isOwnError?: boolean;
   /** The pod shows an old failure, behind which a new try may be going well. */
   mayBeStale?: boolean;
 }
@@ -65,5 +68,6 @@ function crashFault(pod: Pod, status: ContainerStatus, isWorker: boolean, now: n
       `Pod ${pod.metadata.name}: container ${name} has exited ${crashes} times, last with code ` +
       `${exit.exitCode} (${exit.reason ?? 'no reason given'})${detail}`,
     crashedAt: exit.finishedAt ? Date.parse(exit.finishedAt) : now,
+    isOwnError: exit.exitCode > 0 && exit.exitCode < FIRST_SIGNAL_CODE && exit.reason !== 'OOMKilled',
   };
 }

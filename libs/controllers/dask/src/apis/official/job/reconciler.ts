@@ -78,7 +78,7 @@ import {
   UNRECORDED,
   wantedMetadataOf,
 } from './runner.ts';
-import { hasClusterStarted } from './startup.ts';
+import { isClusterStable } from './uptime.ts';
 
 const unrecordedByJob: Index<Pod> = (pod) =>
   hasFinalizer(pod, UNRECORDED) ? CHILDREN.mapToRequests(pod).map(keyOf) : [];
@@ -260,7 +260,7 @@ class JobReconciler implements ObjectReconciler<DaskJob, JobSpec | 'ended'> {
     state.cluster = await find(OfficialClusters, this.clusters, job.metadata.name, (orphan) =>
       isJobsCluster(job, orphan, hasRestoredRunner || wereRestored(job, orphan)),
     );
-    if (state.cluster && !hasClusterStarted(job, state.now)) state.pods = this.clusterPods.of(state.cluster);
+    if (state.cluster && !isClusterStable(job)) state.pods = this.clusterPods.of(state.cluster);
     return state;
   }
 
@@ -344,11 +344,11 @@ function childOf<T extends KubeObject>(owner: DaskJob, kind: Resource<T>, name: 
   return { owner, ownerKind: DaskJobs, kind, name };
 }
 
-/** A job follows its cluster's pods only until the cluster has started. */
+/** A job follows its cluster's pods only until its status says that the cluster is stable. */
 function startingJobsOf(child: KubeObject, lookups: Lookups): ObjectKey[] {
   return CHILDREN.mapToRequests(child).filter((key) => {
     const job = lookups.cache(DaskJobs).get(key);
-    return job && !hasEnded(job) && !hasClusterStarted(job, Date.now());
+    return job && !hasEnded(job) && !isClusterStable(job);
   });
 }
 

@@ -29,10 +29,10 @@ function podOf(container: object, { age = 100, readyFor, args, status, metadata 
 
 const waiting = (reason: string, message?: string) => ({ state: { waiting: { reason, message } } });
 const running = (seconds: number) => ({ state: { running: { startedAt: ago(seconds) } } });
-const crashed = (times: number, secondsAgo = 1, exitCode = 2) => ({
+const crashed = (times: number, secondsAgo = 1, exitCode = 2, ranFor = 1) => ({
   ...waiting('CrashLoopBackOff'),
   restartCount: times - 1,
-  lastState: { terminated: { exitCode, finishedAt: ago(secondsAgo) } },
+  lastState: { terminated: { exitCode, startedAt: ago(secondsAgo + ranFor), finishedAt: ago(secondsAgo) } },
 });
 const up = (seconds: number): Pod => podOf(running(seconds), { readyFor: seconds });
 const UNPULLED = podOf(waiting('ErrImagePull'));
@@ -48,7 +48,8 @@ interface Case {
   isReleased?: boolean;
 }
 
-function judge({ scheduler = up(60), workers = [], condition, status, problem, isReleased = false }: Case) {
+function judgeAt(now: number, given: Case) {
+  const { scheduler = up(60), workers = [], condition, status, problem, isReleased = false } = given;
   const [type, reason, message] = condition ?? [];
   const cluster = {
     metadata: { generation: 1 },
@@ -57,10 +58,16 @@ function judge({ scheduler = up(60), workers = [], condition, status, problem, i
   } as OfficialCluster;
   const job = {
     metadata: { generation: 1 },
-    status: { observedGeneration: 1, firstFaultTime: ago(40), ...status },
+    status: { observedGeneration: 1, ...status },
   } as DaskJob;
   const pods = { schedulers: [scheduler], workers };
-  return judgeStartup({ job, cluster, pods, problem, isReleased, now: NOW });
+  return judgeStartup({ job, cluster, pods, problem, isReleased, now });
+}
+
+/** For faults that were first seen 40 s ago. */
+function judge(given: Case) {
+  const { startupFaults } = judgeAt(NOW - 40_000, given).fields;
+  return judgeAt(NOW, { ...given, status: { startupFaults, ...given.status } });
 }
 
 test.each<[string, Case, string]>([
@@ -116,6 +123,38 @@ test.each<[string, Case, string]>([
     'FailedCreate',
   ],
   ['an invalid runner', { problem: { reason: 'InvalidSpec', message: 'is invalid' } }, 'InvalidSpec'],
+  ['a forbidden runner', { problem: { reason: 'Forbidden', message: 'violates PodSecurity' } }, 'Forbidden'],
+  [
+    'a scheduler that was seen Ready once, before the manager was down for an hour',
+    {
+      scheduler: podOf(crashed(9), { age: 4000 }),
+      workers: [podOf(running(4000), { age: 4000 })],
+      status: { clusterUpTime: ago(3600) },
+    },
+    'CrashLoopBackOff',
+  ],
+  [
+    'a runner that lacks what a quota demands, beside a stable cluster',
+    {
+      problem: { reason: 'QuotaExceeded', message: 'failed quota: a: must specify cpu' },
+      status: { longestUpSeconds: 600 },
+    },
+    'QuotaExceeded',
+  ],
+  [
+    'workers that install packages for 40 s and then exit with an error',
+    { workers: [podOf(crashed(3, 1, 2, 40))], status: { clusterUpTime: ago(41), longestUpSeconds: 40 } },
+    'CrashLoopBackOff',
+  ],
+  [
+    'a worker that was seen running once, before the manager was down for an hour',
+    {
+      scheduler: up(4000),
+      workers: [podOf(crashed(9, 1, 137), { age: 4000 })],
+      status: { clusterUpTime: ago(3600) },
+    },
+    'CrashLoopBackOff',
+  ],
 ])('a job fails for %s', (_, given, reason) => {
   expect(judge(given).failure?.reason).toBe(reason);
 });
@@ -148,6 +187,19 @@ test.each<[string, Case]>([
     },
   ],
   ['a cluster that had started', { workers: [UNPULLED], status: { clusterUpTime: ago(30) } }],
+  [
+    'a started worker that is killed now and then',
+    { workers: [podOf(crashed(9, 1, 137))], status: { longestUpSeconds: 40 } },
+  ],
+  ['one that ends by its lifetime', { workers: [podOf(crashed(9, 1, 0))], status: { longestUpSeconds: 40 } }],
+  ['errors in a stable cluster', { workers: [podOf(crashed(9))], status: { longestUpSeconds: 600 } }],
+  ['a runner that waits for quota', { problem: { reason: 'QuotaExceeded', message: 'exceeded quota: few' } }],
+  [
+    "the manager's own permissions",
+    { problem: { reason: 'Forbidden', message: 'User "tutti" cannot create resource "pods"' } },
+  ],
+  ['a runner that a webhook denies', { problem: { reason: 'InvalidSpec', message: 'denied the request' } }],
+  ['a name that is taken', { problem: { reason: 'NameConflict', message: '' } }],
   ['an edit that may be the remedy', { scheduler: podOf(crashed(3)), status: { observedGeneration: 0 } }],
   [
     'a refused edit beside a running runner',
@@ -158,8 +210,8 @@ test.each<[string, Case]>([
 });
 
 test('a fault gets 30 s from when it is first seen, and its clock goes with it', () => {
-  expect(judge({ scheduler: UNPULLED, status: { firstFaultTime: undefined } })).toEqual({
-    fields: { firstFaultTime: ago(0) },
+  expect(judgeAt(NOW, { scheduler: UNPULLED })).toEqual({
+    fields: { startupFaults: [{ id: expect.stringMatching(/^scheduler-/) as string, since: ago(0) }] },
     requeueAfterMs: 30_000,
   });
   expect(judge({ scheduler: podOf(crashed(3), { age: 20 }) })).toEqual({
@@ -171,7 +223,34 @@ test('a fault gets 30 s from when it is first seen, and its clock goes with it',
 test('a worker that is Ready only between its crashes does not make the cluster count as started', () => {
   const { fields } = judge({ workers: [up(2)] });
   expect(fields).toEqual({ clusterUpTime: ago(2) });
-  expect(judge({ workers: [podOf(crashed(1))], status: fields }).fields).toEqual({});
+  expect(judge({ workers: [podOf(crashed(1))], status: fields }).fields).toEqual({ longestUpSeconds: 1 });
+});
+
+const PULLING_AGAIN = podOf(waiting('ImagePullBackOff', 'Back-off pulling image'));
+const OTHER = { metadata: { name: 'other' } };
+
+test.each<[string, Case, Case]>([
+  ["the scheduler's", { scheduler: PULLING_AGAIN }, { scheduler: PULLING_AGAIN, workers: [UNPULLED] }],
+  ["an earlier pod's", { scheduler: podOf(waiting('ErrImagePull'), OTHER) }, { scheduler: UNPULLED }],
+  ['its own earlier', { workers: [podOf(waiting('CreateContainerConfigError'))] }, { workers: [UNPULLED] }],
+  [
+    "another worker's",
+    { workers: [podOf(crashed(3), OTHER)] },
+    { workers: [podOf(crashed(3), OTHER), UNPULLED] },
+  ],
+])("a pod's first failed pull gets its 30 s, whatever %s fault", (_, before, after) => {
+  const { fields, failure } = judgeAt(NOW, { ...after, status: judgeAt(NOW - 60_000, before).fields });
+  expect(failure).toBeUndefined();
+  expect(judgeAt(NOW + 30_000, { ...after, status: fields }).failure).toBeDefined();
+});
+
+test.each<[string, Pod[], object]>([
+  ['goes on', [up(700)], { clusterUpTime: ago(700) }],
+  ['ends in a crash', [podOf(crashed(1, 50, 2, 650), { age: 700 })], { longestUpSeconds: 650 }],
+  ['ends in an eviction', [UNPULLED], { longestUpSeconds: 700 }],
+])('a long run that %s is remembered', (_, workers, fields) => {
+  const status = { clusterUpTime: ago(700) };
+  expect(judge({ scheduler: up(700), workers, status }).fields).toEqual(fields);
 });
 
 test("only a gang's scheduler needs the quota of its workers", () => {
