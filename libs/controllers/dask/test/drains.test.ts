@@ -91,6 +91,35 @@ describe('workers', () => {
     await hasBudgets(cluster, subject.key, { ...AT_REST, 'calc-worker': CLOSED });
   });
 
+  test.concurrent(
+    'one with no replacement holds its node until a deadline from the stored time',
+    async () => {
+      const pool = await Pool.create(cluster);
+      const template = placed('worker', pool.placement);
+      const { subject, scheduler, pods } = await running(
+        specOf(1, { forceRemovalAfterSeconds: 3600, template }),
+      );
+      scheduler.scatter();
+      await pool.cordon();
+      await hasBudgets(cluster, subject.key, { ...AT_REST, 'calc-worker': CLOSED });
+      await isRefused(pods[0]!);
+
+      const key = { ...subject.key, name: 'calc-worker' };
+      const annotations = { 'tutti.operator/drained-nodes': `${pool.first}=2020-01-01T00:00:00Z` };
+      await cluster.client.patch(PodDisruptionBudgets, key, { metadata: { annotations } });
+      await subject.reaches('WorkerEvictionForced', 'ReadyForDrain');
+      await subject.hasEvent('Normal RetiringWorkers');
+      await pool.drain();
+
+      await pool.addSecond();
+      await subject.settles(1);
+      await subject.reaches('NotBlocked', 'ReadyForDrain');
+      await hasBudgets(cluster, subject.key, AT_REST);
+      const { metadata } = await cluster.client.get(PodDisruptionBudgets, key);
+      expect(Object.keys(metadata.annotations ?? {})).not.toContain('tutti.operator/drained-nodes');
+    },
+  );
+
   test.concurrent.each(['karpenter.sh/disrupted', 'aws-node-termination-handler/spot-itn'])(
     "the official API's leave a node with the taint %s",
     async (taint) => {

@@ -1,7 +1,7 @@
 import { blockedBy, type ConditionUpdate, pending } from '@tutti/runtime';
 import type { ClusterReport, GroupReport, MetadataReport, SchedulerReport } from './model.ts';
 
-/** `Ready`, the three parts that it is made of, and `MetadataApplied`. */
+/** `Ready`, the three parts that it is made of, `MetadataApplied` and `ReadyForDrain`. */
 export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
   const scheduler = schedulerCondition(report.scheduler);
   const groups = report.groups.map((group) => groupCondition(group));
@@ -12,7 +12,8 @@ export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
     worstOf([scheduler, workers, edit]) ??
     met('Ready', `The scheduler and ${ready} of ${ready} workers are ready`);
   const metadata = metadataCondition([report.scheduler, ...report.groups].map((part) => part.metadata));
-  return [{ ...overall, type: 'Ready' }, scheduler, workers, edit, metadata];
+  const drain = report.drainCondition ? [report.drainCondition] : [];
+  return [{ ...overall, type: 'Ready' }, scheduler, workers, edit, metadata, ...drain];
 }
 
 function editCondition({ editWaiting }: SchedulerReport): ConditionUpdate {

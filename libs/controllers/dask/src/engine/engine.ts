@@ -11,7 +11,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './adaptive.ts';
-import { DrainGuard, type Guarded } from './drains/guard.ts';
+import { DrainGuard } from './drains/guard.ts';
 import { asGang, ensurePodGroup, reportGang } from './gang.ts';
 import { withPreStopHook } from './in-pod/pre-stop.ts';
 import { RetirementMetrics } from './metrics.ts';
@@ -68,9 +68,9 @@ export class Engine {
     const run = await runners.scheduler.ensure(context, cluster, service.child !== undefined, edit);
     const scheduler = reportScheduler(cluster.scheduler, service, run, Date.now());
 
-    const observed: ObservedGroup[] = [];
-    const guarded: Guarded[] = [];
-    for (const group of cluster.workerGroups) {
+    // These writes need no plan, and must not delay a deletion that rests on the scheduler's answer. The budgets go
+    // first and side by side, since they race a drain's first evictions.
+    const guarding = cluster.workerGroups.map(async (group) => {
       const { template, ...each } = await this.observe(
         context,
         runners.workers,
@@ -78,16 +78,24 @@ export class Engine {
         cluster.scheduler.name,
         scheduler,
       );
-      // These writes need no plan, and must not delay a deletion that rests on the scheduler's answer.
-      const guard = await this.drains.guardGroup(context, group, each.set, template);
+      return { ...each, guard: await this.drains.guardGroup(context, group, each.set, template) };
+    });
+    // No write may outlast the pass, even if another fails.
+    await Promise.allSettled(guarding);
+    const found = await Promise.all(guarding);
+    const observed: ObservedGroup[] = [];
+    for (const { guard, ...each } of found) {
       const unclaimed = await each.set.claim?.();
       const { isDisplaced, isDoomed, warning } = guard;
-      const problem = each.problem ?? unclaimed ?? (group.retireOnDrain ? guard.problem : undefined);
+      const problem = each.problem ?? unclaimed ?? (each.group.retireOnDrain ? guard.problem : undefined);
       observed.push({ ...each, isDisplaced, isDoomed, warning, problem });
-      guarded.push(guard);
     }
     const schedulerGuard = await this.drains.guardScheduler(context, cluster, run);
-    const drain = await this.drains.report(context, cluster, schedulerGuard, guarded);
+    const drain = this.drains.report(
+      cluster,
+      schedulerGuard,
+      found.map(({ guard }) => guard),
+    );
     const { groups, ...workers } = await this.workers.sync(context, cluster, run.pods, observed);
 
     const now = Date.now();
@@ -111,12 +119,18 @@ export class Engine {
       idle: demand.idle,
       pollError: demand.problem,
       drainProblem: drain.problem,
+      drainCondition: drain.condition,
       requeueAfterMs: soonest([
         ...[run, gang, workers, demand, drain, ...groups].map((part) => part?.requeueAfterMs),
         slow.dueInMs,
         ...run.pods.map((pod) => untilLost(pod, now)).filter((ms) => ms > 0),
       ]),
     };
+  }
+
+  /** Call it for a cluster whose spec is invalid. It undoes writes of `sync`, so never call both in one pass. */
+  suspend(context: ReconcileContext, owner: KubeObject): Promise<void> {
+    return this.drains.suspend(context, owner);
   }
 
   /** Call it for a cluster that no longer exists. */

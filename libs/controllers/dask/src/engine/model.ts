@@ -7,7 +7,7 @@ import type {
   Resource,
   ServiceSpec,
 } from '@tutti/kube';
-import type { Cause, Metadata, Problem } from '@tutti/runtime';
+import type { ConditionUpdate, Cause, Metadata, Problem } from '@tutti/runtime';
 
 /** The usual names of the scheduler's ports, on its container and on its Service. */
 export const COMM_PORT = 'tcp-comm';
@@ -174,5 +174,7 @@ export interface ClusterReport {
   idle: boolean;
   /** Why the adaptive target or the idle time cannot be read. It is also the scheduler's `warning`. */
   pollError?: Problem;
+  /** `ReadyForDrain`, if there is anything to say. */
+  drainCondition?: ConditionUpdate;
   requeueAfterMs?: number;
 }

@@ -3,6 +3,7 @@ import {
   type ObjectReconciler,
   type Outcome,
   Problem,
+  readSpec,
   type ReconcileContext,
   type ReconcilerDescriptor,
   relocated,
@@ -32,6 +33,15 @@ class CharmClusterReconciler implements ObjectReconciler<CharmCluster, CharmSpec
     this.engine.forget(context);
   }
 
+  async blocked(
+    context: ReconcileContext,
+    cluster: CharmCluster,
+    problem: Problem,
+  ): Promise<Outcome<CharmCluster>> {
+    if (readSpec(CharmClusters, cluster) instanceof Problem) await this.engine.suspend(context, cluster);
+    return { problem };
+  }
+
   prepare(context: ReconcileContext, cluster: CharmCluster): Promise<void> {
     return this.relocation.record(context, CharmClusters, cluster, cluster.spec, schedulerNameOf(cluster));
   }
@@ -42,7 +52,10 @@ class CharmClusterReconciler implements ObjectReconciler<CharmCluster, CharmSpec
     spec: CharmSpec,
   ): Promise<Outcome<CharmCluster>> {
     const model = translate(cluster, relocated(cluster, spec, schedulerNameOf(cluster)));
-    if (model instanceof Problem) return { problem: model };
+    if (model instanceof Problem) {
+      await this.engine.suspend(context, cluster);
+      return { problem: model };
+    }
     const report = await this.engine.sync(context, model, {
       scheduler: this.scheduler,
       workers: this.workers,

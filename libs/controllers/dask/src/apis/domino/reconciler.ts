@@ -19,7 +19,7 @@ import {
   type Outcome,
   owns,
   pending,
-  type Problem,
+  Problem,
   type ReconcileContext,
   type ReconcilerDescriptor,
   relocated,
@@ -114,7 +114,13 @@ class DominoClusterReconciler implements ObjectReconciler<DominoCluster, DominoS
     this.engine.forget(context);
   }
 
-  blocked(_context: ReconcileContext, { status }: DominoCluster, problem: Problem): Outcome<DominoCluster> {
+  async blocked(
+    context: ReconcileContext,
+    cluster: DominoCluster,
+    problem: Problem,
+  ): Promise<Outcome<DominoCluster>> {
+    if (specOf(cluster) instanceof Problem) await this.engine.suspend(context, cluster);
+    const { status } = cluster;
     // Upstream's CRD allowed any text here.
     const clusterStatus = CLUSTER_STATUSES.find((known) => known === status?.clusterStatus) ?? 'Pending';
     return { status: { ...status, clusterStatus, reason: problem.reason }, problem };

@@ -104,8 +104,14 @@ class ClusterReconciler implements ObjectReconciler<OfficialCluster, ClusterSpec
     this.engine.forget(context);
   }
 
-  blocked(_context: ReconcileContext, cluster: OfficialCluster, problem: Problem): Outcome<OfficialCluster> {
-    const phase = readCluster(cluster) instanceof Problem ? 'Error' : (cluster.status?.phase ?? 'Pending');
+  async blocked(
+    context: ReconcileContext,
+    cluster: OfficialCluster,
+    problem: Problem,
+  ): Promise<Outcome<OfficialCluster>> {
+    const isInvalid = readCluster(cluster) instanceof Problem;
+    if (isInvalid) await this.engine.suspend(context, cluster);
+    const phase = isInvalid ? 'Error' : (cluster.status?.phase ?? 'Pending');
     return { status: { ...cluster.status, phase }, problem };
   }
 

@@ -1,5 +1,6 @@
 import {
   compileSelector,
+  type KubeObject,
   type Labels,
   type PodDisruptionBudget,
   PodDisruptionBudgets,
@@ -92,6 +93,16 @@ export class Budgets {
 
   annotationsOf({ owner, name }: Role & Owned): Record<string, string> {
     return this.budgets.get({ name, namespace: owner.metadata.namespace })?.metadata.annotations ?? {};
+  }
+
+  /** Closes those of `owner` that allow every eviction. */
+  async closeOpened({ client }: ReconcileContext, owner: KubeObject): Promise<void> {
+    for (const { metadata, spec } of this.budgets.ownedBy(owner))
+      if (spec?.minAvailable === 0)
+        await client.patch(PodDisruptionBudgets, metadata, {
+          metadata: { resourceVersion: metadata.resourceVersion },
+          spec: { ...SPECS['all but one'], unhealthyPodEvictionPolicy: null },
+        });
   }
 
   /** With no `evictions`, it removes the budget. */

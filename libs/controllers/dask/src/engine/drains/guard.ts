@@ -1,4 +1,4 @@
-import { formatTime, type KubeObject, type Node, Nodes, type Pod } from '@tutti/kube';
+import { type KubeObject, type Node, Nodes, type Pod } from '@tutti/kube';
 import {
   attempt,
   blockedBy,
@@ -6,9 +6,10 @@ import {
   cacheOf,
   clipMessage,
   type CommonStatus,
+  type ConditionUpdate,
   EventRecorder,
   findCondition,
-  mergeConditions,
+  listOf,
   Problem,
   type ReconcileContext,
   soonest,
@@ -18,6 +19,7 @@ import type { Blockers, DaskCluster, Template, WorkerGroup } from '../model.ts';
 import type { SchedulerPods, WorkerSet } from '../runners.ts';
 import { SchedulerContact, type SchedulerWork } from '../scheduler/contact.ts';
 import { Budgets } from './budgets.ts';
+import { findDeadlines } from './deadlines.ts';
 import { asGoingNode, type FindGoingNode } from './nodes.ts';
 import { withSafeToEvict } from './safe-to-evict.ts';
 import { annotationsOf, findSchedulerDrain, judgeScheduler } from './scheduler.ts';
@@ -33,6 +35,10 @@ const POLL_MS = 2_000;
 export interface Guarded extends Blockers {
   /** The pod that `warning` is about. */
   pod?: Pod;
+  /** The scheduler has yet to be asked. */
+  isUndecided?: boolean;
+  /** A group's deadline has opened its budget. */
+  forced?: Problem;
   requeueAfterMs?: number;
 }
 
@@ -63,15 +69,24 @@ export class DrainGuard {
     set: WorkerSet,
     template: Template | undefined,
   ): Promise<GuardedGroup> {
-    const { evictions, warning, ...drain } = planGroupDrain(group, set, template, this.findNode);
+    const stored = this.budgets.annotationsOf(group);
+    const { overdue, annotations, dueInMs } = findDeadlines(
+      set.pods,
+      group.forceRemovalAfterSeconds,
+      stored,
+      this.findNode,
+      Date.now(),
+    );
+    const { evictions, warning, ...drain } = planGroupDrain(group, set, template, this.findNode, overdue);
     const hasBudget =
       group.retireOnDrain ??
       this.budgets.isDefaultFor(group, template ? [template.pod, ...set.pods] : set.pods);
-    const refusal = await this.budgets.write(context, group, hasBudget ? evictions : undefined);
+    const refusal = await this.budgets.write(context, group, hasBudget ? evictions : undefined, annotations);
     const gated = set.ordinals && (await this.gate.sync(context, group, { ...set, ...drain }, this.findNode));
     return {
       ...drain,
-      ...gated,
+      requeueAfterMs: soonest([gated?.requeueAfterMs, hasBudget ? dueInMs : undefined]),
+      forced: hasBudget && evictions === 'all' ? evictionForced(group, overdue) : undefined,
       problem: refusal ?? gated?.problem,
       warning: hasBudget ? warning : undefined,
     };
@@ -98,45 +113,50 @@ export class DrainGuard {
       pod && judgeScheduler(cluster, { ...drain, pod }, await this.workOf(context, cluster, run), Date.now());
     const evictions = verdict?.isEvictable ? 'all' : 'all but one';
     const problem = await this.budgets.write(context, role, evictions, drain && annotationsOf(drain));
-    return { problem, warning: verdict?.warning, pod, requeueAfterMs: pod && POLL_MS };
+    return {
+      problem,
+      warning: verdict?.warning,
+      isUndecided: verdict?.isUndecided,
+      pod,
+      requeueAfterMs: pod && POLL_MS,
+    };
   }
 
-  /** States in the cluster's condition, and in Events, a budget that was refused or the scheduler's hold on a node. */
-  async report(
-    { client }: ReconcileContext,
-    { owner, ownerKind }: DaskCluster,
+  /** Sums up, in one condition, a budget that was refused or forced open, and the scheduler's hold on a node. */
+  report(
+    { owner }: DaskCluster,
     scheduler: Guarded,
     groups: readonly Guarded[],
-  ): Promise<Pick<Guarded, 'problem' | 'requeueAfterMs'>> {
+  ): Pick<Guarded, 'problem' | 'requeueAfterMs'> & { condition?: ConditionUpdate } {
     const all = [scheduler, ...groups];
     const problem = all.find((each) => each.problem)?.problem;
     const outcome = { problem, requeueAfterMs: soonest(all.map((each) => each.requeueAfterMs)) };
-    const cause = scheduler.problem ?? scheduler.warning ?? problem;
-    const { metadata, status }: KubeObject & { status?: CommonStatus } = owner;
+    const cause =
+      scheduler.problem ?? scheduler.warning ?? problem ?? groups.find(({ forced }) => forced)?.forced;
+    const { status }: KubeObject & { status?: CommonStatus } = owner;
     const stored = findCondition(status?.conditions, CONDITION);
-    // The first status is the reconciler's to write, and brings another pass.
-    if (!status?.conditions || (!cause && !stored)) return outcome;
-
-    const update = cause
-      ? blockedBy(cause, CONDITION)
-      : { type: CONDITION, status: true, reason: 'NotBlocked', message: 'The scheduler holds up no drain' };
-    const isNews = stored?.reason !== update.reason || stored.message !== clipMessage(update.message);
-    if (!isNews && stored.observedGeneration === metadata.generation) return outcome;
-    const conditions = mergeConditions(
-      status.conditions,
-      [update],
-      metadata.generation,
-      formatTime(new Date()),
-    );
-    const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions } };
-    await client.patch(ownerKind, metadata, patch, 'status');
-    if (cause && isNews) {
-      this.events.warning(owner, cause.reason, cause.message);
-      // Whoever drains the node knows only the pod's name.
-      if (cause === scheduler.warning && scheduler.pod)
-        this.events.warning(scheduler.pod, cause.reason, cause.message);
+    if (!cause) {
+      const condition = {
+        type: CONDITION,
+        status: true,
+        reason: 'NotBlocked',
+        message: 'The scheduler holds up no drain',
+      };
+      return stored && !scheduler.isUndecided ? { ...outcome, condition } : outcome;
     }
-    return outcome;
+    // Whoever drains the node knows only the pod's name.
+    if (cause === scheduler.warning && scheduler.pod && stored?.message !== clipMessage(cause.message))
+      this.events.warning(scheduler.pod, cause.reason, cause.message);
+    return { ...outcome, condition: blockedBy(cause, CONDITION) };
+  }
+
+  /** While a cluster is not reconciled, nobody would close an opened budget when work arrives, or lift a gate. */
+  async suspend(context: ReconcileContext, owner: KubeObject): Promise<void> {
+    const refusal = await attempt('end the preparations for a drain', async () => {
+      await this.budgets.closeOpened(context, owner);
+      await this.gate.lift(context, owner);
+    });
+    if (refusal) this.events.warning(owner, refusal.reason, refusal.message);
   }
 
   private async workOf(
@@ -150,4 +170,11 @@ export class DrainGuard {
     });
     return problem ? { state: 'unreachable', problem } : work;
   }
+}
+
+function evictionForced({ name }: WorkerGroup, nodes: ReadonlySet<string>): Problem {
+  const message =
+    `The workers of ${name} may now be evicted from ${listOf([...nodes])}, because forceRemovalAfterSeconds ` +
+    'has passed. Results that no other worker can take are lost';
+  return new Problem('WorkerEvictionForced', message);
 }

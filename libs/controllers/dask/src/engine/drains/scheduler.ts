@@ -52,6 +52,8 @@ export function findSchedulerDrain(
 export interface SchedulerVerdict {
   isEvictable: boolean;
   warning?: Problem;
+  /** It has yet to be asked, and may turn out to be idle. */
+  isUndecided?: boolean;
 }
 
 export function judgeScheduler(
@@ -71,6 +73,7 @@ export function judgeScheduler(
     const message = `${subject} may now be evicted from node ${node}, because forceEvictionAfterSeconds has passed. That drops its tasks and results`;
     return { isEvictable: true, warning: new Problem('SchedulerEvictionForced', message) };
   }
+  if (work.state === 'unreachable' && work.isConnecting) return { isEvictable: false, isUndecided: true };
   const cause =
     work.state === 'unreachable'
       ? `it may have tasks or results, and cannot be asked (${work.problem.reason})`

@@ -1,4 +1,12 @@
-import { isDeleting, type Pod, Pods, type PodSpec, type StatefulSet, StatefulSets } from '@tutti/kube';
+import {
+  isDeleting,
+  type KubeObject,
+  type Pod,
+  Pods,
+  type PodSpec,
+  type StatefulSet,
+  StatefulSets,
+} from '@tutti/kube';
 import {
   attempt,
   type Cache,
@@ -37,6 +45,7 @@ export class SuccessorGate {
   private readonly held = new ObjectMemory<Held>(4 * HOLD_MS, () => new Map());
 
   constructor(
+    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     // Only Domino's API watches them.
     @inject(cacheOf(StatefulSets), { isOptional: true }) private readonly sets?: Cache<StatefulSet>,
   ) {}
@@ -60,20 +69,19 @@ export class SuccessorGate {
 
     const waits = this.waitsOf(group, pods, now);
     const problem = await attempt(`change the scheduling gates of StatefulSet ${group.name}`, async () => {
-      const client = context.client.scoped({ fieldManager: FIELD_MANAGER });
-      if (needsGate !== isGated)
-        await client.patch(StatefulSets, set.metadata, {
-          metadata: { resourceVersion: set.metadata.resourceVersion },
-          spec: { template: { spec: gatesOf(template.spec, needsGate) } },
-        });
-      for (const [{ metadata, spec }, ms] of waits)
-        if (ms <= 0)
-          await client.patch(Pods, metadata, {
-            metadata: { resourceVersion: metadata.resourceVersion },
-            spec: gatesOf(spec, false),
-          });
+      if (needsGate !== isGated) await gateTemplate(context, set, needsGate);
+      for (const [pod, ms] of waits) if (ms <= 0) await ungate(context, pod);
     });
     return { problem, requeueAfterMs: soonest([...waits.values()].filter((ms) => ms > 0)) };
+  }
+
+  /** Takes the gate off the StatefulSets of `owner`, and off their pods. */
+  async lift(context: ReconcileContext, owner: KubeObject): Promise<void> {
+    for (const set of this.sets?.ownedBy(owner) ?? []) {
+      if (hasGate(set.spec?.template.spec)) await gateTemplate(context, set, false);
+      for (const pod of this.pods.ownedBy(set))
+        if (isPodLive(pod) && hasGate(pod.spec)) await ungate(context, pod);
+    }
   }
 
   /** How much longer each gated pod stays so. */
@@ -93,6 +101,24 @@ export class SuccessorGate {
     }
     return waits;
   }
+}
+
+async function gateTemplate(
+  { client }: ReconcileContext,
+  { metadata, spec }: StatefulSet,
+  isGated: boolean,
+): Promise<void> {
+  await client.scoped({ fieldManager: FIELD_MANAGER }).patch(StatefulSets, metadata, {
+    metadata: { resourceVersion: metadata.resourceVersion },
+    spec: { template: { spec: gatesOf(spec?.template.spec, isGated) } },
+  });
+}
+
+async function ungate({ client }: ReconcileContext, { metadata, spec }: Pod): Promise<void> {
+  await client.scoped({ fieldManager: FIELD_MANAGER }).patch(Pods, metadata, {
+    metadata: { resourceVersion: metadata.resourceVersion },
+    spec: gatesOf(spec, false),
+  });
 }
 
 function hasGate(spec: PodSpec | undefined): boolean {

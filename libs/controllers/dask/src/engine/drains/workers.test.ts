@@ -6,6 +6,7 @@ import { planGroupDrain } from './workers.ts';
 
 const NODES: Record<string, GoingNode> = {
   cordoned: { taints: [CORDON], isDoomed: false },
+  late: { taints: [CORDON], isDoomed: false },
   doomed: { taints: [CORDON], isDoomed: true },
 };
 const TOLERANT = { tolerations: [{ operator: 'Exists' }] };
@@ -25,7 +26,12 @@ const podOn = (nodeName: string, more: Partial<PodSpec> = {}): Pod =>
 
 function plan(
   pods: Pod[],
-  { retireOnDrain = undefined as boolean | undefined, spec = {}, isCurrent = true } = {},
+  {
+    retireOnDrain = undefined as boolean | undefined,
+    spec = {},
+    isCurrent = true,
+    overdue = [] as string[],
+  } = {},
 ) {
   const template = { ...hooked, pod: { ...hooked.pod, spec: { ...hooked.pod.spec, ...spec } } };
   const { isDisplaced, isDoomed, evictions, warning } = planGroupDrain(
@@ -33,6 +39,7 @@ function plan(
     { pods, isCurrent: () => isCurrent },
     template,
     (name) => NODES[name ?? ''],
+    new Set(overdue),
   );
   const moves = pods.map((pod) => (isDoomed(pod) ? 'at once' : isDisplaced(pod)));
   return [evictions, moves, warning?.reason].filter(Boolean);
@@ -41,7 +48,16 @@ function plan(
 test('a cordon closes the budget, and a doomed node does not', () => {
   expect(plan([podOn('good'), podOn('good')])).toEqual(['all but one', [false, false]]);
   expect(plan([podOn('good'), podOn('cordoned')])).toEqual(['none', [false, true]]);
-  expect(plan([podOn('doomed'), podOn('cordoned')])).toEqual(['all but one', ['at once', true]]);
+  expect(plan([podOn('doomed'), podOn('good')])).toEqual(['all but one', ['at once', false]]);
+  expect(plan([podOn('doomed'), podOn('cordoned')])).toEqual(['none', ['at once', true]]);
+});
+
+test('past the deadline a pod goes at once, and the budget opens unless another node has time left', () => {
+  const overdue = ['late'];
+  expect(plan([podOn('late'), podOn('good')], { overdue })).toEqual(['all', ['at once', false]]);
+  expect(plan([podOn('late'), podOn('cordoned')], { overdue })).toEqual(['none', ['at once', true]]);
+  expect(plan([podOn('late')], { overdue, retireOnDrain: true })).toEqual(['all', ['at once']]);
+  expect(plan([podOn('late', TOLERANT)], { overdue, spec: TOLERANT })).toEqual(['all', [false]]);
 });
 
 test('a pod without the hook is never evicted, since only Tutti can move its results', () => {
