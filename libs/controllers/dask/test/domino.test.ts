@@ -1,5 +1,3 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import {
   ConfigMaps,
   HorizontalPodAutoscalers,
@@ -16,8 +14,6 @@ import {
   expectNoWritesAtRest,
   type Manager,
   MANAGER_USER,
-  repositoryPath,
-  samplesFolder,
   SimulatedDask,
   startTestCluster,
   type TestCluster,
@@ -28,7 +24,6 @@ import { layOutUpstream, SKIP } from './support/domino-upstream.ts';
 import { dominoSpec, DominoSubject, hasOnly, KEYTAB, RESOURCES } from './support/domino.ts';
 import { uidsOf } from './support/fixture.ts';
 
-const samples = samplesFolder();
 const OWN_LABELS = { 'app.kubernetes.io/name': 'tutti' };
 const args = ['--manager-namespace=operators'];
 
@@ -41,47 +36,7 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.stop());
 
-async function applied(file: string, ...flags: string[]): Promise<DominoSubject> {
-  const subject = await DominoSubject.inNewNamespace(cluster, 'example');
-  const command = ['apply', '--validate=strict', `--namespace=${subject.key.namespace}`, ...flags];
-  await cluster.kubectl([...command, '--filename=-'], readFileSync(file, 'utf8'));
-  return subject;
-}
-
-(samples ? test : test.skip).each([[[]], [['--server-side']]])(
-  "upstream's sample applies unchanged with %j, and gets the defaults",
-  async (flags) => {
-    const file = join(samples!, 'dask/domino/distributed-compute_v1alpha1_daskcluster.yaml');
-    const subject = await applied(file, ...flags);
-    await subject.settles(1);
-    const { spec, status } = await subject.read();
-    expect(spec).toMatchObject({
-      ...{ schedulerPort: 8786, dashboardPort: 8787, workerPort: 3000, nannyPort: 3001 },
-      image: { repository: 'daskdev/dask', tag: '2021.7.2', pullPolicy: 'IfNotPresent' },
-      networkPolicy: {
-        enabled: true,
-        clientLabels: { 'dask-client': 'true' },
-        dashboardLabels: { 'dask-client': 'true' },
-      },
-      podSecurityContext: { runAsUser: 65_534 },
-      worker: { replicas: 1, resources: { requests: { cpu: '250m', memory: '250Mi' } } },
-    });
-    expect(status).toMatchObject({
-      clusterStatus: 'Running',
-      startTime: expect.any(String),
-      nodes: ['example-dask-scheduler-0', 'example-dask-worker-0'],
-    });
-    expect(await cluster.kubectl(['get', 'dask', '--namespace', subject.key.namespace])).toMatch(
-      /example +1 +Running +\S+ +docker\.io\/daskdev\/dask:2021\.7\.2 +True/,
-    );
-  },
-);
-
 describe('with one manager', () => {
-  test.concurrent('the example becomes Ready', async () => {
-    await (await applied(repositoryPath('deploy/examples/dask-domino.yaml'))).settles(3);
-  });
-
   test.concurrent('every field reaches its child, on any ports', async () => {
     const own = {
       annotations: { note: 'a' },

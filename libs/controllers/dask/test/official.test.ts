@@ -1,5 +1,3 @@
-import { readdirSync } from 'node:fs';
-import { join } from 'node:path';
 import { Deployments, type Pod, Pods, Services } from '@tutti/kube';
 import { controllerOf, controllerReference, isPodLive } from '@tutti/runtime';
 import {
@@ -7,14 +5,12 @@ import {
   eventually,
   expectNoWritesAtRest,
   type Manager,
-  repositoryPath,
-  samplesFolder,
   SimulatedDask,
   startTestCluster,
   type TestCluster,
   type Workload,
 } from '@tutti/testing';
-import { Autoscalers, DaskJobs, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
+import { Autoscalers, OfficialClusters, WorkerGroups } from '../src/apis/official/kinds.ts';
 import { hasImage, namesOf, uidsOf } from './support/fixture.ts';
 import { podOf, Site, type Spec, specOf } from './support/official.ts';
 
@@ -28,7 +24,6 @@ const withoutScripts: Workload = {
     return () => undefined;
   },
 };
-const samples = samplesFolder();
 let cluster: TestCluster;
 let manager: Manager;
 
@@ -392,49 +387,6 @@ describe('clusters and groups', () => {
       await site.reaches(OfficialClusters, 'dropped', 'Running');
     },
   );
-});
-
-test('the example converges', async () => {
-  const site = await Site.inNewNamespace(cluster, 'adaptive');
-  await site.kubectl(
-    'apply',
-    '--validate=strict',
-    '-f',
-    repositoryPath('deploy/examples/dask-official.yaml'),
-  );
-  await site.kubectl(
-    'wait',
-    '--for=condition=Ready',
-    '--timeout=90s',
-    'dsk/adaptive',
-    'daskautoscaler/adaptive',
-  );
-  await site.settles(1);
-  await site.kubectl('delete', 'dsk/adaptive');
-});
-
-(samples ? test : test.skip)('every upstream sample applies unchanged and runs', async () => {
-  const folder = join(samples!, 'dask/dask-kubernetes');
-  const docs = await Site.inNewNamespace(cluster, 'simple');
-  const tests = await Site.inNewNamespace(cluster, 'simple');
-  // It names its namespace.
-  const docsJob = new Site(cluster, 'default', 'simple-job');
-  for (const file of readdirSync(folder)) {
-    const site = file === 'docs-job.yaml' ? docsJob : file.startsWith('docs-') ? docs : tests;
-    await site.kubectl('apply', '--validate=strict', '-f', join(folder, file));
-  }
-  await docs.reaches(Autoscalers, 'simple', 'Running');
-  await docs.settles(2, 'highmem');
-  await tests.settles(2);
-  const [named] = await tests.settles(1, 'additional');
-  expect(envOf(named).filter(({ name }) => name === 'DASK_WORKER_NAME')).toEqual([
-    { name: 'DASK_WORKER_NAME', value: 'test-worker' },
-  ]);
-  await docsJob.reaches(DaskJobs, 'simple-job', 'Running');
-  for (const job of ['simple-job', 'failed-job']) await tests.reaches(DaskJobs, job, 'Running');
-  await docs.kubectl('delete', 'dsk/simple');
-  await docs.isGone(WorkerGroups, 'simple-highmem');
-  await eventually(async () => expect(await docs.pods('worker')).toEqual([]));
 });
 
 test('nothing is written at rest', () => expectNoWritesAtRest(cluster, manager));

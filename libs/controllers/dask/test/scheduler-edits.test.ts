@@ -172,4 +172,24 @@ test.concurrent("Domino's workers, Services and network policies wait with its s
   await eventually(async () => expect(JSON.stringify(await network())).not.toMatch(/8786|3000/));
 });
 
+test.concurrent(
+  "Domino's network policy keeps a worker's old port open until that worker has gone",
+  async () => {
+    const subject = await DominoSubject.running(cluster, 1);
+    const key = { ...subject.key, name: `${subject.key.name}-dask-worker` };
+    const opens = (...ports: number[]) =>
+      eventually(async () =>
+        expect((await cluster.client.get(NetworkPolicies, key)).spec?.ingress?.[0]?.ports).toMatchObject(
+          ports.map((port) => ({ port })),
+        ),
+      );
+    const start = cluster.nodes.keepPending(({ metadata }) => metadata.namespace === key.namespace);
+    await subject.edit({ workerPort: 4000 });
+    await opens(3000, 4000);
+    start();
+    await subject.settles(1);
+    await opens(4000);
+  },
+);
+
 test('nothing is written at rest', () => expectNoWritesAtRest(cluster, manager));

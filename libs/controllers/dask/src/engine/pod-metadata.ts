@@ -30,6 +30,8 @@ const CONTROLLER_LABELS = [
 /** What is known of the object that a pod was made from. */
 export interface Origin {
   baseline?: string;
+  /** The baseline is stored nowhere, so even a pod that needs no change gets its own record. */
+  needsRecord?: boolean;
   /** A pod that lost one of these labels would be replaced. */
   selector?: Labels;
 }
@@ -66,7 +68,7 @@ export class PodMetadata {
       if (own === wanted.record || !isPodLive(pod)) continue;
       const origin = originOf(pod);
       if (!origin) continue;
-      const { baseline, selector } = origin;
+      const { baseline, selector, needsRecord } = origin;
       const all = wanted.changesTo(pod.metadata, baseline);
       const left = all.filter((change) => whyFixed(change, selector));
       const changes = all.filter((change) => !left.includes(change));
@@ -74,7 +76,7 @@ export class PodMetadata {
       if (left[0] && (!fixed || pod.metadata.name < fixed.pod.metadata.name))
         fixed = { pod, change: left[0], selector };
       const record = wanted.recordWithout(left);
-      if (changes.length === 0 && record === (own ?? baseline)) continue;
+      if (changes.length === 0 && record === (needsRecord ? own : (own ?? baseline))) continue;
       if (this.dropped.find(pod) && this.dropped.open(pod).record === record) continue;
       if (changes.length > 0) behind++;
       if (writes.length < MAX_WRITES_PER_PASS) writes.push({ pod, changes, record });

@@ -46,6 +46,13 @@ test('a pod with no record loses only the keys of its baseline', () => {
   expect(wantedOf({}).changesTo(pod, baseline)).toEqual([{ part: 'labels', key: 'a', value: null }]);
 });
 
+test("on a pod with no record, somebody's value stays until that key is edited, and a missing key is added", () => {
+  const pod = { labels: { a: 'theirs' } };
+  const first = wantedOf({ labels: { a: '1', b: '1' } });
+  expect(first.changesTo(pod, first.record)).toMatchObject([{ key: 'b' }]);
+  expect(wantedOf({ labels: { a: '2' } }).changesTo(pod, first.record)).toMatchObject([{ value: '2' }]);
+});
+
 test('a change that was left out is still due, until it is reverted', () => {
   const first = { labels: { a: '1', b: '1' } };
   const wanted = wantedOf({ labels: { a: '2' } });

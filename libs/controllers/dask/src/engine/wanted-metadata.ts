@@ -49,9 +49,12 @@ export class WantedMetadata {
     if (own === this.record) return [];
     const applied = this.parse(own ?? baseline);
     const changes: Change[] = [];
-    for (const [id, { part, key, value, digest }] of this.entries)
-      if (metadata[part]?.[key] !== value && (own === undefined || applied.get(id) !== digest))
+    for (const [id, { part, key, value, digest }] of this.entries) {
+      // A baseline says what was wanted, which the pod may never have been given.
+      const isMissing = own === undefined && !Object.hasOwn(metadata[part] ?? {}, key);
+      if (metadata[part]?.[key] !== value && (isMissing || applied.get(id) !== digest))
         changes.push({ part, key, value });
+    }
     for (const id of applied.keys()) {
       if (this.entries.has(id)) continue;
       const part = id.startsWith('labels:') ? 'labels' : 'annotations';

@@ -89,7 +89,10 @@ export class AuxiliaryResources {
     );
     problems.push(await ensure({ ...service, component: 'proxy', body: { spec: proxyService(spec) } }));
 
-    const policies = spec.networkPolicy.enabled ? networkPolicies(name, spec, this.options.self) : undefined;
+    const pods = this.sets.ownedBy(cluster).flatMap((set) => this.pods.ownedBy(set));
+    const policies = spec.networkPolicy.enabled
+      ? networkPolicies(name, spec, this.options.self, pods)
+      : undefined;
     for (const component of ['scheduler', 'worker', 'proxy'] as const) {
       const body = policies && { spec: policies[component] };
       problems.push(

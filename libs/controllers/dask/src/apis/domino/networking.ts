@@ -1,8 +1,11 @@
-import type { Labels, LabelSelector, NetworkPolicy, ServicePort, ServiceSpec } from '@tutti/kube';
+import type { Labels, LabelSelector, NetworkPolicy, Pod, ServicePort, ServiceSpec } from '@tutti/kube';
 import type { RuntimeOptions } from '@tutti/runtime';
 import { RELAY_ROLE } from '../../engine/in-pod/relay-pod.ts';
+import { hasLabels } from '../../engine/pods.ts';
+import { containerIn } from '../../engine/scheduler/revision.ts';
 import type { DominoSpec } from './kind.ts';
 import { type Component, selectorOf } from './naming.ts';
+import { CONTAINER } from './templates.ts';
 
 const DEFAULT_PROXY_PORT: ServicePort = { name: 'http-proxy', port: 8899 };
 
@@ -57,10 +60,12 @@ function headless(name: string, role: 'scheduler' | 'worker', ports: Record<stri
   };
 }
 
+/** The ports of `running` stay open, since a worker from before an edit hands its results over on them. */
 export function networkPolicies(
   name: string,
   spec: DominoSpec,
   manager: RuntimeOptions['self'],
+  running: readonly Pod[],
 ): Record<Component, PolicySpec> {
   const { clientLabels, dashboardLabels, dashboardNamespaceLabels = {} } = spec.networkPolicy;
   const scheduler = pods(selectorOf(name, 'scheduler'));
@@ -71,15 +76,20 @@ export function networkPolicies(
   const managers = manager
     ? [pods(manager.labels, { 'kubernetes.io/metadata.name': manager.namespace })]
     : [];
+  const inUse = (role: 'scheduler' | 'worker', port: string): number[] =>
+    running
+      .filter(hasLabels(selectorOf(name, role)))
+      .flatMap((pod) => containerIn(pod.spec, CONTAINER)?.ports ?? [])
+      .flatMap((each) => (each.name === port ? each.containerPort : []));
   return {
     scheduler: policy(scheduler, [
-      open(spec.schedulerPort, [clients, workers, relays, ...managers]),
-      open(spec.dashboardPort, [viewers]),
+      open([spec.schedulerPort, ...inUse('scheduler', 'serve')], [clients, workers, relays, ...managers]),
+      open([spec.dashboardPort, ...inUse('scheduler', 'dashboard')], [viewers]),
     ]),
     worker: policy(workers, [
-      open(spec.workerPort, [scheduler, workers, clients]),
-      open(spec.nannyPort, [scheduler]),
-      open(spec.dashboardPort, [scheduler, viewers]),
+      open([spec.workerPort, ...inUse('worker', 'worker')], [scheduler, workers, clients]),
+      open([spec.nannyPort, ...inUse('worker', 'nanny')], [scheduler]),
+      open([spec.dashboardPort, ...inUse('worker', 'dashboard')], [scheduler, viewers]),
     ]),
     proxy: policy(clients, [
       {
@@ -98,8 +108,11 @@ function pods(matchLabels: Labels, namespaceLabels?: Labels): Peer {
   };
 }
 
-function open(port: number, from: Peer[]): Ingress {
-  return { from, ports: [{ port, protocol: 'TCP' }] };
+function open(ports: number[], from: Peer[]): Ingress {
+  return {
+    from,
+    ports: [...new Set(ports)].sort((a, b) => a - b).map((port) => ({ port, protocol: 'TCP' })),
+  };
 }
 
 function policy({ podSelector }: Peer, ingress: Ingress[]): PolicySpec {

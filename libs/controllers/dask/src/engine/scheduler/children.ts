@@ -33,7 +33,7 @@ import { hasLabels } from '../pods.ts';
 import type { SchedulerPods, SchedulerRunner } from '../runners.ts';
 import { RoleStatefulSets, templateRevision } from '../stateful-sets.ts';
 import { recordedPod } from '../wanted-metadata.ts';
-import { type RunningScheduler, type SchedulerEdit, SchedulerEdits } from './edit.ts';
+import { type RunningScheduler, type SchedulerEdit, SchedulerEdits, waitingAfter } from './edit.ts';
 import type { Workload } from './revision.ts';
 
 @injectable()
@@ -58,7 +58,12 @@ export class SchedulerService {
       adoptable: hasLabels(labels),
     };
     const { ports, ...service } = withoutBlanks(scheduler.service);
-    const spec = { type: 'ClusterIP', ...service, ports: ports?.map(withoutBlanks) };
+    // A value that the pod cannot get would leave the Service with no endpoints.
+    const fixed = Object.entries(edit.fixedLabels ?? {}).filter(([key]) =>
+      Object.hasOwn(service.selector ?? {}, key),
+    );
+    const selector = { ...service.selector, ...Object.fromEntries(fixed) };
+    const spec = { type: 'ClusterIP', ...service, selector, ports: ports?.map(withoutBlanks) };
     return ensureChild(this.children, context, child, () => ({
       wanted: () => ({ metadata: metadataOf(scheduler), spec }),
       // The new ports may not lead to the scheduler that still runs.
@@ -132,7 +137,7 @@ export class SchedulerDeployment implements SchedulerRunner {
     if (!deployment || !isControlledBy(deployment, owner))
       return { owned: false, pods: [], settled: false, problem };
     return {
-      editWaiting: edit.waiting,
+      editWaiting: waitingAfter(edit, problem),
       requeueAfterMs: edit.requeueAfterMs,
       metadata,
       owned: true,
@@ -204,7 +209,7 @@ export class SchedulerStatefulSet implements SchedulerRunner {
     );
     return {
       ...{ owned: true, pods, settled, problem, warning },
-      editWaiting: edit.waiting,
+      editWaiting: waitingAfter(edit, problem),
       metadata: prepared?.metadata,
       requeueAfterMs: soonest([requeueAfterMs, edit.requeueAfterMs]),
     };

@@ -1,13 +1,4 @@
-import { isDeepStrictEqual } from 'node:util';
-import {
-  type Container,
-  Deployments,
-  type Pod,
-  resourcePath,
-  type Service,
-  Services,
-  StatefulSets,
-} from '@tutti/kube';
+import { type Labels, type Pod, type Service, Services } from '@tutti/kube';
 import {
   attempt,
   type Cache,
@@ -19,17 +10,18 @@ import {
   Problem,
   type ReconcileContext,
   REVISION_KEY,
-  revisionOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { DaskCluster, MetadataReport, SchedulerReport, Template } from '../model.ts';
-import { PodMetadata } from '../pod-metadata.ts';
+import { type Origin, PodMetadata } from '../pod-metadata.ts';
 import { isRunning } from '../pods.ts';
+import { restartsOnWrite } from '../restarts-on-write.ts';
 import type { TemplateUpdate } from '../runners.ts';
 import { BASELINE_KEY, baselineOf, WantedMetadata } from '../wanted-metadata.ts';
 import { type Behind, heldBack } from '../workers/held.ts';
 import { SchedulerContact, type SchedulerWork } from './contact.ts';
-import { containerIn, isEdited, schedulerRevision, type Workload } from './revision.ts';
+import { joiningOf } from './joining.ts';
+import { containerIn, isEdited, runningRevision, schedulerRevision, type Workload } from './revision.ts';
 
 /** On a cluster. It lets one edit replace one scheduler pod, whatever that holds. */
 export const REPLACE_KEY = 'tutti.operator/replace-scheduler';
@@ -45,22 +37,21 @@ export interface RunningScheduler {
   pods: Pod[];
 }
 
-/** What becomes of an edit to the scheduler in this pass. Empty if there is none. */
+/** What becomes of an edit to the scheduler in this pass. */
 export interface SchedulerEdit {
   /** The scheduler is to be replaced, and this is what it holds. */
   replace?: SchedulerWork['state'];
   waiting?: SchedulerReport['editWaiting'];
-  /** Set while an edit waits that changes how workers join, or what they must match. */
+  /** Set until an edit has been written that changes how workers join, or what they must match. */
   behind?: Behind;
+  /** The selector of its workload. No edit changes these labels on its pod. */
+  fixedLabels?: Labels;
   requeueAfterMs?: number;
 }
 
 /** Decides when the template of a scheduler's Deployment or StatefulSet is written, which restarts the scheduler. */
 @injectable()
 export class SchedulerEdits {
-  /** By the cached version of a workload. It only spares a request. */
-  private readonly restarts = new WeakMap<Workload, boolean>();
-
   constructor(
     @inject(cacheOf(Services)) private readonly services: Cache<Service>,
     @inject(SchedulerContact) private readonly contact: SchedulerContact,
@@ -76,11 +67,20 @@ export class SchedulerEdits {
   ): Promise<SchedulerEdit> {
     const { owner, scheduler } = cluster;
     const { template, container, httpApi } = scheduler;
-    if (!found || template instanceof Problem || !isEdited(scheduler, template, found.workload)) return {};
+    if (!found) return {};
+    const fixedLabels = found.workload.spec?.selector.matchLabels;
     const running = containerIn(found.workload.spec?.template.spec, container);
-    const wanted = containerIn(template.pod.spec, container);
     const ports = this.services.get({ namespace: owner.metadata.namespace, name: scheduler.name })?.spec
       ?.ports;
+    // It is unknown what else such an edit changes.
+    if (template instanceof Problem)
+      return {
+        fixedLabels,
+        waiting: refusedBy(template),
+        behind: running && { running, wanted: running, ports },
+      };
+    if (!isEdited(scheduler, template, found.workload)) return { fixedLabels };
+    const wanted = containerIn(template.pod.spec, container);
     const behind =
       running && wanted && joiningOf(running) !== joiningOf(wanted) ? { running, wanted, ports } : undefined;
     const work = await this.workOf(context, heldBack(cluster, behind), found.pods);
@@ -88,8 +88,10 @@ export class SchedulerEdits {
     const uids = found.pods.filter(isPodLive).map(({ metadata }) => metadata.uid);
     const token = hashOf([schedulerRevision(template, httpApi), uids.sort()]);
     const isApproved = owner.metadata.annotations?.[REPLACE_KEY] === token;
-    if (work.state === 'absent' || work.state === 'idle' || isApproved) return { replace: work.state };
-    return { waiting: waitingFor(cluster, work, token), behind, requeueAfterMs: POLL_MS };
+    // The write may be refused, so the others follow only once it shows in the workload.
+    if (work.state === 'absent' || work.state === 'idle' || isApproved)
+      return { fixedLabels, replace: work.state, behind };
+    return { fixedLabels, waiting: waitingFor(cluster, work, token), behind, requeueAfterMs: POLL_MS };
   }
 
   /** Patches the running pod's metadata, and says what is to be written to its workload. */
@@ -108,7 +110,7 @@ export class SchedulerEdits {
     if (edited && edit.replace) return { update: { revision: present, write: 'edit' } };
 
     const stored = workload.metadata.annotations;
-    const revision = edited ? (stored?.[REVISION_KEY] ?? present) : present;
+    const revision = runningRevision(scheduler, template, workload);
     const wanted = new WantedMetadata(scheduler, template);
     const baseline = baselineOf(workload, wanted);
     const selector = workload.spec?.selector.matchLabels ?? {};
@@ -131,10 +133,18 @@ export class SchedulerEdits {
       stored[PATCHED_KEY] !== digest ||
       stored[BASELINE_KEY] !== baseline;
     // One that is being taken over has to be written in any case.
-    const keepsMetadata =
-      isChanging && stored?.[REVISION_KEY] !== undefined && (await this.restartsOnWrite(context, workload));
-    const origin = { baseline: keepsMetadata ? stored[BASELINE_KEY] : baseline, selector };
-    const metadata = await this.podMetadata.sync(context, pods, wanted, () => origin);
+    let keepsMetadata = isChanging && stored?.[REVISION_KEY] !== undefined;
+    const untried = await attempt(`try a write to ${workload.kind} ${workload.metadata.name}`, async () => {
+      keepsMetadata &&= await restartsOnWrite(context, workload);
+    });
+    const origin: Origin = { baseline, selector };
+    // With nowhere to store a baseline, the keys that agree with the stored template count as applied.
+    if (keepsMetadata && stored?.[BASELINE_KEY] === undefined) {
+      origin.baseline = wanted.recordWithout(wanted.changesTo(workload.spec?.template.metadata ?? {}));
+      origin.needsRecord = true;
+    }
+    const synced = await this.podMetadata.sync(context, pods, wanted, () => origin);
+    const metadata = { ...synced, problem: synced.problem ?? untried };
     const annotations = {
       ...(baseline !== undefined && { [BASELINE_KEY]: baseline }),
       ...(digest && metadata.behind === 0 && { [PATCHED_KEY]: digest }),
@@ -155,34 +165,6 @@ export class SchedulerEdits {
       );
   }
 
-  /** A webhook that came after the workload, or has changed since, rewrites its pod template on any write. */
-  private async restartsOnWrite({ client }: ReconcileContext, workload: Workload): Promise<boolean> {
-    const known = this.restarts.get(workload);
-    if (known !== undefined) return known;
-    let restarts = false;
-    // A refusal is reported when the real write meets it.
-    await attempt(`try a write to ${workload.kind} ${workload.metadata.name}`, async () => {
-      const tried = await client.request<Workload>({
-        method: 'PATCH',
-        path: resourcePath(
-          workload.kind === Deployments.kind ? Deployments : StatefulSets,
-          workload.metadata,
-        ),
-        query: { dryRun: 'All' },
-        contentType: 'application/merge-patch+json',
-        body: {
-          metadata: {
-            resourceVersion: workload.metadata.resourceVersion,
-            annotations: { [PATCHED_KEY]: '' },
-          },
-        },
-      });
-      restarts = !isDeepStrictEqual(tried.spec?.template, workload.spec?.template);
-    });
-    this.restarts.set(workload, restarts);
-    return restarts;
-  }
-
   private async workOf(context: ReconcileContext, cluster: DaskCluster, pods: Pod[]): Promise<SchedulerWork> {
     let work: SchedulerWork = { state: 'working' };
     const problem = await attempt('ask the scheduler for its work', async () => {
@@ -192,14 +174,14 @@ export class SchedulerEdits {
   }
 }
 
-/** Dask's version, packages, ports and TLS settings are all in these. */
-function joiningOf({ image, command, args, env, envFrom, ports }: Container): string {
-  const variables = env?.map(({ valueFrom, ...variable }) => ({
-    ...variable,
-    // The API server adds a version to a reference to a field.
-    valueFrom: valueFrom?.fieldRef?.fieldPath ?? valueFrom,
-  }));
-  return revisionOf({ image, command, args, variables, envFrom, ports });
+/** Why an edit has not reached the scheduler, given what came of the write to its workload. */
+export function waitingAfter(edit: SchedulerEdit, problem: Problem | undefined): SchedulerEdit['waiting'] {
+  return edit.replace && problem ? refusedBy(problem) : edit.waiting;
+}
+
+/** `SchedulerReady` warns of the same problem. */
+function refusedBy({ reason, message }: Problem): SchedulerEdit['waiting'] {
+  return { reason, message, warn: false };
 }
 
 function waitingFor(

@@ -20,6 +20,14 @@ export function isEdited({ httpApi, container }: Scheduler, template: Template, 
   return !isOnlyApi || hasApi(stored.spec?.template.spec) !== hasApi(template.pod.spec);
 }
 
+/** The revision to store on a workload whose template stays. */
+export function runningRevision(scheduler: Scheduler, template: Template, stored: Workload): string {
+  const revision = stored.metadata.annotations?.[REVISION_KEY];
+  // No other operator knows `httpApi`, so a value from before the takeover has yet to be applied.
+  if (revision === undefined) return schedulerRevision(template, undefined);
+  return isEdited(scheduler, template, stored) ? revision : schedulerRevision(template, scheduler.httpApi);
+}
+
 /** The edit may have renamed it. */
 export function containerIn(spec: PodSpec | undefined, name: string): Container | undefined {
   return spec?.containers.find((each) => each.name === name) ?? spec?.containers[0];

@@ -1,4 +1,4 @@
-import { type Pod, Pods } from '@tutti/kube';
+import type { Pod } from '@tutti/kube';
 import { type MetadataPatch, type ReconcileContext, REVISION_KEY } from '@tutti/runtime';
 import type { Template } from '../model.ts';
 import { BASELINE_KEY, WantedMetadata } from '../wanted-metadata.ts';
@@ -23,7 +23,7 @@ const podsAt = (revision: string, count: number): Pod[] =>
 function stamp(revisions: EarlierRevisions, pods: Pod[]): Promise<void> {
   const patch = (_: unknown, stored: Pod['metadata'], { metadata }: { metadata: MetadataPatch }) =>
     Object.assign(stored, metadata);
-  return revisions.stamp({ client: { patch } } as unknown as ReconcileContext, Pods, pods);
+  return revisions.stampPods({ client: { patch } } as unknown as ReconcileContext, pods);
 }
 
 test("the release's workers stay current through a label edit that comes half way through their stamping", async () => {

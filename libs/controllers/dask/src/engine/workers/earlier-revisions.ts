@@ -1,4 +1,4 @@
-import type { KubeObject, Resource } from '@tutti/kube';
+import { type Deployment, Deployments, type KubeObject, type Pod, Pods, type Resource } from '@tutti/kube';
 import {
   type MetadataPatch,
   patchMetadata,
@@ -7,6 +7,7 @@ import {
   REVISION_KEY,
 } from '@tutti/runtime';
 import type { Template } from '../model.ts';
+import { restartsOnWrite } from '../restarts-on-write.ts';
 import { BASELINE_KEY, type WantedMetadata } from '../wanted-metadata.ts';
 
 /** The revision that commit 5497f89 had given a worker. */
@@ -47,16 +48,37 @@ export class EarlierRevisions {
     return this.known.get(revision);
   }
 
+  stampPods(context: ReconcileContext, pods: readonly Pod[]): Promise<void> {
+    return this.stamp(context, Pods, pods);
+  }
+
+  /** One that a write would roll, unretired, is left alone. Its pods are stamped instead. */
+  async stampDeployments(
+    context: ReconcileContext,
+    deployments: readonly Deployment[],
+    podsOf: (deployment: Deployment) => Pod[],
+  ): Promise<void> {
+    const pods: Pod[] = [];
+    await this.stamp(context, Deployments, deployments, async (deployment) => {
+      if (!(await restartsOnWrite(context, deployment))) return false;
+      if (this.isCurrent(deployment)) pods.push(...podsOf(deployment));
+      return true;
+    });
+    await this.stampPods(context, pods);
+  }
+
   /** Also takes inherited bookkeeping off any worker. */
-  async stamp<T extends KubeObject>(
+  private async stamp<T extends KubeObject>(
     context: ReconcileContext,
     kind: Resource<T>,
     workers: readonly T[],
+    isSpared?: (worker: T) => Promise<boolean>,
   ): Promise<void> {
     let writes = 0;
     for (const worker of workers) {
       if (writes === MAX_WRITES_PER_PASS) return;
       const patch = this.patchOf(worker, kind.kind !== 'Pod');
+      if (patch && (await isSpared?.(worker))) continue;
       if (patch) await patchMetadata(context, kind, worker, patch);
       if (patch ?? (await removeBookkeeping(context, kind, worker, this.template.pod.metadata))) writes++;
     }

@@ -71,14 +71,17 @@ export class PlainPods implements WorkerRunner {
     const pods = [...plain.filter((pod) => !isMisdirected(pod.spec)), ...deployed.holders.keys()];
     const wanted = template && new WantedMetadata(group, template);
     const revisions = wanted && new EarlierRevisions(template, wanted, () => [...plain, ...deployed.inUse]);
-    const isCurrent = (pod: Pod): boolean => revisions?.isCurrent(deployed.holders.get(pod) ?? pod) ?? true;
+    // A Deployment's pod has a revision only if the Deployment could not be written.
+    const stampedOf = (pod: Pod): KubeObject =>
+      pod.metadata.labels?.[REVISION_KEY] ? pod : (deployed.holders.get(pod) ?? pod);
+    const isCurrent = (pod: Pod): boolean => revisions?.isCurrent(stampedOf(pod)) ?? true;
     const isHeld = template?.interimRevision !== undefined;
     // A worker gets its baseline first, and a pod its owner.
     const originOf = (pod: Pod): Origin | undefined => {
       const deployment = deployed.holders.get(pod);
-      const baseline = (deployment ?? pod).metadata.annotations?.[BASELINE_KEY];
+      const baseline = stampedOf(pod).metadata.annotations?.[BASELINE_KEY];
       if (deployment)
-        return baseline === undefined
+        return baseline === undefined && stampedOf(pod) === deployment
           ? undefined
           : { baseline, selector: deployment.spec?.selector.matchLabels };
       return revisions?.dueOn(pod) || !controllerOf(pod) ? undefined : { baseline };
@@ -108,12 +111,13 @@ export class PlainPods implements WorkerRunner {
           );
           for (const { metadata } of deployed.unwanted.slice(0, MAX_WRITES_PER_PASS))
             await context.client.delete(Deployments, metadata, { resourceVersion: metadata.resourceVersion });
-          await revisions?.stamp(
+          await revisions?.stampPods(
             context,
-            Pods,
             live.filter((pod) => !isMisdirected(pod.spec)),
           );
-          await revisions?.stamp(context, Deployments, deployed.inUse);
+          await revisions?.stampDeployments(context, deployed.inUse, (deployment) =>
+            pods.filter((pod) => deployed.holders.get(pod) === deployment && isPodLive(pod)),
+          );
         });
       },
       remove: ({ drop, force }, onRemoved) =>
