@@ -3,6 +3,7 @@ import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { ensureNumpy, eventually, RELEASE, RELEASE_NAMESPACE } from '@tutti/testing';
+import { SMALL } from '../src/dask/apis.ts';
 import { Journal } from '../src/dask/journal.ts';
 import {
   apply,
@@ -90,6 +91,31 @@ builtInDescribe(
       await finish(dask, journal, 1);
       const [worker] = await dask.pods('worker');
       expect(worker?.spec.containers[0]?.resources?.requests?.memory).toBe('33Mi');
+    });
+
+    testEachApi('through new labels, and an edit to the scheduler, which waits', async (dask, journal) => {
+      await load(dask, journal, 1);
+      const runs = async () => [await dask.runs('scheduler'), await dask.runs('worker')];
+      const before = await runs();
+      const { schedulerPod, schedulerResources } = dask.api;
+      const labels = { team: 'data' };
+      await dask.set(
+        ...(dask.api === DOMINO
+          ? ([`${schedulerPod}/labels`, labels] as const)
+          : ([`${schedulerPod}/metadata`, { labels }] as const)),
+      );
+      await eventually(
+        async () => expect((await dask.schedulerPod()).metadata.labels).toMatchObject(labels),
+        SLOW,
+      );
+
+      await dask.set(schedulerPod + schedulerResources, { requests: { memory: '33Mi' } });
+      await dask.waitUntilBlocked('SchedulerEditWaiting');
+      await journal.release();
+      await journal.expectNothingLost();
+      await dask.set(schedulerPod + schedulerResources, dask.api === DOMINO ? {} : SMALL);
+      await dask.waitForWorkers(1);
+      expect(await runs()).toEqual(before);
     });
 
     testEachApi('when all workers are deleted at once', async (dask, journal) => {

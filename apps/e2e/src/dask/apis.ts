@@ -18,6 +18,9 @@ export interface DaskApi {
   workerBlock: string;
   /** The JSON pointer of the worker container's resources, from that block. */
   workerResources: string;
+  /** The same two for the scheduler's pod. */
+  schedulerPod: string;
+  schedulerResources: string;
   spec(name: string, image: string, replicas: number, extras?: Extras): object;
   selector(name: string, role: Role): string;
   schedulerService(name: string): string;
@@ -52,6 +55,8 @@ export const CHARM: DaskApi = {
   },
   workerBlock: '/spec/workers',
   workerResources: '/template/spec/containers/0/resources',
+  schedulerPod: '/spec/scheduler/template',
+  schedulerResources: '/spec/containers/0/resources',
   spec(_name, image, replicas, extras) {
     const template = (name: Role, args: string[]): object => ({
       spec: podSpec({ name, image, args: ['dask', name, ...args] }, extras),
@@ -80,6 +85,8 @@ export const DOMINO: DaskApi = {
   },
   workerBlock: '/spec/worker',
   workerResources: '/resources',
+  schedulerPod: '/spec/scheduler',
+  schedulerResources: '/resources',
   spec(_name, image, replicas, { env, volumes, volumeMounts } = {}) {
     const colon = image.lastIndexOf(':');
     return {
@@ -104,6 +111,8 @@ export const OFFICIAL: DaskApi = {
   },
   workerBlock: '/spec/worker',
   workerResources: '/spec/containers/0/resources',
+  schedulerPod: '/spec/scheduler',
+  schedulerResources: '/spec/containers/0/resources',
   spec(name, image, replicas, extras) {
     const dashboard = { name: 'http-dashboard', containerPort: 8787 };
     const ports = [{ name: 'tcp-comm', containerPort: 8786 }, dashboard];
