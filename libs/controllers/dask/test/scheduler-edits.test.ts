@@ -1,4 +1,4 @@
-import { NetworkPolicies, type Pod, Services } from '@tutti/kube';
+import { isDeleting, NetworkPolicies, type Pod, Services } from '@tutti/kube';
 import { isPodReady } from '@tutti/runtime';
 import {
   DASK_HANG_UP,
@@ -95,6 +95,24 @@ test.concurrent('a scheduler that stops running is replaced at once', async () =
     expect((await subject.schedulers()).filter(isPodReady).map(hasImage('dask:2'))).toEqual([true]),
   );
   await subject.hasEvent('Normal ReplacingScheduler');
+});
+
+test.concurrent('an evicted pod of the old scheduler does not hold up the new one', async () => {
+  const { subject, setImage, first } = await working();
+  const isOld = (pod: Pod) => subject.isScheduler(pod) && hasImage('dask:1')(pod);
+  await cluster.nodes.evict(first[0]!);
+  await eventually(async () => expect((await subject.schedulers()).filter(isPodReady)).toHaveLength(1));
+  const release = cluster.nodes.holdDeletion(
+    (pod) => isOld(pod) && pod.metadata.uid !== first[0]?.metadata.uid,
+  );
+  await setImage('dask:2');
+  await eventually(async () => {
+    const { metadata, status } = await subject.deployment();
+    expect((await subject.schedulers()).some(isDeleting)).toBe(true);
+    expect([status?.observedGeneration, status?.replicas]).toEqual([metadata.generation, undefined]);
+  });
+  release();
+  await runs(() => subject.schedulers(), 'dask:2');
 });
 
 test.concurrent(

@@ -21,6 +21,8 @@ import {
   controllerOf,
   creationProblem,
   isControlledBy,
+  isPodFinished,
+  PodSet,
   Problem,
   type ReconcileContext,
   REVISION_KEY,
@@ -80,6 +82,7 @@ export class SchedulerDeployment implements SchedulerRunner {
     @inject(cacheOf(ReplicaSets)) private readonly replicaSets: Cache<ReplicaSet>,
     @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(Children) private readonly children: Children,
+    @inject(PodSet) private readonly podSet: PodSet,
     @inject(SchedulerEdits) private readonly edits: SchedulerEdits,
   ) {}
 
@@ -133,6 +136,7 @@ export class SchedulerDeployment implements SchedulerRunner {
       };
       deployment = await this.children.write(context, plan, stored);
       if (stored && write === 'edit' && !isDeleting(stored)) this.edits.announce(cluster, edit);
+      if (isControlledBy(deployment, owner)) await this.podSet.delete(context, this.leftOversOf(deployment));
     });
     if (!deployment || !isControlledBy(deployment, owner))
       return { owned: false, pods: [], settled: false, problem };
@@ -155,6 +159,19 @@ export class SchedulerDeployment implements SchedulerRunner {
     if (status?.observedGeneration === metadata.generation) return (status?.updatedReplicas ?? 0) > 0;
     const inUse = this.replicaSets.ownedBy(deployment).filter((set) => this.pods.ownedBy(set).length > 0);
     return inUse.every((set) => isDeepStrictEqual(templateOf(set), spec?.template));
+  }
+
+  /**
+   * Evicted pods of an earlier template. Kubernetes goes on with `Recreate` when the last pod has gone, and counts
+   * these too, so it would start no scheduler until the progress deadline.
+   */
+  private leftOversOf(deployment: Deployment): Pod[] {
+    if (deployment.spec?.replicas === 0 || deployment.status?.updatedReplicas) return [];
+    return this.replicaSets
+      .ownedBy(deployment)
+      .filter(({ spec }) => spec?.replicas === 0)
+      .flatMap((replicaSet) => this.pods.ownedBy(replicaSet))
+      .filter((pod) => isPodFinished(pod) && !isDeleting(pod));
   }
 
   private podsOf(deployment: Deployment): Pod[] {
