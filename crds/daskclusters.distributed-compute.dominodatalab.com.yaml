@@ -552,7 +552,7 @@ spec:
                       maximum: 10000
                       format: int32
                     forceRemovalAfterSeconds:
-                      description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.
+                      description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
                       type: integer
                       minimum: 1
                       format: int32

@@ -14,6 +14,7 @@ import {
   chartArguments,
   type Child,
   type ControllerName,
+  deleteNamespace,
   describeRequest,
   eventually,
   findCondition,
@@ -184,17 +185,7 @@ export class SuiteCluster {
   }
 
   private async deleteNamespaces(names: readonly string[]): Promise<void> {
-    for (const name of names) await this.client.delete(Namespaces, { name });
-    // Its controller looks again after half the pods' longest grace period, or 5 s after the namespace has changed.
-    await eventually(async () => {
-      const annotations = { [SUITE_LABEL]: String(Math.floor(Date.now() / 2000)) };
-      const left = (await this.client.list(Namespaces)).filter(({ metadata }) =>
-        names.includes(metadata.name),
-      );
-      for (const { metadata } of left)
-        await this.client.patch(Namespaces, metadata, { metadata: { annotations } });
-      if (left.length > 0) throw new Error(`Namespace ${left[0]?.metadata.name ?? ''} is still terminating`);
-    }, SLOW);
+    await Promise.all(names.map((name) => deleteNamespace(this.client, name, SLOW)));
   }
 
   private run(program: string, args: readonly string[], stdin?: string): Promise<string> {

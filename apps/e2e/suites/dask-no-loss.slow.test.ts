@@ -144,6 +144,16 @@ builtInDescribe(
       await forEach((dask) => dask.waitForWorkers(2));
     });
 
+    test('when the only worker group is deleted in the foreground', async () => {
+      const { dask, journal } = subjects.get(OFFICIAL)!;
+      await load(dask, journal, 2);
+      const before = await dask.podNames('worker');
+      await dask.kubectl('delete', 'daskworkergroup', 'dask-default', '--cascade=foreground', '--wait=false');
+      await journal.waitUntilClosed(2);
+      await finish(dask, journal, 2);
+      expect((await dask.podNames('worker')).filter((name) => before.includes(name))).toEqual([]);
+    });
+
     testEachApi('through an eviction during a shuffle', async (dask, journal) => {
       await journal.scatter();
       await journal.shuffle();
@@ -161,34 +171,37 @@ builtInDescribe(
       await finish(dask, journal, 1);
     });
 
-    testEachApi('through an adaptive run, which takes the idle worker', async (dask, journal) => {
-      await dask.scale(2);
-      await dask.waitForWorkers(2);
-      await journal.scatter();
-      // The newest, which is also the one that a StatefulSet has to give up.
-      const pods = (await dask.pods('worker')).sort((a, b) =>
-        a.metadata.creationTimestamp.localeCompare(b.metadata.creationTimestamp),
-      );
-      await journal.occupy(pods.slice(1));
-
-      const adaptive = { minimum: 1, maximum: 2, cooldownSeconds: 2 };
-      if (dask.api === OFFICIAL) {
-        const spec = { cluster: dask.key.name, ...adaptive };
-        await apply(cluster, {
-          apiVersion: 'kubernetes.dask.org/v1',
-          kind: 'DaskAutoscaler',
-          metadata: dask.key,
-          spec,
-        });
-      } else await dask.set(`${dask.api.workerBlock}/adaptive`, adaptive);
-      if (dask.api === DOMINO) await journal.waitUntilClosed(1);
-      else
-        await eventually(
-          async () => expect(await dask.podNames('worker')).toEqual([pods[1]!.metadata.name]),
-          SLOW,
+    testEachApi(
+      'through an adaptive run, which takes the idle worker unless a StatefulSet cannot',
+      async (dask, journal) => {
+        await dask.scale(2);
+        await dask.waitForWorkers(2);
+        await journal.scatter();
+        // The newest, which is also the one that a StatefulSet has to give up.
+        const pods = (await dask.pods('worker')).sort((a, b) =>
+          a.metadata.creationTimestamp.localeCompare(b.metadata.creationTimestamp),
         );
-      await finish(dask, journal, 1);
-    });
+        await journal.occupy(pods.slice(1));
+
+        const adaptive = { minimum: 1, maximum: 2, cooldownSeconds: 2 };
+        if (dask.api === OFFICIAL) {
+          const spec = { cluster: dask.key.name, ...adaptive };
+          await apply(cluster, {
+            apiVersion: 'kubernetes.dask.org/v1',
+            kind: 'DaskAutoscaler',
+            metadata: dask.key,
+            spec,
+          });
+        } else await dask.set(`${dask.api.workerBlock}/adaptive`, adaptive);
+        if (dask.api === DOMINO) await journal.waitUntilClosed(1);
+        else
+          await eventually(
+            async () => expect(await dask.podNames('worker')).toEqual([pods[1]!.metadata.name]),
+            SLOW,
+          );
+        await finish(dask, journal, 1);
+      },
+    );
 
     testEachApi('so no loss was reported, until a worker is killed', async (dask, journal) => {
       await journal.forgetTasks();

@@ -122,6 +122,19 @@ builtInDescribe('under mutual TLS', "the manager's process and a route to the po
     });
   });
 
+  test('nor do a scale-down to the last worker and a rollout', async () => {
+    await forEach(async (dask, journal) => {
+      await dask.scale(1);
+      await dask.waitForWorkers(1);
+      await journal.occupy(await dask.pods('worker'));
+      await dask.roll('33Mi');
+      await journal.waitUntilClosed(1);
+      await journal.release();
+      await dask.waitForWorkers(1);
+      await journal.expectNothingLost();
+    });
+  });
+
   test('the relays go again, and the manager was refused nothing', async () => {
     await forEach((dask) => eventually(async () => expect(await relaysOf(dask)).toEqual([]), SLOW));
     expect(await cluster.forbidden()).toEqual([]);

@@ -44,6 +44,7 @@ export { parseMetrics, type Series, sumOf } from './harness/metrics.ts';
 /** Restart an idle manager so that it reconciles everything again; throw on, or return, what it wrote. */
 export { expectNoWritesAtRest, writesAtRest } from './harness/at-rest.ts';
 export { collectorCatchesUp } from './harness/garbage-collector.ts';
+export { deleteNamespace } from './harness/namespaces.ts';
 
 /** `cluster.audit`: `mark`, then `writes`, `openWatches`, `forbidden` or `requests`, with `{ since, by }`. */
 export { Audit, type AuditFilter, describeRequest } from './harness/audit.ts';

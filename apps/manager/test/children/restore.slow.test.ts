@@ -1,8 +1,16 @@
 // More ways to restore than restore.ts has. Each group runs its steps in order, for all subjects at once.
 import { describe, expect, test } from '@jest/globals';
-import { Namespaces, type Pod, Pods } from '@tutti/kube';
+import { type Pod, Pods } from '@tutti/kube';
 import { isPodReady } from '@tutti/runtime';
-import { type Backup, backUp, ensureRelease, findCondition, RELEASES, restore } from '@tutti/testing';
+import {
+  deleteNamespace,
+  type Backup,
+  backUp,
+  ensureRelease,
+  findCondition,
+  RELEASES,
+  restore,
+} from '@tutti/testing';
 import { DaskClusters, DaskJobs } from './kinds.ts';
 import {
   expectAdopted,
@@ -27,13 +35,6 @@ import {
 useCluster();
 
 const WORKLOADS = RESTORABLE.filter((name) => !name.endsWith('podgroup'));
-
-async function deleteNamespace(run: Run): Promise<void> {
-  await cluster.client.delete(Namespaces, { name: run.id });
-  await run.until(async () =>
-    expect(await cluster.client.find(Namespaces, { name: run.id })).toBeUndefined(),
-  );
-}
 
 /** A release needs rights that the present chart does not grant. */
 async function releaseAccount(): Promise<string> {
@@ -99,7 +100,7 @@ describe.each(RELEASES)('a backup taken under %s', (commit) => {
 
   testAtOnce('keeps its restored pods in the same namespace, and follows an edit', runs, async (run) => {
     const backup = (await takeBackups())(run);
-    await deleteNamespace(run);
+    await deleteNamespace(cluster.client, run.id, { timeout: 300_000 });
     await run.prepare();
     await restoreInto(run, run, backup);
     await expectAdopted(run);

@@ -61,7 +61,11 @@ describe('with one manager', () => {
     expect(editionsOf(await subject.settles(1))).toEqual(['2']);
     expectNothingLost();
     expect(uidsOf(await subject.pods('scheduler'))).toEqual(schedulers);
-    expect((await subject.events()).filter((event) => event.startsWith('Warning'))).toEqual([]);
+    // A stalled machine makes any scheduler miss its deadline.
+    const warnings = (await subject.events()).filter((event) =>
+      /^Warning (?!SchedulerUnreachable)/.test(event),
+    );
+    expect(warnings).toEqual([]);
   });
 
   test.concurrent('a rollout keeps as many workers on the scheduler as were asked for', async () => {

@@ -195,7 +195,8 @@ describe('the scheduler', () => {
     await subject.edit({ scheduler: { forceEvictionAfterSeconds: 3600 } });
     await pool.taint('ToBeDeletedByClusterAutoscaler');
     await subject.reaches('SchedulerHoldsNode', 'ReadyForDrain');
-    await isRefused(pod);
+    // The budget's status has yet to count it as unready.
+    await eventually(() => isRefused(pod));
 
     const annotations = { 'tutti.operator/drained-since': '2020-01-01T00:00:00Z' };
     await cluster.client.patch(PodDisruptionBudgets, subject.childKey, { metadata: { annotations } });
@@ -216,7 +217,7 @@ describe('the scheduler', () => {
       { ...container, ready: false, state: { waiting: { reason: 'CrashLoopBackOff' } } },
     ];
     await cluster.client.patch(Pods, pod.metadata, { status: { containerStatuses } }, 'status');
-    await isRefused(pod);
+    await eventually(() => isRefused(pod));
     await pool.drain();
     expect(await cluster.client.find(Pods, pod.metadata)).toBeUndefined();
   });
@@ -271,6 +272,7 @@ test('a refused budget is reported and tried again, and the cluster is Ready', a
   );
   await stop();
   await subject.scale(2);
+  await subject.settles(2);
   await subject.reaches('NotBlocked', 'ReadyForDrain');
   await hasBudgets(cluster, subject.key, AT_REST);
 });

@@ -59,8 +59,10 @@ test('the example converges, scales with kubectl, rests, and is deleted with all
     await kubectl('scale', 'clusters.dask.charmtx.com/example', `--replicas=${replicas}`);
     await subject.settles(replicas);
   }
-  await manager.idle();
+  // The manager that has just retired workers looks at them once more.
+  await manager.stop();
   const calls = scheduler.requests.length;
+  await manager.restart();
   await expectNoWritesAtRest(cluster, manager);
   expect(scheduler.requests).toHaveLength(calls);
 

@@ -1,5 +1,13 @@
-import { Namespaces, Pods } from '@tutti/kube';
-import { type Backup, backUp, eventually, findCondition, restore, type RestoreOptions } from '@tutti/testing';
+import { Pods } from '@tutti/kube';
+import {
+  deleteNamespace,
+  type Backup,
+  backUp,
+  eventually,
+  findCondition,
+  restore,
+  type RestoreOptions,
+} from '@tutti/testing';
 import { DaskJobs, OfficialClusters } from '../src/apis/official/kinds.ts';
 import { cluster, edit, ends, read, runnerOf, submit, submitWaiting, useCluster } from './support/jobs.ts';
 import { Site } from './support/official.ts';
@@ -66,8 +74,7 @@ test.concurrent(
     const site = await submit();
     await runnerOf(site);
     const backup = await backUpJob(site);
-    await cluster.client.delete(Namespaces, { name: site.namespace });
-    await site.isGone(Namespaces, site.namespace);
+    await deleteNamespace(cluster.client, site.namespace);
     await cluster.createNamespace(site.namespace);
     const restored = await restore(cluster.client, backup);
 
@@ -158,8 +165,7 @@ test.concurrent(
     becomeReady();
     await runnerOf(site);
     const job = (await backUpJob(site)).filter(({ kind }) => kind === DaskJobs);
-    await cluster.client.delete(Namespaces, { name: site.namespace });
-    await site.isGone(Namespaces, site.namespace);
+    await deleteNamespace(cluster.client, site.namespace);
     await cluster.createNamespace(site.namespace);
     await restore(cluster.client, [...children, ...job]);
     await site.reaches(DaskJobs, 'calc', 'WaitingForApproval');

@@ -85,8 +85,8 @@ test.concurrent('a failed runner fails the job, and stays for its log', async ()
 
 test.concurrent('backoffLimit gives a failed runner that many more pods', async () => {
   const site = await submit({ job: failingJob('Never'), backoffLimit: 1 });
-  await site.reaches(DaskJobs, 'calc', 'BackingOff');
-  expect(JSON.stringify((await read(site)).status)).toMatch(/Retry 1 starts at \S+Z\. .* exited with code 3/);
+  const { message } = await site.reaches(DaskJobs, 'calc', 'BackingOff');
+  expect(message).toMatch(/Retry 1 starts at \S+Z\. .* exited with code 3/);
   await ends(site, 'Failed', 'BackoffLimitExceeded');
   expect(namesOf(await site.pods('job-runner'))).toEqual(['calc-runner', 'calc-runner-1']);
   expect((await read(site)).status).toMatchObject({ retries: 1, jobRunnerPodName: 'calc-runner-1' });

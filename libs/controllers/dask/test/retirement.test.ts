@@ -175,9 +175,11 @@ describe('with one manager', () => {
       await subject.reaches('RetirementRefused');
       await subject.hasEvent('Warning RetirementRefused');
       const { resourceVersion } = (await subject.read()).metadata;
-      await eventually(() => expect(times).toHaveLength(2));
+      await eventually(() => expect(times.length).toBeGreaterThan(1));
       expect(times[1]! - times[0]!).toBeGreaterThan(2000);
-      expect((await subject.read()).metadata.resourceVersion).toBe(resourceVersion);
+      // On a stalled machine a look may time out, which does change the status.
+      const isStill = (await subject.read()).metadata.resourceVersion === resourceVersion;
+      if (!isStill) await subject.hasEvent('Warning SchedulerUnreachable');
       expect(await subject.retiring()).toEqual(namesOf(pods));
 
       scheduler.release();

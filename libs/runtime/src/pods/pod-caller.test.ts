@@ -23,7 +23,6 @@ test('a body is posted as JSON', async () => {
   expect(await call({ path: '/echo', body: { a: 'é' } })).toEqual({
     code: 200,
     body: '{"a":"é"}',
-    date: expect.any(Number),
   });
 });
 

@@ -23,8 +23,6 @@ export interface PodRequest {
 export interface PodAnswer {
   code: number;
   body: string;
-  /** The pod's clock, from the Date header, in milliseconds. */
-  date?: number;
 }
 
 export interface PodConversation {
@@ -118,8 +116,7 @@ export class PodCaller {
       const post =
         body === undefined ? {} : { method: 'POST', headers: { 'Content-Type': 'application/json' } };
       const response = await send({ hostname: ip, port, path, agent: false, body, ...post }, deadline);
-      const date = Date.parse(response.headers.date ?? '') || undefined;
-      return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes), date };
+      return { code: response.statusCode ?? 0, body: await readBody(response, maxBytes) };
     } catch (error) {
       context.signal.throwIfAborted();
       throw new PodCallError(`http://${address}${path}: ${messageOf(deadline.reason ?? error)}`);

@@ -84,14 +84,7 @@ async function startScheduler(
 ): Promise<StopWorkload> {
   const { containers } = pod.spec;
   const container = containers.find(({ name }) => name === 'scheduler') ?? containers[0];
-  const {
-    ports = [],
-    env = [],
-    command = [],
-    args = [],
-    image = '',
-    terminationMessagePolicy,
-  } = container ?? {};
+  const { ports = [], env = [], command = [], args = [], image = '' } = container ?? {};
   const port = ports.find(({ name }) => name?.endsWith('dashboard'))?.containerPort ?? 8787;
   const commPort =
     ports.find(({ name }) => name === 'tcp-comm' || name === 'serve')?.containerPort ??
@@ -99,9 +92,8 @@ async function startScheduler(
   const routes = env.find(({ name }) => name === 'DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES')?.value ?? '';
   const isOld = /:(old|2021\.)[^:]*$/.test(image);
   if (isOld && routes.includes(API_ROUTE)) {
-    const logged = `ModuleNotFoundError: No module named '${API_ROUTE}'`;
     handle.setReady(false);
-    handle.exit(1, terminationMessagePolicy === 'FallbackToLogsOnError' ? logged : undefined);
+    handle.exit(1);
     return () => undefined;
   }
   scheduler.isOld = isOld;

@@ -13,8 +13,8 @@ export const workerPolicyFields = {
     .min(1)
     .optional()
     .describe(
-      'How long a retirement may take before the pod is deleted anyway, which loses the results that only ' +
-        'it holds. Without this field such a worker stays for as long as it takes.',
+      'How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and ' +
+        'results that cannot be moved are lost. Without this field it stays for as long as it takes.',
     ),
   retireOnDrain: z
     .boolean()

@@ -13,6 +13,8 @@ import type { SchedulerView } from './workers/removal.ts';
 
 /** A pod that is deleted by force is gone from the API a moment before its worker is. */
 const SETTLE_MS = 3_000;
+/** Nothing in a pod shows that its nanny has restarted a worker, as for its memory. */
+const POLL_MS = 5 * 60_000;
 const GIVE_UP_MS = 120_000;
 /** The scheduler's clock may be this far behind. */
 const SKEW_SECONDS = 60;
@@ -24,6 +26,8 @@ const SAME_LOSS_SECONDS = 0.01;
 /** The scheduler's log of all workers. Each has one of its own too, under its address, and that is always readable. */
 const ALL = 'all';
 const MAX_TOPICS = 100;
+/** More than a log holds. */
+const MAX_REPORTED = 2000;
 
 interface Memory {
   /** The cluster's. */
@@ -37,9 +41,10 @@ interface Memory {
   /** By the scheduler's clock: before when losses are an earlier manager's to report, and the times of those reported. */
   since: number;
   reported: number[];
+  pollAt: number;
 }
 
-/** Tells in a Warning when results are lost. It asks a scheduler only after a worker has ended unretired. */
+/** Tells in a Warning when results are lost. It asks a scheduler after a worker has ended unretired, and now and then. */
 @injectable()
 export class LossReporter {
   private readonly memories = new Map<string, Memory>();
@@ -67,22 +72,34 @@ export class LossReporter {
       memory.ended.last = now;
     }
 
-    const { ended } = memory;
     const [pod] = aliveSchedulers(cluster.scheduler, schedulerPods);
-    if (!ended || !pod || now > ended.last + GIVE_UP_MS) return (memory.ended = undefined);
-    if (now < ended.first + SETTLE_MS) return ended.first + SETTLE_MS - now;
-    const topics = ended.topics.has(ALL) || ended.topics.size > MAX_TOPICS ? [ALL] : [...ended.topics];
-    const asked = await this.contact.ask(context, cluster, pod, (call) => lossesIn(call, topics));
-    if (asked.state === 'unreachable') return Math.max((asked.retryAt ?? 0) - now, SETTLE_MS);
+    if (!pod || now > (memory.ended?.last ?? Infinity) + GIVE_UP_MS) memory.ended = undefined;
+    if (!pod) return undefined;
+    const { ended } = memory;
+    const dueAt = ended ? ended.first + SETTLE_MS : memory.pollAt;
+    if (now < dueAt) return dueAt - now;
 
-    // The same loss has one time in the worker's log, and another a moment later in that of all.
-    const isNews = ({ time }: Loss): boolean =>
-      time > memory.since && !memory.reported.some((each) => Math.abs(each - time) < SAME_LOSS_SECONDS);
-    const losses = asked.answer?.filter(isNews);
-    memory.reported = [...memory.reported, ...(losses ?? []).map(({ time }) => time)].slice(-1000);
-    if (losses?.length !== 0) this.events.warning(cluster.owner, 'ResultsLost', describeLosses(losses));
-    memory.ended = ended.last + SETTLE_MS > now ? { ...ended, first: ended.last } : undefined;
-    return memory.ended && SETTLE_MS;
+    memory.pollAt = now + POLL_MS;
+    const own = [...(ended?.topics ?? [])].filter((topic) => topic !== ALL);
+    const needsAll = !ended || ended.topics.has(ALL) || own.length > MAX_TOPICS;
+    const topics = [...own.slice(0, MAX_TOPICS), ...(needsAll ? [ALL] : [])];
+    const asked = await this.contact.ask(context, cluster, pod, (call) => lossesIn(call, topics), {
+      startsRelay: ended !== undefined,
+    });
+    if (asked.state === 'unreachable')
+      return ended ? Math.max((asked.retryAt ?? 0) - now, SETTLE_MS) : POLL_MS;
+
+    const news: Loss[] = [];
+    for (const loss of asked.answer.losses) {
+      // The same loss has one time in the worker's log, and another a moment later in that of all.
+      const isKnown = memory.reported.some((time) => Math.abs(time - loss.time) < SAME_LOSS_SECONDS);
+      if (loss.time > memory.since && !isKnown) news.push(loss);
+      if (!isKnown) memory.reported = [...memory.reported.slice(-MAX_REPORTED), loss.time];
+    }
+    if (news.length > 0 || (ended && !asked.answer.isComplete))
+      this.events.warning(cluster.owner, 'ResultsLost', describeLosses(news));
+    memory.ended = ended && ended.last + SETTLE_MS > now ? { ...ended, first: ended.last } : undefined;
+    return memory.ended ? SETTLE_MS : POLL_MS;
   }
 
   forget(cluster: ObjectKey): void {
@@ -97,6 +114,7 @@ export class LossReporter {
       workers: new Map(),
       since: Date.now() / 1000 - SKEW_SECONDS,
       reported: [],
+      pollAt: Date.now() + POLL_MS,
     };
     this.memories.set(keyOf(metadata), memory);
     return memory;
@@ -163,22 +181,25 @@ export class LossReporter {
   }
 }
 
-/** Undefined if the scheduler does not tell, which must not count against its other calls. */
-async function lossesIn(call: Call, topics: readonly string[]): Promise<Loss[] | undefined> {
+/** A log that the scheduler does not give out must not count against its other calls. */
+async function lossesIn(
+  call: Call,
+  topics: readonly string[],
+): Promise<{ losses: Loss[]; isComplete: boolean }> {
+  const losses: Loss[] = [];
   try {
-    const losses: Loss[] = [];
     for (const topic of topics) losses.push(...(await readLosses(call, topic)));
-    return losses;
+    return { losses, isComplete: true };
   } catch (error) {
-    if (error instanceof Problem && error.reason === SCHEDULER_ERROR) return undefined;
+    if (error instanceof Problem && error.reason === SCHEDULER_ERROR) return { losses, isComplete: false };
     throw error;
   }
 }
 
 /** On a node that has stopped reporting, only `Ready` is changed, and the containers seem to run on. */
-function isCutOff({ status }: Pod): boolean {
+function isCutOff({ spec, status }: Pod): boolean {
   const is = (type: string): string | undefined => findCondition(status?.conditions, type)?.status;
-  return is('Ready') === 'False' && is('ContainersReady') === 'True';
+  return is('Ready') === 'False' && is('ContainersReady') === 'True' && !spec.readinessGates?.length;
 }
 
 function hasFailed(pod: Pod, container: string): boolean {
@@ -190,10 +211,10 @@ function restartsOf({ status }: Pod, container: string): number {
   return status?.containerStatuses?.find(({ name }) => name === container)?.restartCount ?? 0;
 }
 
-/** `losses` is absent when the scheduler does not tell. */
-function describeLosses(losses: readonly Loss[] | undefined): string {
-  const workers = losses && losses.length > 1 ? `${losses.length} workers` : 'A worker';
-  if (!losses?.every(({ results }) => results))
+/** There are no `losses` when the scheduler does not tell. */
+function describeLosses(losses: readonly Loss[]): string {
+  const workers = losses.length > 1 ? `${losses.length} workers` : 'A worker';
+  if (losses.length === 0 || !losses.every(({ results }) => results))
     return `${workers} may have left without handing over. Any results held only there are lost`;
   const sum = (kind: 'computed' | 'scattered'): number =>
     losses.reduce((total, { results }) => total + (results?.[kind] ?? 0), 0);

@@ -8,9 +8,9 @@ import type { RetireCalls } from '../../src/engine/scheduler/session.ts';
 import { type GroupState, planGroup } from '../../src/engine/workers/plan.ts';
 import type { SchedulerView } from '../../src/engine/workers/removal.ts';
 
-export const HOOKED = [{ name: 'worker', lifecycle: { preStop: { exec: { command: [HOOK_MARKER] } } } }];
+const HOOKED = [{ name: 'worker', lifecycle: { preStop: { exec: { command: [HOOK_MARKER] } } } }];
 
-export const IDLE: Activity = { rank: 0, isIdle: true, closing: 'none', hasFinished: false };
+const IDLE: Activity = { rank: 0, isIdle: true, closing: 'none', hasFinished: false };
 export const BUSY = { isIdle: false };
 export const CLOSED = { closing: 'all', hasFinished: true } as const;
 export const FINISHING = { closing: 'all', isIdle: false } as const;

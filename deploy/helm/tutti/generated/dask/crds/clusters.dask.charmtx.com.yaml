@@ -563,7 +563,7 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
-                      description: How long a retirement may take before the pod is deleted anyway, which loses the results that only it holds. Without this field such a worker stays for as long as it takes.
+                      description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
                       type: integer
                       minimum: 1
                       format: int32

@@ -16,6 +16,7 @@ import type { ClusterReport, GroupReport } from '../../engine/model.ts';
 import { Autoscalers, type Group, type OfficialCluster, WorkerGroups } from './kinds.ts';
 import { type Assignment, type Assignments, type Members, scalerOf } from './members.ts';
 import { RETIRE_FINALIZER } from './metadata.ts';
+import { defaultGroupOf } from './translate.ts';
 
 export interface StatusUpdate<T extends OfficialCluster | Group> {
   status: StatusFields<T>;
@@ -104,7 +105,17 @@ export class MemberStatuses {
       const own = report.groups.find(({ group }) => group.owner === object);
       const write = async (): Promise<void> => {
         if (isDeleting(object) && !own?.count) {
-          await this.finalizers.remove(context, WorkerGroups, object, RETIRE_FINALIZER);
+          // Deleted in the foreground, the default group would outlast pods that wait to hand over to its successor's.
+          const isAwaited =
+            own?.waitingFor &&
+            object.metadata.name === defaultGroupOf({ metadata: { name: object.spec?.cluster ?? '' } });
+          await this.finalizers.remove(
+            context,
+            WorkerGroups,
+            object,
+            RETIRE_FINALIZER,
+            ...(isAwaited ? ['foregroundDeletion'] : []),
+          );
         } else if (own) {
           const { status, conditions } = groupStatus(own, report);
           if (ignored) conditions.push(ignored);

@@ -30,6 +30,7 @@ import {
   type WorkerSpec,
 } from './kinds.ts';
 import { GROUP_LABEL, labelsOf, podMetadata } from './metadata.ts';
+import { withStartupProbe } from './startup-probe.ts';
 
 const DEFAULT_PORTS: ServicePort[] = [
   { name: COMM_PORT, port: DASK_DEFAULT_PORTS.comm },
@@ -45,7 +46,7 @@ export function readGroup(group: Group): WorkerSpec | Problem {
   return spec instanceof Problem ? spec : spec.worker;
 }
 
-export function defaultGroupOf({ metadata }: KubeObject): string {
+export function defaultGroupOf({ metadata }: { metadata: { name: string } }): string {
   return `${metadata.name}-default`;
 }
 
@@ -76,6 +77,7 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
   const labels = labelsOf(cluster.metadata.name, 'scheduler');
   const inherited = childMetadata(cluster, metadata);
   const container = daskContainer(spec, 'scheduler')?.name ?? '';
+  const ports = service.ports?.length ? service.ports : DEFAULT_PORTS;
   return {
     name: schedulerNameOf(cluster),
     host: hostOf(cluster),
@@ -85,13 +87,13 @@ function schedulerOf(cluster: OfficialCluster, { scheduler }: ClusterSpec): Sche
     service: {
       ...service,
       selector: { ...service.selector, ...labels },
-      ports: service.ports?.length ? service.ports : DEFAULT_PORTS,
+      ports,
     },
     portNames: { comm: COMM_PORT, dashboard: DASHBOARD_PORT },
     template: {
       pod: {
         metadata: podMetadata(inherited, labels),
-        spec: httpApi ? withApi(spec, container) : spec,
+        spec: withStartupProbe(httpApi ? withApi(spec, container) : spec, container, ports),
       },
       ...revisionsOf({ spec }, metadata?.annotations, { metadata, spec, httpApi: httpApi ?? true }),
     },

@@ -20,6 +20,9 @@ export const CONNECT = `
 import asyncio, json, os, re, socket, sys, time
 given = json.loads(sys.argv[1])
 address = os.path.expandvars(given["address"])
+# A variable of a shell script is not set here.
+if "$" in address:
+    address = os.getenv("DASK_SCHEDULER_ADDRESS", address)
 def security():
     from distributed import Security
     return Security(**{name: os.path.expandvars(path) for name, path in given["tls"].items()})

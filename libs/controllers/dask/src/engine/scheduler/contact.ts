@@ -109,12 +109,15 @@ export class SchedulerContact {
     cluster: DaskCluster,
     pod: Pod,
     talk: (call: Call) => Promise<T>,
+    { startsRelay = true } = {},
   ): Promise<Answered<T> | Unreachable> {
     const session = this.sessions.open(cluster.owner);
     const { port, protocol: named } = listenerOf(cluster.scheduler, pod);
     const protocol = session.behindTls === pod.metadata.uid ? 'tls' : named;
     const endpoint =
-      protocol === 'tcp' ? { pod, port } : await this.relays.endpointOf(context, cluster, pod, protocol);
+      protocol === 'tcp'
+        ? { pod, port }
+        : await this.relays.endpointOf(context, cluster, pod, protocol, startsRelay);
     if ('problem' in endpoint) return endpoint;
     const asked = await session.backoff.ask<Answered<T> | undefined>(endpoint.pod, async () => {
       try {
@@ -126,7 +129,7 @@ export class SchedulerContact {
         return undefined;
       }
     });
-    return asked ?? this.ask(context, cluster, pod, talk);
+    return asked ?? this.ask(context, cluster, pod, talk, { startsRelay });
   }
 
   private async askUnlessAbsent<T>(

@@ -40,15 +40,16 @@ export class Relays {
     @inject(SchedulerSessions) private readonly sessions: SchedulerSessions,
   ) {}
 
-  /** Starts the relay if there is none. */
+  /** With `starts`, it starts the relay if there is none, and keeps it. */
   async endpointOf(
     context: ReconcileContext,
     cluster: DaskCluster,
     schedulerPod: Pod,
     protocol: string,
+    starts: boolean,
   ): Promise<SchedulerEndpoint | Unreachable> {
     const { relay } = this.sessions.open(cluster.owner);
-    relay.neededAt = Date.now();
+    if (starts) relay.neededAt = Date.now();
     const tls = protocol === 'tls' || protocol === 'wss';
     const digest = createHash('sha256').update(relay.token).digest('hex');
     const name = nameOf(cluster);
@@ -57,6 +58,7 @@ export class Relays {
       pod && isControlledBy(pod, schedulerPod) && pod.metadata.annotations?.[TOKEN_KEY] === digest;
     if (isOurs && isPodReady(pod)) return { pod, port: RELAY_PORT, relay: { token: relay.token, tls } };
 
+    if (!starts) return connecting(name);
     const source = sourceOf(cluster);
     if (source instanceof Problem) return blocked(protocol, source.message);
     if (!pod) {

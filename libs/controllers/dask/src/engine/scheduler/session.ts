@@ -26,7 +26,7 @@ function backoffAfter(failures: number): number {
 }
 
 /** Backs off from a scheduler that has failed, and repeats its last error meanwhile, so that a hung one does not keep a reconcile busy. */
-export class Backoff {
+class Backoff {
   private failed?: {
     about: string;
     failures: number;
