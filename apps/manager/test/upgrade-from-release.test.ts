@@ -210,12 +210,13 @@ describe.each(RELEASES)('an upgrade from %s', (commit) => {
   });
 
   test("no pod template changes, but that of Domino's workers gains the hook", async () => {
-    const now = await children();
-    expect(templatesOf(now)).toEqual(templatesOf(before.children));
     const sets = pick(before.children, isOnDelete);
     expect(Object.keys(sets)).not.toEqual([]);
     expect(mentioning(sets, /preStop/)).toEqual([]);
-    expect(mentioning(pick(now, isOnDelete), /preStop/)).toEqual(Object.keys(sets));
+    await settled(async () =>
+      expect(mentioning(pick(await children(), isOnDelete), /preStop/)).toEqual(Object.keys(sets)),
+    );
+    expect(templatesOf(await children())).toEqual(templatesOf(before.children));
   });
 
   test('no object is deleted or made again, and none has its spec changed', async () => {

@@ -66,10 +66,12 @@ async function expectLaterSchedulerWith(team: string, schedulers: () => Promise<
     (pod) => pod.metadata.namespace === metadata.namespace,
     'ContainerCreating',
   );
+  const mark = created.length;
   await cluster.client.delete(Pods, metadata);
   await eventually(() =>
     expect(
-      created.findLast((pod) => pod.metadata.namespace === metadata.namespace)?.metadata.labels?.team,
+      created.slice(mark).findLast((pod) => pod.metadata.namespace === metadata.namespace)?.metadata.labels
+        ?.team,
     ).toBe(team),
   );
   start();
@@ -92,6 +94,7 @@ test.concurrent(
 
     await subject.reaches('Applied', 'MetadataApplied');
     await expectLaterSchedulerWith('b', () => subject.schedulers());
+    await subject.settles(1);
   },
 );
 
@@ -117,6 +120,7 @@ test.concurrent("so are Domino's, and a later worker starts with them too", asyn
   ).toBe('b');
   await subject.reaches('Applied', 'MetadataApplied');
   await expectLaterSchedulerWith('b', () => subject.pods('scheduler'));
+  await subject.settles(2);
 });
 
 test.concurrent(

@@ -63,6 +63,7 @@ test.concurrent('an edit waits for the results to go, lets labels through, and c
   await runs(() => subject.schedulers(), 'dask:3');
   await subject.hasEvent('Normal ReplacingScheduler');
   expect(await subject.events()).not.toContain('Warning ReplacingScheduler');
+  await subject.settles(1);
 });
 
 test.concurrent(
@@ -82,6 +83,7 @@ test.concurrent(
     await goAhead(present);
     await runs(() => subject.schedulers(), 'dask:3');
     await subject.hasEvent('Warning ReplacingScheduler');
+    await subject.settles(1);
   },
 );
 
@@ -95,6 +97,7 @@ test.concurrent('a scheduler that stops running is replaced at once', async () =
     expect((await subject.schedulers()).filter(isPodReady).map(hasImage('dask:2'))).toEqual([true]),
   );
   await subject.hasEvent('Normal ReplacingScheduler');
+  await subject.settles(1);
 });
 
 test.concurrent('an evicted pod of the old scheduler does not hold up the new one', async () => {
@@ -113,6 +116,7 @@ test.concurrent('an evicted pod of the old scheduler does not hold up the new on
   });
   release();
   await runs(() => subject.schedulers(), 'dask:2');
+  await subject.settles(1);
 });
 
 test.concurrent(
@@ -156,6 +160,7 @@ test.concurrent(
     await goAhead(await site.reaches(OfficialClusters, 'calc', ...WAITING));
     await runs(() => site.pods('scheduler'), image);
     await site.settles(1, 'default', (pod) => hasImage(image)(pod) && addressOf(pod)!.endsWith(':9999'));
+    await site.reaches(DaskJobs, 'calc', 'Running');
   },
 );
 
