@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { KubeObject } from '@tutti/kube';
 
 export const LAST_APPLIED_KEY = 'tutti.operator/last-applied';
@@ -44,11 +44,20 @@ function nodesOf(value: unknown, path = '', depth = 0): Node[] {
 }
 
 function digest(value: unknown): string {
-  return createHash('sha256').update(JSON.stringify(value)).digest('base64url').slice(0, DIGEST_LENGTH);
+  return hash('sha256', JSON.stringify(value), 'base64url').slice(0, DIGEST_LENGTH);
 }
 
 function entryOf({ path, content }: Omit<Node, 'depth'>): string {
   return digest(path) + digest([path, content]);
+}
+
+function parseEntries(text: string): Map<string, string[]> {
+  const entries = new Map<string, string[]>();
+  for (const entry of text.split(' ')) {
+    const path = entry.slice(0, DIGEST_LENGTH);
+    entries.set(path, [...(entries.get(path) ?? []), entry]);
+  }
+  return entries;
 }
 
 /**
@@ -56,13 +65,13 @@ function entryOf({ path, content }: Omit<Node, 'depth'>): string {
  * spec from a change by somebody else, and unlike kubectl's annotation it holds no value.
  */
 export class LastApplied {
-  private readonly entries = new Map<string, string[]>();
+  private parsed?: Map<string, string[]>;
 
-  private constructor(readonly text: string) {
-    for (const entry of text.split(' ')) {
-      const path = entry.slice(0, DIGEST_LENGTH);
-      this.entries.set(path, [...(this.entries.get(path) ?? []), entry]);
-    }
+  private constructor(readonly text: string) {}
+
+  /** By the digest of their path. Most records are only compared as text. */
+  private get entries(): Map<string, string[]> {
+    return (this.parsed ??= parseEntries(this.text));
   }
 
   /** Undefined for a child that another operator, or an earlier release, wrote last. */
@@ -84,7 +93,7 @@ export class LastApplied {
     }: { stored?: KubeObject; kept?: readonly string[]; confidential?: RegExp },
   ): LastApplied {
     const previous = stored && LastApplied.read(stored);
-    const storedPaths = nodesOf(stored).map(({ path }) => path);
+    const storedPaths = kept.length > 0 ? nodesOf(stored).map(({ path }) => path) : [];
     // A child that is taken over counts as made from the spec, in the fields that it has.
     const present = new Set(previous ? [] : storedPaths);
     const isKept = (path: string): boolean =>

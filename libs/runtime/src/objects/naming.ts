@@ -1,4 +1,4 @@
-import { createHash, randomInt } from 'node:crypto';
+import { hash, randomInt } from 'node:crypto';
 import type { KubeObject } from '@tutti/kube';
 
 const HASH_LENGTH = 10;
@@ -15,7 +15,7 @@ export function hashOf(value: unknown): string {
       ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1)))
       : part,
   );
-  return createHash('sha256').update(canonical).digest('hex').slice(0, HASH_LENGTH);
+  return hash('sha256', canonical, 'hex').slice(0, HASH_LENGTH);
 }
 
 /** A name that fits stays as it is. A longer one is cut and given a digest, so that it stays distinct. */
