@@ -58,11 +58,11 @@ function commonWatches(children: ChildLabels): Watch[] {
     owns(Services, children),
     owns(Pods, children),
     owns<PodDisruptionBudget>(PodDisruptionBudgets, { ...children, predicate: changedBesidesStatus }),
-    // Tutti's budgets give way to these.
+    // Tutti's budgets give way to users' own. All are cached, so that `Budgets` need not ask whether a name is free.
     watches(PodDisruptionBudgets, {
-      keep: (budget) => !isMadeByTutti(budget),
       predicate: (previous, current) => previous.metadata.generation !== current.metadata.generation,
       mapToRequests: (budget, lookups) => {
+        if (isMadeByTutti(budget)) return [];
         const selects = selectorOf(budget);
         const pods = lookups.cache(Pods).lookup(byNamespace, budget.metadata.namespace ?? '');
         return clustersOf(pods.filter(({ metadata }) => selects(metadata.labels)));

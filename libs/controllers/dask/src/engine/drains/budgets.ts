@@ -10,6 +10,7 @@ import {
   attempt,
   type Cache,
   cacheOf,
+  type ChildPlan,
   Children,
   type Feature,
   FEATURES,
@@ -115,7 +116,7 @@ export class Budgets {
     const child = { owner, ownerKind, name, kind: PodDisruptionBudgets, cache: this.budgets };
     return attempt(`write PodDisruptionBudget ${name}`, async () => {
       if (!evictions) return this.children.remove(context, child);
-      await this.children.ensure(context, {
+      const plan: ChildPlan<PodDisruptionBudget> = {
         ...child,
         adoptable: (orphan) => hasLabels(labels)(orphan) && isMadeByTutti(orphan),
         wanted: () => ({
@@ -123,7 +124,10 @@ export class Budgets {
           spec: { selector: { matchLabels: labels }, ...SPECS[evictions] },
         }),
         enforce: ['spec'],
-      });
+      };
+      // The cache holds every budget, so a name that it lacks is free.
+      const isTaken = this.budgets.get({ name, namespace: owner.metadata.namespace }) !== undefined;
+      await this.children.write(context, plan, isTaken ? await this.children.find(context, plan) : undefined);
     });
   }
 }

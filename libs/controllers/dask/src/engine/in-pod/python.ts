@@ -9,9 +9,13 @@ const LAUNCHER = String.raw`for py in $(cat /proc/[0-9]*/cmdline 2>/dev/null | t
 do "$py" -c 'import importlib.util as u; assert u.find_spec("distributed")' 2>/dev/null && exec "$py" -c "$0" "$@"
 done; shift; [ $# -gt 0 ] && exec "$@"; echo "No Python with distributed" >&2; exit 1`;
 
+/** The scripts are constants, and each pass needs the hook's. */
+const bareScripts = new Map<string, string>();
+
 /** The command that runs `script` in a worker's image. It is in every pod, so its comments are left out. */
 export function pythonCommand(script: string, settings: object, ...more: readonly string[]): string[] {
-  const bare = script.replace(/^ *(#.*)?\n/gm, '');
+  const bare = bareScripts.get(script) ?? script.replace(/^ *(#.*)?\n/gm, '');
+  bareScripts.set(script, bare);
   return ['/bin/sh', '-c', LAUNCHER, bare, JSON.stringify(settings), ...more];
 }
 
