@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { formatTime, type Pod } from '@tutti/kube';
 import fc from 'fast-check';
 import type { Retirement, WorkerGroup } from '../model.ts';
@@ -118,8 +119,10 @@ class World {
     const refused = new Set<string>();
     for (const worker of this.joined) {
       const step = orders.get(worker.uid)?.step;
-      if (step && worker.results > 0 && !heir) refused.add(worker.uid);
-      if (!step || refused.has(worker.uid)) continue;
+      if (step === 'resume') worker.closed = false;
+      if (!step || step === 'resume') continue;
+      if (worker.results > 0 && !heir) refused.add(worker.uid);
+      if (refused.has(worker.uid)) continue;
       if (heir) heir.results += worker.results;
       if (step !== 'close' && worker.busy) this.restarted++;
       Object.assign(
@@ -278,8 +281,10 @@ describe('whatever the order of events', () => {
 
   const pass: Step = (world) => {
     const before = world.results;
-    for (const { stage } of world.reconcile()) expect(stage).not.toBe('joined');
-    expect([world.results, world.restarted]).toEqual([before, 0]);
+    // Plain assertions, since Jest's are slow for so many passes.
+    for (const { stage } of world.reconcile()) assert.notEqual(stage, 'joined');
+    assert.equal(world.results, before);
+    assert.equal(world.restarted, 0);
   };
   const passes = fc.constant(pass);
   const advances = fc.nat(MOST).map(
