@@ -94,7 +94,8 @@ builtInDescribe('under mutual TLS', "the manager's process and a route to the po
       const codeOf = async (path: string, init?: RequestInit) => (await fetch(origin + path, init)).status;
       expect(await codeOf('/api/v1/retire_workers', { method: 'POST', body: '{"n": 3}' })).toBe(404);
       expect(await codeOf('/json/counts.json')).toBe(dask.api === OFFICIAL ? 404 : 200);
-      expect(await relaysOf(dask)).toEqual([]);
+      // A worker that ends while it starts has the scheduler asked for losses.
+      await eventually(async () => expect(await relaysOf(dask)).toEqual([]), SLOW);
     });
   });
 

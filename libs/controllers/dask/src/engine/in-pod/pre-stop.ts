@@ -63,6 +63,8 @@ async def hand_over(scheduler, mine, others, remove):
     kept = list(set(mine) - set(await scheduler.retire_workers(workers=mine, remove=remove)))
     if not kept or not others:
         return not kept
+    # The refusal puts the old status back, by a message that is still on its way.
+    await asyncio.sleep(0.5)
     # The scheduler moves nothing off a worker that has an actor. Unless that worker is closing, it may drop the copies.
     with contextlib.suppress(Exception):
         await set_status(scheduler, kept, "closing_gracefully")
