@@ -89,7 +89,8 @@ export async function restore(
 
   const restored: AnyObject[] = [];
   for (const { kind, object } of backup.filter((item) => !hasCompleted(item.object))) {
-    const created = await unlessItExists(tool.create(kind, draftOf(object, options)));
+    const create = kind.kind === 'ControllerRevision' ? createAsGoWould : createAsIs;
+    const created = await unlessItExists(create(tool, kind, draftOf(object, options)));
     if (!created) continue;
     restored.push(created);
     // Velero puts these back in a second request, so a controller may see the object without them.
@@ -98,6 +99,33 @@ export async function restore(
       await tool.patch(kind, created.metadata, { metadata: { managedFields } }).catch(unlessGone);
   }
   return restored;
+}
+
+function createAsIs(
+  tool: KubeClient,
+  kind: Resource<AnyObject>,
+  draft: Draft<AnyObject>,
+): Promise<AnyObject> {
+  return tool.create(kind, draft);
+}
+
+/**
+ * A ControllerRevision's data is stored byte for byte, and every later patch fails unless it has `<`, `>` and `&`
+ * escaped, as Go writes them. An apply has the API server encode it.
+ */
+async function createAsGoWould(
+  tool: KubeClient,
+  kind: Resource<AnyObject>,
+  draft: Draft<AnyObject>,
+): Promise<AnyObject> {
+  if (await tool.find(kind, draft.metadata)) return createAsIs(tool, kind, draft);
+  return tool.request({
+    method: 'PATCH',
+    path: resourcePath(kind, draft.metadata),
+    query: { fieldManager: 'backup-tool', force: true },
+    contentType: 'application/apply-patch+yaml',
+    body: { ...draft, apiVersion: apiVersionOf(kind), kind: kind.kind },
+  });
 }
 
 function draftOf(

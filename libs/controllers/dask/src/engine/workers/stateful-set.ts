@@ -5,13 +5,13 @@ import {
   type Cache,
   cacheOf,
   controllerOf,
-  hashOf,
   isControlledBy,
   isPodLive,
   type Metadata,
   PodSet,
   type ReconcileContext,
   REVISION_KEY,
+  revisionOf,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
@@ -140,7 +140,7 @@ function updateOf(
   stored: StatefulSet | undefined,
   baseline: string | undefined,
 ): TemplateUpdate {
-  const digest = hashOf(template.pod);
+  const digest = revisionOf(template.pod);
   const recordsWith = (written: string | undefined): Record<string, string> => ({
     ...(baseline !== undefined && { [BASELINE_KEY]: baseline }),
     ...(written && { [TEMPLATE_KEY]: written }),
