@@ -5,7 +5,7 @@ import type { Loss } from '../scheduler-rpc/answers.ts';
 import { type Call, SCHEDULER_ERROR } from '../scheduler-rpc/client.ts';
 import { readLosses } from '../scheduler-rpc/operations.ts';
 import type { DaskCluster, WorkerGroup } from './model.ts';
-import { isRunning } from './pods.ts';
+import { containerStatusOf, isRunning } from './pods.ts';
 import { SchedulerContact } from './scheduler/contact.ts';
 import { SchedulerSessions } from './scheduler/session.ts';
 import { aliveSchedulers } from './scheduler/state.ts';
@@ -203,12 +203,12 @@ function isCutOff({ spec, status }: Pod): boolean {
 }
 
 function hasFailed(pod: Pod, container: string): boolean {
-  const { state, lastState } = pod.status?.containerStatuses?.find(({ name }) => name === container) ?? {};
+  const { state, lastState } = containerStatusOf(pod, container) ?? {};
   return !isDeleting(pod) && ((state?.terminated ?? lastState?.terminated)?.exitCode ?? 0) !== 0;
 }
 
-function restartsOf({ status }: Pod, container: string): number {
-  return status?.containerStatuses?.find(({ name }) => name === container)?.restartCount ?? 0;
+function restartsOf(pod: Pod, container: string): number {
+  return containerStatusOf(pod, container)?.restartCount ?? 0;
 }
 
 /** There are no `losses` when the scheduler does not tell. */

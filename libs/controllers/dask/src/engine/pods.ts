@@ -10,16 +10,22 @@ import { isPodFinished } from '@tutti/runtime';
 
 const LOST_AFTER_MS = 30_000;
 
+type ContainerStatus = NonNullable<NonNullable<Pod['status']>['containerStatuses']>[number];
+
+export function containerStatusOf({ status }: Pod, container: string): ContainerStatus | undefined {
+  return status?.containerStatuses?.find(({ name }) => name === container);
+}
+
 /** Whether the container that runs Dask is up. Only then can it hold data. */
 export function isRunning(pod: Pod, container: string): boolean {
   if (isPodFinished(pod)) return false;
-  const state = pod.status?.containerStatuses?.find(({ name }) => name === container)?.state;
+  const state = containerStatusOf(pod, container)?.state;
   return state ? state.running !== undefined : pod.status?.phase === 'Running';
 }
 
 /** A worker that exits with 0 is never restarted, though a sidecar or a second worker keeps its pod Running. */
 export function hasWorkerExited(pod: Pod, container: string): boolean {
-  const state = pod.status?.containerStatuses?.find(({ name }) => name === container)?.state;
+  const state = containerStatusOf(pod, container)?.state;
   return state?.terminated?.exitCode === 0 && !isPodFinished(pod) && pod.spec.restartPolicy !== 'Always';
 }
 

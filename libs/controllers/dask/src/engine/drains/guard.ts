@@ -17,7 +17,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { Blockers, DaskCluster, Template, WorkerGroup } from '../model.ts';
 import type { SchedulerPods, WorkerSet } from '../runners.ts';
-import { SchedulerContact, type SchedulerWork } from '../scheduler/contact.ts';
+import { SchedulerContact } from '../scheduler/contact.ts';
 import { Budgets } from './budgets.ts';
 import { findDeadlines } from './deadlines.ts';
 import { asGoingNode, type FindGoingNode } from './nodes.ts';
@@ -110,7 +110,13 @@ export class DrainGuard {
     const drain = findSchedulerDrain(run.pods, this.budgets.annotationsOf(role), this.findNode, Date.now());
     const pod = drain?.pod;
     const verdict =
-      pod && judgeScheduler(cluster, { ...drain, pod }, await this.workOf(context, cluster, run), Date.now());
+      pod &&
+      judgeScheduler(
+        cluster,
+        { ...drain, pod },
+        await this.contact.workOf(context, cluster, run.pods),
+        Date.now(),
+      );
     const evictions = verdict?.isEvictable ? 'all' : 'all but one';
     const problem = await this.budgets.write(context, role, evictions, drain && annotationsOf(drain));
     return {
@@ -157,18 +163,6 @@ export class DrainGuard {
       await this.gate.lift(context, owner);
     });
     if (refusal) this.events.warning(owner, refusal.reason, refusal.message);
-  }
-
-  private async workOf(
-    context: ReconcileContext,
-    cluster: DaskCluster,
-    { pods }: SchedulerPods,
-  ): Promise<SchedulerWork> {
-    let work: SchedulerWork = { state: 'working' };
-    const problem = await attempt('ask the scheduler', async () => {
-      work = await this.contact.workOf(context, cluster, pods);
-    });
-    return problem ? { state: 'unreachable', problem } : work;
   }
 }
 

@@ -1,5 +1,5 @@
 import { compileSelector, type Pod, Pods } from '@tutti/kube';
-import { Problem, type ReconcileContext } from '@tutti/runtime';
+import { Problem, problemOf, type ReconcileContext } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { type Call, NoHandshake, type SchedulerEndpoint, SchedulerRpc } from '../../scheduler-rpc/client.ts';
 import { hasWork, idleWorkers, listWorkers, removalOrder } from '../../scheduler-rpc/operations.ts';
@@ -45,13 +45,19 @@ export class SchedulerContact {
     @inject(Relays) private readonly relays: Relays,
   ) {}
 
-  /** Asks afresh. */
+  /** Asks afresh. A refusal by the API server counts as no answer. */
   async workOf(
     context: ReconcileContext,
     cluster: DaskCluster,
     schedulerPods: readonly Pod[],
   ): Promise<SchedulerWork> {
-    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, hasWork);
+    const asked = await this.askUnlessAbsent(context, cluster, schedulerPods, hasWork).catch(
+      (error: unknown): Unreachable => {
+        const problem = problemOf(error, 'ask the scheduler for its work');
+        if (!problem) throw error;
+        return { state: 'unreachable', problem };
+      },
+    );
     if (asked.state !== 'answering') return asked;
     this.sessions.open(cluster.owner).idleAt = asked.answer ? 0 : Date.now();
     return { state: asked.answer ? 'working' : 'idle' };

@@ -83,7 +83,7 @@ export class SchedulerEdits {
     const wanted = containerIn(template.pod.spec, container);
     const behind =
       running && wanted && joiningOf(running) !== joiningOf(wanted) ? { running, wanted, ports } : undefined;
-    const work = await this.workOf(context, heldBack(cluster, behind), found.pods);
+    const work = await this.contact.workOf(context, heldBack(cluster, behind), found.pods);
 
     const uids = found.pods.filter(isPodLive).map(({ metadata }) => metadata.uid);
     const token = hashOf([schedulerRevision(template, httpApi), uids.sort()]);
@@ -124,7 +124,7 @@ export class SchedulerEdits {
     const isUnstarted = (pod: Pod): boolean =>
       lacksSome(pod.metadata) && !isRunning(pod, scheduler.container);
     if (!edited && digest && stored?.[PATCHED_KEY] === digest && pods.filter(isPodLive).every(isUnstarted)) {
-      const { state } = await this.workOf(context, cluster, pods);
+      const { state } = await this.contact.workOf(context, cluster, pods);
       if (state === 'absent') return { update: { revision, write: 'metadata' } };
     }
 
@@ -163,14 +163,6 @@ export class SchedulerEdits {
         'ReplacingScheduler',
         `${start}. As asked, this drops all tasks and results`,
       );
-  }
-
-  private async workOf(context: ReconcileContext, cluster: DaskCluster, pods: Pod[]): Promise<SchedulerWork> {
-    let work: SchedulerWork = { state: 'working' };
-    const problem = await attempt('ask the scheduler for its work', async () => {
-      work = await this.contact.workOf(context, cluster, pods);
-    });
-    return problem ? { state: 'unreachable', problem } : work;
   }
 }
 
