@@ -77,3 +77,5 @@ export { type EffectiveController, withAllFeatures, withFeatures } from './contr
 export { leasePermissions, permissionsOf, type PolicyRule, rulesByScope } from './controller/permissions.ts';
 export { crdOf } from './kinds/crd.ts';
 export { type Schema, schemaOf } from './kinds/openapi.ts';
+export type * from './reasons/catalogue.ts';
+export { SHARED_REASONS } from './reasons/shared.ts';

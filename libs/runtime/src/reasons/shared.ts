@@ -1,0 +1,3 @@
+import type { ReasonGroup } from './catalogue.ts';
+
+export const SHARED_REASONS: readonly ReasonGroup[] = [];
