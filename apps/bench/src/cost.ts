@@ -2,6 +2,7 @@ import { sleep } from '@tutti/kube';
 import { cpuMs } from './process-use.ts';
 import type { Row } from './report.ts';
 import type { Tutti } from './rig.ts';
+import type { Rounds } from './statistics.ts';
 import { range } from './workloads.ts';
 
 /** Slow enough that the work queue does not merge one change with the next. */
@@ -23,7 +24,7 @@ export async function cpuPerChange(
   return run(count);
 }
 
-export function growthRow(change: string, small: [string, number], large: [string, number]): Row {
+export function growthRow(change: string, small: [string, Rounds], large: [string, Rounds]): Row {
   return {
     work: `CPU time per ${change}, ${large[0]}`,
     unit: 'ms',

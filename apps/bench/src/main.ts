@@ -1,11 +1,9 @@
-import { writeFileSync } from 'node:fs';
-import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { messageOf } from '@tutti/kube';
 import { repositoryPath } from '@tutti/testing';
-import { chartOf } from './chart.ts';
 import { countStolenTime } from './process-use.ts';
-import { holds, resultsTable, type Row } from './report.ts';
+import { holds } from './report.ts';
+import { checkPage, reportOf, type Result, type Results, rowsOf, save } from './results.ts';
 import { Rig } from './rig.ts';
 import type { Scenario } from './scenario.ts';
 import { dask } from './scenarios/dask.ts';
@@ -18,65 +16,89 @@ import { neighbours } from './scenarios/neighbours.ts';
 import { restart } from './scenarios/restart.ts';
 import { tasks } from './scenarios/tasks.ts';
 
-const SCENARIOS = new Map<string, Scenario>([
-  ['fan-out', fanOut],
-  ['slow-fan-out', slowFanOut],
-  ['neighbours', neighbours],
-  ['dask', dask],
-  ['restart', restart],
-  ['gangs', gangs],
-  ['tasks', tasks],
-  ['foreign-pods', foreignPods],
-  ['large-pods', largePods],
-  ['large-templates', largeTemplates],
-  ['managed-pods', managedPods],
-]);
-const CHART = 'docs/performance.svg';
-/** One and a half times the lease's retry period, and the kubelet's default timeout for a probe. */
-const [RENEWAL_GAP_MS, PROBE_MS] = [3000, 1000];
-
-async function main(): Promise<void> {
-  const { values, positionals } = parseArgs({
-    options: { rounds: { type: 'string', default: '3' } },
-    allowPositionals: true,
-  });
-  const rounds = Number(values.rounds);
-  if (!Number.isInteger(rounds) || rounds < 1 || rounds > 50) throw new Error('--rounds takes 1 to 50');
-  const unknown = positionals.find((name) => !SCENARIOS.has(name));
-  if (unknown)
-    throw new Error(`No scenario is named "${unknown}". Choose from ${[...SCENARIOS.keys()].join(', ')}`);
-  if (process.platform !== 'linux') throw new Error('The benchmark reads /proc, so it needs Linux');
-
-  const rig = await Rig.start();
-  const stolenShare = countStolenTime();
-  const rows: Row[] = [];
-  try {
-    for (const [name, scenario] of SCENARIOS) {
-      if (positionals.length > 0 && !positionals.includes(name)) continue;
-      console.error(name);
-      rows.push(...(await scenario(rig, rounds)));
-      await rig.reset();
-    }
-    const { longestRenewalGapMs: gapMs, slowestProbeMs } = rig.vigil;
-    const common = { unit: 'ms', against: 'target', limit: 1 };
-    // Some scenarios stop each manager before its first renewal. Only a run of all must have seen one.
-    if (gapMs > 0 || positionals.length === 0) {
-      const work = 'Longest time between lease renewals';
-      rows.push({ ...common, work, tutti: gapMs > 0 ? gapMs : NaN, reference: RENEWAL_GAP_MS });
-    } else console.error('No manager ran long enough to renew its lease, so that row is left out');
-    rows.push({ ...common, work: 'Slowest answer of /healthz', tutti: slowestProbeMs, reference: PROBE_MS });
-  } finally {
-    console.log(
-      `${resultsTable(rows)}\n\nNode ${process.version}, ${availableParallelism()} cores, ${rounds} rounds, ` +
-        `${(100 * stolenShare()).toFixed(1)}% of the CPU time stolen`,
-    );
-    await rig.stop();
-  }
-  if (positionals.length === 0) writeFileSync(repositoryPath(CHART), chartOf(rows));
-  if (!rows.every(holds)) process.exitCode = 1;
+interface Entry {
+  run: Scenario;
+  /** By default. A scenario with none is measured once. */
+  rounds?: number;
+  onlyIfNamed?: boolean;
 }
 
-await main().catch((error: unknown) => {
+/** In the order of the table. */
+const SCENARIOS = new Map<string, Entry>([
+  ['fan-out', { run: fanOut, rounds: 7 }],
+  ['slow-fan-out', { run: slowFanOut, rounds: 7 }],
+  ['foreign-pods', { run: foreignPods, rounds: 3 }],
+  ['managed-pods', { run: managedPods }],
+  ['dask', { run: dask, rounds: 3 }],
+  ['neighbours', { run: neighbours, rounds: 3 }],
+  ['restart', { run: restart, rounds: 3 }],
+  ['gangs', { run: gangs, rounds: 3 }],
+  ['tasks', { run: tasks, rounds: 3 }],
+  ['large-pods', { run: largePods }],
+  ['large-templates', { run: largeTemplates }],
+]);
+
+/** Each scenario gets a control plane of its own, so that none inherits another's garbage or failure. */
+async function measure(scenario: Scenario, rounds: number): Promise<Result> {
+  const start = performance.now();
+  const rig = await Rig.start();
+  try {
+    const stolenShare = countStolenTime();
+    const environment = await rig.describe();
+    const rows = await scenario(rig, rounds);
+    await rig.stopPrograms();
+    const { longestRenewalGapMs, slowestProbeMs } = rig.vigil;
+    const seconds = (performance.now() - start) / 1000;
+    return { environment, seconds, stolenShare: stolenShare(), longestRenewalGapMs, slowestProbeMs, rows };
+  } finally {
+    await rig.stop();
+  }
+}
+
+async function main(): Promise<number> {
+  const { values, positionals } = parseArgs({
+    options: { rounds: { type: 'string' }, 'no-save': { type: 'boolean' } },
+    allowPositionals: true,
+  });
+  const rounds = values.rounds === undefined ? undefined : Number(values.rounds);
+  if (rounds !== undefined && !(Number.isInteger(rounds) && rounds >= 1 && rounds <= 50))
+    throw new Error('--rounds takes 1 to 50');
+  const names = [...SCENARIOS.keys()];
+  const chosen = (positionals.length > 0 ? positionals : names).map((name) => {
+    const entry = SCENARIOS.get(name);
+    if (!entry) throw new Error(`No scenario is named "${name}". Choose from ${names.join(', ')}`);
+    return { name, ...entry };
+  });
+  if (process.platform !== 'linux') throw new Error('The benchmark reads /proc, so it needs Linux');
+  // Another bundle's figures are not this checkout's.
+  const docs = values['no-save'] || process.env.TUTTI_BUNDLE ? undefined : repositoryPath('docs');
+  if (docs) checkPage(docs);
+
+  const results: Results = {};
+  const failed: string[] = [];
+  for (const { name, run, onlyIfNamed, rounds: usual = 1 } of chosen) {
+    if (onlyIfNamed && positionals.length === 0) continue;
+    console.error(name);
+    try {
+      const result = await measure(run, rounds ?? usual);
+      results[name] = result;
+      if (docs) save(docs, names, { [name]: result });
+    } catch (error) {
+      failed.push(name);
+      console.error(`${name} failed: ${messageOf(error)}`);
+    }
+  }
+  console.log(reportOf(results));
+  if (failed.length === 0) return rowsOf(results).every(holds) ? 0 : 1;
+  console.error(`These failed, and keep their earlier rows: npm run bench -- ${failed.join(' ')}`);
+  return 2;
+}
+
+// A scenario that fails leaves waits behind, which reject once its cluster stops. They must not end the run.
+process.on('unhandledRejection', (error) => console.error(`  abandoned: ${messageOf(error)}`));
+const code = await main().catch((error: unknown) => {
   console.error(messageOf(error));
-  process.exitCode = 2;
+  return 2;
 });
+// Nor may they keep the process alive.
+process.stdout.write('', () => process.exit(code));

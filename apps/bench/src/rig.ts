@@ -1,7 +1,9 @@
+import { availableParallelism, cpus, totalmem } from 'node:os';
 import { type KubeClient, loadClusterAccess, Namespaces, ServiceAccounts, Services } from '@tutti/kube';
 import {
   type Child,
   ensureDaskKubernetes,
+  ensureImageNode,
   isolatedEnvironment,
   type Manager,
   RELEASE_NAMESPACE,
@@ -46,12 +48,17 @@ export class Rig {
   private readonly running = new Set<Running>();
   private namespaces = 0;
 
-  private constructor(readonly cluster: TestCluster) {
+  private constructor(
+    readonly cluster: TestCluster,
+    /** The image's version of Node, which runs every manager. */
+    readonly node: string,
+  ) {
     this.client = cluster.client;
     this.vigil = new Vigil(cluster.client);
   }
 
   static async start(): Promise<Rig> {
+    const node = await ensureImageNode();
     const cluster = await startTestCluster({
       nodes: [],
       kubernetesControllers: false,
@@ -59,7 +66,18 @@ export class Rig {
       apiServerFlags: ['--audit-log-path='],
       allowForbidden: true,
     });
-    return new Rig(cluster);
+    return new Rig(cluster, node);
+  }
+
+  /** The versions and the machine. */
+  async describe(): Promise<string> {
+    const { gitVersion } = await this.client.request<{ gitVersion: string }>({
+      method: 'GET',
+      path: '/version',
+    });
+    const node = await this.cluster.plane.sandbox.run(this.node, ['--version']);
+    const machine = `${availableParallelism()} cores (${cpus()[0]?.model.trim() ?? process.arch})`;
+    return `Kubernetes ${gitVersion}, Node ${node.trim()}, ${machine} and ${Math.round(totalmem() / 2 ** 30)} GiB`;
   }
 
   async createNamespace(infix = ''): Promise<string> {
@@ -69,9 +87,13 @@ export class Rig {
     return namespace;
   }
 
+  async stopPrograms(): Promise<void> {
+    await Promise.all([...this.running].map((program) => program.stop()));
+  }
+
   /** Stops what was started, and deletes what was made. */
   async reset(): Promise<void> {
-    await Promise.all([...this.running].map((program) => program.stop()));
+    await this.stopPrograms();
     // Erased, a Service would leave its address behind, and the API server's repairs would count as Tutti's writes.
     for (const { metadata } of await this.client.list(Services)) {
       if (metadata.namespace?.startsWith(NAMESPACE_PREFIX)) await this.client.delete(Services, metadata);
@@ -89,7 +111,7 @@ export class Rig {
     const kubeconfig = await this.kubeconfigOfTutti(server);
     const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
     const start = performance.now();
-    const manager = await this.cluster.startManager({ kubeconfig, args });
+    const manager = await this.cluster.startManager({ kubeconfig, args, node: this.node });
     const readyMs = performance.now() - start;
     const stopProbing = await this.vigil.probe(manager);
     const running = this.track(manager.pid, async () => {

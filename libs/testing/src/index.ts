@@ -100,6 +100,7 @@ export { canInstallOldDask, ensureDask, ensureOldDask, OLD_DASK_VERSION } from '
 export { type DaskKubernetes, ensureDaskKubernetes } from './tools/dask-kubernetes.ts';
 export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
+export { ensureImageNode } from './tools/nodejs.ts';
 export { ensureNumpy } from './tools/numpy.ts';
 export { ensurePrometheusClient } from './tools/prometheus-client.ts';
 export { ensureEtcdTool } from './tools/etcd-tools.ts';

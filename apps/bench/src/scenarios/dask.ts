@@ -3,6 +3,7 @@ import { PodWatch } from '../pod-watch.ts';
 import { cpuMs, residentMiB } from '../process-use.ts';
 import type { Running } from '../rig.ts';
 import { type Scenario, takeTurns, timed } from '../scenario.ts';
+import { seconds } from '../statistics.ts';
 import { daskCluster, DaskClusters, inParallel, range } from '../workloads.ts';
 
 const CLUSTERS = 50;
@@ -35,15 +36,15 @@ export const dask: Scenario = async (rig, rounds) => {
     {
       ...inSeconds,
       work: '550 pods of 50 DaskClusters',
-      tutti: tutti.ms / 1000,
-      reference: official.ms / 1000,
+      tutti: seconds(tutti.ms),
+      reference: seconds(official.ms),
       limit: 1 / 3,
     },
     {
       ...inSeconds,
       work: 'CPU time for those',
-      tutti: tutti.cpuMs / 1000,
-      reference: official.cpuMs / 1000,
+      tutti: seconds(tutti.cpuMs),
+      reference: seconds(official.cpuMs),
       limit: 1 / 5,
     },
     { ...idle, against: 'official operator', reference: official.idleMiB },

@@ -3,9 +3,9 @@ import { PodWatch } from '../pod-watch.ts';
 import { cpuMs } from '../process-use.ts';
 import type { Row } from '../report.ts';
 import type { Rig, Running } from '../rig.ts';
-import { type Scenario, takeTurns, timed } from '../scenario.ts';
+import { type ByRound, type Scenario, takeTurns, timed } from '../scenario.ts';
 import { startSlowLink } from '../slow-link.ts';
-import { median } from '../statistics.ts';
+import { median, seconds } from '../statistics.ts';
 import { dsworker, DSWorkers, inParallel, range, ReplicaSets, templateOf } from '../workloads.ts';
 
 const PARENTS = 50;
@@ -43,11 +43,16 @@ export const slowFanOut: Scenario = async (rig, rounds) => {
   }
 };
 
-function fanOutRows(work: string, tutti: Figures, replicaSet: Figures, bare: Figures): Row[] {
-  const common = { work, unit: 's', tutti: tutti.fanOutMs / 1000 };
+function fanOutRows(
+  work: string,
+  tutti: ByRound<Figures>,
+  replicaSet: ByRound<Figures>,
+  bare: ByRound<Figures>,
+): Row[] {
+  const common = { work, unit: 's', tutti: seconds(tutti.fanOutMs) };
   return [
-    { ...common, against: 'ReplicaSet controller', reference: replicaSet.fanOutMs / 1000, limit: 1 },
-    { ...common, against: 'bare client', reference: bare.fanOutMs / 1000, limit: 1.15 },
+    { ...common, against: 'ReplicaSet controller', reference: seconds(replicaSet.fanOutMs), limit: 1 },
+    { ...common, against: 'bare client', reference: seconds(bare.fanOutMs), limit: 1.15 },
   ];
 }
 
@@ -56,7 +61,7 @@ async function race(
   rounds: number,
   server: string,
   deletions: number,
-): Promise<Record<'tutti' | 'replicaSet' | 'bare', Figures>> {
+): Promise<Record<'tutti' | 'replicaSet' | 'bare', ByRound<Figures>>> {
   const { client } = rig;
   const { spec, labels } = await workerPod(rig);
   const namespaceWithAccount = async (): Promise<string> => {

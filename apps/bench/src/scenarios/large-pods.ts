@@ -42,6 +42,7 @@ export const largePods: Scenario = async (rig) => {
 async function peakWhile(rig: Rig, name: string, work?: () => Promise<void>): Promise<number> {
   const manager = await rig.cluster.startManager({
     args: ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`],
+    node: rig.node,
     waitUntilReady: false,
   });
   try {

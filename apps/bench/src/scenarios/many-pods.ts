@@ -5,6 +5,7 @@ import { PodWatch } from '../pod-watch.ts';
 import { peakMiB, residentMiB } from '../process-use.ts';
 import type { Rig } from '../rig.ts';
 import { progress, type Scenario, takeTurns } from '../scenario.ts';
+import { median } from '../statistics.ts';
 import { dsworker, DSWorkers, inParallel, markRunning, range } from '../workloads.ts';
 import { workerPod } from './fan-out.ts';
 
@@ -49,7 +50,7 @@ export const managedPods: Scenario = async (rig) => {
   await sleep(1000);
   await restarted.manager.idle();
   progress('restarted', { readyMs: restarted.readyMs, peakMiB: peakMiB(restarted) });
-  const memory = { unit: 'MiB', against: 'target', reference: 200, limit: 1 };
+  const memory = { unit: 'MiB', against: 'target', reference: 150, limit: 1 };
   return [
     { ...memory, work: 'Peak memory while growing to 10,000 managed pods', tutti: peak },
     { ...memory, work: 'Peak memory of a start on those', tutti: peakMiB(restarted) },
@@ -73,6 +74,7 @@ export const foreignPods: Scenario = async (rig, rounds) => {
     return { peakMiB: peak, readyMs: tutti.readyMs };
   };
   const { empty } = await takeTurns(rig, rounds, { empty: peakAtStart });
+  await rig.reset();
 
   const namespace = await rig.createNamespace();
   await client.create(ServiceAccounts, { metadata: { namespace, name: spec.serviceAccountName ?? '' } });
@@ -87,6 +89,13 @@ export const foreignPods: Scenario = async (rig, rounds) => {
   progress('10,000 foreign pods', crowded);
   const work = 'Added peak memory of a start beside 10,000 foreign pods';
   return [
-    { work, unit: 'MiB', tutti: crowded.peakMiB - empty.peakMiB, against: 'target', reference: 40, limit: 1 },
+    {
+      work,
+      unit: 'MiB',
+      tutti: crowded.peakMiB - median(empty.peakMiB),
+      against: 'target',
+      reference: 40,
+      limit: 1,
+    },
   ];
 };

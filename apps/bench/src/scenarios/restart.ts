@@ -3,7 +3,7 @@ import { eventually, findCondition, getText, parseMetrics } from '@tutti/testing
 import { PodWatch } from '../pod-watch.ts';
 import type { Rig } from '../rig.ts';
 import { progress, type Scenario, timed } from '../scenario.ts';
-import { median } from '../statistics.ts';
+import { median, seconds } from '../statistics.ts';
 import { DSWorkers, range } from '../workloads.ts';
 import { addWorkers } from './many-pods.ts';
 
@@ -68,9 +68,9 @@ export const restart: Scenario = async (rig, rounds) => {
     {
       work: 'Ready after a restart on 1,000 DSWorkers',
       unit: 's',
-      tutti: median(readyMs) / 1000,
+      tutti: seconds(readyMs),
       against: 'kubectl',
-      reference: median(kubectlMs) / 1000,
+      reference: seconds(kubectlMs),
       limit: 1,
     },
     {
@@ -84,7 +84,7 @@ export const restart: Scenario = async (rig, rounds) => {
     {
       work: "From the leader's SIGTERM to the standby's first write",
       unit: 'ms',
-      tutti: median(handOverMs),
+      tutti: handOverMs,
       against: 'target',
       reference: HALF_RETRY_PERIOD_MS,
       limit: 1,

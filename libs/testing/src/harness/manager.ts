@@ -17,6 +17,8 @@ export interface ManagerOptions {
   kubeconfig?: string;
   /** By default, `TUTTI_BUNDLE` or dist/tutti.mjs. */
   bundle?: string;
+  /** The `node` that runs it; by default, this process's. */
+  node?: string;
   /** Whether to wait for /readyz; true by default. */
   waitUntilReady?: boolean;
   /** Receives each line of output as it comes. */
@@ -133,7 +135,14 @@ export class Manager {
   }
 
   private spawn(): Child {
-    const { args = [], bundle = bundlePath(), env, kubeconfig, onOutput } = this.options;
+    const {
+      args = [],
+      bundle = bundlePath(),
+      env,
+      kubeconfig,
+      node = process.execPath,
+      onOutput,
+    } = this.options;
     const inherited = Object.entries(process.env).filter(
       ([name]) => !/^(TUTTI_|KUBECONFIG$|KUBERNETES_)/.test(name),
     );
@@ -144,7 +153,7 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const child = this.plane.sandbox.spawn(process.execPath, [...nodeFlags(), bundle, ...defaults, ...args], {
+    const child = this.plane.sandbox.spawn(node, [...nodeFlags(), bundle, ...defaults, ...args], {
       name: 'The manager',
       env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...env },
     });
