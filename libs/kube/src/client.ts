@@ -78,15 +78,22 @@ export interface ClientScope {
   fieldManager?: string;
 }
 
+export type ApiTransport = Pick<Transport, 'server' | 'json' | 'list' | 'stream' | 'close'>;
+
 /** Reads and writes any kind as plain JSON. Writes of whole objects refuse unknown fields. */
 export class KubeClient {
   private constructor(
-    private readonly transport: Transport,
+    private readonly transport: ApiTransport,
     private readonly scope: ClientScope,
   ) {}
 
   static connect(access: ClusterAccess, options?: TransportOptions): KubeClient {
     return new KubeClient(new Transport(access, options), {});
+  }
+
+  /** A client whose requests are answered by something other than an API server. Bodies and answers are plain JSON. */
+  static over(transport: ApiTransport): KubeClient {
+    return new KubeClient(transport, {});
   }
 
   /** A client on the same connections, with parts of its scope replaced. */

@@ -53,6 +53,7 @@ export {
 } from './observability/kind-metrics.ts';
 export * from './observability/logging.ts';
 export * from './observability/metrics.ts';
+export * from './plan/takeover.ts';
 export * from './pods/autoscaling.ts';
 export * from './pods/pod-state.ts';
 export * from './pods/pod-caller.ts';

@@ -6,6 +6,7 @@ import { disruptionBudgets } from './engine/drains/budgets.ts';
 import { RetirementMetrics } from './engine/metrics.ts';
 import { podMonitor, scrapeAnnotations } from './engine/scraping.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
+import { TAKEOVER } from './takeover.ts';
 
 export const dask: ControllerDescriptor = {
   name: 'dask',
@@ -14,5 +15,6 @@ export const dask: ControllerDescriptor = {
   reconcilers: [],
   permissions: [],
   services: [SchedulerSessions, RetirementMetrics],
+  takeover: TAKEOVER,
   features: [charmApi, disruptionBudgets, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
 };

@@ -10,6 +10,7 @@ import { SCHEMA_PERMISSIONS } from './schema/schema-jobs.ts';
 import { ALERT, API, MASTER, WORKER } from './server/servers.ts';
 import { SHARED_PERMISSIONS } from './shared-definitions.ts';
 import { SharedObjects } from './shared-objects.ts';
+import { TAKEOVER } from './takeover.ts';
 
 const KINDS = [DSWorkers, DSMasters, DSApis, DSAlerts];
 
@@ -36,5 +37,6 @@ export const dsworker: ControllerDescriptor = {
   ],
   authorRights: AUTHOR_RIGHTS,
   metrics: METRICS,
+  takeover: TAKEOVER,
   features: [disruptionBudgets(workers)],
 };

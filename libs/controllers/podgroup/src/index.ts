@@ -16,6 +16,7 @@ import { CapacityQueue } from './queue/capacity-queue.ts';
 import { QUORUM_PERMISSIONS, QuorumReviewer, quorumWatches } from './quorum/reviewer.ts';
 import { reconcilerFor } from './reconciler.ts';
 import { SCALE_UP_PERMISSIONS, SCALE_UP_SETTINGS, ScaleUp, scaleUpWatches } from './scale-up/scale-up.ts';
+import { TAKEOVER } from './takeover.ts';
 
 // A feature's reconcilers take the place of the earlier ones, which have the same names.
 const admission: Feature = {
@@ -66,5 +67,6 @@ export const podgroup: ControllerDescriptor = {
   metrics: APIS.map(groupMetrics),
   eventSource: 'PodGroupController',
   settings: SCALE_UP_SETTINGS,
+  takeover: TAKEOVER,
   features: [admission, roomCheck],
 };

@@ -10,6 +10,7 @@ import { kindMetrics, TaskMetrics } from './metrics.ts';
 import { OperationReconciler } from './operation/reconciler.ts';
 import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
 import { AgentTaskReconciler, TaskReconciler } from './task/reconciler.ts';
+import { TAKEOVER } from './takeover.ts';
 import { agentPodWatch, groupWatches, operationWatches, taskWatches } from './watches.ts';
 
 export { ALLOWED_COMMANDS, MIRROR };
@@ -67,6 +68,7 @@ export const runtimetaskgroup: ControllerDescriptor = {
   services: [TaskMetrics],
   metrics: kindMetrics,
   eventSource: 'runtime-taskgroup-controller',
+  takeover: TAKEOVER,
   features: [agent],
   settings: [AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR],
 };

@@ -3,6 +3,7 @@ import type { ClassProvider, InjectionToken } from 'tsyringe';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 import type { KindMetrics } from '../observability/kind-metrics.ts';
 import { isMerelyReworded } from '../objects/conditions.ts';
+import type { Takeover } from '../plan/takeover.ts';
 import type { AuthorRight } from './author-rights.ts';
 import type { Reconciler } from './reconciler.ts';
 import type { Setting } from './settings.ts';
@@ -64,6 +65,8 @@ export interface ControllerDescriptor {
   eventSource?: string;
   /** Options of its own. */
   settings?: readonly Setting[];
+  /** What `tutti plan` needs to know of it. */
+  takeover?: Takeover;
   /** The fields above leave these out. `withFeatures` adds the enabled ones to them. */
   features?: readonly Feature[];
 }

@@ -3,23 +3,23 @@ import { setMaxListeners } from 'node:events';
 import { hostname } from 'node:os';
 import { type ClusterAccess, KubeClient, type TransportOptions } from '@tutti/kube';
 import { collectDefaultMetrics } from 'prom-client';
-import { container, type DependencyContainer } from 'tsyringe';
+import { container, type DependencyContainer, type InjectionToken } from 'tsyringe';
 import { cacheOf, Informers } from '../cache/informers.ts';
 import { tallyOf } from '../cache/tally.ts';
 import { watchesOf } from '../controller/descriptor.ts';
 import { type EffectiveController, FEATURES } from '../controller/features.ts';
 import { valueOf } from '../controller/settings.ts';
 import { LeaderElector } from '../election/leader-elector.ts';
-import { LEADERSHIP, soleLeadership } from '../election/leadership.ts';
+import { LEADERSHIP, type Leadership, soleLeadership } from '../election/leadership.ts';
 import { leaseLock } from '../election/lease-lock.ts';
 import { FatalError, OptionsError } from '../errors.ts';
 import { EVENT_SOURCE, EventRecorder } from '../objects/event-recorder.ts';
 import { EventSink } from '../objects/event-sink.ts';
-import { createLogger, LOGGER } from '../observability/logging.ts';
+import { createLogger, LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { type ElectionOptions, KUBE_CLIENT, OPTIONS, type RuntimeOptions } from '../options.ts';
 import { SHARED_SERVICES } from '../shared.ts';
-import { HINTS } from './hints.ts';
+import { HINTS, type Hints } from './hints.ts';
 import { ControllerManager, type HostedController } from './manager.ts';
 import { type CheckedOptions, settingValue } from './manager-options.ts';
 
@@ -55,20 +55,7 @@ export function compose(given: CheckedOptions, access: ClusterAccess): (stop: Ab
     beforeWrite: () => leadership.assertLeading(),
   });
 
-  const root = container
-    .createChildContainer()
-    .registerInstance(OPTIONS, options)
-    .registerInstance(HINTS, given.hints)
-    .registerInstance(LOGGER, log)
-    .registerInstance(Metrics, metrics)
-    .registerInstance(LEADERSHIP, leadership)
-    .registerInstance(KUBE_CLIENT, client)
-    .registerSingleton(Informers)
-    .registerSingleton(EventSink);
-  for (const service of SHARED_SERVICES) root.registerSingleton<object>(service);
-  // Built now, so that none is built in the container of whichever controller asks first.
-  for (const service of SHARED_SERVICES) root.resolve<object>(service);
-
+  const root = rootContainer({ options, hints: given.hints, log, metrics, leadership, client });
   const manager = root.resolve(ControllerManager);
   const hosted = enabled.map((descriptor) => host(descriptor, root.createChildContainer(), given));
   return async (stop) => {
@@ -85,6 +72,65 @@ export function compose(given: CheckedOptions, access: ClusterAccess): (stop: Ab
     }
     log.info('Stopped');
   };
+}
+
+interface Foundations {
+  options: RuntimeOptions;
+  hints: Hints;
+  log: Logger;
+  metrics: Metrics;
+  leadership: Leadership;
+  client: KubeClient;
+}
+
+function rootContainer({
+  options,
+  hints,
+  log,
+  metrics,
+  leadership,
+  client,
+}: Foundations): DependencyContainer {
+  const root = container
+    .createChildContainer()
+    .registerInstance(OPTIONS, options)
+    .registerInstance(HINTS, hints)
+    .registerInstance(LOGGER, log)
+    .registerInstance(Metrics, metrics)
+    .registerInstance(LEADERSHIP, leadership)
+    .registerInstance(KUBE_CLIENT, client)
+    .registerSingleton(Informers)
+    .registerSingleton(EventSink);
+  for (const service of SHARED_SERVICES) root.registerSingleton<object>(service);
+  // Built now, so that none is built in the container of whichever controller asks first.
+  for (const service of SHARED_SERVICES) root.resolve<object>(service);
+  return root;
+}
+
+/** Builds the same reconcilers for a plan: on this client, with `standIns` in place of some services, and no manager. */
+export function composeForPlan(
+  given: CheckedOptions,
+  client: KubeClient,
+  log: Logger,
+  standIns: readonly (readonly [InjectionToken<unknown>, unknown])[],
+): { informers: Informers; hosted: HostedController[] } {
+  const options = runtimeOptions({ ...given, leaderElect: false }, undefined);
+  const { hints, enabled } = given;
+  const root = rootContainer({
+    options,
+    hints,
+    log,
+    metrics: new Metrics(),
+    leadership: soleLeadership(),
+    client,
+  });
+  for (const [token, instance] of standIns) root.registerInstance(token, instance);
+  const hosted = enabled.map((descriptor) => {
+    const scope = root.createChildContainer();
+    for (const { service, standIn } of descriptor.takeover?.standIns ?? []) scope.register(service, standIn);
+    return host(descriptor, scope, given);
+  });
+  return { informers: root.resolve(Informers), hosted };
 }
 
 function runtimeOptions(given: CheckedOptions, ownNamespace: string | undefined): RuntimeOptions {
