@@ -61,6 +61,7 @@ export * from './pods/pod-set.ts';
 export * from './pods/pod-set-plan.ts';
 export * from './pods/pod-problems.ts';
 export * from './pods/replacement-backoff.ts';
+export * from './reasons/lookup.ts';
 export * from './wording.ts';
 
 export { OPTIONS, type RuntimeOptions } from './options.ts';

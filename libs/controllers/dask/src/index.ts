@@ -7,6 +7,7 @@ import { RetirementMetrics } from './engine/metrics.ts';
 import { podMonitor, scrapeAnnotations } from './engine/scraping.ts';
 import { SchedulerSessions } from './engine/scheduler/session.ts';
 import { TAKEOVER } from './takeover.ts';
+import { READY_CLASSES } from './reasons/classes.ts';
 
 export const dask: ControllerDescriptor = {
   name: 'dask',
@@ -17,4 +18,5 @@ export const dask: ControllerDescriptor = {
   services: [SchedulerSessions, RetirementMetrics],
   takeover: TAKEOVER,
   features: [charmApi, disruptionBudgets, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
+  readyClasses: READY_CLASSES,
 };

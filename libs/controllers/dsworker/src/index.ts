@@ -11,6 +11,7 @@ import { ALERT, API, MASTER, WORKER } from './server/servers.ts';
 import { SHARED_PERMISSIONS } from './shared-definitions.ts';
 import { SharedObjects } from './shared-objects.ts';
 import { TAKEOVER } from './takeover.ts';
+import { READY_CLASSES } from './reasons/classes.ts';
 
 const KINDS = [DSWorkers, DSMasters, DSApis, DSAlerts];
 
@@ -39,4 +40,5 @@ export const dsworker: ControllerDescriptor = {
   metrics: METRICS,
   takeover: TAKEOVER,
   features: [disruptionBudgets(workers)],
+  readyClasses: READY_CLASSES,
 };

@@ -17,6 +17,7 @@ import { QUORUM_PERMISSIONS, QuorumReviewer, quorumWatches } from './quorum/revi
 import { reconcilerFor } from './reconciler.ts';
 import { SCALE_UP_PERMISSIONS, SCALE_UP_SETTINGS, ScaleUp, scaleUpWatches } from './scale-up/scale-up.ts';
 import { TAKEOVER } from './takeover.ts';
+import { READY_CLASSES } from './reasons/classes.ts';
 
 // A feature's reconcilers take the place of the earlier ones, which have the same names.
 const admission: Feature = {
@@ -69,4 +70,5 @@ export const podgroup: ControllerDescriptor = {
   settings: SCALE_UP_SETTINGS,
   takeover: TAKEOVER,
   features: [admission, roomCheck],
+  readyClasses: READY_CLASSES,
 };

@@ -12,6 +12,7 @@ import { AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR } from './settings.ts';
 import { AgentTaskReconciler, TaskReconciler } from './task/reconciler.ts';
 import { TAKEOVER } from './takeover.ts';
 import { agentPodWatch, groupWatches, operationWatches, taskWatches } from './watches.ts';
+import { READY_CLASSES } from './reasons/classes.ts';
 
 export { ALLOWED_COMMANDS, MIRROR };
 
@@ -71,4 +72,5 @@ export const runtimetaskgroup: ControllerDescriptor = {
   takeover: TAKEOVER,
   features: [agent],
   settings: [AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR],
+  readyClasses: READY_CLASSES,
 };

@@ -4,6 +4,7 @@ import type { CustomKind } from '../kinds/custom-kind.ts';
 import type { KindMetrics } from '../observability/kind-metrics.ts';
 import { isMerelyReworded } from '../objects/conditions.ts';
 import type { Takeover } from '../plan/takeover.ts';
+import type { ReadyClasses } from '../reasons/lookup.ts';
 import type { AuthorRight } from './author-rights.ts';
 import type { Reconciler } from './reconciler.ts';
 import type { Setting } from './settings.ts';
@@ -61,6 +62,8 @@ export interface ControllerDescriptor {
   services?: readonly ClassProvider<object>['useClass'][];
   /** Made with `measures`. A kind needs no entry to be counted by phase and to have its readiness reported. */
   metrics?: readonly KindMetrics[];
+  /** What the reasons of its `Ready` conditions say about an object's health. */
+  readyClasses?: ReadyClasses;
   /** The `source.component` of its Events; `tutti-<name>` when absent. */
   eventSource?: string;
   /** Options of its own. */

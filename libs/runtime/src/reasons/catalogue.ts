@@ -8,7 +8,7 @@ export type ReadyClass =
   | 'progressing'
   /** A gang waits for its turn, or for capacity. */
   | 'queued'
-  /** The object is paused, or waits for a person's approval. */
+  /** The object is paused, or waits for a person's approval or for a time that the spec sets. */
   | 'suspended'
   /** Somebody must remove a cause. */
   | 'blocked'
