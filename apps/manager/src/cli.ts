@@ -1,9 +1,12 @@
+import { KubeError } from '@tutti/kube';
 import { type ControllerDescriptor, crdsOf, OptionsError, toYaml } from '@tutti/runtime';
 import { Command, CommanderError } from 'commander';
 import { type Flags, managerFlags } from './flags.ts';
 import { selectionOf } from './manager-options.ts';
+import { type OutputFlags, outputOption } from './output.ts';
 import { type AgentFlags, agentFlags, runAgent } from './run-agent.ts';
 import { runManager } from './run-manager.ts';
+import { runStatus } from './run-status.ts';
 import { VERSION } from './version.ts';
 
 const USAGE_EXIT_CODE = 2;
@@ -12,6 +15,7 @@ const EXAMPLES = `
 Examples:
   tutti --controllers=dask,podgroup --namespaces=team-a,team-b
   tutti --controllers='*,-dsworker' --leader-elect
+  tutti status --namespaces=team-a
   tutti crds --controllers=dask | kubectl apply --server-side -f -
 
 Exit codes: 0 after a clean stop, 1 on a failure or a lost lease, 2 on bad usage.`;
@@ -34,6 +38,11 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
     .action(() => {
       process.stdout.write(toYaml(crdsOf(selectionOf(known, program.opts<Flags>()))));
     });
+  const status = program
+    .command('status')
+    .description('Show the leader, each controller, and every object that is not Ready')
+    .addOption(outputOption())
+    .action(() => runStatus(known, status.optsWithGlobals<Flags & OutputFlags>()));
   const agent = program
     .command('agent')
     .description("Run one RuntimeTask's commands on this node. The manager starts it in a pod")
@@ -47,8 +56,10 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
   try {
     await program.parseAsync();
   } catch (error) {
-    if (error instanceof OptionsError) process.stderr.write(`error: ${error.message}\n`);
+    if (error instanceof OptionsError || error instanceof KubeError)
+      process.stderr.write(`error: ${error.message}\n`);
     else if (!(error instanceof CommanderError)) throw error;
-    process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
+    if (error instanceof KubeError) process.exitCode = 1;
+    else process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
   }
 }

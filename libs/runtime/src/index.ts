@@ -72,6 +72,7 @@ export type { Hints } from './manager/hints.ts';
 export { effectiveController, MANAGER_DEFAULTS, type ManagerOptions } from './manager/manager-options.ts';
 export { crdsOf, rbacOf, toYaml } from './manager/manifests.ts';
 export type { BindAddress } from './observability/http-server.ts';
+export { type ClusterStatus, readClusterStatus } from './status/cluster-status.ts';
 
 // For generators of charts and reference pages.
 export { RECORDS } from './children/inheritance.ts';

@@ -1,6 +1,7 @@
 import { type Draft, type KubeClient, type Lease, Leases, type ObjectKey } from '@tutti/kube';
 import { Informer } from '../cache/informer.ts';
 import type { Logger } from '../observability/logging.ts';
+import { type LeaseRecord, withRecord } from './lease-record.ts';
 
 /** The one Lease that an election is about. */
 export interface LeaseLock {
@@ -12,7 +13,12 @@ export interface LeaseLock {
 }
 
 /** Give it a client of its own with a short timeout, so that no other call can cost the lease. */
-export function leaseLock(client: KubeClient, { name, namespace = '' }: ObjectKey, log: Logger): LeaseLock {
+export function leaseLock(
+  client: KubeClient,
+  { name, namespace = '' }: ObjectKey,
+  record: LeaseRecord,
+  log: Logger,
+): LeaseLock {
   const informer = new Informer(client, Leases, log, {
     namespaces: [namespace],
     fieldSelector: `metadata.name=${name}`,
@@ -21,7 +27,7 @@ export function leaseLock(client: KubeClient, { name, namespace = '' }: ObjectKe
   return {
     read: () => client.find(Leases, { name, namespace }),
     write: (lease) =>
-      lease.metadata.resourceVersion ? client.update(Leases, lease) : client.create(Leases, lease),
+      client[lease.metadata.resourceVersion ? 'update' : 'create'](Leases, withRecord(lease, record)),
     watch: (onChange) => {
       const undo = [informer.subscribe(onChange), informer.use()];
       return () => undo.forEach((step) => step());

@@ -12,6 +12,7 @@ import { valueOf } from '../controller/settings.ts';
 import { LeaderElector } from '../election/leader-elector.ts';
 import { LEADERSHIP, type Leadership, soleLeadership } from '../election/leadership.ts';
 import { leaseLock } from '../election/lease-lock.ts';
+import { leaseRecord } from '../election/lease-record.ts';
 import { FatalError, OptionsError } from '../errors.ts';
 import { EVENT_SOURCE, EventRecorder } from '../objects/event-recorder.ts';
 import { EventSink } from '../objects/event-sink.ts';
@@ -45,7 +46,12 @@ export function compose(given: CheckedOptions, access: ClusterAccess): (stop: Ab
   const { election } = options;
   const leadership = election
     ? new LeaderElector(
-        leaseLock(connect({ timeoutMs: Math.max(election.renewDeadlineMs / 2, 1000) }), election, log),
+        leaseLock(
+          connect({ timeoutMs: Math.max(election.renewDeadlineMs / 2, 1000) }),
+          election,
+          leaseRecord(enabled, options.namespaces, version),
+          log,
+        ),
         election,
         metrics,
         log,

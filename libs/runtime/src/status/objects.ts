@@ -1,0 +1,51 @@
+import type { KubeObject } from '@tutti/kube';
+import type { CustomKind } from '../kinds/custom-kind.ts';
+import type { CommonStatus } from '../kinds/schemas.ts';
+import { findCondition } from '../objects/conditions.ts';
+import type { Cause } from '../objects/problem.ts';
+import { readinessOf } from '../observability/kind-metrics.ts';
+
+export interface NotReadyObject extends Cause {
+  group: string;
+  kind: string;
+  namespace?: string;
+  name: string;
+  /** When it stopped being Ready, or else when it was created. */
+  since?: string;
+}
+
+type Stored = KubeObject & { status?: CommonStatus };
+
+/**
+ * Why an object is not Ready; undefined if it is. `unserved` says why no manager works on it. Its own condition is
+ * then out of date, and may be another operator's.
+ */
+export function notReady(
+  { group, kind }: CustomKind,
+  object: Stored,
+  unserved?: Cause,
+): NotReadyObject | undefined {
+  const { ready, reason } = readinessOf(object);
+  if (ready) return undefined;
+  const { metadata, status } = object;
+  const condition = Array.isArray(status?.conditions) ? findCondition(status.conditions, 'Ready') : undefined;
+  const cause = unserved ?? { reason, message: messageFor(reason, object, condition) };
+  const lastChange = condition?.status === 'True' ? lastEditOf(object) : condition?.lastTransitionTime;
+  const since = metadata.deletionTimestamp ?? lastChange ?? metadata.creationTimestamp;
+  return { group, kind, namespace: metadata.namespace, name: metadata.name, ...cause, since };
+}
+
+function messageFor(reason: string, { metadata }: Stored, condition?: Partial<Cause>): string {
+  if (reason === condition?.reason) return condition.message ?? '';
+  if (metadata.deletionTimestamp)
+    return `It waits for the finalizers ${metadata.finalizers?.join(', ') ?? ''}`;
+  return condition ? 'No manager has reported on the latest spec yet' : 'No manager has reported on it yet';
+}
+
+function lastEditOf({ metadata }: Stored): string | undefined {
+  const edits = metadata.managedFields?.filter(({ subresource }) => subresource !== 'status') ?? [];
+  return edits
+    .map(({ time }) => time ?? '')
+    .sort()
+    .at(-1);
+}
