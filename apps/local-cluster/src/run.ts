@@ -4,6 +4,7 @@ import { COMMAND_NAMES } from '@tutti/agent';
 import { abortable } from '@tutti/kube';
 import {
   type Manager,
+  RELEASE_NAMESPACE,
   SimulatedDask,
   SimulatedWorkers,
   startTestCluster,
@@ -56,7 +57,8 @@ async function demonstrate(cluster: TestCluster, { once, signal, print }: RunOpt
   print("Starting the manager under the chart's service account");
   const log = join(cluster.plane.sandbox.folder, 'manager.log');
   const onOutput = (line: string): void => appendFileSync(log, `${line}\n`);
-  const manager = await abortable(cluster.startManager({ args: ['--log-level=info'], onOutput }), signal);
+  const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
+  const manager = await abortable(cluster.startManager({ args, onOutput }), signal);
   const ended = AbortSignal.any([signal, manager.ended]);
 
   print('Applying deploy/examples');

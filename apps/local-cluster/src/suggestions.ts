@@ -1,5 +1,6 @@
 import { dirname } from 'node:path';
 import { resourceName } from '@tutti/kube';
+import { repositoryPath } from '@tutti/testing';
 import type { Example } from './examples.ts';
 
 export function shellQuote(word: string): string {
@@ -17,6 +18,7 @@ export function suggestions(kubeconfig: string, kubectl: string, examples: reado
       ({ resource, key }) =>
         `kubectl scale -n ${key.namespace ?? 'default'} ${resourceName(resource)}/${key.name} --replicas=5`,
     ),
+    `node ${shellQuote(repositoryPath('dist/tutti.mjs'))} status`,
     'kubectl get -A pods -o wide',
     'kubectl events -A',
   ];
