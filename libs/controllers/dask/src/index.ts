@@ -20,3 +20,5 @@ export const dask: ControllerDescriptor = {
   features: [charmApi, disruptionBudgets, dominoApi, istio, officialApi, podMonitor, scrapeAnnotations],
   readyClasses: READY_CLASSES,
 };
+
+export { DASK_REASONS } from './reasons/index.ts';

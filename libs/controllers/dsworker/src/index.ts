@@ -42,3 +42,5 @@ export const dsworker: ControllerDescriptor = {
   features: [disruptionBudgets(workers)],
   readyClasses: READY_CLASSES,
 };
+
+export { DSWORKER_REASONS } from './reasons/index.ts';

@@ -37,7 +37,7 @@ interface StatusInput {
 }
 
 interface Counts {
-  noun: string;
+  noun: StatusInput['server']['noun'];
   wanted: number;
   live: number;
   ready: number;

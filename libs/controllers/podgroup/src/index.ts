@@ -72,3 +72,5 @@ export const podgroup: ControllerDescriptor = {
   features: [admission, roomCheck],
   readyClasses: READY_CLASSES,
 };
+
+export { PODGROUP_REASONS } from './reasons/index.ts';

@@ -74,3 +74,5 @@ export const runtimetaskgroup: ControllerDescriptor = {
   settings: [AGENT_NAMESPACE, ALLOWED_COMMANDS, MIRROR],
   readyClasses: READY_CLASSES,
 };
+
+export { RUNTIMETASKGROUP_REASONS } from './reasons/index.ts';

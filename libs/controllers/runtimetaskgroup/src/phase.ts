@@ -35,7 +35,8 @@ export function isExecuting(run: Run): boolean {
 /** The Event for a change of `paused`, if there is one. */
 export function pauseEvent(run: Run, paused: boolean): { reason: string; message: string } | undefined {
   if (paused === Boolean(run.status?.paused)) return undefined;
+  const kind = run.kind as 'Operation' | 'RuntimeTaskGroup' | 'RuntimeTask';
   return paused
-    ? { reason: `${run.kind}Paused`, message: 'Paused: nothing further starts' }
-    : { reason: `${run.kind}Restarted`, message: 'No longer paused' };
+    ? { reason: `${kind}Paused`, message: 'Paused: nothing further starts' }
+    : { reason: `${kind}Restarted`, message: 'No longer paused' };
 }

@@ -15,21 +15,19 @@ export type ReadyClass =
   /** The object has failed for good. */
   | 'failed';
 
-/** `info` and `warning` are for Events and other conditions, and never for `Ready`. */
-export type ReasonClass = ReadyClass | 'info' | 'warning';
-
 export interface ReasonEntry {
-  reason: string;
-  /** The types of the conditions that show it, and `Event` if an Event does. */
+  reasons: readonly string[];
+  /** The types of the conditions that show them, and `Event` if an Event does. */
   on: readonly string[];
-  /** The kinds that show it. By default, those of its group. */
+  /** The kinds that show them, where those are fewer than the group's. */
   kinds?: readonly string[];
-  class: ReasonClass;
+  /** Only for an entry that is not on `Ready`. The descriptor's `readyClasses` class the others. */
+  class?: 'info' | 'warning';
   /** Markdown. Links are relative to docs/reference/. */
   meaning: string;
   action: string;
-  /** Kubernetes chooses this reason and Tutti passes it on, so no literal in the source names it. */
-  fromKubernetes?: true;
+  /** The type in Kubernetes' API, such as `V1ContainerStateWaiting`, from which Tutti copies these reasons. */
+  passedOnFrom?: string;
 }
 
 /** One table of the reference page. */
@@ -47,7 +45,9 @@ export interface ReasonGroup {
  * depends on the kind or the condition.
  */
 export interface ReasonCatalogue {
+  /** Markdown for the top of the page. */
+  intro: string;
   groups: readonly ReasonGroup[];
-  /** The runtime's reasons that the controller can show too. An entry of its own for the same place wins. */
-  shared: readonly string[];
+  /** Reasons in the controller's code or the runtime's that this controller never shows. */
+  neverShown?: readonly string[];
 }

@@ -7,7 +7,6 @@ export const READY_CLASSES: ReadyClasses = {
     'BackingOff',
     'ClusterStarting',
     'Deleting',
-    'GangStarting',
     'LeavingNodes',
     'Retiring',
     'RollingOut',

@@ -8,6 +8,10 @@ export const HEALTH_TIMEOUT_SECONDS = 300;
 /** The `errorReason` of a task that a finding stops: before its work has begun, and after. Both end with the finding. */
 export const FINDING_REASONS = ['Refused', 'Unhealthy'];
 
+export function isFindingReason(reason: string): reason is 'Refused' | 'Unhealthy' {
+  return FINDING_REASONS.includes(reason);
+}
+
 /** In the spec of each of the three kinds. They may change at any time. */
 export const checkFields = {
   acceptFindings: z

@@ -9,7 +9,7 @@ import {
   Problem,
   readSpec,
 } from '@tutti/runtime';
-import { FINDING_REASONS } from '../api/checks.ts';
+import { isFindingReason } from '../api/checks.ts';
 import { isCheckCommand } from '../api/commands.ts';
 import type { ExecutionMode } from '../api/common.ts';
 import type { Group, NodeRecord } from '../api/group.ts';
@@ -158,7 +158,7 @@ function judgeTask(previous: NodeRecord, { task, claim }: Member): Verdict {
   if (isDeleting(task)) return { ...slot, state: 'invalid', cause: taskLost(record) };
   const { errorReason: reason = '', errorMessage: message = '' } = task.status ?? {};
   // It names the node and the ways out. A recovery mode only repeats the check, which may well fail again.
-  if (FINDING_REASONS.includes(reason)) return { ...slot, state: 'failed', cause: { reason, message } };
+  if (isFindingReason(reason)) return { ...slot, state: 'failed', cause: { reason, message } };
   if (state === 'Failed' && !isRecovering(task)) return { ...slot, state: 'failed', cause: taskFailed(task) };
   return { ...slot, state: 'running' };
 }

@@ -291,7 +291,7 @@ function progressOf(fields: Fields): Fields {
 
 /** `Ready`, and the three conditions of a Job, of which `holding` is true for the same cause. */
 function conditionsOf(ready: ConditionUpdate, holding?: string): ConditionUpdate[] {
-  const others = ['Complete', 'Failed', 'Suspended'].map((type) =>
+  const others = (['Complete', 'Failed', 'Suspended'] as const).map((type) =>
     type === holding
       ? { ...ready, type, status: true }
       : { type, status: false, reason: `Not${type}`, message: `The job is not ${type.toLowerCase()}` },
