@@ -10,8 +10,7 @@ RUN node apps/manager/build.js
 # The end-to-end tests make their image from this stage.
 FROM gcr.io/distroless/nodejs24-debian13:nonroot
 LABEL org.opencontainers.image.title=tutti org.opencontainers.image.licenses=Apache-2.0
-COPY --from=build /src/dist/tutti.mjs /app/tutti.mjs
-COPY --from=build /src/dist/tutti-agent.mjs /app/tutti-agent.mjs
+COPY --from=build /src/dist/ /app/
 COPY --from=build /src/LICENSE /app/LICENSE
 ENV PATH=/nodejs/bin NODE_ENV=production
 USER 65532:65532

@@ -11,17 +11,23 @@ const leaveOutLocales = {
     plugin.onLoad({ filter: /zod[\\/]v4[\\/]locales[\\/]index\.js$/ }, () => ({ contents: 'export {};' })),
 };
 
-const AGENT_BUNDLE = 'tutti-agent.mjs';
-let agentEntry;
+/** V8 keeps a bundle's whole source in memory, so what few managers need gets a file of its own. By its dynamic import. */
+const LAZY_BUNDLES = {
+  'tutti-agent.mjs': /^\.\/commands\/executor\.[jt]s$/,
+  'tutti-certificate.mjs': /^\.\/self-signed-certificate\.ts$/,
+};
+const lazyEntries = new Map();
 
-/** V8 keeps a bundle's whole source in memory, so the node agent's commands and libraries get a file of their own. */
-const splitOffAgent = {
-  name: 'split-off-agent',
-  setup: (plugin) =>
-    plugin.onResolve({ filter: /^\.\/commands\/executor\.[jt]s$/ }, ({ path, resolveDir }) => {
-      agentEntry = resolve(resolveDir, path);
-      return { path: `./${AGENT_BUNDLE}`, external: true };
-    }),
+const splitOffLazy = {
+  name: 'split-off-lazy',
+  setup: (plugin) => {
+    for (const [name, filter] of Object.entries(LAZY_BUNDLES)) {
+      plugin.onResolve({ filter }, ({ path, resolveDir }) => {
+        lazyEntries.set(name, resolve(resolveDir, path));
+        return { path: `./${name}`, external: true };
+      });
+    }
+  },
 };
 
 const REQUIRE = [
@@ -58,11 +64,8 @@ await bundle('tutti.mjs', {
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
   // With `require`, Node loads only the parts of its own modules that are used. `import` loads them all.
   format: 'iife',
-  plugins: [leaveOutLocales, splitOffAgent],
+  plugins: [leaveOutLocales, splitOffLazy],
   banner: { js: `#!/usr/bin/env node\n${REQUIRE}` },
 });
-await bundle(AGENT_BUNDLE, {
-  entryPoints: [agentEntry],
-  format: 'esm',
-  banner: { js: REQUIRE },
-});
+for (const [name, entry] of lazyEntries)
+  await bundle(name, { entryPoints: [entry], format: 'esm', banner: { js: REQUIRE } });

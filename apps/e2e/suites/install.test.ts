@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { beforeAll, expect, test } from '@jest/globals';
 import { Pods } from '@tutti/kube';
 import {
@@ -75,11 +75,15 @@ builtInTest(
     const inImage = await evaluate(`Object.fromEntries(fs.readdirSync("/app").map((name) =>
     ["/app/" + name, crypto.createHash("sha256").update(fs.readFileSync("/app/" + name)).digest("hex")]))`);
     expect(inImage).toEqual({
+      ...Object.fromEntries(
+        readdirSync(repositoryPath('dist')).map((name) => [
+          `/app/${name}`,
+          digestOf(repositoryPath('dist', name)),
+        ]),
+      ),
       '/app/tutti.mjs': digestOf(bundlePath()),
-      '/app/tutti-agent.mjs': digestOf(repositoryPath('dist/tutti-agent.mjs')),
       '/app/LICENSE': digestOf(repositoryPath('LICENSE')),
     });
-    expect(Object.keys(inImage as object).sort()).toEqual(stage.files.map(({ target }) => target).sort());
   },
 );
 

@@ -155,7 +155,36 @@ const DASK_METRICS: ValueTree = {
   }),
 };
 
+const SECURE_METRICS: ValueTree = {
+  enabled: value(
+    flag,
+    false,
+    'Serves /metrics over TLS, and only to tokens that may `get` the non-resource URL `/metrics`.',
+  ),
+  readers: value(
+    listOf(closed({ namespace, name: { ...name, minLength: 1 } }, ['namespace', 'name'])),
+    [],
+    "Service accounts that get that right, such as your Prometheus's. Each has a `namespace` and a `name`.",
+  ),
+  certificateSecret: value(
+    name,
+    '',
+    "A Secret in the release's namespace with `tls.crt` and `tls.key`. When empty, each pod makes a self-signed certificate, which scrapers cannot verify.",
+  ),
+  caKey: value(
+    string,
+    'ca.crt',
+    "The key in that Secret with the CA that the ServiceMonitor and `helm test` trust. When empty, they trust their system's CAs.",
+  ),
+  serverName: value(
+    string,
+    '',
+    'The DNS name that they expect in the certificate. When empty, `<metrics Service>.<namespace>.svc`.',
+  ),
+};
+
 const METRICS: ValueTree = {
+  secure: group(SECURE_METRICS),
   scrapeAnnotations: value(flag, false, "Puts the `prometheus.io/*` annotations on the manager's pods."),
   serviceMonitor: group({
     enabled: value(flag, false, "Creates a ServiceMonitor. It needs the Prometheus Operator's CRDs."),
@@ -166,6 +195,11 @@ const METRICS: ValueTree = {
     ),
     interval: value(duration, '', "The time between scrapes, such as 30s. Prometheus's own when empty."),
     scrapeTimeout: value(duration, '', "The deadline of a scrape. Prometheus's own when empty."),
+    tokenSecret: value(
+      name,
+      '',
+      "With `metrics.secure`: a Secret in the release's namespace whose key `token` Prometheus sends. When empty, Prometheus sends its own service account's token.",
+    ),
     relabelings: value(
       listOf(object),
       [],

@@ -41,6 +41,10 @@ export interface Flags {
   leaderElectionRenewDeadline: number;
   leaderElectionRetryPeriod: number;
   metricsBindAddress: BindAddress | false;
+  metricsSecure: boolean;
+  metricsCertPath?: string;
+  metricsCertName: string;
+  metricsCertKey: string;
   healthProbeBindAddress: BindAddress | false;
   logLevel: LogOptions['level'];
   logFormat?: LogOptions['format'];
@@ -233,6 +237,23 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
         parseBindAddress,
         `:${DEFAULTS.metricsBindAddress.port}`,
       ),
+      flag(
+        '--metrics-secure [bool]',
+        'Serve /metrics over TLS, and only to bearer tokens that the API server allows to get that URL',
+        parseBoolean,
+        String(DEFAULTS.metricsSecure),
+      ).preset('true'),
+      flag(
+        '--metrics-cert-path <folder>',
+        'The folder with the certificate and key for --metrics-secure, which are reloaded when they change. When absent: a self-signed certificate',
+      ),
+      flag(
+        '--metrics-cert-name <file>',
+        "The certificate's file in that folder",
+        undefined,
+        DEFAULTS.metricsCertName,
+      ),
+      flag('--metrics-cert-key <file>', "The key's file in that folder", undefined, DEFAULTS.metricsCertKey),
       flag(
         '--health-probe-bind-address <address>',
         'Where to serve /healthz and /readyz; 0 turns them off',

@@ -62,7 +62,8 @@ test('each flag reaches its own option', () => {
     --leader-elect --leader-election-namespace=leases --leader-election-id=id --leader-election-lease-duration=9s
     --leader-election-renew-deadline=8s --leader-election-retry-period=1s --metrics-bind-address=0
     --health-probe-bind-address=localhost:1 --max-concurrent-reconciles=2 --reconcile-timeout=3s
-    --graceful-shutdown-timeout=4s --kube-api-qps=5 --kube-api-burst=6 --namespaces=a,b`;
+    --graceful-shutdown-timeout=4s --kube-api-qps=5 --kube-api-burst=6 --namespaces=a,b
+    --metrics-secure --metrics-cert-path=folder --metrics-cert-name=cert --metrics-cert-key=key`;
   expect(optionsOf(args.split(/\s+/))).toEqual({
     controllers: [shop],
     features: { shop: { oldApi: true, nodeApi: false, mesh: false } },
@@ -78,6 +79,10 @@ test('each flag reaches its own option', () => {
     leaderElectionRenewDeadlineMs: 8000,
     leaderElectionRetryPeriodMs: 1000,
     metricsBindAddress: false,
+    metricsSecure: true,
+    metricsCertPath: 'folder',
+    metricsCertName: 'cert',
+    metricsCertKey: 'key',
     healthProbeBindAddress: { host: 'localhost', port: 1 },
     maxConcurrentReconciles: 2,
     reconcileTimeoutMs: 3000,
@@ -106,6 +111,12 @@ test.each([
     'shop has nothing left to reconcile: switch on one of --shop-old-api, --shop-node-api, or leave shop out of --controllers',
   ],
   [['--post-office-mail=false'], 'post-office has nothing left'],
+  [['--metrics-cert-path=folder'], '--metrics-cert-path needs --metrics-secure'],
+  [['--metrics-secure', '--metrics-cert-key=key'], '--metrics-cert-key needs --metrics-cert-path'],
+  [
+    ['--metrics-secure', '--metrics-cert-path=folder', '--metrics-cert-name='],
+    '--metrics-cert-name names no file',
+  ],
   [['--shop-mesh=maybe'], 'Use true or false'],
   [['--opening-hour=noon'], "'--opening-hour <hour>' argument 'noon' is invalid. Use a number."],
   [

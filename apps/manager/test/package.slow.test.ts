@@ -75,6 +75,7 @@ test(
       'README.md',
       'dist',
       'dist/tutti-agent.mjs',
+      'dist/tutti-certificate.mjs',
       'dist/tutti.mjs',
       'package.json',
     ]);

@@ -165,6 +165,20 @@ serviceAccount:
   annotations: {}
 
 metrics:
+  secure:
+    # Serves /metrics over TLS, and only to tokens that may `get` the non-resource URL `/metrics`.
+    enabled: false
+    # Service accounts that get that right, such as your Prometheus's. Each has a `namespace` and a
+    # `name`.
+    readers: []
+    # A Secret in the release's namespace with `tls.crt` and `tls.key`. When empty, each pod makes a
+    # self-signed certificate, which scrapers cannot verify.
+    certificateSecret: ''
+    # The key in that Secret with the CA that the ServiceMonitor and `helm test` trust. When empty, they
+    # trust their system's CAs.
+    caKey: ca.crt
+    # The DNS name that they expect in the certificate. When empty, `<metrics Service>.<namespace>.svc`.
+    serverName: ''
   # Puts the `prometheus.io/*` annotations on the manager's pods.
   scrapeAnnotations: false
   serviceMonitor:
@@ -176,6 +190,9 @@ metrics:
     interval: ''
     # The deadline of a scrape. Prometheus's own when empty.
     scrapeTimeout: ''
+    # With `metrics.secure`: a Secret in the release's namespace whose key `token` Prometheus sends. When
+    # empty, Prometheus sends its own service account's token.
+    tokenSecret: ''
     # As in a ServiceMonitor. The alerts rely on `job` and `namespace`.
     relabelings: []
     # As in a ServiceMonitor.

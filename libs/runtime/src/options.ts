@@ -1,6 +1,7 @@
 import type { KubeClient } from '@tutti/kube';
 import type { InjectionToken } from 'tsyringe';
 import type { BindAddress } from './observability/http-server.ts';
+import type { CertificateFiles } from './observability/tls-server.ts';
 
 export interface ElectionOptions {
   namespace: string;
@@ -23,6 +24,7 @@ export interface RuntimeOptions {
   /** Each is off when absent. */
   election?: ElectionOptions;
   metricsAddress?: BindAddress;
+  secureMetrics?: { certificate?: CertificateFiles };
   healthAddress?: BindAddress;
 }
 

@@ -15,6 +15,7 @@ export const EVERYTHING = [
   'controllers.runtimetaskgroup.enabled',
   'agent.enabled',
   'agent.createNamespace',
+  'metrics.secure.enabled',
   'metrics.scrapeAnnotations',
   'metrics.serviceMonitor.enabled',
   'metrics.prometheusRule.enabled',

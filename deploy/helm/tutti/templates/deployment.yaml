@@ -4,9 +4,13 @@
 {{- range $key, $value := include "tutti.selectorLabels" . | fromYaml }}
   {{- $selector = append $selector (printf "%s=%s" $key $value) }}
 {{- end }}
+{{- $certificateSecret := include "tutti.certificateSecret" . }}
 {{- $annotations := dict }}
 {{- if .Values.metrics.scrapeAnnotations }}
   {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
+  {{- if .Values.metrics.secure.enabled }}
+    {{- $_ := set $annotations "prometheus.io/scheme" "https" }}
+  {{- end }}
 {{- end }}
 {{- $annotations = include "tutti.textMap" (list $annotations .Values.podAnnotations) | fromYaml -}}
 apiVersion: apps/v1
@@ -65,6 +69,12 @@ spec:
             - --manager-labels={{ join "," $selector }}
             - --leader-elect
             - --leader-election-id={{ .Release.Name }}
+            {{- if .Values.metrics.secure.enabled }}
+            - --metrics-secure
+            {{- end }}
+            {{- if $certificateSecret }}
+            - --metrics-cert-path=/etc/tutti/metrics-certificate
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.extraArgs }}
             - {{ include "tutti.text" . | quote }}
@@ -94,3 +104,16 @@ spec:
           {{- with .Values.resources }}
           resources: {{- include "tutti.resources" . | trim | nindent 12 }}
           {{- end }}
+      {{- with $certificateSecret }}
+          volumeMounts:
+            - name: metrics-certificate
+              mountPath: /etc/tutti/metrics-certificate
+              readOnly: true
+      volumes:
+        - name: metrics-certificate
+          secret:
+            secretName: {{ quote . }}
+            items:
+              - { key: tls.crt, path: tls.crt }
+              - { key: tls.key, path: tls.key }
+      {{- end }}

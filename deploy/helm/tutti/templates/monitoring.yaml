@@ -13,6 +13,26 @@ spec:
   endpoints:
     - port: metrics
       path: /metrics
+      {{- if $.Values.metrics.secure.enabled }}
+      scheme: https
+      {{- with include "tutti.text" .tokenSecret }}
+      authorization:
+        credentials: { name: {{ quote . }}, key: token }
+      {{- else }}
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      {{- end }}
+      tlsConfig:
+        {{- with $secret := include "tutti.certificateSecret" $ }}
+        # Prometheus connects to each pod's IP, which no certificate names.
+        serverName: {{ include "tutti.metricsServerName" $ | quote }}
+        {{- with $.Values.metrics.secure.caKey }}
+        ca:
+          secret: { name: {{ quote $secret }}, key: {{ quote . }} }
+        {{- end }}
+        {{- else }}
+        insecureSkipVerify: true
+        {{- end }}
+      {{- end }}
       {{- with .interval }}
       interval: {{ quote . }}
       {{- end }}

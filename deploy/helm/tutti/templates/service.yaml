@@ -7,3 +7,6 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
+      {{- if .Values.metrics.secure.enabled }}
+      appProtocol: https
+      {{- end }}

@@ -22,7 +22,7 @@ import { type ElectionOptions, KUBE_CLIENT, OPTIONS, type RuntimeOptions } from 
 import { SHARED_SERVICES } from '../shared.ts';
 import { HINTS, type Hints } from './hints.ts';
 import { ControllerManager, type HostedController } from './manager.ts';
-import { type CheckedOptions, settingValue } from './manager-options.ts';
+import { type CheckedOptions, secureMetricsOf, settingValue } from './manager-options.ts';
 
 /** The composition root: the one place that resolves anything from a container. Returns what runs the manager. */
 export function compose(given: CheckedOptions, access: ClusterAccess): (stop: AbortSignal) => Promise<void> {
@@ -149,6 +149,7 @@ function runtimeOptions(given: CheckedOptions, ownNamespace: string | undefined)
     self: namespace ? { namespace, labels } : undefined,
     election: given.leaderElect ? electionOptions(given, ownNamespace) : undefined,
     metricsAddress: given.metricsBindAddress || undefined,
+    secureMetrics: secureMetricsOf(given),
     healthAddress: given.healthProbeBindAddress || undefined,
   };
 }

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { isDnsLabel, isDnsSubdomain, isLabelKey, isLabelValue, messageOf } from '@tutti/kube';
 import * as z from 'zod';
 import { type ControllerDescriptor, isClusterScoped, type Permission } from '../controller/descriptor.ts';
@@ -6,6 +7,7 @@ import type { Setting } from '../controller/settings.ts';
 import { OptionsError } from '../errors.ts';
 import type { BindAddress } from '../observability/http-server.ts';
 import type { Logger } from '../observability/logging.ts';
+import type { RuntimeOptions } from '../options.ts';
 import { DEFAULT_HINTS, type Hints } from './hints.ts';
 
 /** `MANAGER_DEFAULTS` has the value of each option that is left out. */
@@ -37,6 +39,14 @@ export interface ManagerOptions {
   leaderElectionRetryPeriodMs?: number;
   /** Where to serve `/metrics`; false turns it off. */
   metricsBindAddress?: BindAddress | false;
+  /** Serves `/metrics` over TLS, and only to bearer tokens that the API server allows to `get` that URL. */
+  metricsSecure?: boolean;
+  /** The folder with the certificate and key for `metricsSecure`. When absent, a self-signed certificate is made. */
+  metricsCertPath?: string;
+  /** The certificate's file in that folder. */
+  metricsCertName?: string;
+  /** The key's file in that folder. */
+  metricsCertKey?: string;
   /** Where to serve `/healthz` and `/readyz`; false turns them off. */
   healthProbeBindAddress?: BindAddress | false;
   /** Objects of one kind that are reconciled at once. */
@@ -62,6 +72,9 @@ export const MANAGER_DEFAULTS = {
   leaderElectionRenewDeadlineMs: 10_000,
   leaderElectionRetryPeriodMs: 2000,
   metricsBindAddress: { port: 8080 },
+  metricsSecure: false,
+  metricsCertName: 'tls.crt',
+  metricsCertKey: 'tls.key',
   healthProbeBindAddress: { port: 8081 },
   maxConcurrentReconciles: 16,
   reconcileTimeoutMs: 120_000,
@@ -127,6 +140,10 @@ function optionsSchema(): z.ZodType<Omit<CheckedOptions, 'enabled'>> {
     leaderElectionRenewDeadlineMs: duration.default(defaults.leaderElectionRenewDeadlineMs),
     leaderElectionRetryPeriodMs: duration.default(defaults.leaderElectionRetryPeriodMs),
     metricsBindAddress: address.default(defaults.metricsBindAddress),
+    metricsSecure: z.boolean().default(defaults.metricsSecure),
+    metricsCertPath: z.string().optional(),
+    metricsCertName: z.string().default(defaults.metricsCertName),
+    metricsCertKey: z.string().default(defaults.metricsCertKey),
     healthProbeBindAddress: address.default(defaults.healthProbeBindAddress),
     maxConcurrentReconciles: count.default(defaults.maxConcurrentReconciles),
     reconcileTimeoutMs: duration.default(defaults.reconcileTimeoutMs),
@@ -159,7 +176,15 @@ export function checkOptions(given: ManagerOptions): CheckedOptions {
   checkNames(checked);
   for (const controller of checked.enabled) checkController(controller, checked);
   if (checked.leaderElect) checkElectionTimes(checked);
+  checkCertificate(checked);
   return checked;
+}
+
+export function secureMetricsOf(options: CheckedOptions): RuntimeOptions['secureMetrics'] {
+  const { metricsCertPath: folder, metricsCertName, metricsCertKey } = options;
+  if (!options.metricsSecure || !options.metricsBindAddress) return undefined;
+  if (!folder) return {};
+  return { certificate: { certFile: join(folder, metricsCertName), keyFile: join(folder, metricsCertKey) } };
 }
 
 /** The controller as it runs under these options. */
@@ -224,6 +249,17 @@ function checkController(controller: EffectiveController, options: CheckedOption
   throw new OptionsError(
     `${name} has nothing left to reconcile: ${remedy}, or leave ${name} out of ${hints.option('controllers')}`,
   );
+}
+
+/** Whoever names a certificate expects it to be served. */
+function checkCertificate({ hints: { option }, ...options }: CheckedOptions): void {
+  if (options.metricsCertPath && !options.metricsSecure)
+    throw new OptionsError(`${option('metricsCertPath')} needs ${option('metricsSecure')}`);
+  for (const name of ['metricsCertName', 'metricsCertKey'] as const) {
+    if (options[name] === '') throw new OptionsError(`${option(name)} names no file`);
+    if (options[name] !== MANAGER_DEFAULTS[name] && !options.metricsCertPath)
+      throw new OptionsError(`${option(name)} needs ${option('metricsCertPath')}`);
+  }
 }
 
 function checkElectionTimes({ hints: { option }, ...options }: CheckedOptions): void {

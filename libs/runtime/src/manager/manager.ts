@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import type { Server } from 'node:http';
 import { abortable, isUnauthorized, type KubeClient } from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
 import { waitForCaches } from '../cache/first-sync.ts';
@@ -19,12 +20,14 @@ import { FatalError } from '../errors.ts';
 import { CrdTracker } from '../kinds/crd-tracker.ts';
 import type { EventRecorder } from '../objects/event-recorder.ts';
 import { EventSink } from '../objects/event-sink.ts';
+import { DelegatedAuth, reviewPermissions } from '../observability/delegated-auth.ts';
 import { probe } from '../observability/health.ts';
 import { type BindAddress, type Routes, type RunningServer, serve } from '../observability/http-server.ts';
 import { reportInformers } from '../observability/informer-metrics.ts';
 import { LOGGER, type Logger } from '../observability/logging.ts';
 import { Metrics } from '../observability/metrics.ts';
 import { reportObjects } from '../observability/object-metrics.ts';
+import { createTlsServer } from '../observability/tls-server.ts';
 import { KUBE_CLIENT, OPTIONS, type RuntimeOptions, scopesOf } from '../options.ts';
 import { listOf } from '../wording.ts';
 import { HINTS, type Hints } from './hints.ts';
@@ -140,17 +143,28 @@ export class ControllerManager {
     };
     const ready = metrics.gauge('tutti_ready', '1 while /readyz passes, else 0.', []);
     metrics.onScrape(() => ready.set(Number(Object.values(readiness).every((check) => check()))));
-    await this.startServer('metrics', 'metricsBindAddress', options.metricsAddress, {
-      '/metrics': async () => ({
-        code: 200,
-        body: await metrics.scrape(),
-        contentType: metrics.registry.contentType,
-      }),
-    });
+    await this.startMetricsServer();
     await this.startServer('health', 'healthProbeBindAddress', options.healthAddress, {
       '/healthz': probe({ ping: () => true }),
       '/readyz': probe(readiness),
     });
+  }
+
+  private async startMetricsServer(): Promise<void> {
+    const { client, metrics, hints, log } = this;
+    const { metricsAddress, secureMetrics: secure } = this.options;
+    const auth = secure && new DelegatedAuth('/metrics', client, log);
+    const routes: Routes = {
+      '/metrics': async (_query, authorization) =>
+        (await auth?.refusalOf(authorization)) ?? {
+          code: 200,
+          body: await metrics.scrape(),
+          contentType: metrics.registry.contentType,
+        },
+    };
+    const tlsServer =
+      secure && (await createTlsServer(hints.option('metricsCertPath'), secure.certificate, log));
+    await this.startServer('metrics', 'metricsBindAddress', metricsAddress, routes, tlsServer);
   }
 
   private async startServer(
@@ -158,21 +172,23 @@ export class ControllerManager {
     option: string,
     bind: BindAddress | undefined,
     routes: Routes,
+    tlsServer?: Server,
   ): Promise<void> {
     if (!bind) return;
-    const server = await serve(this.hints.option(option), bind, routes);
+    const server = await serve(this.hints.option(option), bind, routes, tlsServer);
     this.servers.push(server);
-    this.log.info({ server: name, address: server.address }, 'Serving');
+    this.log.info({ server: name, address: server.address, secure: tlsServer && true }, 'Serving');
   }
 
   /** Finds out now, in one message, what would otherwise fail piece by piece. */
   private async checkAccess(controllers: EffectiveController[], signal: AbortSignal): Promise<void> {
-    const { election, namespaces } = this.options;
+    const { election, namespaces, secureMetrics } = this.options;
     const client = this.client.scoped({ signal });
     const needed = [...controllers.flatMap(permissionsOf), ...(election ? leasePermissions(election) : [])];
     // What one of the listed namespaces lacks must not stop the others.
     const perNamespace = namespaces.length > 0 ? needed.filter(isPerNamespace) : [];
     let missing: Permission[];
+    let missingReviews: Permission[];
     try {
       const { gitVersion } = await client.request<{ gitVersion?: string }>({
         method: 'GET',
@@ -181,6 +197,7 @@ export class ControllerManager {
       this.log.info({ server: client.server, version: gitVersion }, 'Reached the API server');
       const essential = needed.filter((permission) => !perNamespace.includes(permission));
       missing = await missingPermissions(client, essential);
+      missingReviews = await missingPermissions(client, secureMetrics ? reviewPermissions() : []);
     } catch (error) {
       throw isUnauthorized(error)
         ? new FatalError(`the API server at ${client.server} refused the credentials`)
@@ -193,6 +210,11 @@ export class ControllerManager {
       const switchOff = features.length > 0 ? `switch off ${listOf(features)}, ` : '';
       throw new FatalError(
         `missing permissions: ${missing.map(describePermission).join('; ')}. Grant them, ${this.hints.grantPermissions}, ${switchOff}or leave the controller that needs them out of ${this.hints.option('controllers')}`,
+      );
+    }
+    if (missingReviews.length > 0) {
+      throw new FatalError(
+        `missing permissions: ${missingReviews.map(describePermission).join('; ')}. Grant them, ${this.hints.grantPermissions}, or switch off ${this.hints.option('metricsSecure')}`,
       );
     }
     await this.namespaces.start(perNamespace, signal);

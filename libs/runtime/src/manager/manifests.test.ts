@@ -28,6 +28,14 @@ test.each([
   [{}, { cluster: 'events nodes shops', depot: 'pods' }],
   [{ features: { shop: { mesh: true } } }, { cluster: 'events nodes services shops', depot: 'pods' }],
   [{ namespaces: ['a', 'depot'] }, { cluster: 'nodes', a: 'events shops', depot: 'events pods shops' }],
+  [
+    { metricsSecure: true, namespaces: ['a'] },
+    { cluster: 'nodes subjectaccessreviews tokenreviews', a: 'events shops', depot: 'pods' },
+  ],
+  [
+    { metricsSecure: true, metricsBindAddress: false },
+    { cluster: 'events nodes shops', depot: 'pods' },
+  ],
   [{ leaderElect: true }, { cluster: 'events nodes shops', depot: 'pods', home: 'leases' }],
   [
     { leaderElect: true, leaderElectionNamespace: 'depot' },

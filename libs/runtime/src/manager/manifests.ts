@@ -4,7 +4,8 @@ import * as z from 'zod';
 import { leasePermissions, permissionsOf, type PolicyRule, rulesByScope } from '../controller/permissions.ts';
 import { OptionsError } from '../errors.ts';
 import { crdOf } from '../kinds/crd.ts';
-import { checkOptions, type ManagerOptions } from './manager-options.ts';
+import { reviewPermissions } from '../observability/delegated-auth.ts';
+import { checkOptions, type ManagerOptions, secureMetricsOf } from './manager-options.ts';
 
 const RBAC_GROUP = 'rbac.authorization.k8s.io';
 
@@ -18,8 +19,8 @@ export function rbacOf(
   options: ManagerOptions,
   serviceAccount: { namespace: string; name: string },
 ): object[] {
-  const { enabled, namespaces, leaderElect, leaderElectionNamespace, leaderElectionId } =
-    checkOptions(options);
+  const checked = checkOptions(options);
+  const { enabled, namespaces, leaderElect, leaderElectionNamespace, leaderElectionId } = checked;
   const { data } = z
     .object({ namespace: z.string().refine(isDnsLabel), name: z.string().refine(isDnsSubdomain) })
     .safeParse(serviceAccount);
@@ -30,6 +31,7 @@ export function rbacOf(
   const { cluster, watched, fixed } = rulesByScope([
     ...enabled.flatMap(permissionsOf),
     ...(leaderElect ? leasePermissions(lease) : []),
+    ...(secureMetricsOf(checked) ? reviewPermissions() : []),
   ]);
 
   // Two accounts of one name in different namespaces must not share a role.

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { messageOf } from '@tutti/kube';
 import { FatalError } from '../errors.ts';
@@ -14,9 +14,13 @@ export interface Answer {
   code: number;
   body: string;
   contentType?: string;
+  headers?: Record<string, string>;
 }
 
-export type Routes = Record<string, (query: URLSearchParams) => Answer | Promise<Answer>>;
+export type Routes = Record<
+  string,
+  (query: URLSearchParams, authorization?: string) => Answer | Promise<Answer>
+>;
 
 export interface RunningServer {
   address: string;
@@ -24,9 +28,14 @@ export interface RunningServer {
 }
 
 /** Serves read-only routes. `option` names what to change when the address cannot be used. */
-export async function serve(option: string, bind: BindAddress, routes: Routes): Promise<RunningServer> {
-  const server = createServer((request, response) => {
-    void answer(routes, request.method, request.url ?? '').then((result) => respond(response, result));
+export async function serve(
+  option: string,
+  bind: BindAddress,
+  routes: Routes,
+  server: Server = createServer(),
+): Promise<RunningServer> {
+  server.on('request', (request, response) => {
+    void answer(routes, request).then((result) => respond(response, result));
   });
   try {
     await once(server.listen(bind), 'listening');
@@ -42,18 +51,20 @@ export async function serve(option: string, bind: BindAddress, routes: Routes): 
   };
 }
 
-async function answer(routes: Routes, method: string | undefined, target: string): Promise<Answer> {
-  const [path = '', query] = target.split('?');
+async function answer(routes: Routes, { method, url = '', headers }: IncomingMessage): Promise<Answer> {
+  const [path = '', query] = url.split('?');
   const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
   if (!route) return { code: 404, body: `not found; try ${Object.keys(routes).join(' or ')}\n` };
   if (method !== 'GET' && method !== 'HEAD') return { code: 405, body: 'only GET is allowed\n' };
   try {
-    return await route(new URLSearchParams(query));
+    return await route(new URLSearchParams(query), headers.authorization);
   } catch (error) {
     return { code: 500, body: `${messageOf(error)}\n` };
   }
 }
 
-function respond(response: ServerResponse, { code, body, contentType }: Answer): void {
-  response.writeHead(code, { 'Content-Type': contentType ?? 'text/plain; charset=utf-8' }).end(body);
+function respond(response: ServerResponse, { code, body, contentType, headers }: Answer): void {
+  response
+    .writeHead(code, { ...headers, 'Content-Type': contentType ?? 'text/plain; charset=utf-8' })
+    .end(body);
 }

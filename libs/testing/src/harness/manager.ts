@@ -170,9 +170,10 @@ export class Manager {
   }
 
   private urlNow(server: string): string {
-    const address = this.logs.find((line) => line.msg === 'Serving' && line.server === server)?.address;
+    const { address, secure } =
+      this.logs.find((line) => line.msg === 'Serving' && line.server === server) ?? ({} as LogLine);
     if (typeof address !== 'string') throw new Error(`it has not logged the address of its ${server} server`);
-    return `http://${address}`;
+    return `${secure ? 'https' : 'http'}://${address}`;
   }
 
   private async get(server: string, path: string): Promise<string> {

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { chmodSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { bundlePath } from '../harness/manager.ts';
 import { repositoryPath } from '../paths.ts';
@@ -101,10 +101,12 @@ export async function managerImage(libc: string, folder: string, context: Instal
   const node = await condaLayer({ packages: [`nodejs=${major}`], prefix: NODE_PREFIX }, context);
   const pathOf = (source: string): string =>
     source === 'dist/tutti.mjs' ? bundlePath() : repositoryPath(source);
-  const own = layerOfFiles(
-    folder,
-    Object.fromEntries(files.map(({ source, target }) => [target, { copyOf: pathOf(source) }])),
+  const copies = files.flatMap(({ source, target }) =>
+    (source.endsWith('/') ? readdirSync(repositoryPath(source)) : ['']).map(
+      (name) => [target + name, { copyOf: pathOf(source + name) }] as const,
+    ),
   );
+  const own = layerOfFiles(folder, Object.fromEntries(copies));
   // containerd takes the group from the base's account, and not from USER.
   const accounts = layerOfFiles(`${folder}-accounts`, { '/etc/passwd': 'nonroot:x:65532:65532::/:\n' });
   return { names: [MANAGER_IMAGE], layers: [libc, node, accounts, own], config };

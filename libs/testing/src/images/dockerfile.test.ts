@@ -9,8 +9,7 @@ test('the Dockerfile ships the bundles and the licence on Node 24, as the chart 
   expect(readFinalStage(dockerfile)).toMatchObject({
     base: expect.stringContaining('nodejs24'),
     files: [
-      { source: 'dist/tutti.mjs', target: '/app/tutti.mjs' },
-      { source: 'dist/tutti-agent.mjs', target: '/app/tutti-agent.mjs' },
+      { source: 'dist/', target: '/app/' },
       { source: 'LICENSE', target: '/app/LICENSE' },
     ],
     config: {
@@ -40,7 +39,8 @@ test.each([
   'ENV A="b c"',
   'ENV PATH=/bin:$PATH',
   'COPY README.md /app/README.md',
-  'COPY --from=build /src/dist/ /app/',
+  'COPY --from=build /src/dist/*.mjs /app/',
+  'COPY --from=build /src/LICENSE /app/',
   'COPY --from=build /etc/passwd /etc/passwd',
   'COPY --from=build --chmod=600 /src/LICENSE /app/LICENSE',
 ])('"%s" is refused, since the end-to-end image would lack its effect', (line) => {

@@ -2,7 +2,7 @@ import type { RunConfig } from './archive.ts';
 
 export interface FinalStage {
   base: string;
-  /** `source` is a path in the checkout once it is built; `target` is the file's path in the image. */
+  /** `source` is a path in the checkout once it is built; `target` is its path in the image. A folder's both end in a slash. */
   files: { source: string; target: string }[];
   config: RunConfig;
 }
@@ -36,11 +36,12 @@ export function readFinalStage(dockerfile: string): FinalStage {
       config.Env = [...(config.Env ?? []), ...value.split(/\s+/)];
     else if (name === 'COPY') {
       const [, origin, source = '', target = ''] =
-        /^--from=(\w+) (\/[\w./-]*\w) (\/[\w./-]*\w)$/.exec(value) ?? [];
+        /^--from=(\w+) (\/[\w./-]+) (\/[\w./-]+)$/.exec(value) ?? [];
       const checkout = stages
         .find(([first]) => first?.value.endsWith(` AS ${origin ?? ''}`))
         ?.findLast((instruction) => instruction.name === 'WORKDIR')?.value;
       if (!checkout || !source.startsWith(`${checkout}/`)) throw unsupported();
+      if (source.endsWith('/') !== target.endsWith('/')) throw unsupported();
       stage.files.push({ source: source.slice(checkout.length + 1), target });
     } else throw unsupported();
   }
