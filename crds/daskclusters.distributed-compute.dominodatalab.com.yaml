@@ -85,7 +85,7 @@ spec:
               properties:
                 schedulerPort:
                   default: 8786
-                  description: Where the scheduler takes clients and workers. From 1024 up; 0 stands for the default.
+                  description: Where the scheduler takes clients and workers. It must be 1024 or more, or 0 for the default.
                   type: integer
                   minimum: 0
                   maximum: 65535
@@ -95,7 +95,7 @@ spec:
                       message: must be from 1024 to 65535, or 0 for the default
                 dashboardPort:
                   default: 8787
-                  description: Where the scheduler and each worker serve HTTP. From 1024 up; 0 stands for the default.
+                  description: Where the scheduler and each worker serve HTTP. It must be 1024 or more, or 0 for the default.
                   type: integer
                   minimum: 0
                   maximum: 65535
@@ -105,7 +105,7 @@ spec:
                       message: must be from 1024 to 65535, or 0 for the default
                 workerPort:
                   default: 3000
-                  description: Where each worker listens. From 1024 up; 0 stands for the default.
+                  description: Where each worker listens. It must be 1024 or more, or 0 for the default.
                   type: integer
                   minimum: 0
                   maximum: 65535
@@ -115,7 +115,7 @@ spec:
                       message: must be from 1024 to 65535, or 0 for the default
                 nannyPort:
                   default: 3001
-                  description: Where each worker's nanny listens. From 1024 up; 0 stands for the default.
+                  description: Where each worker's nanny listens. It must be 1024 or more, or 0 for the default.
                   type: integer
                   minimum: 0
                   maximum: 65535
@@ -334,10 +334,10 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                       maxItems: 1000
                     httpApi:
-                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
+                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches it off where an earlier release switched it on. A change replaces the scheduler once it is idle.
                       type: boolean
                     forceEvictionAfterSeconds:
-                      description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
+                      description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. When absent, there is no limit.
                       type: integer
                       minimum: 0
                       format: int32
@@ -552,15 +552,15 @@ spec:
                       maximum: 10000
                       format: int32
                     forceRemovalAfterSeconds:
-                      description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
+                      description: "How long a worker may take to retire, or hold up a drain. After that it is removed: its running tasks start again, and results that cannot be moved are lost. When absent, there is no limit."
                       type: integer
                       minimum: 1
                       format: int32
                     retireOnDrain:
-                      description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
+                      description: When absent, Tutti replaces and retires the workers on a node that is cordoned or about to be removed, and an evicted worker hands its results over. True also refuses every eviction. False turns all of this off.
                       type: boolean
                     adaptive:
-                      description: Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.
+                      description: Lets Tutti set the replicas to the number of workers that the scheduler asks for. Do not use it together with an HPA.
                       type: object
                       required:
                         - minimum
@@ -632,12 +632,12 @@ spec:
                   properties:
                     enabled:
                       default: true
-                      description: False makes no network policies.
+                      description: Whether Tutti creates NetworkPolicies for the cluster.
                       type: boolean
                     clientLabels:
                       default:
                         dask-client: "true"
-                      description: The client pods, in the cluster's namespace. Empty stands for the default.
+                      description: The labels of the client pods, in the cluster's namespace. When empty, the default applies.
                       type: object
                       additionalProperties:
                         type: string
@@ -645,13 +645,13 @@ spec:
                     dashboardLabels:
                       default:
                         dask-client: "true"
-                      description: The pods that may reach the dashboards. Empty stands for the default.
+                      description: The labels of the pods that may reach the dashboards. When empty, the default applies.
                       type: object
                       additionalProperties:
                         type: string
                       maxProperties: 1000
                     dashboardNamespaceLabels:
-                      description: The namespaces of those pods; all when empty.
+                      description: The labels of the namespaces from which pods may reach the dashboards; all when empty.
                       type: object
                       additionalProperties:
                         type: string
@@ -661,10 +661,10 @@ spec:
                   type: object
                   properties:
                     name:
-                      description: An existing account. Without it, one is made.
+                      description: An existing ServiceAccount. When absent, Tutti creates one.
                       type: string
                     automountServiceAccountToken:
-                      description: For the account that is made.
+                      description: Whether the account that Tutti creates mounts its token in the pods.
                       type: boolean
                 podSecurityContext:
                   default:
@@ -792,7 +792,7 @@ spec:
               description: The cluster as observed.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -809,21 +809,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 clusterStatus:
@@ -854,11 +854,11 @@ spec:
                   type: integer
                   format: int32
                 readyWorkers:
-                  description: Those of them that are Ready.
+                  description: Worker pods that are Ready.
                   type: integer
                   format: int32
                 updatedWorkers:
-                  description: Those of them that run the present template.
+                  description: Worker pods that run the current template.
                   type: integer
                   format: int32
                 workerSelector:

@@ -72,13 +72,13 @@ spec:
                       type: object
                       properties:
                         labels:
-                          description: Labels, over those of the object's own.
+                          description: Labels. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
                           maxProperties: 1000
                         annotations:
-                          description: Annotations, over those of the object's own.
+                          description: Annotations. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
@@ -318,13 +318,13 @@ spec:
                       type: object
                       properties:
                         labels:
-                          description: Labels, over those of the object's own.
+                          description: Labels. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
                           maxProperties: 1000
                         annotations:
-                          description: Annotations, over those of the object's own.
+                          description: Annotations. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
@@ -356,13 +356,13 @@ spec:
                               type: object
                               properties:
                                 labels:
-                                  description: Labels, over those of the object's own.
+                                  description: Labels. They are added to the object's own, and win over them.
                                   type: object
                                   additionalProperties:
                                     type: string
                                   maxProperties: 1000
                                 annotations:
-                                  description: Annotations, over those of the object's own.
+                                  description: Annotations. They are added to the object's own, and win over them.
                                   type: object
                                   additionalProperties:
                                     type: string
@@ -638,10 +638,10 @@ spec:
                                   type: object
                               x-kubernetes-preserve-unknown-fields: true
                             httpApi:
-                              description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
+                              description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches it off where an earlier release switched it on. A change replaces the scheduler once it is idle.
                               type: boolean
                             forceEvictionAfterSeconds:
-                              description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
+                              description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. When absent, there is no limit.
                               type: integer
                               minimum: 0
                               format: int32
@@ -663,13 +663,13 @@ spec:
                               type: object
                               properties:
                                 labels:
-                                  description: Labels, over those of the object's own.
+                                  description: Labels. They are added to the object's own, and win over them.
                                   type: object
                                   additionalProperties:
                                     type: string
                                   maxProperties: 1000
                                 annotations:
-                                  description: Annotations, over those of the object's own.
+                                  description: Annotations. They are added to the object's own, and win over them.
                                   type: object
                                   additionalProperties:
                                     type: string
@@ -895,12 +895,12 @@ spec:
                                         x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-preserve-unknown-fields: true
                             forceRemovalAfterSeconds:
-                              description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
+                              description: "How long a worker may take to retire, or hold up a drain. After that it is removed: its running tasks start again, and results that cannot be moved are lost. When absent, there is no limit."
                               type: integer
                               minimum: 1
                               format: int32
                             retireOnDrain:
-                              description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
+                              description: When absent, Tutti replaces and retires the workers on a node that is cordoned or about to be removed, and an evicted worker hands its results over. True also refuses every eviction. False turns all of this off.
                               type: boolean
                         startAsGang:
                           description: Starts the scheduler and the workers together or not at all, through a PodGroup, which needs Tutti's podgroup controller. It cannot be changed.
@@ -920,7 +920,7 @@ spec:
                   minimum: 1
                   format: int64
                 ttlSecondsAfterFinished:
-                  description: Deletes the job, with its runner and that log, this many seconds after it has ended; 0 for at once.
+                  description: Deletes the job, its runner and the runner's log this many seconds after the job has ended. With 0, that happens at once.
                   type: integer
                   minimum: 0
                   format: int32
@@ -932,7 +932,7 @@ spec:
               description: The job as observed.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -949,25 +949,25 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 jobStatus:
-                  description: How far the job has got. The last two are final.
+                  description: How far the job has got. Successful and Failed are final.
                   type: string
                   enum:
                     - JobCreated
@@ -983,22 +983,22 @@ spec:
                   nullable: true
                   type: string
                 runnerGated:
-                  description: True while that runner waits for the scheduler, and has never run.
+                  description: True while the runner has never run and waits for the Dask scheduler.
                   type: boolean
                 activationTime:
                   description: When the job was first seen, or last resumed. The deadline counts from then.
                   type: string
                   format: date-time
                 clusterUpTime:
-                  description: Since when the scheduler and a worker have run. Not kept once longestUpSeconds is 600.
+                  description: Since when the scheduler and a worker have been running without a break. It is dropped once longestUpSeconds is 600.
                   type: string
                   format: date-time
                 longestUpSeconds:
-                  description: The longest such run that has ended. After one of 600 s, no trouble in the cluster fails the job.
+                  description: The longest time for which the cluster has been up. Once that is 600 s, no fault of the cluster fails the job.
                   type: integer
                   format: int32
                 startupFaults:
-                  description: The refusals and failed pulls that keep the job from starting. Each gets 30 s.
+                  description: The refused writes and failed image pulls that keep the job from starting. The job fails if one lasts for 30 s.
                   type: array
                   items:
                     type: object
@@ -1008,7 +1008,7 @@ spec:
                     properties:
                       id:
                         type: string
-                        description: Tells it from faults of other pods, or with other reasons.
+                        description: Identifies the fault by its pods and reasons.
                       since:
                         type: string
                         format: date-time
@@ -1028,6 +1028,6 @@ spec:
                   type: integer
                   format: int32
                 lastFailureTime:
-                  description: When the last of those was seen to have failed.
+                  description: When Tutti last saw a runner fail that was to be replaced.
                   type: string
                   format: date-time

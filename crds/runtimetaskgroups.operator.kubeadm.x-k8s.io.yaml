@@ -107,7 +107,7 @@ spec:
                               type: string
                       maxItems: 1000
                 nodeNames:
-                  description: Of the selected nodes, only these.
+                  description: Limits the selected nodes to those with these names.
                   minItems: 1
                   maxItems: 10000
                   type: array
@@ -117,7 +117,7 @@ spec:
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 nodeFilter:
                   default: All
-                  description: "Of the selected nodes in name order: all, the first, or all but the first."
+                  description: "Which of the selected nodes to use, in order of name: all, the first, or all but the first."
                   type: string
                   enum:
                     - All
@@ -207,7 +207,7 @@ spec:
                                 type: object
                                 properties:
                                   upgrade:
-                                    description: Wait until nothing stands in the way of this upgrade.
+                                    description: Run the checks for this upgrade, and wait until they find no error.
                                     type: object
                                     required:
                                       - kubernetesVersion
@@ -217,7 +217,7 @@ spec:
                                         pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?$
                                         description: The version to move to, such as v1.34.3.
                                       via:
-                                        description: "For an upgrade by several minors: the version to pass through in each minor between."
+                                        description: "For an upgrade by several minor versions: one version to pass through for each minor version in between."
                                         maxItems: 20
                                         type: array
                                         items:
@@ -228,7 +228,7 @@ spec:
                                         description: "The binaries are on the node already: download nothing."
                                         type: boolean
                                   renewCertificates:
-                                    description: Wait until nothing stands in the way of this renewal.
+                                    description: Run the checks for this renewal, and wait until they find no error.
                                     type: object
                                     properties:
                                       commands:
@@ -469,7 +469,7 @@ spec:
                   minimum: 1
                   format: int32
                 maintenanceWindow:
-                  description: Work on a node begins only in this window, and is then finished. It may be changed at any time.
+                  description: Work on a node begins only inside this window, and is finished even if the window closes. You may change it at any time.
                   type: object
                   required:
                     - startTime
@@ -496,13 +496,13 @@ spec:
                     endTime:
                       type: string
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
-                      description: "When it closes, as HH:MM: on the next day unless that is later than startTime."
+                      description: When it closes, as HH:MM. If this is not later than startTime, it closes on the next day.
                     timeZone:
                       description: An IANA name, such as Europe/Berlin; UTC when absent.
                       type: string
                       maxLength: 64
                 acceptFindings:
-                  description: The ids of findings in spite of which the work goes on.
+                  description: The ids of errors from the checks that you accept, so that they do not stop the work.
                   maxItems: 200
                   type: array
                   items:
@@ -543,17 +543,17 @@ spec:
                   type: string
                   format: date-time
                 completionTime:
-                  description: When it succeeded. This is final; a failure is not.
+                  description: When it succeeded. Success is final, whereas failed work can be resumed.
                   type: string
                   format: date-time
                 errorReason:
                   description: Why it has failed, in one CamelCase word.
                   type: string
                 errorMessage:
-                  description: Why it has failed, for a person.
+                  description: Why it has failed, in plain words.
                   type: string
                 origin:
-                  description: Which work this is, while it is unfinished or if it was restored from a backup.
+                  description: Identifies this work across backups and restores. It is set while the work is unfinished, and after a restore.
                   type: object
                   required:
                     - id
@@ -577,11 +577,11 @@ spec:
                         - Unrecorded
                         - UnrecordedUnfinished
                     resumeAt:
-                      description: The command that a task had come to when it was restored, or went back to a drain.
+                      description: The command at which a task resumes after a restore, or after it has repeated a drain.
                       type: integer
                       format: int32
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -598,21 +598,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 nodes:
@@ -675,7 +675,7 @@ spec:
                           - Succeeded
                           - Released
                           - Lost
-                        description: "Waiting: for its turn. Released: before its task started. Lost: its task is gone, and may have run."
+                        description: "The node's state. Waiting: its turn has not come. Released: its task left the group before it started. Lost: its task is gone, and may have run."
                       task:
                         description: The task's name, until it has succeeded.
                         type: string

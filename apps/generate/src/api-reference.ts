@@ -15,11 +15,12 @@ import { pathOf } from './field-changes.ts';
 import { code, page, table } from './markdown.ts';
 import { switchPathOf } from './switches.ts';
 
-export function apiReferenceOf(controller: ControllerDescriptor): string {
+export function apiReferenceOf(controller: ControllerDescriptor, hasReasons: boolean): string {
   const { name, features = [] } = controller;
+  const reasons = hasReasons ? ` [Reasons](${name}-reasons.md) explains its conditions and Events.` : '';
   return page(
     `# API reference: ${name}`,
-    `The [controller's page](../controllers/${name}.md) says how it behaves.`,
+    `The [controller's page](../controllers/${name}.md) says how it behaves.${reasons}`,
     ...(features.length > 0 ? ['## Features', featureTable(name, features)] : []),
     ...withAllFeatures(controller).kinds.flatMap(kindSection),
     ...authorRightsSection(controller),
@@ -84,7 +85,7 @@ function kindSection(kind: CustomKind): string[] {
   return [
     `## ${kind.kind} (${apiVersionOf(kind)})`,
     `${kind.description} ${facts.join('; ')}.`,
-    (kind.rules ?? []).map(({ message }) => `- Checked: ${message}`).join('\n'),
+    (kind.rules ?? []).map(({ message }) => `- Rule: ${message}`).join('\n'),
     table(['Field', 'Type', 'Rules', 'Meaning'], rows),
   ];
 }

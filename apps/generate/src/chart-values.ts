@@ -33,12 +33,15 @@ const AGENT: ValueTree = {
   namespace: value(
     namespace,
     'tutti-agent',
-    "Where the agent's pods run, and nothing else should. The chart creates it at the privileged Pod Security level, and never deletes it.",
+    "The namespace of the agent's pods. Run nothing else in it: the chart creates it at the " +
+      'privileged Pod Security level. The chart never deletes it.',
   ),
   createNamespace: value(
     { type: ['boolean', 'null'] },
     null,
-    'Whether the chart creates that namespace. When null, it does if there is none. `helm template` and Argo CD cannot see that, so they need a value, and there true relabels a namespace that exists.',
+    'Whether the chart creates `agent.namespace`. When null, it does so if the namespace is missing. ' +
+      '`helm template` and Argo CD cannot look that up, so set a value for them. With them, true also ' +
+      'relabels a namespace that already exists.',
   ),
   allowedCommands: value(
     { ...listOf({ enum: COMMAND_NAMES }), minItems: 1 },
@@ -50,7 +53,11 @@ const AGENT: ValueTree = {
     '',
     'The URL that binaries come from, with no credentials or query. When empty, the default of `--agent-mirror`.',
   ),
-  hostRoot: value(absolutePath, '/', "The folder on a node that the agent takes for the node's root."),
+  hostRoot: value(
+    absolutePath,
+    '/',
+    "The folder on a node that the agent treats as the node's root file system.",
+  ),
   criSocket: value(
     absolutePath,
     '/run/containerd/containerd.sock',
@@ -67,7 +74,8 @@ const AGENT: ValueTree = {
   resources: value(
     resources,
     { requests: { cpu: '10m', memory: '64Mi' } },
-    "The agent's resources. kubeadm runs within them, and reaching a memory limit cuts it short.",
+    "The agent's requests and limits. kubeadm runs in the same container, so a memory limit that is " +
+      'too low can kill it halfway.',
   ),
   extraEnv: value(variables, [], 'More variables for the agent, written as in a container.'),
 };
@@ -139,14 +147,14 @@ const DASK_METRICS: ValueTree = {
     roles: value(
       { ...listOf({ enum: ['scheduler', 'worker'] }), minItems: 1 },
       ['scheduler', 'worker'],
-      'Which of them to scrape.',
+      'Which Dask pods to scrape.',
     ),
     namespace: value(
       { ...namespace, pattern: `^$|${namespace.pattern}` },
       '',
       "Where the PodMonitors go. The release's namespace when empty.",
     ),
-    labels: value(textMap, {}, 'What your Prometheus selects PodMonitors by.'),
+    labels: value(textMap, {}, 'The labels by which your Prometheus selects PodMonitors.'),
     interval: value(duration, '', "The time between scrapes, such as 30s. Prometheus's own when empty."),
     scrapeTimeout: value(duration, '', "The deadline of a scrape. Prometheus's own when empty."),
     podTargetLabels: value(listOf({ ...string, minLength: 1 }), [], 'Labels of a pod to copy to its series.'),
@@ -191,7 +199,8 @@ const METRICS: ValueTree = {
     labels: value(
       textMap,
       {},
-      'What your Prometheus selects by. For kube-prometheus-stack, `release: <its release>`.',
+      'The labels by which your Prometheus selects ServiceMonitors. For kube-prometheus-stack, ' +
+        '`release: <its release>`.',
     ),
     interval: value(duration, '', "The time between scrapes, such as 30s. Prometheus's own when empty."),
     scrapeTimeout: value(duration, '', "The deadline of a scrape. Prometheus's own when empty."),
@@ -213,7 +222,7 @@ const METRICS: ValueTree = {
       false,
       "Creates a PrometheusRule with this release's alerts. It needs the same CRDs.",
     ),
-    labels: value(textMap, {}, 'What your Prometheus selects rules by.'),
+    labels: value(textMap, {}, 'The labels by which your Prometheus selects rules.'),
     selector: value(
       textMap,
       {},
@@ -222,7 +231,11 @@ const METRICS: ValueTree = {
   }),
   dashboard: group({
     enabled: value(flag, false, 'Creates a ConfigMap with the Grafana dashboard.'),
-    labels: value(textMap, { grafana_dashboard: '1' }, "What Grafana's sidecar selects by."),
+    labels: value(
+      textMap,
+      { grafana_dashboard: '1' },
+      "The labels by which Grafana's sidecar finds dashboards.",
+    ),
     annotations: value(textMap, {}, "Annotations for the ConfigMap, such as the sidecar's folder."),
   }),
   dask: group(DASK_METRICS),
@@ -245,7 +258,7 @@ const NETWORK_POLICY: ValueTree = {
     [443, 6443, 8443],
     'The ports of the Service `default/kubernetes` and of its endpoints.',
   ),
-  apiServerCidrs: value(listOf(string), [], 'Their addresses. Any address when empty.'),
+  apiServerCidrs: value(listOf(string), [], "The API server's addresses, as CIDRs. Any address when empty."),
   extraEgress: value(
     listOf(closed({ to: listOf(object), ports: listOf(object) })),
     [],
@@ -259,7 +272,7 @@ function sentence(text: string): string {
 
 function switchOf(controller: ControllerDescriptor): ValueTree {
   const optIn = isClusterScoped(withFeatures(controller));
-  const caveat = optIn ? ' Off unless asked for, since it acts on the whole cluster.' : '';
+  const caveat = optIn ? ' It is off by default, because it acts on the whole cluster.' : '';
   const tree: ValueTree = { enabled: value(flag, !optIn, sentence(controller.description) + caveat) };
   for (const { name, enabledByDefault, description } of controller.features ?? []) {
     if (!switchPathOf(controller.name, name).startsWith('controllers.')) continue;
@@ -283,12 +296,14 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
       jobs: value(
         flag,
         true,
-        'Has admission policies keep a Job with the label tutti.operator/gang from starting pods before it is a gang.',
+        'Installs admission policies that keep a Job with the label tutti.operator/gang from starting ' +
+          'pods before Tutti has made it a gang.',
       ),
       namespaces: value(
         listOf(namespace),
         [],
-        "Where a MutatingAdmissionPolicy adds the gang's gate to each new pod with a PodGroup label. The cluster must serve such policies.",
+        'The namespaces in which a MutatingAdmissionPolicy adds the scheduling gate tutti.operator/gang ' +
+          'to each new pod that has a PodGroup label. The cluster must serve such policies.',
       ),
     }),
     namespaces: value(listOf(namespace), [], 'The namespaces to manage, which must exist. All when empty.'),
@@ -304,7 +319,8 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
       checkAuthors: value(
         flag,
         true,
-        'Has a ValidatingAdmissionPolicy refuse an object whose author lacks the right to make its children.',
+        'Installs a ValidatingAdmissionPolicy that refuses an object if its author may not create the ' +
+          'pods, Services and other objects that Tutti would create for it.',
       ),
     }),
     image: group({
@@ -320,12 +336,17 @@ export function chartValues(controllers: readonly ControllerDescriptor[]): Value
       ...value(
         { ...string, pattern: '^\\S+$' },
         'registry.k8s.io/pause:3.10',
-        'What the pods run that ask a node autoscaler for the nodes that a gang lacks. It should do nothing.',
+        'The image of the placeholder pods, which ask a node autoscaler for the nodes that a gang lacks. ' +
+          'It should only sleep.',
       ),
       optional: true,
     },
     imagePullSecrets: value(listOf(closed({ name }, ['name'])), [], 'As in a pod: a list of `name: SECRET`.'),
-    replicas: value({ type: 'integer', minimum: 0 }, 2, 'One replica leads and the others stand by.'),
+    replicas: value(
+      { type: 'integer', minimum: 0 },
+      2,
+      'The number of manager pods. One leads, and the others stand by.',
+    ),
     ...POD,
     metrics: group(METRICS),
     networkPolicy: group(NETWORK_POLICY),

@@ -38,8 +38,8 @@ export function generatedFiles(
   ]);
   for (const controller of controllers) {
     const { name, kinds } = withAllFeatures(controller);
-    files.set(`docs/reference/${name}.md`, apiReferenceOf(controller));
     const catalogue = catalogues[name];
+    files.set(`docs/reference/${name}.md`, apiReferenceOf(controller, catalogue !== undefined));
     if (catalogue) files.set(`docs/reference/${name}-reasons.md`, reasonReferenceOf(controller, catalogue));
     files.set(
       `${CHART_DATA}/${name}/controller.yaml`,

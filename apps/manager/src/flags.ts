@@ -171,7 +171,8 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
       ),
       flag(
         '--namespaces <list>',
-        'Namespaces to watch, separated by commas; all when absent. With it, * leaves out controllers of cluster-scoped kinds',
+        'Namespaces to watch, separated by commas; all when absent. If you set it, the * of --controllers ' +
+          'leaves out the controllers of cluster-scoped kinds',
         parseNamespaces,
       ),
       flag(
@@ -185,15 +186,15 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
         ...(controller.settings ?? []).map(settingTextOption),
       ]),
     ),
-    ...group("The manager's own pods, which generated network policies admit:", [
+    ...group('How the NetworkPolicies that Tutti creates let the manager in:', [
       flag(
         '--manager-namespace <name>',
-        "Their namespace. When absent: the pod's, or the kubeconfig context's",
+        "The namespace of the manager's pods. When absent: the pod's, or the kubeconfig context's",
         parseNamespace,
       ),
       flag(
         '--manager-labels <list>',
-        'Labels that select them, as key=value, separated by commas',
+        "Labels that select the manager's pods, as key=value, separated by commas",
         parseLabels,
         formatLabels(DEFAULTS.managerLabels),
       ),
@@ -213,7 +214,7 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
       flag('--leader-election-id <name>', "The Lease's name", parseObjectName, DEFAULTS.leaderElectionId),
       flag(
         '--leader-election-lease-duration <time>',
-        'How long a standby waits for a silent leader',
+        "How long a standby waits after the leader's last renewal before it takes over",
         parseDurationMs,
         formatDuration(DEFAULTS.leaderElectionLeaseDurationMs),
       ),
@@ -268,7 +269,8 @@ export function managerFlags(known: readonly ControllerDescriptor[]): Option[] {
     ...group('Tuning:', [
       flag(
         '--max-concurrent-reconciles <count>',
-        'Workers for each kind. A namespace with less than an equal share may exceed it, up to four times in all',
+        'How many objects of each kind are reconciled at once. So that no namespace starves, one that has ' +
+          'less than its equal share may go over this limit, up to a total of four times the limit',
         parseCount,
         String(DEFAULTS.maxConcurrentReconciles),
       ),

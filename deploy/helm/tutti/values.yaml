@@ -20,8 +20,8 @@ controllers:
     enabled: true
     # Holds pods with the gate tutti.operator/gang until their whole gang can start.
     admission: true
-    # Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides
-    # placement in the whole cluster, whichever namespaces are managed.
+    # Admits a gang only when the nodes have room for it. For this, Tutti reads pods, nodes, volumes and
+    # devices in the whole cluster, even if it manages only some namespaces.
     roomCheck: true
     # How a gang that lacks nodes asks a node autoscaler for them: provisioning-request, placeholders,
     # off, or auto to choose by what the cluster has.
@@ -29,22 +29,24 @@ controllers:
   dsworker:
     # Runs, scales and upgrades Apache DolphinScheduler's workers, masters, API and alert servers.
     enabled: true
-    # Makes a drain wait for the tasks of workers that have no preStop hook for that, such as those of an
-    # earlier release, with a PodDisruptionBudget. It reads nodes, whichever namespaces are managed.
+    # Creates a PodDisruptionBudget for workers whose preStop hook cannot wait for their tasks, such as
+    # those of an earlier release, so that a drain waits instead. For this, Tutti reads nodes, even if it
+    # manages only some namespaces.
     disruptionBudgets: true
   runtimetaskgroup:
-    # Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice. Off unless
-    # asked for, since it acts on the whole cluster.
+    # Renews certificates and upgrades nodes of a kubeadm cluster, running no command twice. It is off by
+    # default, because it acts on the whole cluster.
     enabled: false
 
 agent:
   # Runs tasks' commands as root on their nodes. It needs `controllers.runtimetaskgroup.enabled`.
   enabled: false
-  # Where the agent's pods run, and nothing else should. The chart creates it at the privileged Pod
-  # Security level, and never deletes it.
+  # The namespace of the agent's pods. Run nothing else in it: the chart creates it at the privileged
+  # Pod Security level. The chart never deletes it.
   namespace: tutti-agent
-  # Whether the chart creates that namespace. When null, it does if there is none. `helm template` and
-  # Argo CD cannot see that, so they need a value, and there true relabels a namespace that exists.
+  # Whether the chart creates `agent.namespace`. When null, it does so if the namespace is missing.
+  # `helm template` and Argo CD cannot look that up, so set a value for them. With them, true also
+  # relabels a namespace that already exists.
   createNamespace: null
   # The commands that tasks may use. The others are kubeadmUpgradeApply, kubeadmUpgradeNode,
   # upgradeKubeadm, upgradeKubeletAndKubeactl, kubeadmUpgradeKubeProxy.
@@ -59,13 +61,14 @@ agent:
   # The URL that binaries come from, with no credentials or query. When empty, the default of
   # `--agent-mirror`.
   mirror: ''
-  # The folder on a node that the agent takes for the node's root.
+  # The folder on a node that the agent treats as the node's root file system.
   hostRoot: /
   # The container runtime's socket, as a path under `agent.hostRoot`.
   criSocket: /run/containerd/containerd.sock
   # The folder with kubeadm's patches, as a path under `agent.hostRoot`. A node need not have it.
   patchesDirectory: /etc/kubernetes/patches
-  # The agent's resources. kubeadm runs within them, and reaching a memory limit cuts it short.
+  # The agent's requests and limits. kubeadm runs in the same container, so a memory limit that is too
+  # low can kill it halfway.
   resources:
     requests:
       cpu: 10m
@@ -74,11 +77,11 @@ agent:
   extraEnv: []
 
 gangPolicy:
-  # Has admission policies keep a Job with the label tutti.operator/gang from starting pods before it is
-  # a gang.
+  # Installs admission policies that keep a Job with the label tutti.operator/gang from starting pods
+  # before Tutti has made it a gang.
   jobs: true
-  # Where a MutatingAdmissionPolicy adds the gang's gate to each new pod with a PodGroup label. The
-  # cluster must serve such policies.
+  # The namespaces in which a MutatingAdmissionPolicy adds the scheduling gate tutti.operator/gang to
+  # each new pod that has a PodGroup label. The cluster must serve such policies.
   namespaces: []
 
 # The namespaces to manage, which must exist. All when empty.
@@ -91,7 +94,8 @@ crds:
 rbac:
   # Adds the namespaced kinds to the built-in view, edit and admin roles.
   aggregateRoles: true
-  # Has a ValidatingAdmissionPolicy refuse an object whose author lacks the right to make its children.
+  # Installs a ValidatingAdmissionPolicy that refuses an object if its author may not create the pods,
+  # Services and other objects that Tutti would create for it.
   checkAuthors: true
 
 image:
@@ -102,13 +106,14 @@ image:
   # As in a container.
   pullPolicy: IfNotPresent
 
-# What the pods run that ask a node autoscaler for the nodes that a gang lacks. It should do nothing.
+# The image of the placeholder pods, which ask a node autoscaler for the nodes that a gang lacks. It
+# should only sleep.
 placeholderImage: registry.k8s.io/pause:3.10
 
 # As in a pod: a list of `name: SECRET`.
 imagePullSecrets: []
 
-# One replica leads and the others stand by.
+# The number of manager pods. One leads, and the others stand by.
 replicas: 2
 
 # The manager's resources. Node's heap is limited to three quarters of the memory limit, if there is
@@ -184,7 +189,8 @@ metrics:
   serviceMonitor:
     # Creates a ServiceMonitor. It needs the Prometheus Operator's CRDs.
     enabled: false
-    # What your Prometheus selects by. For kube-prometheus-stack, `release: <its release>`.
+    # The labels by which your Prometheus selects ServiceMonitors. For kube-prometheus-stack, `release:
+    # <its release>`.
     labels: {}
     # The time between scrapes, such as 30s. Prometheus's own when empty.
     interval: ''
@@ -200,7 +206,7 @@ metrics:
   prometheusRule:
     # Creates a PrometheusRule with this release's alerts. It needs the same CRDs.
     enabled: false
-    # What your Prometheus selects rules by.
+    # The labels by which your Prometheus selects rules.
     labels: {}
     # The labels of this release's series. When empty, the job and namespace that the ServiceMonitor
     # gives.
@@ -208,7 +214,7 @@ metrics:
   dashboard:
     # Creates a ConfigMap with the Grafana dashboard.
     enabled: false
-    # What Grafana's sidecar selects by.
+    # The labels by which Grafana's sidecar finds dashboards.
     labels:
       grafana_dashboard: '1'
     # Annotations for the ConfigMap, such as the sidecar's folder.
@@ -221,13 +227,13 @@ metrics:
       # Creates a PodMonitor for the schedulers and workers of each enabled Dask API. It needs the
       # Prometheus Operator's CRDs, and their image needs `prometheus_client`.
       enabled: false
-      # Which of them to scrape.
+      # Which Dask pods to scrape.
       roles:
         - scheduler
         - worker
       # Where the PodMonitors go. The release's namespace when empty.
       namespace: ''
-      # What your Prometheus selects PodMonitors by.
+      # The labels by which your Prometheus selects PodMonitors.
       labels: {}
       # The time between scrapes, such as 30s. Prometheus's own when empty.
       interval: ''
@@ -252,7 +258,7 @@ networkPolicy:
     - 443
     - 6443
     - 8443
-  # Their addresses. Any address when empty.
+  # The API server's addresses, as CIDRs. Any address when empty.
   apiServerCidrs: []
   # More egress rules, such as for a proxy or for workloads on the host network.
   extraEgress: []

@@ -41,7 +41,8 @@ const admission: Feature = {
 const roomCheck: Feature = {
   name: 'roomCheck',
   description:
-    'Admits a gang only when the nodes have room for it. It reads pods, nodes and what else decides placement in the whole cluster, whichever namespaces are managed.',
+    'Admits a gang only when the nodes have room for it. For this, Tutti reads pods, nodes, volumes ' +
+    'and devices in the whole cluster, even if it manages only some namespaces.',
   enabledByDefault: true,
   requires: admission.name,
   reconcilers: APIS.map((api) =>

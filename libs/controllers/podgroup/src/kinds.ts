@@ -33,7 +33,9 @@ const spec = z
     scheduleTimeoutSeconds: int32
       .optional()
       .describe(
-        'How long after its release a gang may take to be placed before it is rolled back. When absent or 0, a minute, or ten without the room check. For the coscheduling plug-in, the wait in one attempt.',
+        'How long the scheduler may take to place the gang after Tutti removes its gates. After that, the ' +
+          'gang is rolled back. When absent or 0, it is about a minute, or ten without the room check. The ' +
+          'coscheduling plug-in takes it as the wait in one attempt.',
       ),
   })
   .describe('What the gang needs in order to start.');
@@ -55,8 +57,8 @@ function statusFields<Counter extends z.ZodType>(
   } {
   return {
     // Never defaulted: its absence marks a status that another controller wrote.
-    pending: int32.optional().describe('Members that neither run nor have ended.'),
-    running: counter.describe('Members that run.'),
+    pending: int32.optional().describe('Members that have not started.'),
+    running: counter.describe('Members that are running.'),
     succeeded: counter.describe('Members that have succeeded and still exist.'),
     failed: counter.describe('Members that have failed and still exist.'),
     occupiedBy: z
@@ -65,7 +67,7 @@ function statusFields<Counter extends z.ZodType>(
       .describe("One member's owners, each as namespace/name, sorted and joined by commas."),
     scheduleStartTime: timestamp
       .optional()
-      .describe('When the group last had its quorum and began to wait for it to run.'),
+      .describe('When the group last reached its quorum and began to wait for the members to start.'),
     admission: admissionRecord
       .optional()
       .describe('The state of gang admission, for a group with gated members.'),

@@ -21,7 +21,9 @@ const tasks = { name: 'runtimetaskgroup_task', for: RuntimeTasks, eventSource: '
 /** The chart also lets the manager read the template, and create and delete pods, in the agent's namespace. */
 const agent: Feature = {
   name: 'agent',
-  description: "Runs tasks' commands on their nodes, through agent pods that the chart must provide for.",
+  description:
+    "Runs each task's commands on its node, in an agent pod. It needs the PodTemplate and roles that " +
+    'the chart installs with agent.enabled.',
   enabledByDefault: false,
   // It takes the place of the controller's own, which has the same name.
   reconcilers: [

@@ -5,7 +5,7 @@ import type { Setting } from '@tutti/runtime';
 export const AGENT_NAMESPACE: Setting<string> = {
   name: 'agentNamespace',
   placeholder: 'name',
-  description: "Where the agent's pod template is, and its pods go",
+  description: "The namespace of the agent's PodTemplate and pods",
   default: 'tutti-agent',
   parse(text) {
     if (isDnsLabel(text)) return text;

@@ -80,18 +80,18 @@ export const podTemplate = z.object({
 }) as z.ZodType<PodTemplateSpec, PodTemplateSpec>;
 
 export const condition = z.object({
-  type: z.string().describe('What it is about, such as Ready.'),
+  type: z.string().describe("The condition's name, such as Ready."),
   status: z.string().describe('True, False or Unknown.'),
-  reason: z.string().optional().describe('Why, in one CamelCase word.'),
-  message: z.string().optional().describe('Why, for a person.'),
+  reason: z.string().optional().describe('The cause, as one CamelCase word.'),
+  message: z.string().optional().describe('The cause, in plain words.'),
   lastTransitionTime: z.string().optional().describe('When the status last changed.'),
-  observedGeneration: int64.optional().describe('The generation that it speaks of.'),
+  observedGeneration: int64.optional().describe('The generation that the condition describes.'),
 });
 export type Condition = z.infer<typeof condition>;
 
 /** Spread these into every kind's status. `StatusWriter` fills them in. */
 export const commonStatus = {
-  observedGeneration: int64.optional().describe('The generation of the spec that this status speaks of.'),
+  observedGeneration: int64.optional().describe('The generation of the spec that this status describes.'),
   conditions: listMap(z.array(condition), 'type')
     .optional()
     .describe('The present state, and what blocks progress.'),

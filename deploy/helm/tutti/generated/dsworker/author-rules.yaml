@@ -594,11 +594,11 @@
         authorizer.group("apps").resource("deployments").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dsworker_14.join(', ') + \",
         you need the right to create deployments.apps in this namespace. They
-        are put on a Deployment, where other controllers act on those with a
+        are put on a Deployment, and other controllers act on keys that have a
         prefix.\""
       message: To set or change spec.deployment.annotations, you need the right to
         create deployments.apps in this namespace. They are put on a Deployment,
-        where other controllers act on those with a prefix.
+        and other controllers act on keys that have a prefix.
       reason: Forbidden
 - kind: dsalerts.ds.apache.dolphinscheduler.dev
   resourceRule:
@@ -630,9 +630,9 @@
         authorizer.group("apps").resource("deployments").namespace(request.namespace).check("create").allowed()
       messageExpression: "'To set or change ' + variables.dsworker_15.join(', ') + \",
         you need the right to create deployments.apps in this namespace. They
-        are put on a Deployment, where other controllers act on those with a
+        are put on a Deployment, and other controllers act on keys that have a
         prefix.\""
       message: To set or change spec.deployment.annotations, you need the right to
         create deployments.apps in this namespace. They are put on a Deployment,
-        where other controllers act on those with a prefix.
+        and other controllers act on keys that have a prefix.
       reason: Forbidden

@@ -13,15 +13,16 @@ export const workerPolicyFields = {
     .min(1)
     .optional()
     .describe(
-      'How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and ' +
-        'results that cannot be moved are lost. Without this field it stays for as long as it takes.',
+      'How long a worker may take to retire, or hold up a drain. After that it is removed: its running ' +
+        'tasks start again, and results that cannot be moved are lost. When absent, there is no limit.',
     ),
   retireOnDrain: z
     .boolean()
     .optional()
     .describe(
-      'Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an ' +
-        'evicted one hands its results over. True also refuses every eviction. False gives all of this up.',
+      'When absent, Tutti replaces and retires the workers on a node that is cordoned or about to be ' +
+        'removed, and an evicted worker hands its results over. True also refuses every eviction. False ' +
+        'turns all of this off.',
     ),
 };
 
@@ -41,14 +42,18 @@ export const MINIMUM_WITHIN_MAXIMUM = {
 
 export const adaptiveField = withRules(z.object(adaptiveFields), MINIMUM_WITHIN_MAXIMUM)
   .optional()
-  .describe("Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.");
+  .describe(
+    'Lets Tutti set the replicas to the number of workers that the scheduler asks for. Do not use it ' +
+      'together with an HPA.',
+  );
 
 const httpApi = z
   .boolean()
   .optional()
   .describe(
-    "True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False " +
-      'switches off one that an earlier release switched on. Either is an edit to the scheduler.',
+    "True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not " +
+      'need. False switches it off where an earlier release switched it on. A change replaces the ' +
+      'scheduler once it is idle.',
   );
 
 /** Spread these into each API's scheduler block. */
@@ -58,8 +63,8 @@ export const schedulerPolicyFields = {
     .min(0)
     .optional()
     .describe(
-      'How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or ' +
-        'tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.',
+      'How long a scheduler that has tasks or results may hold up a drain, from when its node is ' +
+        'cordoned or tainted. With 0 it gets no disruption budget. When absent, there is no limit.',
     ),
 };
 

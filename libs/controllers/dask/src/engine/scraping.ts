@@ -12,7 +12,8 @@ const LOOPBACK = /^(localhost|127\.[\d.]+|\[?::1\]?)(:|$)/;
 export const podMonitor: Feature = {
   name: 'podMonitor',
   description:
-    "Notes on each scheduler and worker where it serves Dask's metrics, for the chart's PodMonitors.",
+    "Annotates each Dask scheduler and worker with where it serves its metrics, so that the chart's " +
+    'PodMonitors can scrape it.',
   enabledByDefault: false,
 };
 

@@ -44,6 +44,6 @@ export const AUTHOR_RIGHTS: AuthorRight[] = [
     kind,
     fields: [{ as: 'annotations', path: 'spec.deployment.annotations' }],
     needs: allow(Deployments, ['create']),
-    because: 'They are put on a Deployment, where other controllers act on those with a prefix.',
+    because: 'They are put on a Deployment, and other controllers act on keys that have a prefix.',
   })),
 ];

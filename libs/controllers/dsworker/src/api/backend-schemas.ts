@@ -69,7 +69,7 @@ const s3 = withRule(
       .describe(
         'Where the pods find the access key. Without it, 3.3 and later use the EC2 instance profile.',
       ),
-    secretAccessKeySecretRef: secretKeyRef.optional().describe('Where the pods find its secret.'),
+    secretAccessKeySecretRef: secretKeyRef.optional().describe('Where the pods find the secret access key.'),
   }),
   {
     cel: 'has(self.accessKeyIdSecretRef) == has(self.secretAccessKeySecretRef)',
@@ -112,7 +112,9 @@ export type Etcd = z.output<typeof etcd>;
 
 const registry = withRule(
   z.object({
-    type: z.enum(['jdbc', 'etcd']).describe('With jdbc, it is kept in the database of `datasource`.'),
+    type: z
+      .enum(['jdbc', 'etcd'])
+      .describe('The kind of registry. A jdbc registry is kept in the database of `datasource`.'),
     etcd: etcd.optional().describe('How to reach etcd.'),
   }),
   {
@@ -145,4 +147,6 @@ export const workerGroup = z
   .max(255)
   .regex(/^[^\s,/$]+( [^\s,/$]+)*$/, 'must be one name, with no comma, slash or dollar sign')
   .optional()
-  .describe('The group that these workers join. Not from 3.1.1 to 3.2.2, whose workers cannot name one.');
+  .describe(
+    'The worker group that these workers join. DolphinScheduler 3.1.1 to 3.2.2 does not support this.',
+  );

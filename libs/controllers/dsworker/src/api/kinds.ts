@@ -52,7 +52,7 @@ const serverStatus = {
     .string()
     .optional()
     .describe(
-      'Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.',
+      'Internal. It lets Tutti recognise pods of an earlier release as up to date, and holds no value from the spec.',
     ),
 };
 
@@ -81,7 +81,8 @@ const workerStatus = z
       )
       .optional()
       .describe(
-        'The workers that go once they are idle or, unless only their node is cordoned, after `drainTimeoutSeconds`. At most 1000 are listed.',
+        'The workers that will be removed once they are idle, or after `drainTimeoutSeconds`. One that is ' +
+          'listed only because its node is cordoned has no deadline. At most 1000 are listed.',
       ),
   })
   .describe('The workers as last seen.');
@@ -134,7 +135,7 @@ export const DSApis = defineKind({
   ...SERVER_KIND,
   kind: 'DSApi',
   plural: 'dsapis',
-  description: "Apache DolphinScheduler's API server and web interface. A namespace holds one.",
+  description: "Apache DolphinScheduler's API server and web interface. A namespace can have only one.",
   spec: apiSpec,
   status: deploymentStatus,
 });
@@ -143,7 +144,7 @@ export const DSAlerts = defineKind({
   ...SERVER_KIND,
   kind: 'DSAlert',
   plural: 'dsalerts',
-  description: "Apache DolphinScheduler's alert server. A namespace holds one.",
+  description: "Apache DolphinScheduler's alert server. A namespace can have only one.",
   spec: alertSpec,
   status: deploymentStatus,
 });

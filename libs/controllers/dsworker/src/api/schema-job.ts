@@ -23,7 +23,7 @@ export const schemaJob = z
     backoffLimit: int32
       .min(0)
       .default(6)
-      .describe('How often the Job tries again, as while the database starts.'),
+      .describe('How many times the Job is retried, for example while the database is starting.'),
     envs: z.array(envVar).optional().describe("More variables. They replace the servers' of the same name."),
     labels: stringMap.optional().describe("Labels for the Job's pods, which get none of the servers'."),
     resources: coreType<ResourceRequirements>('ResourceRequirements')
@@ -32,14 +32,18 @@ export const schemaJob = z
   })
   .optional()
   .describe(
-    "Has a Job create or upgrade the database's schema before servers of this version start. `{}` will do. The namespace's other objects on that database wait too.",
+    "Runs a Job that creates or upgrades the database's schema before servers of this version start. " +
+      'Write `{}` for the defaults. Other objects in the namespace that use the same database wait for ' +
+      'it too.',
   );
 
 export const schemaStatus = z
   .object({
     database: z.string().describe("A digest of the database's address, without credentials."),
     version: z.string().describe('The newest version of DolphinScheduler that is known to have run on it.'),
-    provenBy: z.enum(['Job', 'Servers']).describe('A Job that succeeded, or servers that were ready.'),
+    provenBy: z
+      .enum(['Job', 'Servers'])
+      .describe('How Tutti knows the version: from a Job that succeeded, or from servers that were ready.'),
   })
   .optional()
   .describe('What is known of the schema, once an object on this database has `schemaJob`.');

@@ -111,10 +111,12 @@ const isZeroInCel = (field: string): string =>
 const rollout = withRules(
   z
     .object({
-      maxSurge: amount.default(1).describe('Pods beyond `replicas`. A percentage is rounded up.'),
+      maxSurge: amount
+        .default(1)
+        .describe('How many pods may run beyond `replicas`. A percentage is rounded up.'),
       maxUnavailable: amount
         .default(0)
-        .describe('Pods of `replicas` that may be out of service. A percentage is rounded down.'),
+        .describe('How many of the `replicas` may be unavailable. A percentage is rounded down.'),
     })
     .refine(({ maxSurge, maxUnavailable }) => !isZero(maxSurge) || !isZero(maxUnavailable), {
       error: NO_PROGRESS,
@@ -156,7 +158,7 @@ const serverSpec = {
   log_pvc_name: z
     .string()
     .optional()
-    .describe('An existing claim for logs, in which each pod gets a folder of its own name.'),
+    .describe('An existing PersistentVolumeClaim for logs. Each pod gets a folder that is named after it.'),
   rollout: rollout
     .optional()
     .describe('How fast pods are replaced. By default one at a time, and the new one comes first.'),
@@ -181,7 +183,9 @@ const hpa = withRules(
       mem_average_utilization: int32
         .min(0)
         .optional()
-        .describe('The same for memory. With neither, Kubernetes aims for 80% CPU.'),
+        .describe(
+          'The memory use to aim for, as a percentage of the request. With neither target set, Kubernetes aims for 80% CPU.',
+        ),
     })
     .refine(({ min_replicas, max_replicas }) => min_replicas <= max_replicas, { error: IN_ORDER }),
   { rule: 'self.min_replicas <= self.max_replicas', message: IN_ORDER },
@@ -199,18 +203,21 @@ export const workerSpec = withOneRegistry(
     drainTimeoutSeconds: int32
       .min(0)
       .default(600)
-      .describe('How long a worker that is to go may take to finish its tasks. With 0 it is not waited for.'),
+      .describe(
+        'How long a worker may take to finish its tasks before it is removed. With 0, Tutti does not wait.',
+      ),
     cordonDelaySeconds: int32
       .min(0)
       .max(3600)
       .optional()
       .describe(
-        'How long masters may take to see that a worker is cordoned, and so the least time that a removal takes. 25 if unset.',
+        'How long Tutti waits for the masters to see that a worker is cordoned. Every removal takes at ' +
+          'least this long. 25 if unset.',
       ),
     workerGroup,
     pod: podPolicy.optional().describe('Settings for each pod.'),
   }),
-).describe('The workers to run. A change to what their pods hold replaces them.');
+).describe('The workers to run. A change to a setting of the pods replaces them.');
 
 export const masterSpec = withOneRegistry(
   z.object({
@@ -221,7 +228,7 @@ export const masterSpec = withOneRegistry(
       .optional()
       .describe('Makes the HorizontalPodAutoscaler ds-worker-hpa, which scales the workers.'),
   }),
-).describe('The masters to run. A change to what their pods hold replaces them.');
+).describe('The masters to run. A change to a setting of the pods replaces them.');
 
 const deployment = podPolicy
   .extend({

@@ -87,7 +87,9 @@ export function disruptionBudgets(workers: ReconcilerDescriptor): Feature {
   return {
     name: 'disruptionBudgets',
     description:
-      'Makes a drain wait for the tasks of workers that have no preStop hook for that, such as those of an earlier release, with a PodDisruptionBudget. It reads nodes, whichever namespaces are managed.',
+      'Creates a PodDisruptionBudget for workers whose preStop hook cannot wait for their tasks, such ' +
+      'as those of an earlier release, so that a drain waits instead. For this, Tutti reads nodes, even ' +
+      'if it manages only some namespaces.',
     enabledByDefault: true,
     reconcilers: [{ ...workers, watches: [...workers.watches, ...WATCHES] }],
     permissions: [allow(PodDisruptionBudgets, ['create', 'patch', 'delete'])],

@@ -25,7 +25,7 @@ const history = z.object({
   arrivalTime: timestamp.optional().describe('When the gang first had its quorum: its place in the queue.'),
   requeues: int32.optional().describe('How often in a row it was rolled back.'),
   cause: z.string().optional().describe('Why it was last rolled back.'),
-  timeoutTime: timestamp.optional().describe('When that was.'),
+  timeoutTime: timestamp.optional().describe('When it was last rolled back.'),
   notBefore: timestamp.optional().describe('When it queues again.'),
 });
 
@@ -35,15 +35,15 @@ export const admissionRecord = z.object({
   state: z
     .enum(STATES)
     .optional()
-    .describe(`Of the gang that is next to start, or else of the group: ${STATES.join(', ')}.`),
+    .describe('The state of the gang that is next to start, or of the group if none is waiting.'),
   ...history.shape,
   started: workloads.describe(
     'The workloads that were placed and still run. Their later members are not held.',
   ),
   time: timestamp
     .optional()
-    .describe('When it was released, or its victims were chosen. It is stored before either is acted on.'),
-  quorum: int32.optional().describe('How many members must get a node after that release.'),
+    .describe("When Tutti decided to remove the gang's gates, or to preempt pods for it."),
+  quorum: int32.optional().describe('How many members must get a node once the gates are removed.'),
   members: stringMap
     .optional()
     .describe('The members that are being released or rolled back, by uid, each with its planned node.'),
@@ -54,7 +54,9 @@ export const admissionRecord = z.object({
   placed: z.boolean().optional().describe('A gang of this group has been placed whole and still runs.'),
   belowQuorumTime: timestamp
     .optional()
-    .describe('With requeue-on-timeout: since when a gang that ran has had too few members on nodes.'),
+    .describe(
+      'When a running gang fell below its quorum. It is set only with the annotation tutti.operator/requeue-on-timeout.',
+    ),
   setAside: z.array(history).optional().describe("The group's other gangs that were rolled back and wait."),
   witness: z.string().optional().describe('The uid of one admitted member. Only release 0.1.0 wrote it.'),
 });

@@ -16,7 +16,8 @@ export const PLACEHOLDER_TEMPLATE: Setting<string> = {
   name: 'podgroupPlaceholderTemplate',
   placeholder: 'name',
   description:
-    "The PodTemplate in the manager's namespace from which placeholders are made, and which owns them",
+    "The PodTemplate, in the manager's namespace, for the placeholder pods that ask a node autoscaler " +
+    'for nodes. It also owns them',
   default: 'tutti-placeholder',
   parse(text) {
     // A placeholder's name starts with it.

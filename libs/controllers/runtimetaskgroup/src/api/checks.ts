@@ -18,7 +18,7 @@ export const checkFields = {
     .array(z.string().max(512))
     .max(200)
     .optional()
-    .describe('The ids of findings in spite of which the work goes on.'),
+    .describe('The ids of errors from the checks that you accept, so that they do not stop the work.'),
   healthTimeoutSeconds: timeoutSeconds.describe(
     `How long the cluster may be unhealthy before the work fails; ${HEALTH_TIMEOUT_SECONDS} when absent.`,
   ),
@@ -51,10 +51,16 @@ export const checkResultFields = {
 };
 
 export const lastCheck = z.object({
-  before: int32.describe('The command that it guards. One more than the last: it is the closing check.'),
+  before: int32.describe(
+    'The number of the command that the check precedes. For the check after the last command, it is ' +
+      'one more than the total.',
+  ),
   time: timestamp.optional().describe('When it last ended.'),
   since: timestamp.optional().describe('Since when it has found errors.'),
-  generations: z.string().optional().describe('Of the specs that it saw. A change of any repeats it.'),
+  generations: z
+    .string()
+    .optional()
+    .describe('The generations of the specs that the check saw. A change to any of them repeats the check.'),
   findings: z.array(finding).optional().describe('What it found, the worst first.'),
   expiry: timestamp.optional().describe("When the first of the node's certificates to renew expires."),
   snapshotDue: z.boolean().optional().describe('A snapshot of etcd is yet to be saved.'),

@@ -75,7 +75,9 @@ export const via = z
   .array(kubernetesVersion)
   .max(20)
   .optional()
-  .describe('For an upgrade by several minors: the version to pass through in each minor between.');
+  .describe(
+    'For an upgrade by several minor versions: one version to pass through for each minor version in between.',
+  );
 
 function command<Shape extends z.ZodRawShape>(
   description: string,
@@ -93,11 +95,11 @@ const COMMANDS = {
     upgrade: z
       .object({ kubernetesVersion, via, local })
       .optional()
-      .describe('Wait until nothing stands in the way of this upgrade.'),
+      .describe('Run the checks for this upgrade, and wait until they find no error.'),
     renewCertificates: z
       .object({ commands: certificateNames })
       .optional()
-      .describe('Wait until nothing stands in the way of this renewal.'),
+      .describe('Run the checks for this renewal, and wait until they find no error.'),
   }),
   kubeadmRenewCertificates: command('Renew certificates.', { commands: certificateNames }),
   kubeadmUpgradeApply: command('Upgrade the first control-plane node.', {

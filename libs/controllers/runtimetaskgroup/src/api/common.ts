@@ -65,7 +65,7 @@ export const origin = z.object({
     ),
   resumeAt: int32
     .optional()
-    .describe('The command that a task had come to when it was restored, or went back to a drain.'),
+    .describe('The command at which a task resumes after a restore, or after it has repeated a drain.'),
 });
 export type Origin = z.infer<typeof origin>;
 
@@ -73,11 +73,15 @@ export const runStatus = {
   phase: phase.optional().describe('A summary of the other fields.'),
   paused: z.boolean().optional().describe('Whether it is held back from starting anything further.'),
   startTime: timestamp.optional().describe('When it started.'),
-  completionTime: timestamp.optional().describe('When it succeeded. This is final; a failure is not.'),
+  completionTime: timestamp
+    .optional()
+    .describe('When it succeeded. Success is final, whereas failed work can be resumed.'),
   errorReason: z.string().optional().describe('Why it has failed, in one CamelCase word.'),
-  errorMessage: z.string().optional().describe('Why it has failed, for a person.'),
+  errorMessage: z.string().optional().describe('Why it has failed, in plain words.'),
   origin: origin
     .optional()
-    .describe('Which work this is, while it is unfinished or if it was restored from a backup.'),
+    .describe(
+      'Identifies this work across backups and restores. It is set while the work is unfinished, and after a restore.',
+    ),
   ...commonStatus,
 };

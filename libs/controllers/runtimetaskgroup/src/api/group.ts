@@ -20,11 +20,11 @@ export const groupFields = {
     .min(1)
     .max(MAX_NODES)
     .optional()
-    .describe('Of the selected nodes, only these.'),
+    .describe('Limits the selected nodes to those with these names.'),
   nodeFilter: z
     .enum(['All', 'Head', 'Tail'])
     .default('All')
-    .describe('Of the selected nodes in name order: all, the first, or all but the first.'),
+    .describe('Which of the selected nodes to use, in order of name: all, the first, or all but the first.'),
   selector: labelSelector
     .optional()
     .describe("Finds the group's tasks. It must match the template's labels."),
@@ -56,7 +56,8 @@ const nodeRecord = z.object({
   state: z
     .enum(['Waiting', 'Creating', 'Pending', 'Running', 'Failed', 'Succeeded', 'Released', 'Lost'])
     .describe(
-      'Waiting: for its turn. Released: before its task started. Lost: its task is gone, and may have run.',
+      "The node's state. Waiting: its turn has not come. Released: its task left the group before it " +
+        'started. Lost: its task is gone, and may have run.',
     ),
   task: z.string().optional().describe("The task's name, until it has succeeded."),
   taskUid: z.string().optional().describe("The task's uid, until it has succeeded."),

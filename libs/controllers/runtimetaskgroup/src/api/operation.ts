@@ -51,12 +51,15 @@ const plannedStep = z.object({
   sameNodesAs: z
     .string()
     .optional()
-    .describe('In place of a long list: the earlier group that has the same.'),
+    .describe('An earlier group with the same nodes. It replaces a long list of nodes.'),
   commands: z.array(embedded<Commands[number]>()).describe('What runs on each node.'),
   maxParallel: int32.optional().describe('The most nodes at once. Absent means one.'),
   state: z
     .enum(['Waiting', 'Creating', 'Pending', 'Running', 'Failed', 'Succeeded', 'Skipped', 'Lost'])
-    .describe('Waiting: for its turn. Skipped: its nodes have left. Lost: its group was deleted unfinished.'),
+    .describe(
+      "The step's state. Waiting: its turn has not come. Skipped: its nodes have left the cluster. " +
+        'Lost: its group was deleted unfinished.',
+    ),
   groupUid: z.string().optional().describe("Its group's uid."),
   lostNodes: z
     .array(z.string())
@@ -65,8 +68,10 @@ const plannedStep = z.object({
   findings: z
     .array(planFinding)
     .optional()
-    .describe(`For the check: the worst ${MAX_PLAN_FINDINGS} of its findings, the worst first.`),
-  omittedFindings: int32.optional().describe("How many more there are. The tasks' status.check has all."),
+    .describe(`For the preflight step: its ${MAX_PLAN_FINDINGS} worst findings, the worst first.`),
+  omittedFindings: int32
+    .optional()
+    .describe('How many findings are not listed. The tasks have them all in status.check.'),
 });
 
 export const Operations = defineKind({
@@ -111,7 +116,7 @@ export const Operations = defineKind({
             .string()
             .regex(/^([0-9]{1,6}[dhms]){1,4}$/)
             .optional()
-            .describe('Wait until one of them expires within this time, such as 30d or 720h.'),
+            .describe('Renew only once a certificate has less than this time left, such as 30d or 720h.'),
         })
         .optional()
         .describe('Renew certificates on the control-plane nodes.'),
@@ -123,7 +128,10 @@ export const Operations = defineKind({
     exactlyOneOf(['upgrade', 'renewCertificates', 'custom']),
   )
     .refine((spec) => spec.upgrade ?? spec.renewCertificates ?? spec.custom, 'it names nothing to do')
-    .describe('What to do. Once it is planned, only the fields that say when and how it goes on may change.'),
+    .describe(
+      'What to do. Once the Operation is planned, you may change only the fields that pause it, ' +
+        'schedule it, accept findings or tune its drains and timeouts.',
+    ),
   status: z
     .object({
       ...runStatus,

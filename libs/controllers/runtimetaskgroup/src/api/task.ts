@@ -28,14 +28,17 @@ const outputFields = {
 };
 
 const attempt = z.object({
-  id: z.string().describe('No id is run twice.'),
-  key: z.string().optional().describe("By this, the node's journal knows the command under any id."),
+  id: z.string().describe("The attempt's id. The agent runs each id at most once."),
+  key: z
+    .string()
+    .optional()
+    .describe("Identifies the command in the node's journal, across attempts and restores."),
   retryOf: z.array(z.string()).optional().describe('The ids of the earlier attempts at this command.'),
   neededFor: z
     .array(z.string())
     .optional()
     .describe(
-      'On a drain: the keys of the commands for which it is made. It is left out if the node has run them all.',
+      'For a drain: the keys of the commands that need it. The drain is skipped if the node has already run them all.',
     ),
   ...commandFields,
   command: z.enum(COMMAND_NAMES).describe("The command's name."),
@@ -48,7 +51,7 @@ const attempt = z.object({
 
 const report = z.object({
   attempt: z.string().max(64).describe('The id of the attempt.'),
-  agent: z.string().max(64).describe("Tells one run of the agent's process from the next."),
+  agent: z.string().max(64).describe("Identifies the agent's process, so that a restart can be seen."),
   result: z.enum(RESULTS).optional().describe('Absent while the command runs.'),
   ...outputFields,
   ...checkResultFields,
@@ -66,7 +69,10 @@ const pastAttempt = z.object({
       deleteEmptyDirData: z.boolean().optional().describe("The drain's deleteEmptyDirData."),
     })
     .optional()
-    .describe('For a failure: the options that were set. One that allows more repeats the command.'),
+    .describe(
+      'For a failure: the options that were set. The command is retried if you raise the timeout or ' +
+        'switch on another of them.',
+    ),
   ...outputFields,
 });
 
@@ -101,15 +107,24 @@ export const RuntimeTasks = defineKind({
     .object({
       ...runStatus,
       currentCommand: int32.optional().describe('The command that is running or next, counted from 1.'),
-      commandProgress: z.string().optional().describe('The current command and their number, such as 2/5.'),
+      commandProgress: z
+        .string()
+        .optional()
+        .describe("The current command's number and the total, such as 2/5."),
       signature: z.string().optional().describe('A digest of the commands as they were at the start.'),
-      locks: z.array(z.string()).optional().describe('What no other task may use until this one has ended.'),
+      locks: z
+        .array(z.string())
+        .optional()
+        .describe(
+          'The nodes, and possibly the control plane, that no other task may use until this one has ended.',
+        ),
       undrained: z
         .enum(['Restored', 'LeftOut'])
         .optional()
         .describe(
-          'Why a drain that the task has passed may not hold. Restored: it is made again before the next command. ' +
-            "LeftOut: the node's journal answered for it, so it is made before a retry.",
+          'Set if the node may not be drained although the task is past its drain. Restored: Tutti drains ' +
+            'it again before the next command. LeftOut: the drain was skipped because the node had already ' +
+            'run the commands, and Tutti drains before any retry.',
         ),
       check: lastCheck.optional().describe('The latest check of the node and the cluster.'),
       etcdSnapshot: savedSnapshot.optional().describe('Saved on the node before its first change.'),

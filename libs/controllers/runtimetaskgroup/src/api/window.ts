@@ -9,13 +9,14 @@ export const maintenanceWindow = z
     days: z.array(z.enum(DAYS)).max(7).optional().describe('The days on which it opens. None means all.'),
     startTime: timeOfDay.describe('When it opens, as HH:MM.'),
     endTime: timeOfDay.describe(
-      'When it closes, as HH:MM: on the next day unless that is later than startTime.',
+      'When it closes, as HH:MM. If this is not later than startTime, it closes on the next day.',
     ),
     timeZone: z.string().max(64).optional().describe('An IANA name, such as Europe/Berlin; UTC when absent.'),
   })
   .optional()
   .describe(
-    'Work on a node begins only in this window, and is then finished. It may be changed at any time.',
+    'Work on a node begins only inside this window, and is finished even if the window closes. You ' +
+      'may change it at any time.',
   );
 
 export type MaintenanceWindow = NonNullable<z.infer<typeof maintenanceWindow>>;

@@ -123,7 +123,7 @@ export const HELD: ReasonGroup = {
       on: ['Ready'],
       meaning:
         "No certificate expires within the Operation's `renewBefore`. The message says when the renewal is due.",
-      action: 'Wait. To renew now, create an Operation without `renewBefore`.',
+      action: 'Wait. To renew now, raise `renewBefore` or remove it.',
     },
   ],
 };

@@ -331,10 +331,10 @@ spec:
                           type: object
                       x-kubernetes-preserve-unknown-fields: true
                     httpApi:
-                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches off one that an earlier release switched on. Either is an edit to the scheduler.
+                      description: True switches on the scheduler's HTTP API, which has no authentication and which Tutti does not need. False switches it off where an earlier release switched it on. A change replaces the scheduler once it is idle.
                       type: boolean
                     forceEvictionAfterSeconds:
-                      description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. Without this field it stays for as long as it has any.
+                      description: How long a scheduler that has tasks or results may hold up a drain, from when its node is cordoned or tainted. With 0 it gets no disruption budget. When absent, there is no limit.
                       type: integer
                       minimum: 0
                       format: int32
@@ -563,15 +563,15 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
-                      description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
+                      description: "How long a worker may take to retire, or hold up a drain. After that it is removed: its running tasks start again, and results that cannot be moved are lost. When absent, there is no limit."
                       type: integer
                       minimum: 1
                       format: int32
                     retireOnDrain:
-                      description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
+                      description: When absent, Tutti replaces and retires the workers on a node that is cordoned or about to be removed, and an evicted worker hands its results over. True also refuses every eviction. False turns all of this off.
                       type: boolean
                     adaptive:
-                      description: Has Tutti set the replicas by the scheduler's own target. Do not use it beside an HPA.
+                      description: Lets Tutti set the replicas to the number of workers that the scheduler asks for. Do not use it together with an HPA.
                       type: object
                       required:
                         - minimum
@@ -605,7 +605,7 @@ spec:
               description: The cluster as observed.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -622,21 +622,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 scheduler:
@@ -657,11 +657,11 @@ spec:
                       format: int32
                       description: Worker pods that have not ended and are not being deleted.
                     ready:
-                      description: Those of them that are Ready.
+                      description: Worker pods that are Ready.
                       type: integer
                       format: int32
                     updated:
-                      description: Those of them that run the present template.
+                      description: Worker pods that run the current template.
                       type: integer
                       format: int32
                     selector:

@@ -39,7 +39,7 @@ spec:
           jsonPath: .status.conditions[?(@.type=="Ready")].reason
       schema:
         openAPIV3Schema:
-          description: Sets the replicas of one DaskWorkerGroup by the scheduler's own target.
+          description: Scales one DaskWorkerGroup to the number of workers that the scheduler asks for.
           type: object
           x-kubernetes-validations:
             - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
@@ -94,7 +94,7 @@ spec:
               description: Whether it is scaling its group.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -111,20 +111,20 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64

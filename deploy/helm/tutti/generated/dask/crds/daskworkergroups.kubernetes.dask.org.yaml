@@ -39,7 +39,7 @@ spec:
           jsonPath: .status.conditions[?(@.type=="Ready")].reason
       schema:
         openAPIV3Schema:
-          description: A group of like workers in a DaskCluster.
+          description: A group of identical workers in a DaskCluster.
           type: object
           x-kubernetes-validations:
             - rule: has(self.spec) || oldSelf.hasValue() && !has(oldSelf.value().spec)
@@ -87,13 +87,13 @@ spec:
                       type: object
                       properties:
                         labels:
-                          description: Labels, over those of the object's own.
+                          description: Labels. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
                           maxProperties: 1000
                         annotations:
-                          description: Annotations, over those of the object's own.
+                          description: Annotations. They are added to the object's own, and win over them.
                           type: object
                           additionalProperties:
                             type: string
@@ -319,19 +319,19 @@ spec:
                                 x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                     forceRemovalAfterSeconds:
-                      description: How long a worker may take to retire, or hold up a drain. Then its running tasks start again, and results that cannot be moved are lost. Without this field it stays for as long as it takes.
+                      description: "How long a worker may take to retire, or hold up a drain. After that it is removed: its running tasks start again, and results that cannot be moved are lost. When absent, there is no limit."
                       type: integer
                       minimum: 1
                       format: int32
                     retireOnDrain:
-                      description: Without this field, workers on a node that is cordoned or about to end are replaced and retired, and an evicted one hands its results over. True also refuses every eviction. False gives all of this up.
+                      description: When absent, Tutti replaces and retires the workers on a node that is cordoned or about to be removed, and an evicted worker hands its results over. True also refuses every eviction. False turns all of this off.
                       type: boolean
             status:
               type: object
               description: The group as observed.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -348,21 +348,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 replicas:
@@ -370,11 +370,11 @@ spec:
                   type: integer
                   format: int32
                 readyReplicas:
-                  description: Those of them that are Ready.
+                  description: Worker pods that are Ready.
                   type: integer
                   format: int32
                 updatedReplicas:
-                  description: Those of them that run the present spec.
+                  description: Worker pods that run the current spec.
                   type: integer
                   format: int32
                 selector:

@@ -62,7 +62,7 @@ spec:
               x-kubernetes-validations:
                 - rule: "!has(self.registry) || !has(self.zookeeper_connect) || self.zookeeper_connect == ''"
                   message: set only one of registry and zookeeper_connect
-              description: The masters to run. A change to what their pods hold replaces them.
+              description: The masters to run. A change to a setting of the pods replaces them.
               properties:
                 datasource:
                   type: object
@@ -122,7 +122,7 @@ spec:
                   description: Leaves the pods as they are. The status stays up to date, and deletion still works.
                   type: boolean
                 log_pvc_name:
-                  description: An existing claim for logs, in which each pod gets a folder of its own name.
+                  description: An existing PersistentVolumeClaim for logs. Each pod gets a folder that is named after it.
                   type: string
                 rollout:
                   description: How fast pods are replaced. By default one at a time, and the new one comes first.
@@ -133,7 +133,7 @@ spec:
                   properties:
                     maxSurge:
                       default: 1
-                      description: Pods beyond `replicas`. A percentage is rounded up.
+                      description: How many pods may run beyond `replicas`. A percentage is rounded up.
                       anyOf:
                         - type: integer
                         - type: string
@@ -144,7 +144,7 @@ spec:
                       maxLength: 4
                     maxUnavailable:
                       default: 0
-                      description: Pods of `replicas` that may be out of service. A percentage is rounded down.
+                      description: How many of the `replicas` may be unavailable. A percentage is rounded down.
                       anyOf:
                         - type: integer
                         - type: string
@@ -236,7 +236,7 @@ spec:
                               minLength: 1
                               description: The key in that Secret.
                         secretAccessKeySecretRef:
-                          description: Where the pods find its secret.
+                          description: Where the pods find the secret access key.
                           type: object
                           required:
                             - name
@@ -264,7 +264,7 @@ spec:
                       enum:
                         - jdbc
                         - etcd
-                      description: With jdbc, it is kept in the database of `datasource`.
+                      description: The kind of registry. A jdbc registry is kept in the database of `datasource`.
                     etcd:
                       description: How to reach etcd.
                       type: object
@@ -307,7 +307,7 @@ spec:
                               minLength: 1
                               description: The key in that Secret.
                 schemaJob:
-                  description: Has a Job create or upgrade the database's schema before servers of this version start. `{}` will do. The namespace's other objects on that database wait too.
+                  description: Runs a Job that creates or upgrades the database's schema before servers of this version start. Write `{}` for the defaults. Other objects in the namespace that use the same database wait for it too.
                   type: object
                   properties:
                     repository:
@@ -320,7 +320,7 @@ spec:
                       pattern: ^\w[\w.-]{0,127}$
                     backoffLimit:
                       default: 6
-                      description: How often the Job tries again, as while the database starts.
+                      description: How many times the Job is retried, for example while the database is starting.
                       type: integer
                       minimum: 0
                       format: int32
@@ -610,7 +610,7 @@ spec:
                       minimum: 0
                       format: int32
                     mem_average_utilization:
-                      description: The same for memory. With neither, Kubernetes aims for 80% CPU.
+                      description: The memory use to aim for, as a percentage of the request. With neither target set, Kubernetes aims for 80% CPU.
                       type: integer
                       minimum: 0
                       format: int32
@@ -619,7 +619,7 @@ spec:
               description: The masters as last seen.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -636,21 +636,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                       lastUpdateTime:
@@ -701,9 +701,9 @@ spec:
                       enum:
                         - Job
                         - Servers
-                      description: A Job that succeeded, or servers that were ready.
+                      description: "How Tutti knows the version: from a Job that succeeded, or from servers that were ready."
                 podSpelling:
-                  description: Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.
+                  description: Internal. It lets Tutti recognise pods of an earlier release as up to date, and holds no value from the spec.
                   type: string
                 selector:
                   description: Selects this object's pods and no others.

@@ -66,7 +66,7 @@ spec:
               x-kubernetes-validations:
                 - rule: "!has(self.registry) || !has(self.zookeeper_connect) || self.zookeeper_connect == ''"
                   message: set only one of registry and zookeeper_connect
-              description: The workers to run. A change to what their pods hold replaces them.
+              description: The workers to run. A change to a setting of the pods replaces them.
               properties:
                 datasource:
                   type: object
@@ -126,7 +126,7 @@ spec:
                   description: Leaves the pods as they are. The status stays up to date, and deletion still works.
                   type: boolean
                 log_pvc_name:
-                  description: An existing claim for logs, in which each pod gets a folder of its own name.
+                  description: An existing PersistentVolumeClaim for logs. Each pod gets a folder that is named after it.
                   type: string
                 rollout:
                   description: How fast pods are replaced. By default one at a time, and the new one comes first.
@@ -137,7 +137,7 @@ spec:
                   properties:
                     maxSurge:
                       default: 1
-                      description: Pods beyond `replicas`. A percentage is rounded up.
+                      description: How many pods may run beyond `replicas`. A percentage is rounded up.
                       anyOf:
                         - type: integer
                         - type: string
@@ -148,7 +148,7 @@ spec:
                       maxLength: 4
                     maxUnavailable:
                       default: 0
-                      description: Pods of `replicas` that may be out of service. A percentage is rounded down.
+                      description: How many of the `replicas` may be unavailable. A percentage is rounded down.
                       anyOf:
                         - type: integer
                         - type: string
@@ -240,7 +240,7 @@ spec:
                               minLength: 1
                               description: The key in that Secret.
                         secretAccessKeySecretRef:
-                          description: Where the pods find its secret.
+                          description: Where the pods find the secret access key.
                           type: object
                           required:
                             - name
@@ -268,7 +268,7 @@ spec:
                       enum:
                         - jdbc
                         - etcd
-                      description: With jdbc, it is kept in the database of `datasource`.
+                      description: The kind of registry. A jdbc registry is kept in the database of `datasource`.
                     etcd:
                       description: How to reach etcd.
                       type: object
@@ -311,7 +311,7 @@ spec:
                               minLength: 1
                               description: The key in that Secret.
                 schemaJob:
-                  description: Has a Job create or upgrade the database's schema before servers of this version start. `{}` will do. The namespace's other objects on that database wait too.
+                  description: Runs a Job that creates or upgrades the database's schema before servers of this version start. Write `{}` for the defaults. Other objects in the namespace that use the same database wait for it too.
                   type: object
                   properties:
                     repository:
@@ -324,7 +324,7 @@ spec:
                       pattern: ^\w[\w.-]{0,127}$
                     backoffLimit:
                       default: 6
-                      description: How often the Job tries again, as while the database starts.
+                      description: How many times the Job is retried, for example while the database is starting.
                       type: integer
                       minimum: 0
                       format: int32
@@ -379,18 +379,18 @@ spec:
                   type: string
                 drainTimeoutSeconds:
                   default: 600
-                  description: How long a worker that is to go may take to finish its tasks. With 0 it is not waited for.
+                  description: How long a worker may take to finish its tasks before it is removed. With 0, Tutti does not wait.
                   type: integer
                   minimum: 0
                   format: int32
                 cordonDelaySeconds:
-                  description: How long masters may take to see that a worker is cordoned, and so the least time that a removal takes. 25 if unset.
+                  description: How long Tutti waits for the masters to see that a worker is cordoned. Every removal takes at least this long. 25 if unset.
                   type: integer
                   minimum: 0
                   maximum: 3600
                   format: int32
                 workerGroup:
-                  description: The group that these workers join. Not from 3.1.1 to 3.2.2, whose workers cannot name one.
+                  description: The worker group that these workers join. DolphinScheduler 3.1.1 to 3.2.2 does not support this.
                   type: string
                   maxLength: 255
                   pattern: ^[^\s,/$]+( [^\s,/$]+)*$
@@ -606,7 +606,7 @@ spec:
               description: The workers as last seen.
               properties:
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -623,21 +623,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                       lastUpdateTime:
@@ -688,9 +688,9 @@ spec:
                       enum:
                         - Job
                         - Servers
-                      description: A Job that succeeded, or servers that were ready.
+                      description: "How Tutti knows the version: from a Job that succeeded, or from servers that were ready."
                 podSpelling:
-                  description: Internal. How the pod settings were written, without their text, for as long as pods of an earlier Tutti run.
+                  description: Internal. It lets Tutti recognise pods of an earlier release as up to date, and holds no value from the spec.
                   type: string
                 selector:
                   description: Selects this object's pods and no others.
@@ -710,7 +710,7 @@ spec:
                       items:
                         type: string
                 draining:
-                  description: The workers that go once they are idle or, unless only their node is cordoned, after `drainTimeoutSeconds`. At most 1000 are listed.
+                  description: The workers that will be removed once they are idle, or after `drainTimeoutSeconds`. One that is listed only because its node is cordoned has no deadline. At most 1000 are listed.
                   type: array
                   items:
                     type: object

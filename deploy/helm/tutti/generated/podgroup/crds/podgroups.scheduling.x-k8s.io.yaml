@@ -81,7 +81,7 @@ spec:
                     pattern: ^([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]))?$
                   maxProperties: 1000
                 scheduleTimeoutSeconds:
-                  description: How long after its release a gang may take to be placed before it is rolled back. When absent or 0, a minute, or ten without the room check. For the coscheduling plug-in, the wait in one attempt.
+                  description: How long the scheduler may take to place the gang after Tutti removes its gates. After that, the gang is rolled back. When absent or 0, it is about a minute, or ten without the room check. The coscheduling plug-in takes it as the wait in one attempt.
                   type: integer
                   format: int32
             status:
@@ -102,11 +102,11 @@ spec:
                     - PreScheduling
                     - Scheduled
                 pending:
-                  description: Members that neither run nor have ended.
+                  description: Members that have not started.
                   type: integer
                   format: int32
                 running:
-                  description: Members that run.
+                  description: Members that are running.
                   type: integer
                   format: int32
                 succeeded:
@@ -121,7 +121,7 @@ spec:
                   description: One member's owners, each as namespace/name, sorted and joined by commas.
                   type: string
                 scheduleStartTime:
-                  description: When the group last had its quorum and began to wait for it to run.
+                  description: When the group last reached its quorum and began to wait for the members to start.
                   type: string
                   format: date-time
                 admission:
@@ -129,7 +129,7 @@ spec:
                   type: object
                   properties:
                     state:
-                      description: "Of the gang that is next to start, or else of the group: Idle, WaitingForMembers, Queued, Reserving, Preempting, Placing, Placed, RollingBack, BackingOff, NotPlaced."
+                      description: The state of the gang that is next to start, or of the group if none is waiting.
                       type: string
                       enum:
                         - Idle
@@ -159,7 +159,7 @@ spec:
                       description: Why it was last rolled back.
                       type: string
                     timeoutTime:
-                      description: When that was.
+                      description: When it was last rolled back.
                       type: string
                       format: date-time
                     notBefore:
@@ -172,11 +172,11 @@ spec:
                       items:
                         type: string
                     time:
-                      description: When it was released, or its victims were chosen. It is stored before either is acted on.
+                      description: When Tutti decided to remove the gang's gates, or to preempt pods for it.
                       type: string
                       format: date-time
                     quorum:
-                      description: How many members must get a node after that release.
+                      description: How many members must get a node once the gates are removed.
                       type: integer
                       format: int32
                     members:
@@ -204,7 +204,7 @@ spec:
                       description: A gang of this group has been placed whole and still runs.
                       type: boolean
                     belowQuorumTime:
-                      description: "With requeue-on-timeout: since when a gang that ran has had too few members on nodes."
+                      description: When a running gang fell below its quorum. It is set only with the annotation tutti.operator/requeue-on-timeout.
                       type: string
                       format: date-time
                     setAside:
@@ -230,7 +230,7 @@ spec:
                             description: Why it was last rolled back.
                             type: string
                           timeoutTime:
-                            description: When that was.
+                            description: When it was last rolled back.
                             type: string
                             format: date-time
                           notBefore:
@@ -241,7 +241,7 @@ spec:
                       description: The uid of one admitted member. Only release 0.1.0 wrote it.
                       type: string
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -258,20 +258,20 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64

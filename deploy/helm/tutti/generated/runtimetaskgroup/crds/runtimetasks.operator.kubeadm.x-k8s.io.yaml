@@ -90,7 +90,7 @@ spec:
                         type: object
                         properties:
                           upgrade:
-                            description: Wait until nothing stands in the way of this upgrade.
+                            description: Run the checks for this upgrade, and wait until they find no error.
                             type: object
                             required:
                               - kubernetesVersion
@@ -100,7 +100,7 @@ spec:
                                 pattern: ^v?[0-9]+\.[0-9]+\.[0-9]+([-+][-+.0-9A-Za-z]+)?$
                                 description: The version to move to, such as v1.34.3.
                               via:
-                                description: "For an upgrade by several minors: the version to pass through in each minor between."
+                                description: "For an upgrade by several minor versions: one version to pass through for each minor version in between."
                                 maxItems: 20
                                 type: array
                                 items:
@@ -111,7 +111,7 @@ spec:
                                 description: "The binaries are on the node already: download nothing."
                                 type: boolean
                           renewCertificates:
-                            description: Wait until nothing stands in the way of this renewal.
+                            description: Run the checks for this renewal, and wait until they find no error.
                             type: object
                             properties:
                               commands:
@@ -341,7 +341,7 @@ spec:
                     - RetryFailedCommand
                     - SkipFailedCommand
                 acceptFindings:
-                  description: The ids of findings in spite of which the work goes on.
+                  description: The ids of errors from the checks that you accept, so that they do not stop the work.
                   maxItems: 200
                   type: array
                   items:
@@ -389,17 +389,17 @@ spec:
                   type: string
                   format: date-time
                 completionTime:
-                  description: When it succeeded. This is final; a failure is not.
+                  description: When it succeeded. Success is final, whereas failed work can be resumed.
                   type: string
                   format: date-time
                 errorReason:
                   description: Why it has failed, in one CamelCase word.
                   type: string
                 errorMessage:
-                  description: Why it has failed, for a person.
+                  description: Why it has failed, in plain words.
                   type: string
                 origin:
-                  description: Which work this is, while it is unfinished or if it was restored from a backup.
+                  description: Identifies this work across backups and restores. It is set while the work is unfinished, and after a restore.
                   type: object
                   required:
                     - id
@@ -423,11 +423,11 @@ spec:
                         - Unrecorded
                         - UnrecordedUnfinished
                     resumeAt:
-                      description: The command that a task had come to when it was restored, or went back to a drain.
+                      description: The command at which a task resumes after a restore, or after it has repeated a drain.
                       type: integer
                       format: int32
                 observedGeneration:
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                   type: integer
                   format: int64
                 conditions:
@@ -444,21 +444,21 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: What it is about, such as Ready.
+                        description: The condition's name, such as Ready.
                       status:
                         type: string
                         description: True, False or Unknown.
                       reason:
-                        description: Why, in one CamelCase word.
+                        description: The cause, as one CamelCase word.
                         type: string
                       message:
-                        description: Why, for a person.
+                        description: The cause, in plain words.
                         type: string
                       lastTransitionTime:
                         description: When the status last changed.
                         type: string
                       observedGeneration:
-                        description: The generation that it speaks of.
+                        description: The generation that the condition describes.
                         type: integer
                         format: int64
                 currentCommand:
@@ -466,18 +466,18 @@ spec:
                   type: integer
                   format: int32
                 commandProgress:
-                  description: The current command and their number, such as 2/5.
+                  description: The current command's number and the total, such as 2/5.
                   type: string
                 signature:
                   description: A digest of the commands as they were at the start.
                   type: string
                 locks:
-                  description: What no other task may use until this one has ended.
+                  description: The nodes, and possibly the control plane, that no other task may use until this one has ended.
                   type: array
                   items:
                     type: string
                 undrained:
-                  description: "Why a drain that the task has passed may not hold. Restored: it is made again before the next command. LeftOut: the node's journal answered for it, so it is made before a retry."
+                  description: "Set if the node may not be drained although the task is past its drain. Restored: Tutti drains it again before the next command. LeftOut: the drain was skipped because the node had already run the commands, and Tutti drains before any retry."
                   type: string
                   enum:
                     - Restored
@@ -491,7 +491,7 @@ spec:
                     before:
                       type: integer
                       format: int32
-                      description: "The command that it guards. One more than the last: it is the closing check."
+                      description: The number of the command that the check precedes. For the check after the last command, it is one more than the total.
                     time:
                       description: When it last ended.
                       type: string
@@ -501,7 +501,7 @@ spec:
                       type: string
                       format: date-time
                     generations:
-                      description: Of the specs that it saw. A change of any repeats it.
+                      description: The generations of the specs that the check saw. A change to any of them repeats the check.
                       type: string
                     findings:
                       description: What it found, the worst first.
@@ -574,9 +574,9 @@ spec:
                   properties:
                     id:
                       type: string
-                      description: No id is run twice.
+                      description: The attempt's id. The agent runs each id at most once.
                     key:
-                      description: By this, the node's journal knows the command under any id.
+                      description: Identifies the command in the node's journal, across attempts and restores.
                       type: string
                     retryOf:
                       description: The ids of the earlier attempts at this command.
@@ -584,7 +584,7 @@ spec:
                       items:
                         type: string
                     neededFor:
-                      description: "On a drain: the keys of the commands for which it is made. It is left out if the node has run them all."
+                      description: "For a drain: the keys of the commands that need it. The drain is skipped if the node has already run them all."
                       type: array
                       items:
                         type: string
@@ -649,7 +649,7 @@ spec:
                     agent:
                       type: string
                       maxLength: 64
-                      description: Tells one run of the agent's process from the next.
+                      description: Identifies the agent's process, so that a restart can be seen.
                     result:
                       description: Absent while the command runs.
                       type: string
@@ -762,7 +762,7 @@ spec:
                           - Skipped
                         description: How it ended.
                       options:
-                        description: "For a failure: the options that were set. One that allows more repeats the command."
+                        description: "For a failure: the options that were set. The command is retried if you raise the timeout or switch on another of them."
                         type: object
                         properties:
                           timeoutSeconds:

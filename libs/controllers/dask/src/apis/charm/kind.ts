@@ -80,8 +80,8 @@ export const CharmClusters = defineKind({
       workers: z
         .object({
           count: int32.describe('Worker pods that have not ended and are not being deleted.'),
-          ready: int32.optional().describe('Those of them that are Ready.'),
-          updated: int32.optional().describe('Those of them that run the present template.'),
+          ready: int32.optional().describe('Worker pods that are Ready.'),
+          updated: int32.optional().describe('Worker pods that run the current template.'),
           selector: z.string().optional().describe('The label selector of the worker pods.'),
           retiring: retiringField,
         })

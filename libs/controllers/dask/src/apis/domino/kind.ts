@@ -100,7 +100,7 @@ function namedList<T>(type: string, description: string): z.ZodOptional<z.ZodArr
 function port(name: keyof typeof DEFAULT_PORTS, description: string): z.ZodDefault<typeof int32> {
   return withRules(int32.min(0).max(65_535), PORT_RANGE)
     .default(DEFAULT_PORTS[name])
-    .describe(`${description} From 1024 up; 0 stands for the default.`);
+    .describe(`${description} It must be 1024 or more, or 0 for the default.`);
 }
 
 const podFields = z.object({
@@ -164,14 +164,16 @@ const autoscaling = z.object({
 });
 
 const networkPolicy = z.object({
-  enabled: z.boolean().default(true).describe('False makes no network policies.'),
+  enabled: z.boolean().default(true).describe('Whether Tutti creates NetworkPolicies for the cluster.'),
   clientLabels: stringMap
     .default(DEFAULT_CLIENT_LABELS)
-    .describe("The client pods, in the cluster's namespace. Empty stands for the default."),
+    .describe("The labels of the client pods, in the cluster's namespace. When empty, the default applies."),
   dashboardLabels: stringMap
     .default(DEFAULT_CLIENT_LABELS)
-    .describe('The pods that may reach the dashboards. Empty stands for the default.'),
-  dashboardNamespaceLabels: stringMap.optional().describe('The namespaces of those pods; all when empty.'),
+    .describe('The labels of the pods that may reach the dashboards. When empty, the default applies.'),
+  dashboardNamespaceLabels: stringMap
+    .optional()
+    .describe('The labels of the namespaces from which pods may reach the dashboards; all when empty.'),
 });
 
 const keytab = z.object({
@@ -218,8 +220,11 @@ const spec = z.object({
   networkPolicy: networkPolicy.prefault({}).describe('Who may reach the pods.'),
   serviceAccount: z
     .object({
-      name: z.string().optional().describe('An existing account. Without it, one is made.'),
-      automountServiceAccountToken: z.boolean().optional().describe('For the account that is made.'),
+      name: z.string().optional().describe('An existing ServiceAccount. When absent, Tutti creates one.'),
+      automountServiceAccountToken: z
+        .boolean()
+        .optional()
+        .describe('Whether the account that Tutti creates mounts its token in the pods.'),
     })
     .optional()
     .describe('The account that the pods run as.'),
@@ -268,8 +273,8 @@ export const DominoClusters = defineKind({
       image: z.string().optional().describe('The full reference of spec.image.'),
       nodes: z.array(z.string()).optional().describe('The names of the live pods, sorted.'),
       workerReplicas: int32.optional().describe('Worker pods that have not ended and are not being deleted.'),
-      readyWorkers: int32.optional().describe('Those of them that are Ready.'),
-      updatedWorkers: int32.optional().describe('Those of them that run the present template.'),
+      readyWorkers: int32.optional().describe('Worker pods that are Ready.'),
+      updatedWorkers: int32.optional().describe('Worker pods that run the current template.'),
       workerSelector: z.string().optional().describe('The label selector of the worker pods.'),
       retiring: retiringField,
     })

@@ -31,8 +31,10 @@ const API = { group: 'kubernetes.dask.org', version: 'v1', namespaced: true, sta
 
 const metadata = z
   .object({
-    labels: stringMap.optional().describe("Labels, over those of the object's own."),
-    annotations: stringMap.optional().describe("Annotations, over those of the object's own."),
+    labels: stringMap.optional().describe("Labels. They are added to the object's own, and win over them."),
+    annotations: stringMap
+      .optional()
+      .describe("Annotations. They are added to the object's own, and win over them."),
   })
   .optional();
 
@@ -101,8 +103,8 @@ const clusterName = withRules(z.string().max(253), {
 
 const workerCounts = {
   replicas: int32.optional().describe('Worker pods that have not ended and are not being deleted.'),
-  readyReplicas: int32.optional().describe('Those of them that are Ready.'),
-  updatedReplicas: int32.optional().describe('Those of them that run the present spec.'),
+  readyReplicas: int32.optional().describe('Worker pods that are Ready.'),
+  updatedReplicas: int32.optional().describe('Worker pods that run the current spec.'),
   selector: z.string().optional().describe('The label selector of the worker pods.'),
 };
 
@@ -130,7 +132,10 @@ export const OfficialClusters = defineKind({
       phase: z
         .enum(['Created', 'Pending', 'Running', 'Error'])
         .optional()
-        .describe('Running once the children exist. The Ready condition says whether their pods are up.'),
+        .describe(
+          "Running once the scheduler's Deployment and Service and the default worker group exist. The " +
+            'Ready condition says whether their pods are up.',
+        ),
       ...workerCounts,
     })
     .describe('The cluster and its default group as observed.'),
@@ -145,7 +150,7 @@ export const WorkerGroups = defineKind({
   kind: 'DaskWorkerGroup',
   plural: 'daskworkergroups',
   shortNames: ['daskworkers'],
-  description: 'A group of like workers in a DaskCluster.',
+  description: 'A group of identical workers in a DaskCluster.',
   spec: z
     .object({ cluster: clusterName, worker: worker.describe('The workers.') })
     .describe('The wanted group.'),
@@ -162,7 +167,7 @@ export const Autoscalers = defineKind({
   ...API,
   kind: 'DaskAutoscaler',
   plural: 'daskautoscalers',
-  description: "Sets the replicas of one DaskWorkerGroup by the scheduler's own target.",
+  description: 'Scales one DaskWorkerGroup to the number of workers that the scheduler asks for.',
   // The Python client sends null for a bound that its caller leaves out.
   spec: withRules(
     z.object({
@@ -197,7 +202,8 @@ export const ttlSecondsAfterFinished = int32
   .min(0)
   .optional()
   .describe(
-    'Deletes the job, with its runner and that log, this many seconds after it has ended; 0 for at once.',
+    "Deletes the job, its runner and the runner's log this many seconds after the job has ended. With " +
+      '0, that happens at once.',
   );
 
 export const DaskJobs = defineKind({
@@ -252,7 +258,10 @@ export const DaskJobs = defineKind({
   status: z
     .object({
       ...commonStatus,
-      jobStatus: z.enum(JOB_STATUSES).optional().describe('How far the job has got. The last two are final.'),
+      jobStatus: z
+        .enum(JOB_STATUSES)
+        .optional()
+        .describe('How far the job has got. Successful and Failed are final.'),
       clusterName: z.string().optional().describe('The DaskCluster, once it has been made.'),
       jobRunnerPodName: z
         .string()
@@ -262,31 +271,38 @@ export const DaskJobs = defineKind({
       runnerGated: z
         .boolean()
         .optional()
-        .describe('True while that runner waits for the scheduler, and has never run.'),
+        .describe('True while the runner has never run and waits for the Dask scheduler.'),
       activationTime: timestamp
         .optional()
         .describe('When the job was first seen, or last resumed. The deadline counts from then.'),
       clusterUpTime: timestamp
         .optional()
-        .describe('Since when the scheduler and a worker have run. Not kept once longestUpSeconds is 600.'),
+        .describe(
+          'Since when the scheduler and a worker have been running without a break. It is dropped once ' +
+            'longestUpSeconds is 600.',
+        ),
       longestUpSeconds: int32
         .optional()
         .describe(
-          'The longest such run that has ended. After one of 600 s, no trouble in the cluster fails the job.',
+          'The longest time for which the cluster has been up. Once that is 600 s, no fault of the cluster fails the job.',
         ),
       startupFaults: z
         .array(
           z.object({
-            id: z.string().describe('Tells it from faults of other pods, or with other reasons.'),
+            id: z.string().describe('Identifies the fault by its pods and reasons.'),
             since: timestamp.describe('When it was first seen.'),
           }),
         )
         .optional()
-        .describe('The refusals and failed pulls that keep the job from starting. Each gets 30 s.'),
+        .describe(
+          'The refused writes and failed image pulls that keep the job from starting. The job fails if one lasts for 30 s.',
+        ),
       startTime: timestamp.nullable().optional().describe('When a runner was first seen running.'),
       endTime: timestamp.nullable().optional().describe('When the job was seen to have ended.'),
       retries: int32.optional().describe('How many runner pods have failed and were to be replaced.'),
-      lastFailureTime: timestamp.optional().describe('When the last of those was seen to have failed.'),
+      lastFailureTime: timestamp
+        .optional()
+        .describe('When Tutti last saw a runner fail that was to be replaced.'),
     })
     .describe('The job as observed.'),
   rules: [CLUSTER_NAME.rule],
