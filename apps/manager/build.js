@@ -15,6 +15,8 @@ const leaveOutLocales = {
 const LAZY_BUNDLES = {
   'tutti-agent.mjs': /^\.\/commands\/executor\.[jt]s$/,
   'tutti-certificate.mjs': /^\.\/self-signed-certificate\.ts$/,
+  // It has its own copy of the controllers, since a class must be the same for all who use it.
+  'tutti-plan.mjs': /^\.\/run-plan\.ts$/,
 };
 const lazyEntries = new Map();
 
@@ -28,6 +30,16 @@ const splitOffLazy = {
       });
     }
   },
+};
+
+/** The runtime's index exports the planner. Without this, the manager's bundle would keep the libraries that it imports. */
+const leaveOutPlanner = {
+  name: 'leave-out-planner',
+  setup: (plugin) =>
+    plugin.onResolve({ filter: /^\.\/plan\/plan-takeover\.ts$/ }, ({ path, resolveDir }) => ({
+      path: resolve(resolveDir, path),
+      sideEffects: false,
+    })),
 };
 
 const REQUIRE = [
@@ -64,8 +76,13 @@ await bundle('tutti.mjs', {
   entryPoints: [join(import.meta.dirname, 'src/main.ts')],
   // With `require`, Node loads only the parts of its own modules that are used. `import` loads them all.
   format: 'iife',
-  plugins: [leaveOutLocales, splitOffLazy],
+  plugins: [leaveOutLocales, leaveOutPlanner, splitOffLazy],
   banner: { js: `#!/usr/bin/env node\n${REQUIRE}` },
 });
 for (const [name, entry] of lazyEntries)
-  await bundle(name, { entryPoints: [entry], format: 'esm', banner: { js: REQUIRE } });
+  await bundle(name, {
+    entryPoints: [entry],
+    format: 'esm',
+    plugins: [leaveOutLocales, splitOffLazy],
+    banner: { js: REQUIRE },
+  });

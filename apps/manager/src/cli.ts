@@ -1,9 +1,10 @@
 import { KubeError } from '@tutti/kube';
 import { type ControllerDescriptor, crdsOf, OptionsError, toYaml } from '@tutti/runtime';
 import { Command, CommanderError } from 'commander';
-import { type Flags, managerFlags } from './flags.ts';
+import { contextOption, type Flags, managerFlags } from './flags.ts';
 import { selectionOf } from './manager-options.ts';
 import { type OutputFlags, outputOption } from './output.ts';
+import { addPlanCommand } from './plan/command.ts';
 import { type AgentFlags, agentFlags, runAgent } from './run-agent.ts';
 import { runManager } from './run-manager.ts';
 import { runStatus } from './run-status.ts';
@@ -15,6 +16,7 @@ const EXAMPLES = `
 Examples:
   tutti --controllers=dask,podgroup --namespaces=team-a,team-b
   tutti --controllers='*,-dsworker' --leader-elect
+  tutti plan --controllers=dask
   tutti status --namespaces=team-a
   tutti crds --controllers=dask | kubectl apply --server-side -f -
 
@@ -38,10 +40,12 @@ export async function runCommand(known: readonly ControllerDescriptor[]): Promis
     .action(() => {
       process.stdout.write(toYaml(crdsOf(selectionOf(known, program.opts<Flags>()))));
     });
+  addPlanCommand(program);
   const status = program
     .command('status')
     .description('Show the leader, each controller, and every object that is not Ready')
     .addOption(outputOption())
+    .addOption(contextOption())
     .action(() => runStatus(known, status.optsWithGlobals<Flags & OutputFlags>()));
   const agent = program
     .command('agent')

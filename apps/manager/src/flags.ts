@@ -68,6 +68,15 @@ export function flag(
   return fallback === undefined ? option : option.default(parse ? parse(fallback) : fallback, fallback);
 }
 
+export interface ContextFlags {
+  context?: string;
+}
+
+/** For the commands that people run by hand. */
+export function contextOption(): Option {
+  return new Option('--context <name>', "The kubeconfig's context to use. When absent: its current one");
+}
+
 function group(heading: string, options: Option[]): Option[] {
   return options.map((option) => option.helpGroup(heading));
 }

@@ -76,6 +76,7 @@ test(
       'dist',
       'dist/tutti-agent.mjs',
       'dist/tutti-certificate.mjs',
+      'dist/tutti-plan.mjs',
       'dist/tutti.mjs',
       'package.json',
     ]);

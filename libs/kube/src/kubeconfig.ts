@@ -14,25 +14,29 @@ const EXEC_EXTENSION = 'client.authentication.k8s.io/exec';
 
 /**
  * Looks at the given path, then `KUBECONFIG`, then the pod's service account, then the home folder. A cluster with no
- * `proxy-url` gets the proxy that the environment names for it.
+ * `proxy-url` gets the proxy that the environment names for it. `context` takes the place of the current one.
  */
-export function loadClusterAccess(path?: string, env: NodeJS.ProcessEnv = process.env): ClusterAccess {
-  const access = findAccess(path, env);
+export function loadClusterAccess(
+  path?: string,
+  env: NodeJS.ProcessEnv = process.env,
+  context?: string,
+): ClusterAccess {
+  const access = findAccess(path, env, context);
   const { cluster } = access;
   const proxyUrl = cluster.proxyUrl ?? proxyFromEnvironment(new URL(cluster.server), env);
   return { ...access, cluster: { ...cluster, proxyUrl } };
 }
 
-function findAccess(path: string | undefined, env: NodeJS.ProcessEnv): ClusterAccess {
-  if (path) return fromFiles([path]);
+function findAccess(path: string | undefined, env: NodeJS.ProcessEnv, context?: string): ClusterAccess {
+  if (path) return fromFiles([path], context);
   const listed = (env.KUBECONFIG ?? '').split(delimiter).filter(Boolean);
   if (listed.length > 0) {
     const present = listed.filter((file) => existsSync(file));
-    return fromFiles(present.length > 0 ? present : listed);
+    return fromFiles(present.length > 0 ? present : listed, context);
   }
-  if (env.KUBERNETES_SERVICE_HOST) return fromServiceAccount(env);
+  if (env.KUBERNETES_SERVICE_HOST && !context) return fromServiceAccount(env);
   const inHome = join(env.HOME ?? homedir(), '.kube', 'config');
-  if (existsSync(inHome)) return fromFiles([inHome]);
+  if (existsSync(inHome)) return fromFiles([inHome], context);
   throw new ConfigError(
     `no kubeconfig found: give its path, set KUBECONFIG, create ${inHome}, or run inside a pod`,
   );
@@ -55,7 +59,7 @@ function fromServiceAccount(env: NodeJS.ProcessEnv): ClusterAccess {
 }
 
 /** As in kubectl, the first file to define a name wins. */
-function fromFiles(paths: string[]): ClusterAccess {
+function fromFiles(paths: string[], chosen?: string): ClusterAccess {
   const source = `kubeconfig ${paths.join(delimiter)}`;
   const files = paths.map((path) => Section.read(path));
   const named = (kind: 'context' | 'cluster' | 'user', name: string): Section | undefined => {
@@ -68,7 +72,7 @@ function fromFiles(paths: string[]): ClusterAccess {
   const missing = (kind: string, name: string): never => {
     throw new ConfigError(`${source} has no ${kind} named ${JSON.stringify(name)}`);
   };
-  const current = files.map((file) => file.text('current-context')).find(Boolean);
+  const current = [chosen, ...files.map((file) => file.text('current-context'))].find(Boolean);
   if (!current) throw new ConfigError(`${source} sets no current-context`);
   const context = named('context', current) ?? missing('context', current);
   const [clusterName, userName] = [context.text('cluster') ?? '', context.text('user') ?? ''];

@@ -72,6 +72,8 @@ export type { Hints } from './manager/hints.ts';
 export { effectiveController, MANAGER_DEFAULTS, type ManagerOptions } from './manager/manager-options.ts';
 export { crdsOf, rbacOf, toYaml } from './manager/manifests.ts';
 export type { BindAddress } from './observability/http-server.ts';
+export { type PlanOptions, planTakeover } from './plan/plan-takeover.ts';
+export * from './plan/report.ts';
 export { type ClusterStatus, readClusterStatus } from './status/cluster-status.ts';
 
 // For generators of charts and reference pages.
