@@ -13,6 +13,8 @@ LABEL org.opencontainers.image.title=tutti org.opencontainers.image.licenses=Apa
 COPY --from=build /src/dist/ /app/
 COPY --from=build /src/LICENSE /app/LICENSE
 ENV PATH=/nodejs/bin NODE_ENV=production
+# With these, glibc gives back what V8's parser and compilers have freed: see docs/performance.md.
+ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=32768
 USER 65532:65532
 WORKDIR /app
 EXPOSE 8080 8081

@@ -1,7 +1,7 @@
 // `npm start` and `npm run test:e2e` run this directly: under sudo, Nx would leave a cache that root owns.
-import { renameSync } from 'node:fs';
+import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { build } from 'esbuild';
 
 /** Any use of `z.core` would pull in zod's messages in every language, 300 kB of source. English is imported apart. */
@@ -47,11 +47,20 @@ const REQUIRE = [
   'const require = createBundleRequire(import.meta.url);',
 ].join('\n');
 
+/** One character outside ASCII makes Node hold the whole source at two bytes each. esbuild leaves those in regular expressions. */
+function toAscii(source) {
+  return source.replace(
+    /[\u0080-\uffff]/g,
+    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
 async function bundle(name, options) {
   const outfile = join(import.meta.dirname, '../../dist', name);
   const unfinished = `${outfile}.${process.pid}`;
-  await build({
-    outfile: unfinished,
+  const { outputFiles } = await build({
+    outfile,
+    write: false,
     // Modules are named by their path from here, so the bundle is the same wherever this is run.
     absWorkingDir: join(import.meta.dirname, '../..'),
     bundle: true,
@@ -68,6 +77,8 @@ async function bundle(name, options) {
     },
     ...options,
   });
+  mkdirSync(dirname(outfile), { recursive: true });
+  writeFileSync(unfinished, toAscii(outputFiles[0].text), { mode: 0o755 });
   // A test may be starting a manager at this moment.
   renameSync(unfinished, outfile);
 }

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer, type Server } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
@@ -95,10 +95,11 @@ test('the printed lines work in a shell without kubectl, and Ctrl-C leaves nothi
   const metrics = await fetch(/Metrics: +(\S+)/.exec(app.output)![1]!);
   expect(await metrics.text()).toContain('controller_runtime_reconcile_total');
 
-  const lines = app.output.match(/^ {2}(export|kubectl) .*/gm)!;
+  const lines = app.output.match(/^ {2}(export|kubectl|node) .*/gm)!;
   const paste = (script: string[]): Promise<string> =>
-    sandbox.run('/bin/sh', ['-ec', script.join('\n')], { env: { HOME: sandbox.folder, PATH: home } });
-  expect(await paste(lines)).toMatch(/True.*scaled.*Running.*Scheduled/s);
+    sandbox.run('/bin/sh', ['-ec', script.join('\n')], { env: { HOME: sandbox.folder, PATH: temp } });
+  symlinkSync(process.execPath, join(temp, 'node'));
+  expect(await paste(lines)).toMatch(/True.*scaled.*Leading.*Running.*Scheduled/s);
   await eventually(async () => {
     const owners = await paste([
       lines[0]!,

@@ -1,3 +1,4 @@
+import { isAscii } from 'node:buffer';
 import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
@@ -31,6 +32,10 @@ test('--help names every controller, and gives every flag a variable', () => {
     ]),
   );
   for (const name of flags) expect(stdout).toContain(`TUTTI_${name.toUpperCase().replaceAll('-', '_')})`);
+});
+
+test('the bundle is ASCII, which Node holds in half the memory', () => {
+  expect(isAscii(readFileSync(repositoryPath('dist/tutti.mjs')))).toBe(true);
 });
 
 test('the version is the same in the command, the package and the chart', () => {

@@ -153,9 +153,10 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const child = this.plane.sandbox.spawn(node, [...nodeFlags(), bundle, ...defaults, ...args], {
+    const tuning = imageTuning();
+    const child = this.plane.sandbox.spawn(node, [...tuning.flags, bundle, ...defaults, ...args], {
       name: 'The manager',
-      env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...env },
+      env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...tuning.env, ...env },
     });
     const logs: LogLine[] = [];
     this.logs = logs;
@@ -184,10 +185,14 @@ export class Manager {
   }
 }
 
-/** Those of the image's entry point, so that tests and the benchmark run the manager as it ships. */
-function nodeFlags(): string[] {
+/** The image's settings for V8 and malloc, so that tests and the benchmark run the manager as it ships. */
+function imageTuning(): { flags: string[]; env: Record<string, string> } {
   const { config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
-  return config.Entrypoint?.filter((word) => word.startsWith('--')) ?? [];
+  const malloc = config.Env?.filter((entry) => entry.startsWith('MALLOC_')) ?? [];
+  return {
+    flags: config.Entrypoint?.filter((word) => word.startsWith('--')) ?? [],
+    env: Object.fromEntries(malloc.map((entry) => entry.split('=') as [string, string])),
+  };
 }
 
 export function bundlePath(): string {
