@@ -80,11 +80,10 @@ class Finder {
   }
 
   private follow(node: ts.Expression, context: Context): void {
-    if (ts.isParenthesizedExpression(node)) return this.follow(node.expression, context);
-    if (ts.isConditionalExpression(node)) return this.followAll([node.whenTrue, node.whenFalse], context);
-    if (ts.isBinaryExpression(node) && isChoice(node))
-      return this.followAll([node.left, node.right], context);
+    for (const each of alternativesOf(node)) this.followOne(each, context);
+  }
 
+  private followOne(node: ts.Expression, context: Context): void {
     const literals = this.literalsOf(node);
     if (literals) {
       for (const value of literals) if (value) this.add(node, 'reason', value, context);
@@ -100,10 +99,6 @@ class Finder {
     }
   }
 
-  private followAll(nodes: readonly ts.Expression[], context: Context): void {
-    for (const node of nodes) this.follow(node, context);
-  }
-
   /** Returns whether it is a declaration whose values can be told. */
   private followDeclaration(declaration: ts.Node | undefined, context: Context): boolean {
     if (!declaration) return false;
@@ -116,7 +111,7 @@ class Finder {
       if (!declaration.initializer || !(declaration.parent.flags & ts.NodeFlags.Const)) return false;
       this.follow(declaration.initializer, context);
     } else if (ts.isFunctionDeclaration(declaration) && declaration.body) {
-      if (this.isNew(declaration)) this.followAll(returnsOf(declaration.body), context);
+      if (this.isNew(declaration)) for (const each of returnsOf(declaration.body)) this.follow(each, context);
     } else return false;
     return true;
   }
@@ -217,8 +212,12 @@ function nameOf(callee: ts.SignatureDeclaration): string | undefined {
   )?.getText();
 }
 
-function isChoice({ operatorToken: { kind } }: ts.BinaryExpression): boolean {
-  return kind === ts.SyntaxKind.QuestionQuestionToken || kind === ts.SyntaxKind.BarBarToken;
+/** The branches of `?:`, `??` and `||`. */
+function alternativesOf(node: ts.Expression): ts.Expression[] {
+  if (ts.isParenthesizedExpression(node)) return alternativesOf(node.expression);
+  if (ts.isConditionalExpression(node)) return [node.whenTrue, node.whenFalse].flatMap(alternativesOf);
+  const isChoice = ts.isBinaryExpression(node) && ['??', '||'].includes(node.operatorToken.getText());
+  return isChoice ? [node.left, node.right].flatMap(alternativesOf) : [node];
 }
 
 function returnsOf(node: ts.Node): ts.Expression[] {
