@@ -2,8 +2,8 @@ import { join, relative } from 'node:path';
 import ts from 'typescript';
 import { type Finding, findReasons } from './find.ts';
 
-/** The code that can set a reason. Its first group is the controller's name. */
-export const SOURCES = /^libs\/(?:runtime|controllers\/([^/]+))\/src\//;
+/** The code that can set a reason: `tutti status` only prints its own. The first group is the controller's name. */
+export const SOURCES = /^libs\/(?:runtime|controllers\/([^/]+))\/src\/(?!status\/cluster-status)/;
 
 /** Finds the reasons in the runtime and in the controllers. `extraFiles` adds sources that are not on disk, by path. */
 export function reasonsInProject(root: string, extraFiles: Record<string, string> = {}): Finding[] {

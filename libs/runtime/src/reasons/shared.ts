@@ -4,7 +4,8 @@ import type { ReasonGroup } from './catalogue.ts';
 export const SHARED_REASONS: readonly ReasonGroup[] = [
   {
     title: 'Pods that do not start',
-    intro: "The message names the pod. `kubectl describe pod NAME` shows that pod's state and Events.",
+    intro:
+      "The message names the pod. `kubectl describe pod NAME` shows that pod's state and Events. Other conditions about the same pods can have these reasons too.",
     entries: [
       {
         reasons: ['Unschedulable'],
