@@ -2,16 +2,19 @@
 import { parseArgs } from 'node:util';
 import { type Draft, type KubeObject, messageOf, Pods, type Resource, sleep } from '@tutti/kube';
 import {
+  describeEnvironment,
   eventually,
   findCondition,
   type Manager,
   RELEASE_NAMESPACE,
+  repositoryPath,
   SimulatedDask,
   SimulatedWorkers,
   startTestCluster,
   sumOf,
   type TestCluster,
 } from '@tutti/testing';
+import { churnSection, FULL_MINUTES } from './churn-page.ts';
 import { residentMiB } from './process-use.ts';
 import { figure, table } from './report.ts';
 import { median } from './statistics.ts';
@@ -83,15 +86,23 @@ async function sample(manager: Manager): Promise<Sample> {
 }
 
 async function main(): Promise<void> {
-  const minutes = Number(parseArgs({ options: { minutes: { type: 'string' } } }).values.minutes ?? 20);
+  const minutes = Number(
+    parseArgs({ options: { minutes: { type: 'string' } } }).values.minutes ?? FULL_MINUTES,
+  );
   if (!(minutes >= 1 && minutes <= 1440)) throw new Error('--minutes takes 1 to 1440');
+  // Another bundle's figures are not this checkout's.
+  const section = process.env.TUTTI_BUNDLE
+    ? undefined
+    : churnSection(repositoryPath('docs/reliability.md'), minutes);
   const cluster = await startTestCluster({
     agent: {},
     nodes: ['node-1', 'node-2'],
     workloads: [new SimulatedDask(), new SimulatedWorkers()],
   });
   const samples: Sample[] = [];
+  let environment: string;
   try {
+    environment = await describeEnvironment(cluster);
     const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
     const manager = await cluster.startManager({ args });
     const namespace = await cluster.createNamespace();
@@ -113,8 +124,12 @@ async function main(): Promise<void> {
     if (!isFlat) process.exitCode = 1;
     return [name, ...quarters.map((value) => figure(value, '')), isFlat ? 'yes' : '**no**'];
   });
-  console.log(table(['Median of', 'First quarter', 'Second', 'Third', 'Last', 'Flat'], rows));
-  console.log(`\n${samples.length} cycles in ${minutes} minutes, on Node ${process.version}`);
+  const report = [
+    table(['Median of', 'First quarter', 'Second', 'Third', 'Last', 'Within the limit'], rows),
+    `${samples.length} cycles in ${minutes} min, on ${environment}.`,
+  ];
+  console.log(report.join('\n\n'));
+  section?.write(report);
 }
 
 await main().catch((error: unknown) => {

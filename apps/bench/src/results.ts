@@ -1,11 +1,11 @@
 // The latest result of each scenario is kept in a file, from which the table and the chart are drawn anew.
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { type PageSection, pageSection } from '@tutti/testing';
 import { chartOf } from './chart.ts';
 import { resultsTable, type Row } from './report.ts';
 
 const [PAGE, CHART, DATA] = ['performance.md', 'performance.svg', 'performance.json'];
-const [START, END] = ['<!-- npm run bench: start -->', '<!-- npm run bench: end -->'];
 /** One and a half times the lease's retry period, and the kubelet's default timeout for a probe. */
 const [RENEWAL_GAP_MS, PROBE_MS] = [3000, 1000];
 
@@ -52,7 +52,7 @@ export function reportOf(results: Results): string {
 
 /** Throws unless `save` will find its place in the page, so that no run is wasted. */
 export function checkPage(folder: string): void {
-  aroundTable(folder);
+  tableSection(folder);
 }
 
 /** Replaces these scenarios' results in `folder`, and keeps those of the others that `order` names. */
@@ -67,13 +67,12 @@ export function save(folder: string, order: readonly string[], fresh: Results): 
   );
   writeFileSync(join(folder, DATA), `{\n${lines.join(',\n')}\n}\n`);
   writeFileSync(join(folder, CHART), chartOf(rowsOf(results)));
-  const [before, after] = aroundTable(folder);
   const parts = [
     `![Each figure of the table as a ratio, with its target](${CHART})`,
     'Each figure is the median of its rounds, with the lowest and the highest in brackets. A ratio compares figures of the same round.',
     reportOf(results),
   ];
-  writeFileSync(join(folder, PAGE), [before + START, ...parts, END + after].join('\n\n'));
+  tableSection(folder).write(parts);
 }
 
 function load(folder: string): Results {
@@ -81,12 +80,8 @@ function load(folder: string): Results {
   return existsSync(path) ? (JSON.parse(readFileSync(path, 'utf8'), decodeNumber) as Results) : {};
 }
 
-function aroundTable(folder: string): [before: string, after: string] {
-  const path = join(folder, PAGE);
-  const page = readFileSync(path, 'utf8');
-  const [start, end] = [page.indexOf(START), page.indexOf(END)];
-  if (start < 0 || end < start) throw new Error(`${path} needs the line ${START}, and below it ${END}`);
-  return [page.slice(0, start), page.slice(end + END.length)];
+function tableSection(folder: string): PageSection {
+  return pageSection(join(folder, PAGE), 'npm run bench');
 }
 
 /** JSON would turn Infinity and NaN into null, which counts as 0: a miss would then hold. */

@@ -1,7 +1,7 @@
-import { availableParallelism, cpus, totalmem } from 'node:os';
 import { type KubeClient, loadClusterAccess, Namespaces, ServiceAccounts, Services } from '@tutti/kube';
 import {
   type Child,
+  describeEnvironment,
   ensureDaskKubernetes,
   ensureImageNode,
   isolatedEnvironment,
@@ -70,14 +70,8 @@ export class Rig {
   }
 
   /** The versions and the machine. */
-  async describe(): Promise<string> {
-    const { gitVersion } = await this.client.request<{ gitVersion: string }>({
-      method: 'GET',
-      path: '/version',
-    });
-    const node = await this.cluster.plane.sandbox.run(this.node, ['--version']);
-    const machine = `${availableParallelism()} cores (${cpus()[0]?.model.trim() ?? process.arch})`;
-    return `Kubernetes ${gitVersion}, Node ${node.trim()}, ${machine} and ${Math.round(totalmem() / 2 ** 30)} GiB`;
+  describe(): Promise<string> {
+    return describeEnvironment(this.cluster, this.node);
   }
 
   async createNamespace(infix = ''): Promise<string> {

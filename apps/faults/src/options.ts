@@ -12,6 +12,8 @@ export interface Options {
   seed: string;
   runsEach?: number;
   patienceMs?: number;
+  /** Everything is played, with the default runs and patience. Only such a run is written into the docs. */
+  isComplete: boolean;
 }
 
 const namesOf = (items: readonly { name: string }[]): string[] => items.map(({ name }) => name);
@@ -23,7 +25,10 @@ function parseCount(text: string): number {
 
 export function parseOptions(args: readonly string[]): Options {
   const command = new Command('npm run test:faults --')
-    .description("Plays each controller's main scenario through faults, on local control planes.")
+    .description(
+      "Plays each controller's main scenario through faults, on local control planes. " +
+        'A complete run writes its tables into docs/reliability.md.',
+    )
     .addArgument(
       new Argument('[names...]', 'faults and safeguards; all by default').choices(
         namesOf([...FAULTS, ...SAFEGUARDS]),
@@ -48,5 +53,7 @@ export function parseOptions(args: readonly string[]): Options {
     namesOf(scenarios).includes(each.scenario),
   );
   if (faults.length + safeguards.length === 0) command.error('error: those safeguards need other scenarios');
-  return { faults, safeguards, scenarios, seed, runsEach: runs, patienceMs: patience && patience * 1000 };
+  const isComplete = command.args.length === 0 && !scenario && !runs && !patience;
+  const patienceMs = patience && patience * 1000;
+  return { faults, safeguards, scenarios, seed, runsEach: runs, patienceMs, isComplete };
 }

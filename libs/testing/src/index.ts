@@ -93,6 +93,8 @@ export { evict, Pool } from './drains.ts';
 export { allowsTraffic, type Endpoint, policiesFor } from './network-policies.ts';
 /** A path in this checkout; the upstream samples, or undefined (then use `test.skip`). */
 export { repositoryPath, samplesFolder } from './paths.ts';
+/** For a command that writes its results into the docs. */
+export { describeEnvironment, type PageSection, pageSection } from './results-page.ts';
 
 /** The cached binaries, and a Python that has real Dask. */
 export { type Binaries, ensureBinaries, kubernetesAtLeast } from './tools/binaries.ts';
