@@ -141,6 +141,7 @@ export {
   PAUSE_IMAGE,
   UNVERSIONED_OLD_DASK_IMAGE,
 } from './images/catalog.ts';
+export { buildDockerfile, type BuiltImage } from './images/real-build.ts';
 export { readFinalStage } from './images/dockerfile.ts';
 export { chartArguments, imageValues } from './harness/chart.ts';
 export { MUTATING_POLICY_FLAGS } from './control-plane/flags.ts';

@@ -96,9 +96,7 @@ export async function buildImages(
 /** The Dockerfile's last stage, on a base of the same Node and as bare: it has no shell. */
 export async function managerImage(libc: string, folder: string, context: InstallContext): Promise<Image> {
   const { base, files, config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
-  const major = NODE_BASE.exec(base)?.[1];
-  if (!major) throw new Error(`The end-to-end image has no stand-in for the Dockerfile's base, ${base}`);
-  const node = await condaLayer({ packages: [`nodejs=${major}`], prefix: NODE_PREFIX }, context);
+  const { layers } = await distrolessStandIn(base, libc, `${folder}-base`, context);
   const pathOf = (source: string): string =>
     source === 'dist/tutti.mjs' ? bundlePath() : repositoryPath(source);
   const copies = files.flatMap(({ source, target }) =>
@@ -107,9 +105,37 @@ export async function managerImage(libc: string, folder: string, context: Instal
     ),
   );
   const own = layerOfFiles(folder, Object.fromEntries(copies));
+  return { names: [MANAGER_IMAGE], layers: [...layers, own], config };
+}
+
+/** Stands in for the base of the Dockerfile's last stage, under its name. */
+export async function distrolessStandIn(
+  name: string,
+  libc: string,
+  folder: string,
+  context: InstallContext,
+): Promise<Image> {
+  const major = NODE_BASE.exec(name)?.[1];
+  if (!major) throw new Error(`The tests have no stand-in for the Dockerfile's base, ${name}`);
+  const node = await condaLayer({ packages: [`nodejs=${major}`], prefix: NODE_PREFIX }, context);
   // containerd takes the group from the base's account, and not from USER.
-  const accounts = layerOfFiles(`${folder}-accounts`, { '/etc/passwd': 'nonroot:x:65532:65532::/:\n' });
-  return { names: [MANAGER_IMAGE], layers: [libc, node, accounts, own], config };
+  const accounts = layerOfFiles(folder, { '/etc/passwd': 'nonroot:x:65532:65532::/:\n' });
+  // As in the real one, Node is not on the PATH.
+  const config = { User: '65532', Env: [PATH], Entrypoint: [`${NODE_PREFIX}/bin/node`] };
+  return { names: [name], layers: [libc, accounts, node], config };
+}
+
+/** Stands in for the base of the Dockerfile's first stage, under its name. Like that one, it has no git or compiler. */
+export async function nodeSlimStandIn(
+  tools: NodeTools,
+  libc: string,
+  folder: string,
+  context: InstallContext,
+): Promise<Image> {
+  const node = await condaLayer({ packages: ['nodejs=24'], prefix: '/usr/local', withNpm: true }, context);
+  const env = layerOfFiles(`${folder}-env`, { '/usr/bin/env': { copyOf: join(tools.bin, 'busybox') } });
+  const layers = [libc, shellLayer(tools, folder), env, node];
+  return { names: ['docker.io/library/node:24-slim'], layers, config: { Env: [PATH, 'HOME=/root'] } };
 }
 
 /** Replaces conda's scripts, which name the folder that they were installed in. */

@@ -5,8 +5,8 @@ import { installFromCondaForge, PREFIX, requireConda } from '../tools/conda.ts';
 import { packLayer } from './archive.ts';
 
 const LAYER = 'layer.tar';
-const NOT_NEEDED_TO_RUN =
-  /^(usr\/local|nodejs)\/(include|conda-meta|man|share\/(doc|man)|lib\/node_modules)$|\.a$/;
+const NOT_NEEDED_TO_RUN = /^(usr\/local|nodejs)\/(include|conda-meta|man|share\/(doc|man))$|\.a$/;
+const NPM = /^(usr\/local|nodejs)\/lib\/node_modules$/;
 
 /** A file's text, or the path of a file to copy. */
 export type Content = string | { copyOf: string };
@@ -19,10 +19,10 @@ export function layerOfFiles(folder: string, files: Record<string, Content>): st
 
 /** Returns the path of a cached layer that holds conda-forge packages under `prefix`. */
 export async function condaLayer(
-  { packages, prefix }: { packages: string[]; prefix: string },
+  { packages, prefix, withNpm = false }: { packages: string[]; prefix: string; withNpm?: boolean },
   context: InstallContext,
 ): Promise<string> {
-  const name = `layer-${packages.join('-').replaceAll('=', '')}-${process.arch}`;
+  const name = `layer-${packages.join('-').replaceAll('=', '')}${withNpm ? '-npm' : ''}-${process.arch}`;
   const entry = await cached(name, context, async (sandbox) => {
     await installFromCondaForge(
       requireConda("The images' contents", context.env),
@@ -33,7 +33,11 @@ export async function condaLayer(
     const root = join(sandbox.folder, 'root');
     mkdirSync(dirname(join(root, prefix)), { recursive: true });
     renameSync(join(sandbox.folder, PREFIX), join(root, prefix));
-    packLayer(root, join(sandbox.folder, LAYER), (path) => !NOT_NEEDED_TO_RUN.test(path));
+    packLayer(
+      root,
+      join(sandbox.folder, LAYER),
+      (path) => !NOT_NEEDED_TO_RUN.test(path) && (withNpm || !NPM.test(path)),
+    );
     rmSync(root, { recursive: true });
   });
   return join(entry, LAYER);

@@ -47,14 +47,7 @@ export async function ensureNodeTools(context: InstallContext): Promise<NodeTool
     await unpackDebianPackages(PACKAGES, targetOf, sandbox, context);
     linkPrograms(sandbox);
   });
-  const libraries = ['root/usr/lib', 'root/lib']
-    .map((folder) => join(entry, folder))
-    .filter((folder) => existsSync(folder))
-    .flatMap((folder) =>
-      readdirSync(folder)
-        .filter((name) => name.endsWith('-linux-gnu'))
-        .map((name) => join(folder, name)),
-    );
+  const libraries = libraryFolders(entry);
   return {
     bin: join(entry, 'bin'),
     env: {
@@ -63,6 +56,18 @@ export async function ensureNodeTools(context: InstallContext): Promise<NodeTool
     },
     libc: join(entry, 'libc'),
   };
+}
+
+/** Where the Debian packages that were unpacked into an entry's `root` keep their libraries. */
+export function libraryFolders(entry: string): string[] {
+  return ['root/usr/lib', 'root/lib']
+    .map((folder) => join(entry, folder))
+    .filter((folder) => existsSync(folder))
+    .flatMap((folder) =>
+      readdirSync(folder)
+        .filter((name) => name.endsWith('-linux-gnu'))
+        .map((name) => join(folder, name)),
+    );
 }
 
 function linkPrograms({ folder }: Sandbox): void {
