@@ -1,42 +1,18 @@
 import type { Scale } from './builtin.ts';
 import type { ClusterAccess } from './cluster-access.ts';
+import { Collections, type Keep, type ListOptions, type Page, type WatchOptions } from './collections.ts';
 import { ApiError, isConflict, isNotFound, messageOf } from './errors.ts';
 import type { Draft, DraftMeta, KubeObject, ObjectKey, ObjectMeta } from './objects.ts';
+import { encodePod } from './protobuf/encode.ts';
+import { PROTOBUF } from './protobuf/messages.ts';
+import { isPods } from './protobuf/pods.ts';
 import { apiVersionOf, isObjectName, type Resource, resourcePath } from './resource.ts';
-import { type ApiRequest, Transport, type TransportOptions } from './transport.ts';
-import { decodeWatch, type WatchEvent } from './watch-stream.ts';
+import { type ApiRequest, metadataOnly, Transport, type TransportOptions } from './transport.ts';
+import type { WatchEvent } from './watch-stream.ts';
 
 export const FIELD_MANAGER = 'tutti';
-const PAGE_SIZE = 500;
 const VERSION_TIMEOUT_MS = 10_000;
 const STRICT = { fieldValidation: 'Strict' };
-
-export interface ListOptions {
-  /** Absent for all namespaces. */
-  namespace?: string;
-  labelSelector?: string;
-  fieldSelector?: string;
-  /** Asks for `metadata` alone. */
-  metadataOnly?: boolean;
-  pageSize?: number;
-}
-
-export interface WatchOptions extends ListOptions {
-  resourceVersion?: string;
-  /** When the server should end the watch. */
-  timeoutSeconds?: number;
-  /** A watch that is silent for longer counts as dead. Keep `timeoutSeconds` below it. */
-  silenceMs?: number;
-  onOpen?: () => void;
-}
-
-export interface Page<T> {
-  items: T[];
-  resourceVersion: string;
-}
-
-/** Sees each item of a list as it arrives, and returns what to keep of it, if anything. Only that stays in memory. */
-export type Keep<T, Kept> = (item: T) => Kept | undefined;
 
 export type JsonPatch = { op: 'add' | 'replace' | 'remove' | 'test'; path: string; value?: unknown }[];
 
@@ -80,20 +56,21 @@ export interface ClientScope {
 
 export type ApiTransport = Pick<Transport, 'server' | 'json' | 'list' | 'stream' | 'close'>;
 
-/** Reads and writes any kind as plain JSON. Writes of whole objects refuse unknown fields. */
+/** Reads and writes any kind, as objects in the shape of its JSON. Writes of whole objects refuse unknown fields. */
 export class KubeClient {
   private constructor(
     private readonly transport: ApiTransport,
+    private readonly collections: Collections,
     private readonly scope: ClientScope,
   ) {}
 
   static connect(access: ClusterAccess, options?: TransportOptions): KubeClient {
-    return new KubeClient(new Transport(access, options), {});
+    return KubeClient.over(new Transport(access, options));
   }
 
   /** A client whose requests are answered by something other than an API server. Bodies and answers are plain JSON. */
   static over(transport: ApiTransport): KubeClient {
-    return new KubeClient(transport, {});
+    return new KubeClient(transport, new Collections(transport), {});
   }
 
   /** A client on the same connections, with parts of its scope replaced. */
@@ -103,7 +80,7 @@ export class KubeClient {
       outer?.(outcome);
       inner?.(outcome);
     };
-    return new KubeClient(this.transport, { ...this.scope, ...scope, afterWrite });
+    return new KubeClient(this.transport, this.collections, { ...this.scope, ...scope, afterWrite });
   }
 
   get server(): string {
@@ -147,32 +124,12 @@ export class KubeClient {
   }
 
   /** The pages of one consistent list, with what `keep` returns for each item. */
-  async *pages<T extends KubeObject, Kept = T>(
+  pages<T extends KubeObject, Kept = T>(
     resource: Resource<T>,
     options: ListOptions = {},
     keep: Keep<T, Kept> = (item) => item as unknown as Kept,
   ): AsyncGenerator<Page<Kept>> {
-    const { labelSelector, fieldSelector, pageSize = PAGE_SIZE } = options;
-    const typeMeta = { apiVersion: apiVersionOf(resource), kind: resource.kind };
-    let next: string | undefined;
-    do {
-      const items: Kept[] = [];
-      const request: ApiRequest = {
-        method: 'GET',
-        path: resourcePath(resource, { namespace: options.namespace }),
-        query: { labelSelector, fieldSelector, limit: pageSize, continue: next },
-        accept: options.metadataOnly ? metadataOnly('PartialObjectMetadataList') : undefined,
-        signal: this.scope.signal,
-        flow: this.scope.flow,
-      };
-      const metadata = await this.transport.list(request, (item) => {
-        // The items of a built-in kind's list do not say what they are.
-        const kept = keep(Object.assign(item as T, typeMeta));
-        if (kept !== undefined) items.push(kept);
-      });
-      yield { items, resourceVersion: metadata.resourceVersion };
-      next = metadata.continue;
-    } while (next);
+    return this.collections.pages(resource, options, keep, this.scope);
   }
 
   async list<T extends KubeObject, Kept = T>(
@@ -210,22 +167,7 @@ export class KubeClient {
     resource: Resource<T>,
     options: WatchOptions = {},
   ): AsyncGenerator<WatchEvent<T>> {
-    const { labelSelector, fieldSelector, resourceVersion, timeoutSeconds, silenceMs = 90_000 } = options;
-    const request: ApiRequest = {
-      method: 'GET',
-      path: resourcePath(resource, { namespace: options.namespace }),
-      query: {
-        watch: true,
-        allowWatchBookmarks: true,
-        labelSelector,
-        fieldSelector,
-        resourceVersion,
-        timeoutSeconds,
-      },
-      accept: options.metadataOnly ? metadataOnly('PartialObjectMetadata') : undefined,
-      signal: this.scope.signal,
-    };
-    return decodeWatch<T>(this.transport.stream(request, silenceMs, options.onOpen));
+    return this.collections.watch(resource, options, this.scope.signal);
   }
 
   async create<T extends KubeObject>(resource: Resource<T>, draft: NoInfer<Draft<T>>): Promise<T> {
@@ -237,7 +179,8 @@ export class KubeClient {
 
   /**
    * A cheaper `create` for one more like an object that was just accepted: the fields are not checked for unknown
-   * ones again, and only the metadata comes back.
+   * ones again, and only the metadata comes back, perhaps without `managedFields`. A pod travels as protobuf. `create`
+   * cannot, because a server drops the protobuf fields that it does not know without a word.
    */
   async createAnother<T extends KubeObject>(
     resource: Resource<T>,
@@ -245,12 +188,21 @@ export class KubeClient {
   ): Promise<KubeObject> {
     await this.scope.beforeCreate?.(draft.metadata);
     const write: Write = { verb: 'create', resource, key: draft.metadata };
+    const path = resourcePath(resource, { namespace: draft.metadata.namespace });
+    const query = { fieldValidation: 'Ignore' };
+    const accept = metadataOnly('PartialObjectMetadata');
+    const bytes = isPods(resource) ? encodePod(draft) : undefined;
+    const { body } = wholeObject(resource, draft);
     return this.write(write, {
       method: 'POST',
-      path: resourcePath(resource, { namespace: draft.metadata.namespace }),
-      body: wholeObject(resource, draft).body,
-      query: { fieldValidation: 'Ignore' },
-      accept: metadataOnly('PartialObjectMetadata'),
+      path,
+      query,
+      body,
+      accept,
+      protobuf: bytes && {
+        body: bytes,
+        accept: `${metadataOnly('PartialObjectMetadata', PROTOBUF)},${accept}`,
+      },
     });
   }
 
@@ -400,8 +352,4 @@ function withoutPatchedObject(error: unknown): unknown {
   if (!(error instanceof ApiError)) return error;
   const cause = /^ "" is invalid: patch: Invalid value: ".*[^\\]": (.*?)$/s.exec(error.message)?.[1];
   return cause === undefined ? error : new ApiError(error.code, { reason: error.reason, message: cause });
-}
-
-function metadataOnly(kind: string): string {
-  return `application/json;as=${kind};g=meta.k8s.io;v=v1`;
 }

@@ -10,7 +10,7 @@ import type { Deadline } from './waiting.ts';
 const CONNECT_TIMEOUT_MS = 10_000;
 
 export interface HttpRequest extends Omit<RequestOptions, 'signal'> {
-  body?: string;
+  body?: string | Buffer;
   /** Runs once there is a connection, and stops the request by throwing. */
   beforeSend?: () => void;
 }
@@ -22,7 +22,7 @@ export interface HttpRequest extends Omit<RequestOptions, 'signal'> {
 export function send(options: HttpRequest, deadline: Deadline): Promise<IncomingMessage> {
   const { protocol, beforeSend } = options;
   // With a body of text, Node would encode the headers' bytes as UTF-8 once more.
-  const body = options.body === undefined ? undefined : Buffer.from(options.body);
+  const body = typeof options.body === 'string' ? Buffer.from(options.body) : options.body;
   return new Promise((resolve, reject) => {
     if (deadline.reason) throw deadline.reason;
     let response: IncomingMessage | undefined;
@@ -82,7 +82,11 @@ function withCode(error: Error): Error {
 }
 
 /** Reads a whole body as text, and gives up once it passes `maxBytes`. */
-export function readBody(response: Readable, maxBytes: number): Promise<string> {
+export async function readBody(response: Readable, maxBytes: number): Promise<string> {
+  return (await readBytes(response, maxBytes)).toString();
+}
+
+export function readBytes(response: Readable, maxBytes: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;
@@ -92,6 +96,6 @@ export function readBody(response: Readable, maxBytes: number): Promise<string> 
       else response.destroy(new ConnectionError(`the answer is larger than ${maxBytes} bytes`));
     });
     response.on('error', reject);
-    response.on('end', () => resolve(Buffer.concat(chunks).toString('utf8')));
+    response.on('end', () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));
   });
 }

@@ -1,12 +1,15 @@
 export * from './builtin.ts';
 export * from './client.ts';
 export type { ClusterAccess } from './cluster-access.ts';
+export type { Keep, ListOptions, Page, WatchOptions } from './collections.ts';
 export * from './errors.ts';
 export * from './fair-share.ts';
 export * from './http.ts';
 export * from './kubeconfig.ts';
 export * from './names.ts';
 export * from './objects.ts';
+export type { FieldMask } from './protobuf/messages.ts';
+export { isPartial, type Projection } from './protobuf/pods.ts';
 export { routeTo } from './proxy-agent.ts';
 export * from './quantity.ts';
 export * from './rate-limiter.ts';

@@ -10,9 +10,12 @@ import {
   messageOf,
   TimeoutError,
 } from './errors.ts';
-import { readBody, send } from './http.ts';
+import { readBytes, send } from './http.ts';
 import { decodeList, type ListMeta } from './list-stream.ts';
 import type { KubeObject } from './objects.ts';
+import { decodeAnswer } from './protobuf/decode.ts';
+import { messageNamed, PROTOBUF } from './protobuf/messages.ts';
+import { decodeMetadata } from './protobuf/pods.ts';
 import { RateLimiter } from './rate-limiter.ts';
 import { RequestSlots } from './request-slots.ts';
 import { Deadline, sleep } from './waiting.ts';
@@ -20,6 +23,12 @@ import { Deadline, sleep } from './waiting.ts';
 const DEFAULT_TIMEOUT_MS = 30_000;
 const MAX_ATTEMPTS = 10;
 const MAX_BODY_BYTES = 256 * 1024 * 1024;
+export const PROTOBUF_OR_JSON = `${PROTOBUF},application/json`;
+
+export type ListDecoder = (
+  chunks: AsyncIterable<Buffer>,
+  onItem: (item: KubeObject) => void,
+) => Promise<ListMeta>;
 
 export interface TransportOptions {
   userAgent?: string;
@@ -39,6 +48,8 @@ export interface ApiRequest {
   body?: unknown;
   contentType?: string;
   accept?: string;
+  /** Sent in place of `body` and `accept`, unless the server refuses protobuf. The answer must be metadata alone. */
+  protobuf?: { body: Buffer; accept: string };
   signal?: AbortSignal;
   /** In place of the transport's. */
   timeoutMs?: number;
@@ -52,7 +63,7 @@ export interface ApiRequest {
   beforeSend?: () => void;
 }
 
-/** JSON over pooled connections to one API server, with deadlines and the retries that are always safe. */
+/** Requests over pooled connections to one API server, with deadlines and the retries that are always safe. */
 export class Transport {
   readonly server: string;
   /** The server and the proxy before it, if any, for messages. */
@@ -64,6 +75,7 @@ export class Transport {
   private readonly slots = new RequestSlots();
   /** One for each request under way. */
   private readonly deadlines = new Set<Deadline>();
+  private refusesProtobuf = false;
 
   constructor(
     access: ClusterAccess,
@@ -80,16 +92,20 @@ export class Transport {
   }
 
   json<T>(request: ApiRequest): Promise<T> {
-    return this.exchange(
-      request,
-      async (response) => this.parse(await readBody(response, MAX_BODY_BYTES)) as T,
-    );
+    return this.exchange(request, async (response) => {
+      const bytes = await readBytes(response, MAX_BODY_BYTES);
+      return (request.protobuf && isProtobuf(response) ? decodeMetadata(bytes) : this.parse(bytes)) as T;
+    });
   }
 
   /** Hands over a list's items one by one. A page may be of any size, so the deadline holds for each item. */
-  list(request: ApiRequest, onItem: (item: KubeObject) => void): Promise<ListMeta> {
+  list(
+    request: ApiRequest,
+    onItem: (item: KubeObject) => void,
+    decodeProtobuf?: ListDecoder,
+  ): Promise<ListMeta> {
     return this.exchange(request, (response, deadline) =>
-      decodeList(response, (item) => {
+      (decodeProtobuf && isProtobuf(response) ? decodeProtobuf : decodeList)(response, (item) => {
         deadline.extend();
         onItem(item);
       }),
@@ -121,12 +137,16 @@ export class Transport {
   }
 
   /** Yields a long response as it comes, and fails with a `TimeoutError` when it is silent for too long. */
-  async *stream(request: ApiRequest, silenceMs: number, onOpen?: () => void): AsyncGenerator<Buffer> {
+  async *stream(
+    request: ApiRequest,
+    silenceMs: number,
+    onOpen?: (isProtobuf?: boolean) => void,
+  ): AsyncGenerator<Buffer> {
     const deadline = this.startDeadline(request, silenceMs);
     let response: IncomingMessage | undefined;
     try {
       response = await this.open(request, deadline);
-      onOpen?.();
+      onOpen?.(isProtobuf(response));
       for await (const chunk of response as AsyncIterable<Buffer>) {
         deadline.extend();
         yield chunk;
@@ -166,11 +186,13 @@ export class Transport {
     const { method, beforeSend } = request;
     const { host } = this.url;
     const path = this.pathOf(request);
-    const body = request.body === undefined ? undefined : JSON.stringify(request.body);
+    const protobuf = this.refusesProtobuf ? undefined : request.protobuf;
+    const body = protobuf?.body ?? (request.body === undefined ? undefined : JSON.stringify(request.body));
+    const content = protobuf ? { ...protobuf, contentType: PROTOBUF } : request;
     let renewedCredentials = false;
     for (let attempt = 1; ; attempt++) {
       const authentication = this.credentials.current();
-      const headers = this.headersOf(request, await within(deadline, authentication));
+      const headers = this.headersOf(content, await within(deadline, authentication));
       // Also before connecting, so that an unreachable server does not hide the error that this throws.
       beforeSend?.();
       let response: IncomingMessage;
@@ -190,7 +212,12 @@ export class Transport {
 
       // No webhook has a part in a read, so the fault is this server's. A new connection may reach another.
       if (method === 'GET' && code >= 500) this.connections.renew();
-      const failure = new ApiError(code, failureOf(await readBody(response, MAX_BODY_BYTES)));
+      const failure = new ApiError(code, failureOf(response, await readBytes(response, MAX_BODY_BYTES)));
+      // A proxy that inspects requests may take only JSON.
+      if (protobuf && (code === 406 || code === 415)) {
+        this.refusesProtobuf = true;
+        return this.open(request, deadline);
+      }
       if (code === 401 && !renewedCredentials) {
         renewedCredentials = true;
         this.credentials.invalidate(authentication);
@@ -213,7 +240,7 @@ export class Transport {
   }
 
   private headersOf(
-    { accept, contentType, body }: ApiRequest,
+    { accept, contentType, body }: Pick<ApiRequest, 'accept' | 'contentType' | 'body'>,
     authentication: Authentication,
   ): Record<string, string | string[]> {
     return {
@@ -224,9 +251,9 @@ export class Transport {
     };
   }
 
-  private parse(text: string): unknown {
+  private parse(bytes: Buffer): unknown {
     try {
-      return JSON.parse(text);
+      return JSON.parse(bytes.toString());
     } catch {
       throw new ConnectionError(`the answer from ${this.server} is not JSON: is it an API server?`);
     }
@@ -240,6 +267,15 @@ export class Transport {
     const cause = messageOf(error).trim();
     return new ConnectionError(`cannot reach the API server at ${this.route}: ${cause}`, { cause: error });
   }
+}
+
+function isProtobuf({ headers }: IncomingMessage): boolean {
+  return headers['content-type']?.startsWith(PROTOBUF) ?? false;
+}
+
+/** The `Accept` header that asks for an object's or a list's metadata alone. */
+export function metadataOnly(kind: string, mediaType = 'application/json'): string {
+  return `${mediaType};as=${kind};g=meta.k8s.io;v=v1`;
 }
 
 /** Like `abortable`, without the cost of a signal. */
@@ -268,8 +304,10 @@ function retryDelayMs({ headers }: IncomingMessage, failure: ApiError): number |
   return Number.isNaN(ms) ? undefined : Math.min(Math.max(ms, 0), 3_600_000);
 }
 
-function failureOf(text: string): FailureStatus {
+function failureOf(response: IncomingMessage, bytes: Buffer): FailureStatus {
+  const text = bytes.toString();
   try {
+    if (isProtobuf(response)) return decodeAnswer(messageNamed('Status'), bytes) as FailureStatus;
     const status = JSON.parse(text) as FailureStatus & { kind?: string };
     if (status.kind === 'Status') return status;
   } catch {

@@ -12,28 +12,59 @@ export interface WatchEvent<T extends KubeObject> {
   object: T;
 }
 
-/** Turns a watch's bytes into events. An error event, or a line that makes no sense, ends it by throwing. */
-export async function* decodeWatch<T extends KubeObject>(
-  chunks: AsyncIterable<Buffer>,
-  maxEventBytes = MAX_OBJECT_BYTES,
-): AsyncGenerator<WatchEvent<T>> {
-  let partial: Buffer[] = [];
-  let partialBytes = 0;
-  for await (const chunk of chunks) {
-    let start = 0;
-    for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
-      const tail = chunk.subarray(start, end);
-      const line = (partial.length > 0 ? Buffer.concat([...partial, tail]) : tail).toString('utf8');
-      [partial, partialBytes, start] = [[], 0, end + 1];
-      if (line.trim()) yield decodeEvent<T>(line);
-    }
-    if (start < chunk.length) partial.push(chunk.subarray(start));
-    partialBytes += chunk.length - start;
-    if (partialBytes > maxEventBytes) {
-      throw new ConnectionError(`a watch event is larger than ${maxEventBytes} bytes`);
-    }
+/** Turns a watch's bytes into events. */
+export interface EventSplitter<T extends KubeObject> {
+  /** Only once `next` has returned undefined. */
+  add(chunk: Buffer): void;
+  /** Undefined until more bytes come. An error event, or bytes that make no sense, make it throw. */
+  next(): WatchEvent<T> | undefined;
+  readonly isInsideEvent: boolean;
+}
+
+/** Splits a watch in JSON, which has one event to a line. */
+export class JsonEvents<T extends KubeObject> implements EventSplitter<T> {
+  private chunk: Buffer = Buffer.alloc(0);
+  private start = 0;
+  private partial: Buffer[] = [];
+  private partialBytes = 0;
+
+  constructor(private readonly maxEventBytes = MAX_OBJECT_BYTES) {}
+
+  add(chunk: Buffer): void {
+    this.chunk = chunk;
+    this.start = 0;
   }
-  if (partialBytes > 0) throw new ConnectionError('the watch ended in the middle of an event');
+
+  next(): WatchEvent<T> | undefined {
+    const { chunk } = this;
+    while (this.start < chunk.length) {
+      const { start } = this;
+      const end = chunk.indexOf(NEWLINE, start);
+      this.start = end < 0 ? chunk.length : end + 1;
+      const line = end < 0 ? this.keep(chunk.subarray(start)) : this.finish(chunk.subarray(start, end));
+      if (line.trim()) return decodeEvent<T>(line);
+    }
+    return undefined;
+  }
+
+  get isInsideEvent(): boolean {
+    return this.partialBytes > 0;
+  }
+
+  private keep(bytes: Buffer): '' {
+    this.partial.push(bytes);
+    this.partialBytes += bytes.length;
+    if (this.partialBytes > this.maxEventBytes)
+      throw new ConnectionError(`a watch event is larger than ${this.maxEventBytes} bytes`);
+    return '';
+  }
+
+  private finish(tail: Buffer): string {
+    if (this.partial.length === 0) return tail.toString();
+    const line = Buffer.concat([...this.partial, tail]).toString();
+    [this.partial, this.partialBytes] = [[], 0];
+    return line;
+  }
 }
 
 interface RawEvent {
@@ -49,8 +80,12 @@ function decodeEvent<T extends KubeObject>(line: string): WatchEvent<T> {
     throw new ConnectionError('the watch sent a line that is not JSON');
   }
   if (event?.type === 'ERROR') throw new ApiError(event.object?.code ?? 500, event.object ?? {});
+  return checkedEvent(event);
+}
+
+export function checkedEvent<T extends KubeObject>(event: RawEvent | null): WatchEvent<T> {
   if (!EVENT_TYPES.has(event?.type ?? '') || typeof event?.object?.metadata?.resourceVersion !== 'string') {
-    throw new ConnectionError('the watch sent a line that is not an event');
+    throw new ConnectionError('the watch sent something that is not an event');
   }
   return event as WatchEvent<T>;
 }

@@ -1,11 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import {
   compileSelector,
+  isPartial,
   keyOf,
   type KubeClient,
   type KubeObject,
   type LabelSelector,
   type ObjectKey,
+  type Projection,
   type Resource,
   resourceName,
   type Selector,
@@ -16,7 +18,7 @@ import { Reflector, type ReflectorOptions, type Sink } from './reflector.ts';
 import { InternModels } from './intern-models.ts';
 import { intern } from './intern.ts';
 import { byNamespace, type Cache, Store } from './store.ts';
-import type { Tally, TallyOf } from './tally.ts';
+import { readsOfAll, type Tally, type TallyOf } from './tally.ts';
 
 /** Which objects of a kind somebody cares about. Both parts must hold; with neither, all objects do. */
 export interface Interest<T> {
@@ -43,7 +45,13 @@ export interface InformerOptions extends Pick<
   namespaces?: readonly string[];
 }
 
+type CompiledInterest<T> = Omit<Interest<T>, 'selector'> & { selector: Selector };
+
 const ALL_NAMESPACES = '';
+
+function wants<T extends KubeObject>({ selector, keep }: CompiledInterest<T>, object: T): boolean {
+  return selector.matches(object.metadata.labels) && (keep?.(object) ?? true);
+}
 
 /**
  * The cache of one kind, for as long as anybody uses it. It has one watch per namespace, or a single one if a tally
@@ -54,7 +62,7 @@ export class Informer<T extends KubeObject> {
   readonly reflectors = new Map<string, Reflector<T>>();
   private readonly store = new Store<T>();
   private readonly models = new InternModels<T>();
-  private readonly interests: (Omit<Interest<T>, 'selector'> & { selector: Selector })[] = [];
+  private readonly interests: CompiledInterest<T>[] = [];
   private readonly handlers = new Set<(change: Change<T>) => void>();
   private readonly tallies = new Map<TallyOf<T>, Tally<T>>();
   private readonly log: Logger;
@@ -170,12 +178,21 @@ export class Informer<T extends KubeObject> {
         namespace,
         labelSelector: this.serverSelector.text,
         optional: this.optional,
+        projection: this.projection,
       };
       const log = namespace ? this.log.child({ namespace }) : this.log;
       const reflector = new Reflector(this.client, this.resource, scope, this.sinkFor(namespace), log);
       this.reflectors.set(namespace, reflector);
       void reflector.run(this.running.signal);
     }
+  }
+
+  /** An object that nobody caches is decoded only as far as the tallies read it. */
+  private get projection(): Projection {
+    const fields = readsOfAll([...this.tallies.keys()]);
+    const isWanted = (object: T): boolean =>
+      this.isInListedNamespace(object.metadata) && this.interests.some((each) => wants(each, object));
+    return { fields: fields ?? {}, needsWhole: (object) => !fields || isWanted(object as T) };
   }
 
   private sinkFor(namespace: string): Sink<T> {
@@ -259,10 +276,8 @@ export class Informer<T extends KubeObject> {
   }
 
   private wantedOf(object: T): T | undefined {
-    if (!this.isInListedNamespace(object.metadata)) return undefined;
-    const [first, ...others] = this.interests.filter(
-      ({ selector, keep }) => selector.matches(object.metadata.labels) && (keep?.(object) ?? true),
-    );
+    if (isPartial(object) || !this.isInListedNamespace(object.metadata)) return undefined;
+    const [first, ...others] = this.interests.filter((each) => wants(each, object));
     if (!first) return undefined;
     return first.trim && others.every(({ trim }) => trim === first.trim) ? first.trim(object) : object;
   }

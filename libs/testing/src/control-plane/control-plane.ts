@@ -127,6 +127,11 @@ export class ControlPlane {
     return this.etcd.erase(prefix);
   }
 
+  /** Stores an object in JSON or protobuf under a key such as `/registry/pods/default/web`, past all validation. */
+  store(key: `/registry/${string}`, object: Buffer): Promise<void> {
+    return this.etcd.put(key, object);
+  }
+
   /** What became of each component that is no longer running. */
   async failures(): Promise<string[]> {
     const own = this.components.flatMap((component) => component.endReason ?? []);

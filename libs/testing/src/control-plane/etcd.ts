@@ -31,6 +31,10 @@ export class Etcd {
     await this.delete(kvs.map(({ key }) => key));
   }
 
+  async put(key: string, value: Buffer): Promise<void> {
+    await this.call('put', { key: btoa(key), value: value.toString('base64') });
+  }
+
   /** Forgets every revision so far. */
   async compact(): Promise<void> {
     // A watch may resume from just before the oldest revision kept, so move on by two.

@@ -32,6 +32,7 @@ export interface Answer {
 /** One request, in the hands of an interceptor. */
 export interface Exchange {
   request: ProxiedRequest;
+  /** As text. A pod may come as protobuf, in which only its strings can be read. */
   body: string;
   /** Has the API server deal with it now, and returns the status code. The caller hears nothing yet. */
   forward(this: void): Promise<number>;

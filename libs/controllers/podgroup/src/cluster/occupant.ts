@@ -1,5 +1,5 @@
 // What is kept of other people's pods, of which there may be very many, and of any size.
-import { isDeleting, keyOf, type Labels, type Pod } from '@tutti/kube';
+import { isDeleting, keyOf, type Labels, type Pod, type Projection } from '@tutti/kube';
 import { controllerOf, findCondition, isPodFinished } from '@tutti/runtime';
 import { APIS, groupId } from '../apis.ts';
 import { groupKeyOf } from '../members.ts';
@@ -14,6 +14,46 @@ export const PLACEHOLDER_LABEL = 'tutti.operator/placeholder';
 /** Of one part of a pod, as JSON. A pod that overflows it can cost a gang a rollback, but not us our memory. */
 const MAX_PART_LENGTH = 4096;
 const MAX_RECENT_PARTS = 1000;
+
+const CONTAINER_FIELDS = {
+  name: true,
+  ports: true,
+  resources: { requests: true },
+  restartPolicy: true,
+} as const;
+const CONTAINER_STATUS_FIELDS = {
+  name: true,
+  allocatedResources: true,
+  resources: { requests: true },
+} as const;
+
+/** All that `occupantOf` and `pendingPodOf` read besides the metadata. A foreign pod's other fields are not decoded. */
+export const OCCUPANT_FIELDS: Projection<Pod>['fields'] = {
+  spec: {
+    activeDeadlineSeconds: true,
+    affinity: { podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: true } },
+    containers: CONTAINER_FIELDS,
+    hostNetwork: true,
+    initContainers: CONTAINER_FIELDS,
+    nodeName: true,
+    overhead: true,
+    priority: true,
+    resourceClaims: true,
+    resources: { requests: true },
+    restartPolicy: true,
+    schedulerName: true,
+    schedulingGates: true,
+    volumes: { name: true, ephemeral: true, persistentVolumeClaim: true },
+  },
+  status: {
+    conditions: { type: true, status: true, reason: true },
+    containerStatuses: CONTAINER_STATUS_FIELDS,
+    initContainerStatuses: CONTAINER_STATUS_FIELDS,
+    nominatedNodeName: true,
+    phase: true,
+    startTime: true,
+  },
+};
 
 /** A pod that waits for a scheduler: it has no node and no gate, and has not ended. */
 export interface PendingPod {

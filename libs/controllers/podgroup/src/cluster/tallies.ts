@@ -3,7 +3,7 @@ import { type Labels, type Namespace, Namespaces, type Node, Nodes, type Pod, Po
 import { tallies, type Tally, type TallyOf, type Watch } from '@tutti/runtime';
 import { type AllocatableNode, allocatableNodeOf } from './nodes.ts';
 import { OccupantIndex } from './occupant-index.ts';
-import { Interner, occupantOf, type PendingPod, pendingPodOf } from './occupant.ts';
+import { Interner, occupantOf, OCCUPANT_FIELDS, type PendingPod, pendingPodOf } from './occupant.ts';
 import type { Occupant } from './view.ts';
 
 type Listener<T> = (before: T | undefined, after: T | undefined) => void;
@@ -57,6 +57,7 @@ export const PODS: TallyOf<Pod, PodTally> = {
   name: 'occupants',
   resource: Pods,
   allNamespaces: true,
+  reads: OCCUPANT_FIELDS,
   create: () => new PodTally(),
 };
 

@@ -102,5 +102,6 @@ export const PLACEHOLDERS: TallyOf<Pod, PlaceholderTally> = {
   name: 'placeholders',
   resource: Pods,
   allNamespaces: true,
+  reads: { spec: { nodeName: true }, status: { phase: true } },
   create: () => new PlaceholderTally(),
 };
