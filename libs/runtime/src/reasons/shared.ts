@@ -64,7 +64,7 @@ export const SHARED_REASONS: readonly ReasonGroup[] = [
         reasons: ['ReplacementBackOff'],
         on: ['Ready', 'Event'],
         meaning:
-          'Pods keep ending soon after they are created, so Tutti [waits longer before each replacement](../performance.md#pods-that-keep-failing). The message has the cause and the time of the next try.',
+          'Pods keep ending soon after they are created, so Tutti [waits longer before each replacement](../limits.md#pods-that-keep-failing). The message has the cause and the time of the next try.',
         action: 'Remove the cause. To try again at once, delete the failed pod.',
       },
       {

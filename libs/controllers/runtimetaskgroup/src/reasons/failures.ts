@@ -69,7 +69,7 @@ export const AGENT: ReasonGroup = {
       reasons: ['AgentNotReady'],
       on: ['Ready', 'Event'],
       meaning:
-        "The agent's pod cannot start or has not started in 5 minutes, or its node is not Ready. Tutti [waits longer before each replacement](../performance.md#pods-that-keep-failing) of a pod that keeps failing.",
+        "The agent's pod cannot start or has not started in 5 minutes, or its node is not Ready. Tutti [waits longer before each replacement](../limits.md#pods-that-keep-failing) of a pod that keeps failing.",
       action:
         "Remove the cause that the message gives. `kubectl describe pod` in the agent's namespace says more.",
     },
