@@ -2,6 +2,7 @@
 import type { Pod } from '@tutti/kube';
 import { findCondition, isPodLive, podProblem } from '@tutti/runtime';
 import { hasAffinityTo } from '../placement/pod-affinity.ts';
+import { retryOf } from '../placement/retry.ts';
 import { type Gang, gangOf, type GroupState, isBound, isWhole } from './gang.ts';
 import { hasOnlyOurGate, isGated } from './gate.ts';
 import { type AdmissionRecord, isMember, placedRecord, unplanned } from './record.ts';
@@ -77,6 +78,7 @@ export function whilePlacing(state: GroupState, circumstances: Circumstances): S
     nominations: new Map(planned),
     release: (turnsMs ? firstOf(unsettled) : unsettled).filter(isGated),
     inTurns: turnsMs !== undefined,
+    retry: retryOf(gang.live),
     requeueAfterMs: turnsMs ?? requeueAfterMs,
   };
 }

@@ -1,6 +1,7 @@
 // What one reconcile of a group is to store and do.
 import type { Pod } from '@tutti/kube';
 import { type Cause, type ConditionUpdate, findCondition } from '@tutti/runtime';
+import type { Retry } from '../placement/retry.ts';
 import type { Nodes, Turn } from '../queue/verdict.ts';
 import type { Gang, GroupState } from './gang.ts';
 import type { AdmissionRecord } from './record.ts';
@@ -32,6 +33,8 @@ export interface Step {
   release?: Pod[];
   /** Some of those may be kept for a later reconcile, so that the scheduler accepts the plan. */
   inTurns?: boolean;
+  /** Refused members that the scheduler is to try again. */
+  retry?: Retry;
   remove?: Pod[];
   requeueAfterMs?: number;
 }

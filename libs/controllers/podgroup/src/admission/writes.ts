@@ -2,6 +2,7 @@
 import type { Pod } from '@tutti/kube';
 import { attempt, inParallel, Problem, type ReconcileContext } from '@tutti/runtime';
 import { groupBy } from '../placement/collections.ts';
+import { askForRetry } from '../placement/retry.ts';
 import { preemptingPriorityOf } from '../preemption/priority.ts';
 import { topologyOf } from './annotations.ts';
 import { deleteMembers } from './delete-members.ts';
@@ -16,7 +17,7 @@ export async function write(
   context: ReconcileContext,
   room: RoomCheck,
   state: GroupState,
-  { record, nominations, withdraw = [], release = [], inTurns = false, remove = [] }: Step,
+  { record, nominations, withdraw = [], release = [], inTurns = false, retry, remove = [] }: Step,
 ): Promise<Problem | undefined> {
   const { client } = context;
   const { victims } = record ?? {};
@@ -37,6 +38,7 @@ export async function write(
       await nominate(client, withdraw);
       if (nominations !== 'unchanged') await nominate(client, stillGated, nominations);
     }),
+    retry && (await attempt('have a member tried again', () => askForRetry(client, retry))),
   ];
   return problems.find(Boolean);
 }
