@@ -27,7 +27,7 @@ export const PROGRESS: ReasonGroup = {
       reasons: ['Retiring'],
       on: ['Ready', 'WorkersReady'],
       meaning:
-        'Workers are finishing their tasks and handing over their results before [they are removed](../controllers/dask.md#scaling-down). The message names the pod that Tutti waits for.',
+        'Workers are finishing their tasks and handing over their results before [they are removed](../controllers/dask-scaling.md#scaling-down). The message names the pod that Tutti waits for.',
       action: "Wait. To limit the wait, set the workers' `forceRemovalAfterSeconds`.",
     },
     {
@@ -91,7 +91,7 @@ export const PROGRESS: ReasonGroup = {
       on: ['Event'],
       class: 'info',
       meaning:
-        '[Adaptive scaling](../controllers/dask.md#adaptive-scaling) has changed the number of workers.',
+        '[Adaptive scaling](../controllers/dask-scaling.md#adaptive-scaling) has changed the number of workers.',
       action: 'Nothing.',
     },
     {

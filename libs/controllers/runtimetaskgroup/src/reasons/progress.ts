@@ -46,7 +46,7 @@ export const PROGRESS: ReasonGroup = {
       reasons: ['WaitingForNode'],
       on: ['Ready'],
       meaning:
-        'The named task has locked [the node or the control plane](../controllers/runtimetaskgroup.md#one-at-a-time).',
+        'The named task has locked [the node or the control plane](../controllers/node-tasks.md#one-at-a-time).',
       action: 'Wait. If that task has failed or is paused, finish it or delete it.',
     },
     {

@@ -72,14 +72,14 @@ export const STRUCTURE: ReasonGroup = {
       reasons: ['UnknownExecutionMode'],
       on: ['Ready', 'Event'],
       meaning:
-        'The [execution mode](../controllers/runtimetaskgroup.md#execution-mode) of this object or of an owner is not `Auto`, `Controlled` or `DryRun`.',
+        'The [execution mode](../controllers/node-tasks.md#execution-mode) of this object or of an owner is not `Auto`, `Controlled` or `DryRun`.',
       action: 'Create the object again with one of these modes.',
     },
     {
       reasons: ['ExecutionModeMismatch'],
       on: ['Ready', 'Event'],
       meaning:
-        "The group's [execution mode](../controllers/runtimetaskgroup.md#execution-mode) differs from its Operation's.",
+        "The group's [execution mode](../controllers/node-tasks.md#execution-mode) differs from its Operation's.",
       action: "Delete the group, or create the Operation again with the group's mode.",
     },
     {
@@ -89,7 +89,7 @@ export const STRUCTURE: ReasonGroup = {
       meaning:
         'The group or Operation that this object was made for is being deleted or has gone, so it starts nothing.',
       action:
-        'Create the owner again with the same mode, which [adopts the object](../controllers/node-operations.md#deletion-and-adoption). Otherwise delete the object.',
+        'Create the owner again with the same mode, which [adopts the object](../controllers/node-plans.md#deletion-and-adoption). Otherwise delete the object.',
     },
     {
       reasons: ['InvalidTask'],
@@ -135,7 +135,7 @@ export const STRUCTURE: ReasonGroup = {
       kinds: ['Operation'],
       meaning: 'A group was deleted unfinished and may have run, so Tutti does not create it again.',
       action:
-        '[Delete the Operation with `--cascade=orphan`](../controllers/node-operations.md#deletion-and-adoption) and create it again, which repeats that step.',
+        '[Delete the Operation with `--cascade=orphan`](../controllers/node-plans.md#deletion-and-adoption) and create it again, which repeats that step.',
     },
     {
       reasons: ['UpgradeNotApplied'],
