@@ -50,7 +50,9 @@ export {
   type KindMetricsOptions,
   measures,
   type ObjectGauge,
+  readinessOf,
 } from './observability/kind-metrics.ts';
+export * from './health/health.ts';
 export * from './observability/logging.ts';
 export * from './observability/metrics.ts';
 export * from './plan/takeover.ts';

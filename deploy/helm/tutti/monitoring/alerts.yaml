@@ -106,6 +106,7 @@ groups:
           summary: Tutti is not managing one of its kinds.
           description: The CRD {{ $labels.crd }} is missing, or is not Tutti's.
 
+      # The gauge is 0 for a gang that only queues, and for a paused object.
       # last_over_time bridges a failover, when nobody reports objects. min lets the new leader end the alert.
       - alert: TuttiObjectNotReady
         expr: |

@@ -9,6 +9,8 @@ import { SchedulerSessions } from './engine/scheduler/session.ts';
 import { TAKEOVER } from './takeover.ts';
 import { READY_CLASSES } from './reasons/classes.ts';
 
+export { GANG_REASONS } from './engine/gang.ts';
+
 export const dask: ControllerDescriptor = {
   name: 'dask',
   description: 'Runs Dask clusters, and scales and rolls their workers without losing results.',

@@ -50,7 +50,7 @@ test('in each API, no pod starts until there is room for the scheduler and all w
   );
   for (const { ready } of clusters) {
     const waiting = {
-      reason: 'WaitingForGang',
+      reason: 'GangBlocked',
       message: expect.stringContaining('room for 2 of 3: not enough pods'),
     };
     await eventually(async () => expect(await ready()).toMatchObject(waiting));

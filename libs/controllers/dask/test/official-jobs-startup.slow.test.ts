@@ -61,7 +61,7 @@ test.concurrent(
     await gatedRunnerOf(await submit({}, slow));
     const huge = worker({ resources: { requests: { cpu: '100000' } } });
     const gang = await submit({ cluster: { spec: specOf(1, { ...huge, startAsGang: true }) } });
-    await gang.reaches(DaskJobs, 'calc', 'WaitingForGang');
+    await gang.reaches(DaskJobs, 'calc', 'GangBlocked');
 
     // This one's trouble begins last, so the others have outlasted theirs by the time it fails.
     const bad = await Site.inNewNamespace(cluster);

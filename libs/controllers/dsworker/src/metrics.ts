@@ -1,7 +1,8 @@
 import { type KindMetrics, measures } from '@tutti/runtime';
-import { DSAlerts, DSApis, DSMasters, DSWorkers } from './api/kinds.ts';
+import { DSWorkers } from './api/kinds.ts';
 
-const isUnreadyByDesign = (reason: string): boolean => reason === 'Paused' || reason === 'WaitingForIdle';
+/** A worker's last task may run for days. */
+const isUnreadyByDesign = (reason: string): boolean => reason === 'WaitingForIdle';
 
 export const METRICS: KindMetrics[] = [
   measures(DSWorkers, {
@@ -24,7 +25,4 @@ export const METRICS: KindMetrics[] = [
       },
     ],
   }),
-  measures(DSMasters, { isUnreadyByDesign }),
-  measures(DSApis, { isUnreadyByDesign }),
-  measures(DSAlerts, { isUnreadyByDesign }),
 ];

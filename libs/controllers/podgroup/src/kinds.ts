@@ -94,6 +94,10 @@ const shared = {
     conditionColumn('Admission', 'message', 'Admitted'),
     { ...conditionColumn('Message', 'message'), priority: 1 },
   ],
+  // A group with no member waits for nothing: its workload is scaled to zero, or comes in a later sync wave.
+  health: {
+    overrides: [{ reason: 'WaitingForMembers', status: { pending: 0, running: 0 }, health: 'healthy' }],
+  },
 } satisfies Partial<CustomKind>;
 
 export const PodGroups = defineKind({

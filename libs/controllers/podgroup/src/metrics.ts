@@ -3,16 +3,13 @@ import { inject, injectable } from 'tsyringe';
 import { APIS, type PodGroupApi } from './apis.ts';
 import { BINDING_PHASES, PHASES, type PodGroup, type PodGroupStatus } from './kinds.ts';
 import { quorumOf } from './phase.ts';
-import { hasStarted, MEMBERS_PENDING } from './status.ts';
+import { hasStarted } from './status.ts';
 
 const WAIT_BUCKETS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 48 * 3600];
 
 export function groupMetrics({ kind, reportsBinding }: PodGroupApi): KindMetrics {
   return measures<PodGroup>(kind, {
     phases: reportsBinding ? [...PHASES, ...BINDING_PHASES] : PHASES,
-    // As when its workload is elastic, or is scaled to zero.
-    isUnreadyByDesign: (reason, { status }) =>
-      reason === MEMBERS_PENDING || (reason === 'WaitingForMembers' && !status?.pending && !status?.running),
   });
 }
 

@@ -20,7 +20,7 @@ import {
 import { inject, injectable, type InjectionToken } from 'tsyringe';
 import { isGated } from './admission/gate.ts';
 import type { Admission, Admitter } from './admission/admitter.ts';
-import { ADMITTED, NO_GATED_MEMBERS, NOT_GATED } from './admission/step.ts';
+import { ADMITTED, isHolding, NOT_GATED } from './admission/step.ts';
 import type { PodGroupApi } from './apis.ts';
 import { EndRecord, lastStatusOf } from './end-record.ts';
 import { groupKeyOfJob, jobsIn, trimJob } from './jobs.ts';
@@ -151,7 +151,6 @@ function conditionsOf(ready: ConditionUpdate, admitted: ConditionUpdate | undefi
   if (!admitted) return [ready];
   if (admitted.reason === NOT_GATED && ready.reason === 'Unschedulable')
     return [{ ...ready, message: `The group is ${admitted.message}. ${ready.message}` }, admitted];
-  const isHeld =
-    !admitted.status && admitted.reason !== NO_GATED_MEMBERS.reason && admitted.reason !== NOT_GATED;
+  const isHeld = !admitted.status && isHolding(admitted.reason);
   return [isHeld && !ready.warn ? { ...admitted, type: 'Ready' } : ready, admitted];
 }

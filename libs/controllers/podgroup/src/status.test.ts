@@ -254,3 +254,18 @@ test.each([
     expect([fields.scheduleStartTime, requeueAfterMs]).toEqual([start, wait]);
   },
 );
+
+test.each([
+  ['False', 'WaitingForRoom', 2 * LONG_WAIT_MS, 'MembersStarting'],
+  ['False', 'NotGated', 2 * LONG_WAIT_MS, 'Timeout'],
+  ['True', 'Released', 1000, 'MembersStarting'],
+  ['True', 'Released', LONG_WAIT_MS, 'Timeout'],
+])(
+  'time in the queue is no long wait: Admitted %s, %s for %i ms gives %s',
+  (status, reason, ms, expected) => {
+    const conditions = [{ type: 'Admitted', status, reason, lastTransitionTime: ago(ms) }];
+    const stored = { phase: 'Scheduling', scheduleStartTime: ago(2 * LONG_WAIT_MS), conditions } as const;
+    const { ready } = assess(CURRENT, { spec: { minMember: 2 }, status: stored }, members('UU'), NOW);
+    expect(ready.reason).toBe(expected);
+  },
+);

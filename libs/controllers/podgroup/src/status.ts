@@ -1,5 +1,6 @@
 import { formatTime } from '@tutti/kube';
 import { blockedBy, type ConditionUpdate, findCondition, type StatusFields } from '@tutti/runtime';
+import { ADMITTED, isHolding } from './admission/step.ts';
 import type { PodGroupApi } from './apis.ts';
 import type { Phase, PodGroup, PodGroupStatus } from './kinds.ts';
 import type { Member, MemberState } from './members.ts';
@@ -15,7 +16,7 @@ import {
 import { NO_JOBS, type Progress } from './progress.ts';
 
 const LONG_WAIT_HOURS = 48;
-export const MEMBERS_PENDING = 'MembersPending';
+const MEMBERS_PENDING = 'MembersPending';
 export const LONG_WAIT_MS = LONG_WAIT_HOURS * 3_600_000;
 
 export interface Assessment {
@@ -61,9 +62,14 @@ export function assess(
     scheduleStartTime: startTimeOf(state, now),
   };
   const ready = readinessOf(state);
-  if (!isStarting(phase)) return { fields, ready };
+  // Time in the queue does not count: a gang may queue for any time, and `Admitted` says for what.
+  const admitted = findCondition(stored.conditions, ADMITTED);
+  const isAdmitted = admitted?.status === 'True';
+  if (!isStarting(phase) || (admitted && !isAdmitted && isHolding(admitted.reason))) return { fields, ready };
 
-  const leftMs = Date.parse(fields.scheduleStartTime ?? '') + LONG_WAIT_MS - now.getTime();
+  const admittedAt = isAdmitted ? Date.parse(admitted.lastTransitionTime ?? '') || 0 : 0;
+  const leftMs =
+    Math.max(Date.parse(fields.scheduleStartTime ?? ''), admittedAt) + LONG_WAIT_MS - now.getTime();
   if (leftMs > 0) return { fields, ready, requeueAfterMs: Math.min(leftMs, LONG_WAIT_MS) };
   const message = `Still waiting ${LONG_WAIT_HOURS} hours after reaching quorum: ${ready.message}`;
   return { fields, ready: blockedBy({ reason: 'Timeout', message }) };

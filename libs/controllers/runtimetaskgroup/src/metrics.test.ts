@@ -1,5 +1,7 @@
 import { expect, test } from '@jest/globals';
+import { isIntended, readyClassesOf } from '@tutti/runtime';
 import { DONE, group, reasonOf, RUNNING, settle, task } from '../test/builders.ts';
+import { runtimetaskgroup } from './index.ts';
 import { kindMetrics, newResults } from './metrics.ts';
 
 test.each([
@@ -25,6 +27,9 @@ test.each([
   const conditions = [{ type: 'Ready', status: 'False', reason, message: '' }];
   const tasks = [task('n1', DONE), task('n2', { ...RUNNING, conditions })];
   expect(reasonOf(settle({ tasks }))).toBe(reason);
-  const verdicts = kindMetrics.map(({ isUnreadyByDesign }) => isUnreadyByDesign?.(reason, group()));
+  const health = readyClassesOf(runtimetaskgroup).get(reason) ?? 'blocked';
+  const verdicts = kindMetrics.map(
+    ({ isUnreadyByDesign }) => isIntended(health) || isUnreadyByDesign?.(reason, group()),
+  );
   expect(verdicts).toEqual([isByDesign, isByDesign, isByDesign]);
 });

@@ -8,16 +8,8 @@ import { RuntimeTasks } from './api/task.ts';
 import { expiriesOf } from './certificates.ts';
 import { phaseOf } from './phase.ts';
 
-/** Each is Ready only at its end. These reasons mean that it is at work, or held on purpose. */
-const UNDER_WAY = [
-  'Running',
-  'Paused',
-  'WaitingForApproval',
-  'WaitingForWindow',
-  'WaitingForExpiry',
-  'WaitingForHealth',
-  'Draining',
-];
+/** Each is Ready only at its end. These reasons mean that it is at work, which may take hours. */
+const UNDER_WAY = ['Running', 'WaitingForHealth', 'Draining'];
 
 const phasing = {
   phases: phase.options,

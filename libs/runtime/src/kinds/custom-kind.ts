@@ -1,5 +1,6 @@
 import type { KubeObject, Resource } from '@tutti/kube';
 import type * as z from 'zod';
+import type { KindHealth } from '../health/health.ts';
 import { Problem } from '../objects/problem.ts';
 import { findOversized, specSchemaOf } from './openapi.ts';
 import type { Rule } from './schemas.ts';
@@ -48,6 +49,8 @@ export interface CustomKind<
   readonly rules?: readonly Rule[];
   /** The part of the spec that is copied into each of many children. `readSpec` limits its size. */
   readonly templatePath?: TemplatePath;
+  /** For the states in which the reason of `Ready` does not tell an object's health. */
+  readonly health?: KindHealth;
 }
 
 /** The type of a kind's objects. */

@@ -22,7 +22,7 @@ export interface KindMetricsOptions<T> {
   phases?: readonly string[];
   /** `status.phase` by default. */
   phaseOf?(this: void, object: T): string | undefined;
-  /** Whether the object may stay unready for this reason for as long as it likes, with no alert. */
+  /** Spares an unready object the alert, as for work that may take days. One that is queued or suspended never gets it. */
   isUnreadyByDesign?(this: void, reason: string, object: T): boolean;
   gauges?: readonly ObjectGauge<T>[];
 }

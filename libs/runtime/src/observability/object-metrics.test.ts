@@ -47,6 +47,12 @@ test('a controller that declares no metrics gets phases from Ready, and readines
     'objects{phase=NotReady} 3',
     'objects{phase=Deleting} 1',
     'objects{phase=Unknown} 0',
+    'objects_by_health{health=healthy} 1',
+    'objects_by_health{health=progressing} 3',
+    'objects_by_health{health=queued} 0',
+    'objects_by_health{health=suspended} 0',
+    'objects_by_health{health=blocked} 1',
+    'objects_by_health{health=failed} 0',
     'object_ready{name=up,reason=Because} 1',
     'object_ready{name=down,reason=Because} 0',
     'object_ready{name=new,reason=NotReconciled} 0',
@@ -60,7 +66,7 @@ test('a controller that declares no metrics gets phases from Ready, and readines
 test("a schema's enum gives the phases, and anything else is Unknown", async () => {
   const kind = kindWith({ phase: z.enum(['', 'On', 'Off']).optional() });
   const objects = ['On', 'other', '', undefined, 7].map((phase, index) => widget(`w${index}`, { phase }));
-  expect((await scrape(objects, { kind })).filter((line) => line.startsWith('objects'))).toEqual([
+  expect((await scrape(objects, { kind })).filter((line) => line.startsWith('objects{'))).toEqual([
     'objects{phase=On} 1',
     'objects{phase=Off} 0',
     'objects{phase=Unknown} 4',

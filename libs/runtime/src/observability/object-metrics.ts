@@ -2,6 +2,7 @@ import { type KubeObject, messageOf, type Resource, resourceName } from '@tutti/
 import type { Gauge } from 'prom-client';
 import type { Informers } from '../cache/informers.ts';
 import type { ControllerDescriptor } from '../controller/descriptor.ts';
+import { healthOf, type HealthRules, healthRulesOf, HEALTHS, isIntended } from '../health/health.ts';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 import {
   type KindMetricsOptions,
@@ -19,6 +20,7 @@ const OBJECT = ['group', 'kind', 'object_namespace', 'name'] as const;
 interface Measured extends KindMetricsOptions<KubeObject> {
   kind: CustomKind;
   phasing: Phasing;
+  healthRules: HealthRules;
   /** Only a reconciler keeps a `Ready` condition up. */
   isReconciled: boolean;
 }
@@ -33,6 +35,11 @@ export function reportObjects(
 ): void {
   const kinds = controllers.flatMap(measuredKinds);
   const counts = metrics.gauge('tutti_objects', 'Objects, by kind and phase.', ['group', 'kind', 'phase']);
+  const healths = metrics.gauge('tutti_objects_by_health', 'Objects, by kind and health.', [
+    'group',
+    'kind',
+    'health',
+  ]);
   const readiness = metrics.gauge('tutti_object_ready', '1 if the object is Ready, else 0.', [
     ...OBJECT,
     'reason',
@@ -56,8 +63,10 @@ export function reportObjects(
     };
     if (measured.isReconciled) {
       const { ready, reason } = readinessOf(object);
+      const health = healthOf(measured.healthRules, object);
+      healths.inc({ group, kind, health });
       readiness.set({ ...labels, reason }, Number(ready));
-      awaiting.set(labels, Number(!ready && !measured.isUnreadyByDesign?.(reason, object)));
+      awaiting.set(labels, Number(!isIntended(health) && !measured.isUnreadyByDesign?.(reason, object)));
     }
     for (const gauge of measured.gauges ?? []) {
       const value = gauge.value(object);
@@ -68,6 +77,8 @@ export function reportObjects(
   function sampleKind(measured: Measured, objects: readonly KubeObject[]): void {
     const { kind, phasing } = measured;
     const tally = new Map(phasing.values.map((phase) => [phase, 0]));
+    if (measured.isReconciled)
+      for (const health of HEALTHS) healths.set({ group: kind.group, kind: kind.kind, health }, 0);
     for (const object of objects) {
       let phase = UNKNOWN_PHASE;
       try {
@@ -87,7 +98,7 @@ export function reportObjects(
   }
 
   metrics.onScrape(() => {
-    for (const gauge of [counts, readiness, awaiting, ...own.values()]) gauge.reset();
+    for (const gauge of [counts, healths, readiness, awaiting, ...own.values()]) gauge.reset();
     if (!metrics.isLeading) return;
     for (const measured of kinds) {
       const objects = informers.find(measured.kind)?.listVisible();
@@ -96,11 +107,13 @@ export function reportObjects(
   });
 }
 
-function measuredKinds({ kinds, reconcilers, metrics = [] }: ControllerDescriptor): Measured[] {
+function measuredKinds(controller: ControllerDescriptor): Measured[] {
+  const { kinds, reconcilers, metrics = [] } = controller;
   return kinds.map((kind) => {
     const isThisKind = (other: Resource): boolean => resourceName(other) === resourceName(kind);
     const options = metrics.find((entry) => isThisKind(entry.kind)) ?? {};
     const isReconciled = reconcilers.some((reconciler) => isThisKind(reconciler.for));
-    return { ...options, kind, phasing: phasingOf(kind, options), isReconciled };
+    const healthRules = healthRulesOf(controller, kind);
+    return { ...options, kind, phasing: phasingOf(kind, options), healthRules, isReconciled };
   });
 }

@@ -1,10 +1,12 @@
-import { blockedBy, type ConditionUpdate, pending } from '@tutti/runtime';
+import { blockedBy, type Cause, type ConditionUpdate, pending } from '@tutti/runtime';
 import type { ClusterReport, GroupReport, MetadataReport, SchedulerReport } from './model.ts';
+import { busyQuotaOf } from './quota-wait.ts';
 
 /** `Ready`, the three parts that it is made of, `MetadataApplied` and `ReadyForDrain`. */
 export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
-  const scheduler = schedulerCondition(report.scheduler);
-  const groups = report.groups.map((group) => groupCondition(group));
+  const { waiting } = report.scheduler;
+  const scheduler = whileHeld(waiting, schedulerCondition(report.scheduler));
+  const groups = report.groups.map((group) => whileHeld(waiting, groupCondition(group)));
   const ready = report.groups.reduce((sum, group) => sum + group.ready, 0);
   const workers = worstOf(groups) ?? met('WorkersReady', `${ready} of ${ready} workers are ready`);
   const edit = editCondition(report.scheduler);
@@ -42,12 +44,22 @@ function met(type: string, message: string): ConditionUpdate {
   return { type, status: true, reason: 'Running', message };
 }
 
+/** While the gang is held, that is why no part of the cluster is ready. A fault of the part's own still comes first. */
+export function whileHeld(gang: Cause | undefined, condition: ConditionUpdate): ConditionUpdate {
+  const { type, status, warn, message } = condition;
+  if (!gang || status) return condition;
+  if (!warn)
+    return gang.reason === 'GangBlocked' ? blockedBy(gang, type) : pending(gang.reason, gang.message, type);
+  // A gang that queues for quota has its pods refused meanwhile, which is no fault.
+  const isQueued = gang.reason !== 'GangBlocked' && busyQuotaOf(condition) !== undefined;
+  return isQueued ? pending(gang.reason, `${gang.message}. ${message}`, type) : condition;
+}
+
 function schedulerCondition({ ready, problem, warning, waiting }: SchedulerReport): ConditionUpdate {
   const type = 'SchedulerReady';
   const cause = problem ?? warning;
   if (cause) return blockedBy(cause, type);
-  if (waiting) return pending('WaitingForGang', waiting, type);
-  if (ready) return met(type, 'The scheduler is ready');
+  if (ready && !waiting) return met(type, 'The scheduler is ready');
   return pending('SchedulerStarting', 'The scheduler is not ready yet', type);
 }
 

@@ -12,7 +12,7 @@ import {
 import { inject, injectable } from 'tsyringe';
 import { DemandWatcher } from './adaptive.ts';
 import { DrainGuard } from './drains/guard.ts';
-import { asGang, ensurePodGroup, reportGang } from './gang.ts';
+import { asGang, ensurePodGroup, reportGang, waitForQuota } from './gang.ts';
 import { withPreStopHook } from './in-pod/pre-stop.ts';
 import { RetirementMetrics } from './metrics.ts';
 import {
@@ -101,8 +101,8 @@ export class Engine {
     const now = Date.now();
     const podsOf = new Map(observed.map(({ group, pods }) => [group, pods]));
     const demand = await this.demand.observe(context, cluster, run.pods, podsOf);
-    const gang =
-      podGroup && reportGang(podGroup, [...run.pods, ...observed.flatMap(({ pods }) => pods)], now);
+    const members = podGroup ? [...run.pods, ...observed.flatMap(({ pods }) => pods)] : [];
+    const gang = podGroup && reportGang(podGroup, members, now);
     const slow = slowStartOf(scheduler.ready ? [] : run.pods, now);
     return {
       scheduler: {
@@ -113,7 +113,7 @@ export class Engine {
           scheduler.warning ??
           slow.problem ??
           demand.problem,
-        waiting: gang?.waiting,
+        waiting: gang && (gang.waiting ?? waitForQuota(members, [scheduler, ...groups])),
       },
       groups: groups.map((report) => ({ ...report, adaptiveReplicas: demand.replicas.get(report.group) })),
       idle: demand.idle,

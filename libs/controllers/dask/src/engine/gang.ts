@@ -1,5 +1,6 @@
 import { isNotFound, type KubeObject, type Pod, type Resource } from '@tutti/kube';
 import {
+  type Cause,
   type Children,
   type CommonStatus,
   findCondition,
@@ -8,8 +9,9 @@ import {
   type ReconcileContext,
 } from '@tutti/runtime';
 import { ensureChild, type Written } from './children.ts';
-import type { DaskCluster, SchedulerReport, Template } from './model.ts';
+import type { Blockers, DaskCluster, SchedulerReport, Template } from './model.ts';
 import { hasLabels } from './pods.ts';
+import { busyQuotaOf } from './quota-wait.ts';
 
 // The API of the podgroup controller, which may run in another process.
 const GATE = 'tutti.operator/gang';
@@ -33,6 +35,22 @@ const POLL_MS = 2_000;
 const SLOW_POLL_MS = 10_000;
 /** A controller that admits gangs answers far sooner. */
 const UNANSWERED_MS = 10_000;
+
+/** The cluster's reason, by that of the PodGroup's `Admitted`. Any other reason has a cause that somebody must remove. */
+export const GANG_REASONS: Readonly<Record<string, string>> = {
+  Queued: 'WaitingForGang',
+  WaitingForRoom: 'WaitingForGang',
+  WaitingForQuota: 'WaitingForGang',
+  WaitingForGates: 'WaitingForGang',
+  WaitingForMembers: 'GangStarting',
+  Reserving: 'GangStarting',
+  Preempting: 'GangStarting',
+  BackingOff: 'GangStarting',
+};
+
+function heldBy(title: string, { reason = '', message = '' }: Partial<Cause>): Cause {
+  return { reason: GANG_REASONS[reason] ?? 'GangBlocked', message: `${title}: ${message}` };
+}
 
 function nameOf({ scheduler }: DaskCluster): string {
   return scheduler.name.replace(/-scheduler$/, '-gang');
@@ -93,12 +111,11 @@ export function reportGang(
   pods: readonly Pod[],
   now: number,
 ): Partial<Pick<SchedulerReport, 'warning' | 'waiting'>> & { requeueAfterMs?: number } {
-  const gated = pods.filter(
-    (pod) => isPodLive(pod) && pod.spec.schedulingGates?.some(({ name }) => name === GATE),
-  );
+  const gated = pods.filter((pod) => isPodLive(pod) && isGated(pod));
   if (problem) return { warning: problem, requeueAfterMs: SLOW_POLL_MS };
-  if (gated.length === 0) return {};
   const admitted = findCondition(group?.status?.conditions, 'Admitted');
+  // A gang that waits for quota may have given all its pods back.
+  if (gated.length === 0 && admitted?.reason !== 'WaitingForQuota') return {};
   const isOverdue = gated.some(
     ({ metadata }) => now - Date.parse(metadata.creationTimestamp) > UNANSWERED_MS,
   );
@@ -109,12 +126,26 @@ export function reportGang(
     admitted.reason !== 'AdmissionOff' &&
     admitted.reason !== 'NoGatedMembers'
   )
-    return { waiting: `${title}: ${admitted.message ?? ''}`, requeueAfterMs };
+    return { waiting: heldBy(title, admitted), requeueAfterMs };
   // A long wait has just ended, and the gates are about to go.
   const isReleasing =
     admitted?.status === 'True' && now - Date.parse(admitted.lastTransitionTime ?? '') < UNANSWERED_MS;
   if (!isOverdue || isReleasing) return { requeueAfterMs };
   return { warning: unadmitted(`no controller removes the gates of ${title}`), requeueAfterMs };
+}
+
+/** For a gang that a busy quota has left no pod yet, so that its PodGroup cannot tell what it waits for. */
+export function waitForQuota(pods: readonly Pod[], reports: readonly Blockers[]): Cause | undefined {
+  if (pods.some((pod) => isPodLive(pod) && !isGated(pod))) return undefined;
+  const [quota] = reports.flatMap(
+    ({ problem, warning }) => busyQuotaOf(problem ?? warning ?? { message: '' }) ?? [],
+  );
+  if (quota === undefined) return undefined;
+  return { reason: 'WaitingForGang', message: `The gang waits for room in ResourceQuota ${quota}` };
+}
+
+function isGated({ spec }: Pod): boolean {
+  return spec.schedulingGates?.some(({ name }) => name === GATE) ?? false;
 }
 
 function unadmitted(cause: string): Problem {

@@ -131,8 +131,8 @@ export interface SchedulerReport extends Blockers {
   port?: number;
   /** Whether the Service and the pods behind it are the cluster's, so that a new worker joins no other. */
   joinable: boolean;
-  /** What the gang waits for. */
-  waiting?: string;
+  /** Why the gang is held. */
+  waiting?: Cause;
 }
 
 export interface GroupReport extends Blockers {

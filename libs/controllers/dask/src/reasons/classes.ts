@@ -7,6 +7,7 @@ export const READY_CLASSES: ReadyClasses = {
     'BackingOff',
     'ClusterStarting',
     'Deleting',
+    'GangStarting',
     'LeavingNodes',
     'Retiring',
     'RollingOut',

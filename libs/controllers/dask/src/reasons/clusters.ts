@@ -121,10 +121,24 @@ export const GANGS: ReasonGroup = {
   entries: [
     {
       reasons: ['WaitingForGang'],
-      on: ['Ready', 'SchedulerReady'],
+      on: ['Ready', 'SchedulerReady', 'WorkersReady'],
       meaning:
         "The cluster's gang is queueing for its turn, for room on the nodes, for quota, or for another controller's scheduling gate. The message says which.",
       action: 'Wait, or add capacity.',
+    },
+    {
+      reasons: ['GangStarting'],
+      on: ['Ready', 'SchedulerReady', 'WorkersReady'],
+      meaning:
+        "The gang's pods are being created, or its nodes are being reserved or cleared, or it waits to queue again after a rollback.",
+      action: 'Wait.',
+    },
+    {
+      reasons: ['GangBlocked'],
+      on: ['Ready', 'SchedulerReady', 'WorkersReady', 'Event'],
+      meaning:
+        "The gang cannot start as things are, for example because the nodes or a quota are too small for it. The message repeats the PodGroup's `Admitted` condition.",
+      action: "Look up that condition's reason in [the PodGroup's reasons](podgroup-reasons.md).",
     },
     {
       reasons: ['GangNotAdmitted'],

@@ -10,6 +10,11 @@ export const ADMITTED = 'Admitted';
 export const NOT_GATED = 'NotGated';
 export const NO_GATED_MEMBERS: Cause = { reason: 'NoGatedMembers', message: 'no member is held' };
 
+/** Whether this reason of a false `Admitted` means that Tutti holds a gang back. */
+export function isHolding(reason: string | undefined): boolean {
+  return reason !== NO_GATED_MEMBERS.reason && reason !== NOT_GATED;
+}
+
 /** All that a decision rests on, besides the group's state. */
 export interface Circumstances {
   turn?: Turn;

@@ -42,7 +42,7 @@ export const PHASES: ReasonGroup = {
       reasons: ['Timeout'],
       on: ['Ready', 'Event'],
       meaning:
-        'The quorum has existed for 48 hours and is still not running. The message keeps the cause. The group can still start.',
+        'The quorum has existed for 48 hours and is still not running. Time for which Tutti holds the gang does not count. The message keeps the cause. The group can still start.',
       action: 'Remove the cause, or delete the workload.',
     },
     {

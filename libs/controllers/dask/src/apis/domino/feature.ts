@@ -3,7 +3,6 @@ import { allow, type Feature, measures } from '@tutti/runtime';
 import { workerGauges } from '../../engine/metrics.ts';
 import { STATEFUL_SET_PERMISSIONS } from '../../engine/watches.ts';
 import { DOMINO_AUTHOR_RIGHTS, ISTIO_AUTHOR_RIGHT } from './author-rights.ts';
-import { isPaused } from './finalizers.ts';
 import { ISTIO_FEATURE, PeerAuthentications } from './istio.ts';
 import { CLUSTER_STATUSES, type DominoCluster, DominoClusters } from './kind.ts';
 import { dominoClusterReconciler } from './reconciler.ts';
@@ -11,7 +10,6 @@ import { dominoClusterReconciler } from './reconciler.ts';
 const dominoClusterMetrics = measures(DominoClusters, {
   phases: CLUSTER_STATUSES,
   phaseOf: ({ status }) => status?.clusterStatus,
-  isUnreadyByDesign: (_reason, cluster) => isPaused(cluster),
   gauges: workerGauges(({ spec, status }: DominoCluster) => ({
     wanted: (spec as Partial<typeof spec>)?.worker?.replicas ?? 0,
     ready: status?.readyWorkers ?? 0,

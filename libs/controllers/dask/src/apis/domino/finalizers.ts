@@ -12,9 +12,7 @@ import {
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
 import { isObserved, RETENTION } from '../../engine/stateful-sets.ts';
-import { type DominoCluster, DominoClusters } from './kind.ts';
-
-const SKIP_ANNOTATION = 'controller.dominodatalab.com/skip-reconcile';
+import { type DominoCluster, DominoClusters, SKIP_ANNOTATION } from './kind.ts';
 
 /** A pause holds the cluster's deletion too, and Tutti puts no other finalizer on it. */
 const PAUSE_FINALIZER = 'tutti.operator/paused';

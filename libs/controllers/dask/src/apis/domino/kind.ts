@@ -251,6 +251,8 @@ const spec = z.object({
 
 export const CLUSTER_STATUSES = ['Pending', 'Starting', 'Running', 'Stopping'] as const;
 
+export const SKIP_ANNOTATION = 'controller.dominodatalab.com/skip-reconcile';
+
 export const DominoClusters = defineKind({
   group: 'distributed-compute.dominodatalab.com',
   version: 'v1alpha1',
@@ -259,6 +261,7 @@ export const DominoClusters = defineKind({
   shortNames: ['dask'],
   namespaced: true,
   description: 'A Dask scheduler and its workers, in StatefulSets.',
+  health: { pauseAnnotation: SKIP_ANNOTATION },
   statusSubresource: true,
   spec: withRules(spec, DISTINCT_PORTS, ONE_SCALER, GANG_IS_FIXED).describe('The wanted cluster.'),
   status: z

@@ -27,7 +27,8 @@ const officialMetrics: KindMetrics[] = [
   measures(DaskJobs, {
     phases: JOB_STATUSES,
     phaseOf: ({ status }: DaskJob) => status?.jobStatus,
-    isUnreadyByDesign: (reason, { status }) => reason === 'Suspended' || status?.jobStatus === 'Failed',
+    // A failed job is a result for its owner to read, and may be kept for weeks.
+    isUnreadyByDesign: (_reason, { status }) => status?.jobStatus === 'Failed',
   }),
 ];
 

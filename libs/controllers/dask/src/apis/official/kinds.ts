@@ -212,6 +212,8 @@ export const DaskJobs = defineKind({
   plural: 'daskjobs',
   shortNames: ['djb'],
   description: 'Runs one pod to its end against a Dask cluster of its own, and then deletes that cluster.',
+  // A job that could not start keeps the reason of its fault, such as ImagePullBackOff.
+  health: { overrides: [{ status: { jobStatus: 'Failed' }, health: 'failed' }] },
   spec: z
     .object({
       job: z

@@ -11,7 +11,7 @@ import {
   StatusWriter,
 } from '@tutti/runtime';
 import { inject, injectable } from 'tsyringe';
-import { conditionsOf, groupCondition, metadataCondition } from '../../engine/conditions.ts';
+import { conditionsOf, groupCondition, metadataCondition, whileHeld } from '../../engine/conditions.ts';
 import type { ClusterReport, GroupReport } from '../../engine/model.ts';
 import { Autoscalers, type Group, type OfficialCluster, WorkerGroups } from './kinds.ts';
 import { type Assignment, type Assignments, type Members, scalerOf } from './members.ts';
@@ -59,7 +59,7 @@ function groupStatus(report: GroupReport, { scheduler }: ClusterReport): StatusU
             'SchedulerMissing',
             "The cluster has no scheduler to join. The DaskCluster's conditions say why",
           )
-        : groupCondition(report, 'Ready'),
+        : whileHeld(scheduler.waiting, groupCondition(report, 'Ready')),
       metadataCondition([report.metadata]),
     ],
   };
@@ -69,7 +69,10 @@ function autoscalerCondition(assignment: Assignment | Problem, report: ClusterRe
   if (assignment instanceof Problem) return blockedBy(assignment);
   if (report.pollError) return blockedBy(report.pollError);
   if (!report.scheduler.ready)
-    return pending('SchedulerStarting', 'The scheduler is not ready, so only the bounds apply');
+    return whileHeld(
+      report.scheduler.waiting,
+      pending('SchedulerStarting', 'The scheduler is not ready, so only the bounds apply'),
+    );
   const message = `DaskWorkerGroup ${assignment.group} follows the scheduler's target`;
   return { type: 'Ready', status: true, reason: 'Running', message };
 }
