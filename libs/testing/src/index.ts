@@ -109,6 +109,7 @@ export { ensureEtcdTool } from './tools/etcd-tools.ts';
 export { ensureKubeadm } from './tools/kubeadm.ts';
 export { ensureDbus } from './tools/dbus.ts';
 export { ensureEtcdBuild } from './tools/etcd-source.ts';
+export { ensureGitOpsHealth } from './tools/gitops-health.ts';
 export {
   DOLPHINSCHEDULER_VERSION,
   type DolphinSchedulerTools,
