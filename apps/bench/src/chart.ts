@@ -16,7 +16,7 @@ export function chartOf(all: readonly Row[]): string {
     const y = (index + 1.5) * ROW_HEIGHT;
     const [length, target] = [lengthOf(ratioOf(row)), lengthOf(row.limit ?? 0)];
     return [
-      `<text x="${LABEL_WIDTH - 8}" y="${y + 13}" text-anchor="end">${escaped(`${row.work} / ${row.against}`)}</text>`,
+      `<text x="${LABEL_WIDTH - 8}" y="${y + 13}" text-anchor="end">${escaped(`${row.work} / ${row.against ?? ''}`)}</text>`,
       `<rect x="${LABEL_WIDTH}" y="${y}" width="${length}" height="17" fill="${holds(row) ? '#2b7bba' : '#d9730d'}"/>`,
       target > 0 ? `<rect x="${LABEL_WIDTH + target - 1}" y="${y - 2}" width="2" height="21"/>` : '',
       `<text x="${LABEL_WIDTH + Math.max(length, target) + 6}" y="${y + 13}">${ratioOf(row).toFixed(2)}</text>`,

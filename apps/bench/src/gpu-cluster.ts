@@ -17,7 +17,7 @@ export function addGpuNodes({ client }: Rig, count: number): Promise<void> {
     const rack = Math.floor(n / NODES_PER_RACK);
     const labels = { [RACK]: `rack-${rack}`, [ZONE]: `zone-${rack % ZONES}` };
     const capacity = { cpu: '96', memory: '1Ti', pods: '110', [GPU]: '8' };
-    return client.create(Nodes, nodeObject({ name: `node-${n}`, labels, capacity }, 'v1.34.0'));
+    return client.createAnother(Nodes, nodeObject({ name: `node-${n}`, labels, capacity }, 'v1.34.0'));
   });
 }
 
@@ -61,7 +61,7 @@ export async function addGang(
         ports: hostPort ? [{ containerPort: hostPort, hostPort }] : [],
       },
     );
-    await client.create(Pods, pod);
+    await client.createAnother(Pods, pod);
   }
 }
 
@@ -93,10 +93,15 @@ export function shapeOf(name: string, kind: number, common: Partial<PodSpec>): G
   }
 }
 
-/** One more whole node than a rack has, so it is planned for every way in which room could come. */
-export async function addTooLargeGang(rig: Rig): Promise<void> {
-  const members = range(NODES_PER_RACK + 1).map(() => ({ gpus: 8 }));
-  await addGang(rig, await rig.createNamespace(), 'too-large', { members, topology: RACK });
+/**
+ * One more whole node than a rack has, so it is planned for every way in which room could come. Its first member fits
+ * no node, so that a release that knows nothing of racks holds it too. Returns its namespace.
+ */
+export async function addTooLargeGang(rig: Rig): Promise<string> {
+  const members = range(NODES_PER_RACK + 1).map((n) => ({ gpus: n === 0 ? 9 : 8 }));
+  const namespace = await rig.createNamespace();
+  await addGang(rig, namespace, 'too-large', { members, topology: RACK });
+  return namespace;
 }
 
 export async function allGangsWait({ client }: Rig, count: number): Promise<void> {

@@ -8,10 +8,12 @@ import { Rig } from './rig.ts';
 import type { Scenario } from './scenario.ts';
 import { dask } from './scenarios/dask.ts';
 import { fanOut, slowFanOut } from './scenarios/fan-out.ts';
+import { foreignPods } from './scenarios/foreign-pods.ts';
+import { gangStart } from './scenarios/gang-start.ts';
 import { gangs } from './scenarios/gangs.ts';
 import { largePods } from './scenarios/large-pods.ts';
 import { largeTemplates } from './scenarios/large-templates.ts';
-import { foreignPods, managedPods } from './scenarios/many-pods.ts';
+import { fiftyThousandPods, managedPods } from './scenarios/managed-pods.ts';
 import { neighbours } from './scenarios/neighbours.ts';
 import { restart } from './scenarios/restart.ts';
 import { tasks } from './scenarios/tasks.ts';
@@ -26,16 +28,18 @@ interface Entry {
 /** In the order of the table. */
 const SCENARIOS = new Map<string, Entry>([
   ['fan-out', { run: fanOut, rounds: 7 }],
-  ['slow-fan-out', { run: slowFanOut, rounds: 7 }],
+  ['slow-fan-out', { run: slowFanOut, rounds: 5 }],
   ['foreign-pods', { run: foreignPods, rounds: 3 }],
+  ['gang-start', { run: gangStart, rounds: 3 }],
   ['managed-pods', { run: managedPods }],
+  ['50000-pods', { run: fiftyThousandPods, onlyIfNamed: true }],
   ['dask', { run: dask, rounds: 3 }],
   ['neighbours', { run: neighbours, rounds: 3 }],
   ['restart', { run: restart, rounds: 3 }],
-  ['gangs', { run: gangs, rounds: 3 }],
-  ['tasks', { run: tasks, rounds: 3 }],
   ['large-pods', { run: largePods }],
   ['large-templates', { run: largeTemplates }],
+  ['gangs', { run: gangs, rounds: 2 }],
+  ['tasks', { run: tasks, rounds: 2 }],
 ]);
 
 /** Each scenario gets a control plane of its own, so that none inherits another's garbage or failure. */
@@ -45,7 +49,7 @@ async function measure(scenario: Scenario, rounds: number): Promise<Result> {
   try {
     const stolenShare = countStolenTime();
     const environment = await rig.describe();
-    const rows = await scenario(rig, rounds);
+    const rows = await Promise.race([scenario(rig, rounds), rig.crash()]);
     await rig.stopPrograms();
     const { longestRenewalGapMs, slowestProbeMs } = rig.vigil;
     const seconds = (performance.now() - start) / 1000;

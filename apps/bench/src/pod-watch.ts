@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
-import { type KubeClient, messageOf, type ObjectKey, Pods } from '@tutti/kube';
+import { type KubeClient, messageOf, type ObjectKey, Pods, type WatchOptions } from '@tutti/kube';
 
-const GIVE_UP_MS = 600_000;
+const GIVE_UP_MS = 300_000;
 
 /** Notes each new pod as the API server announces it, in the same way for every contender. */
 export class PodWatch {
@@ -10,10 +10,11 @@ export class PodWatch {
   private readonly closed = new AbortController();
   private failure?: string;
 
-  static async open(client: KubeClient, namespace?: string): Promise<PodWatch> {
+  /** With a `fieldSelector`, a pod is new when it first matches. */
+  static async open(client: KubeClient, namespace?: string, fieldSelector?: string): Promise<PodWatch> {
     const watch = new PodWatch();
     const opened = once(watch.news, 'open');
-    void watch.follow(client, namespace);
+    void watch.follow(client, { namespace, fieldSelector });
     await opened;
     return watch;
   }
@@ -32,9 +33,9 @@ export class PodWatch {
     this.closed.abort();
   }
 
-  private async follow(client: KubeClient, namespace: string | undefined): Promise<void> {
+  private async follow(client: KubeClient, scope: WatchOptions): Promise<void> {
     const onOpen = (): void => void this.news.emit('open');
-    const options = { namespace, metadataOnly: true, resourceVersion: '0', silenceMs: GIVE_UP_MS, onOpen };
+    const options = { ...scope, metadataOnly: true, resourceVersion: '0', silenceMs: GIVE_UP_MS, onOpen };
     try {
       // The API server ends a watch that falls behind in a burst.
       for (;;) {

@@ -17,6 +17,7 @@ test.each([
   [row(2.4, 2, 1.15), false],
   [row(0, 0), true],
   [row(1, 0), false],
+  [row(1, -1), false],
   [row(NaN, 2), false],
   [row([1, 1, NaN], 2), false],
   [row([1, 1, 9], 2), true],

@@ -5,24 +5,29 @@ export interface Row {
   work: string;
   unit: string;
   tutti: Rounds;
-  against: string;
+  /** Absent, with `reference`, for a figure that stands alone. */
+  against?: string;
   /** From the same rounds as `tutti`, or one number for all of them. */
-  reference: Rounds;
+  reference?: Rounds;
   /** The most that the median ratio may be. A row with none only informs. */
   limit?: number;
 }
 
 /** One for each round. The machine's speed drifts, so a figure is compared with its own round's reference. */
-function ratiosOf({ work, tutti, reference }: Row): number[] {
+function ratiosOf({ work, tutti, reference = NaN }: Row): number[] {
   const [own, others] = [valuesOf(tutti), valuesOf(reference)];
   if (others.length !== 1 && others.length !== own.length)
     throw new Error(`"${work}" has ${own.length} rounds, and its reference has ${others.length}`);
-  return own.map((value, round) => (value === 0 ? 0 : value / (others[round] ?? others[0] ?? NaN)));
+  return own.map((value, round) => {
+    const other = others[round] ?? others[0] ?? NaN;
+    // A reference that is a difference can drown in noise, and a negative ratio would hold.
+    return other < 0 ? NaN : value === 0 ? 0 : value / other;
+  });
 }
 
 export const ratioOf = (row: Row): number => median(ratiosOf(row));
 
-export const hasRatio = ({ reference }: Row): boolean => valuesOf(reference).some((value) => value !== 0);
+export const hasRatio = ({ reference = 0 }: Row): boolean => valuesOf(reference).some((value) => value !== 0);
 
 export const holds = (row: Row): boolean => row.limit === undefined || ratioOf(row) <= row.limit;
 
@@ -48,7 +53,7 @@ export function resultsTable(rows: readonly Row[]): string {
       row.work,
       String(valuesOf(row.tutti).length),
       withSpread(valuesOf(row.tutti), row.unit, figure),
-      `${row.against}: ${withSpread(valuesOf(row.reference), row.unit, figure)}`,
+      row.against ? `${row.against}: ${withSpread(valuesOf(row.reference ?? NaN), row.unit, figure)}` : '',
       hasRatio(row) ? withSpread(ratiosOf(row), '', (ratio) => ratio.toFixed(2)) : '',
       hasRatio(row) ? (row.limit?.toFixed(2) ?? '') : '',
       row.limit === undefined ? '' : holds(row) ? 'yes' : '**no**',

@@ -4,10 +4,9 @@ import { join } from 'node:path';
 import { type PageSection, pageSection } from '@tutti/testing';
 import { chartOf } from './chart.ts';
 import { resultsTable, type Row } from './report.ts';
+import { PROBE_MS, RENEWAL_GAP_MS } from './vigil.ts';
 
 const [PAGE, CHART, DATA] = ['performance.md', 'performance.svg', 'performance.json'];
-/** One and a half times the lease's retry period, and the kubelet's default timeout for a probe. */
-const [RENEWAL_GAP_MS, PROBE_MS] = [3000, 1000];
 
 export interface Result {
   /** The machine and the versions. */

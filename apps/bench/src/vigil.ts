@@ -1,6 +1,8 @@
 import { type KubeClient, type Lease, Leases, sleep } from '@tutti/kube';
 import { type Manager, RELEASE, RELEASE_NAMESPACE } from '@tutti/testing';
 
+/** One and a half times the lease's retry period, and the kubelet's default timeout for a probe. */
+export const [RENEWAL_GAP_MS, PROBE_MS] = [3000, 1000];
 const PROBE_EVERY_MS = 500;
 const PROBE_TIMEOUT_MS = 10_000;
 

@@ -103,6 +103,7 @@ export { type DaskKubernetes, ensureDaskKubernetes } from './tools/dask-kubernet
 export { ensureHelm3 } from './tools/helm3.ts';
 export { ensurePrometheus, ensurePromtool } from './tools/prometheus.ts';
 export { ensureImageNode } from './tools/nodejs.ts';
+export { ensureKueue, KUEUE_VERSION, type KueueBuild } from './tools/kueue.ts';
 export { ensureNumpy } from './tools/numpy.ts';
 export { ensurePrometheusClient } from './tools/prometheus-client.ts';
 export { ensureEtcdTool } from './tools/etcd-tools.ts';
@@ -147,6 +148,7 @@ export { readFinalStage } from './images/dockerfile.ts';
 export { chartArguments, imageValues } from './harness/chart.ts';
 export { MUTATING_POLICY_FLAGS } from './control-plane/flags.ts';
 export { type Access } from './control-plane/kubeconfig.ts';
+export { Etcd } from './control-plane/etcd.ts';
 export { getText } from './control-plane/http.ts';
 export { isolatedEnvironment } from './control-plane/state.ts';
 

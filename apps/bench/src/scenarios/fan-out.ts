@@ -79,7 +79,7 @@ async function race(
   return takeTurns(rig, rounds, {
     tutti: async () => {
       const namespace = await rig.createNamespace();
-      return ofController(await rig.startTutti(server), namespace, (name) =>
+      return ofController(await rig.startTutti({ server }), namespace, (name) =>
         client.create(DSWorkers, dsworker(namespace, name, REPLICAS)),
       );
     },

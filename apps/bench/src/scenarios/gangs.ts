@@ -15,7 +15,7 @@ import type { Rig } from '../rig.ts';
 import { type Scenario, takeTurns } from '../scenario.ts';
 import { inParallel, PodGroups, range } from '../workloads.ts';
 
-const POD_CHANGES = 200;
+const POD_CHANGES = 100;
 /** Twice this many of the gangs that fill both their nodes end, and the small cluster has 30. */
 const TURNOVERS = 15;
 const FOREIGN_PODS_PER_NODE = 2;

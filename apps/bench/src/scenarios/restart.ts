@@ -1,11 +1,11 @@
 import { Pods, sleep } from '@tutti/kube';
-import { eventually, findCondition, getText, parseMetrics } from '@tutti/testing';
+import { getText, parseMetrics } from '@tutti/testing';
 import { PodWatch } from '../pod-watch.ts';
 import type { Rig } from '../rig.ts';
 import { progress, type Scenario, timed } from '../scenario.ts';
 import { median, seconds } from '../statistics.ts';
-import { DSWorkers, range } from '../workloads.ts';
-import { addWorkers } from './many-pods.ts';
+import { range } from '../workloads.ts';
+import { addWorkers, allWorkersReady, startOn } from './managed-pods.ts';
 
 const OBJECTS = 1000;
 const HALF_RETRY_PERIOD_MS = 1000;
@@ -19,12 +19,7 @@ export const restart: Scenario = async (rig, rounds) => {
   const { client, cluster } = rig;
   let tutti = await rig.startTutti();
   const pods = await addWorkers(rig, OBJECTS, 1);
-  await eventually(async () => {
-    const ready = (await client.list(DSWorkers)).filter(
-      (each) => findCondition(each, 'Ready')?.status === 'True',
-    );
-    if (ready.length !== OBJECTS) throw new Error(`${ready.length} DSWorkers are Ready`);
-  });
+  await allWorkersReady(rig, OBJECTS);
 
   const [readyMs, kubectlMs, handOverMs]: [number[], number[], number[]] = [[], [], []];
   let writes = 0;
@@ -32,14 +27,8 @@ export const restart: Scenario = async (rig, rounds) => {
     await tutti.stop();
     kubectlMs.push(await timed(() => cluster.kubectl(['get', 'dsworkers,pods', '-A', '-o', 'json'])));
     const before = await writesSoFar(rig);
-    tutti = await rig.startTutti();
+    tutti = await startOn(rig, OBJECTS);
     readyMs.push(tutti.readyMs);
-    const { manager } = tutti;
-    await manager.waitUntil(async () => {
-      if ((await manager.metric('controller_runtime_reconcile_total')) < OBJECTS)
-        throw new Error('it is busy');
-    });
-    await manager.idle();
     for (const [request, total] of await writesSoFar(rig)) {
       const count = total - (before.get(request) ?? 0);
       if (count > 0) progress(request, { count });

@@ -31,6 +31,17 @@ export class Etcd {
     await this.delete(kvs.map(({ key }) => key));
   }
 
+  async keys(prefix: Prefix): Promise<string[]> {
+    const { kvs = [] } = await this.call('range', { ...rangeOf(prefix), keys_only: true });
+    return kvs.map(({ key }) => atob(key));
+  }
+
+  async get(key: string): Promise<Buffer> {
+    const value = (await this.call('range', { key: btoa(key) })).kvs?.[0]?.value;
+    if (value === undefined) throw new Error(`etcd has no key ${key}`);
+    return Buffer.from(value, 'base64');
+  }
+
   async put(key: string, value: Buffer): Promise<void> {
     await this.call('put', { key: btoa(key), value: value.toString('base64') });
   }

@@ -17,6 +17,8 @@ export interface ManagerOptions {
   kubeconfig?: string;
   /** By default, `TUTTI_BUNDLE` or dist/tutti.mjs. */
   bundle?: string;
+  /** The one that gives Node's flags and malloc's settings; by default, deploy/Dockerfile. */
+  dockerfile?: string;
   /** The `node` that runs it; by default, this process's. */
   node?: string;
   /** Whether to wait for /readyz; true by default. */
@@ -153,7 +155,7 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const tuning = imageTuning();
+    const tuning = imageTuning(this.options.dockerfile);
     const child = this.plane.sandbox.spawn(node, [...tuning.flags, bundle, ...defaults, ...args], {
       name: 'The manager',
       env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...tuning.env, ...env },
@@ -186,8 +188,11 @@ export class Manager {
 }
 
 /** The image's settings for V8 and malloc, so that tests and the benchmark run the manager as it ships. */
-function imageTuning(): { flags: string[]; env: Record<string, string> } {
-  const { config } = readFinalStage(readFileSync(repositoryPath('deploy/Dockerfile'), 'utf8'));
+function imageTuning(dockerfile = repositoryPath('deploy/Dockerfile')): {
+  flags: string[];
+  env: Record<string, string>;
+} {
+  const { config } = readFinalStage(readFileSync(dockerfile, 'utf8'));
   const malloc = config.Env?.filter((entry) => entry.startsWith('MALLOC_')) ?? [];
   return {
     flags: config.Entrypoint?.filter((word) => word.startsWith('--')) ?? [],

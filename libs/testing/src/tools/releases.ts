@@ -13,6 +13,7 @@ export interface Release {
   bundle: string;
   chart: string;
   crds: string;
+  dockerfile: string;
   examples: string;
 }
 
@@ -54,6 +55,7 @@ function releaseIn(folder: string): Release {
     bundle: join(folder, 'dist/tutti.mjs'),
     chart: join(folder, 'deploy/helm/tutti'),
     crds: join(folder, 'crds'),
+    dockerfile: join(folder, 'deploy/Dockerfile'),
     examples: join(folder, 'deploy/examples'),
   };
 }
