@@ -12,6 +12,8 @@ import type { WatchEvent } from './watch-stream.ts';
 
 export const FIELD_MANAGER = 'tutti';
 const VERSION_TIMEOUT_MS = 10_000;
+const METADATA = 'PartialObjectMetadata';
+const METADATA_IN_PROTOBUF = `${metadataOnly(METADATA, PROTOBUF)},${metadataOnly(METADATA)}`;
 const STRICT = { fieldValidation: 'Strict' };
 
 export type JsonPatch = { op: 'add' | 'replace' | 'remove' | 'test'; path: string; value?: unknown }[];
@@ -105,7 +107,7 @@ export class KubeClient {
 
   /** Like `find`, at a cost that does not grow with the object's spec and status. */
   async findMetadata(resource: Resource, key: ObjectKey): Promise<ObjectMeta | undefined> {
-    return (await this.findAs(resource, key, metadataOnly('PartialObjectMetadata')))?.metadata;
+    return (await this.findAs(resource, key, metadataOnly(METADATA)))?.metadata;
   }
 
   private async findAs<T extends KubeObject>(
@@ -190,8 +192,7 @@ export class KubeClient {
     const write: Write = { verb: 'create', resource, key: draft.metadata };
     const path = resourcePath(resource, { namespace: draft.metadata.namespace });
     const query = { fieldValidation: 'Ignore' };
-    const accept = metadataOnly('PartialObjectMetadata');
-    const bytes = isPods(resource) ? encodePod(draft) : undefined;
+    const accept = metadataOnly(METADATA);
     const { body } = wholeObject(resource, draft);
     return this.write(write, {
       method: 'POST',
@@ -199,10 +200,9 @@ export class KubeClient {
       query,
       body,
       accept,
-      protobuf: bytes && {
-        body: bytes,
-        accept: `${metadataOnly('PartialObjectMetadata', PROTOBUF)},${accept}`,
-      },
+      protobuf: isPods(resource)
+        ? { encode: () => encodePod(draft), accept: METADATA_IN_PROTOBUF }
+        : undefined,
     });
   }
 

@@ -144,8 +144,8 @@ export class Collections {
     const delivered = new Set<string>();
     let listVersion: string | undefined;
     const read = podReader(options.projection as Projection<Pod>);
-    const decode: ListDecoder = (chunks, onPod) =>
-      decodeProtobufList(chunks, read, onPod, (list) => (listVersion = list.resourceVersion));
+    const decode: ListDecoder = (body, onPod) =>
+      decodeProtobufList(body, read, onPod, (list) => (listVersion = list.resourceVersion));
     const note = (pod: KubeObject): void => {
       delivered.add(pod.metadata.uid);
       deliver(pod);

@@ -2,6 +2,7 @@ import { type ClientRequest, type IncomingMessage, request as httpRequest } from
 import { request as httpsRequest, type RequestOptions } from 'node:https';
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { TLSSocket } from 'node:tls';
 import { ConnectionError } from './errors.ts';
 import type { Deadline } from './waiting.ts';
@@ -98,4 +99,16 @@ export function readBytes(response: Readable, maxBytes: number): Promise<Buffer>
     response.on('error', reject);
     response.on('end', () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));
   });
+}
+
+/** Hands over each chunk of a body at once, for much less CPU time than `for await`. A throw ends the reading. */
+export function readChunks(body: Readable, onChunk: (chunk: Buffer) => void): Promise<void> {
+  body.on('data', (chunk: Buffer) => {
+    try {
+      if (!body.destroyed) onChunk(chunk);
+    } catch (error) {
+      body.destroy(error as Error);
+    }
+  });
+  return finished(body);
 }

@@ -1,4 +1,4 @@
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { ConnectionError } from './errors.ts';
@@ -76,13 +76,12 @@ test('`items` may be null', async () => {
 
 test('an item is handed over before the rest has come', async () => {
   const seen = [];
-  async function* chunks() {
-    yield Buffer.from('{"items":[{"metadata":{"name":"a"}},');
-    seen.push(await Promise.resolve('more'));
-    yield Buffer.from('{"metadata":{"name":"b"}}],"metadata":{}}');
-  }
-  await decodeList(chunks(), ({ metadata }) => seen.push(metadata.name));
-  expect(seen).toEqual(['a', 'more', 'b']);
+  const body = new PassThrough();
+  body.write('{"items":[{"metadata":{"name":"a"}},');
+  await decodeList(body, ({ metadata }) => {
+    if (seen.push(metadata.name) === 1) body.end('{"metadata":{"name":"b"}}],"metadata":{}}');
+  });
+  expect(seen).toEqual(['a', 'b']);
 });
 
 test('the size limit is for each item, not for the list', async () => {

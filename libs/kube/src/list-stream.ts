@@ -1,4 +1,6 @@
+import type { Readable } from 'node:stream';
 import { ConnectionError } from './errors.ts';
+import { readChunks } from './http.ts';
 import type { KubeObject } from './objects.ts';
 import { MAX_OBJECT_BYTES } from './watch-stream.ts';
 
@@ -24,7 +26,7 @@ export interface ListMeta {
  * makes no sense ends it by throwing, possibly after some items.
  */
 export async function decodeList(
-  chunks: AsyncIterable<Buffer>,
+  body: Readable,
   onItem: (item: KubeObject) => void,
   maxItemBytes = MAX_OBJECT_BYTES,
 ): Promise<ListMeta> {
@@ -33,7 +35,7 @@ export async function decodeList(
     if (!item?.metadata) throw notAList();
     onItem(item as KubeObject);
   });
-  for await (const chunk of chunks) splitter.write(chunk);
+  await readChunks(body, (chunk) => splitter.write(chunk));
   const list = parse(splitter.end()) as { items?: unknown[] | null; metadata?: ListMeta } | null;
   if (!list?.metadata || list.items === undefined || list.items?.length) throw notAList();
   return list.metadata;

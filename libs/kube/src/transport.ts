@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import type { Readable } from 'node:stream';
 import type { ClusterAccess } from './cluster-access.ts';
 import { Connections } from './connections.ts';
 import { type Authentication, Credentials } from './credentials.ts';
@@ -25,10 +26,7 @@ const MAX_ATTEMPTS = 10;
 const MAX_BODY_BYTES = 256 * 1024 * 1024;
 export const PROTOBUF_OR_JSON = `${PROTOBUF},application/json`;
 
-export type ListDecoder = (
-  chunks: AsyncIterable<Buffer>,
-  onItem: (item: KubeObject) => void,
-) => Promise<ListMeta>;
+export type ListDecoder = (body: Readable, onItem: (item: KubeObject) => void) => Promise<ListMeta>;
 
 export interface TransportOptions {
   userAgent?: string;
@@ -48,8 +46,11 @@ export interface ApiRequest {
   body?: unknown;
   contentType?: string;
   accept?: string;
-  /** Sent in place of `body` and `accept`, unless the server refuses protobuf. The answer must be metadata alone. */
-  protobuf?: { body: Buffer; accept: string };
+  /**
+   * Sent in place of `body` and `accept`, unless `encode` returns nothing or the server refuses protobuf. The answer
+   * must be metadata alone.
+   */
+  protobuf?: { encode(): Buffer | undefined; accept: string };
   signal?: AbortSignal;
   /** In place of the transport's. */
   timeoutMs?: number;
@@ -186,9 +187,9 @@ export class Transport {
     const { method, beforeSend } = request;
     const { host } = this.url;
     const path = this.pathOf(request);
-    const protobuf = this.refusesProtobuf ? undefined : request.protobuf;
-    const body = protobuf?.body ?? (request.body === undefined ? undefined : JSON.stringify(request.body));
-    const content = protobuf ? { ...protobuf, contentType: PROTOBUF } : request;
+    const protobuf = this.refusesProtobuf ? undefined : request.protobuf?.encode();
+    const body = protobuf ?? (request.body === undefined ? undefined : JSON.stringify(request.body));
+    const content = protobuf ? { body, accept: request.protobuf?.accept, contentType: PROTOBUF } : request;
     let renewedCredentials = false;
     for (let attempt = 1; ; attempt++) {
       const authentication = this.credentials.current();

@@ -1,5 +1,5 @@
 import { afterAll, afterEach, beforeAll, expect, test } from '@jest/globals';
-import { buildPod, startTestCluster } from '@tutti/testing';
+import { buildPod, kubernetesAtLeast, startTestCluster } from '@tutti/testing';
 import fc from 'fast-check';
 import {
   isExpired,
@@ -15,6 +15,8 @@ import { encodePod } from '../src/protobuf/encode.ts';
 import { messageNamed, PROTOBUF } from '../src/protobuf/messages.ts';
 import { randomPods } from './random-pods.ts';
 
+/** A claim's older form makes the client change to JSON, and an empty address, which is invalid, had no key. */
+const CHANGED_IN_1_31 = ['resourceClaims', 'hostIPs', 'podIPs', 'hostAliases'];
 const timeoutSeconds = 15;
 let cluster;
 
@@ -78,7 +80,7 @@ const asText = (pod) =>
 test('a list and a watch in protobuf give the same pods as JSON, whichever fields are set', async () => {
   const { client, namespace, formats, resourceVersion } = await setUp();
   const pods = fc.sample(
-    randomPods(() => false),
+    randomPods(({ name }) => !kubernetesAtLeast(31) && CHANGED_IN_1_31.includes(name)),
     { seed: 1, numRuns: 30 },
   );
   for (const [index, random] of pods.entries()) {
@@ -191,9 +193,9 @@ let remember = () => undefined;
 afterEach(() => remember());
 
 /** Makes the API server newer than the schema. */
-function forgetHostUsers() {
+function forgetField() {
   const { byName, byNumber } = messageNamed('PodSpec');
-  const field = byName.get('hostUsers');
+  const field = byName.get('shareProcessNamespace');
   byName.delete(field.name);
   byNumber[field.number] = undefined;
   remember = () => {
@@ -204,13 +206,13 @@ function forgetHostUsers() {
 
 test('a pod with a field that the schema lacks reaches the API server whole', async () => {
   const { client, namespace, formats } = await setUp();
-  forgetHostUsers();
+  forgetField();
   const { metadata } = await client.createAnother(
     Pods,
-    buildPod({ namespace, name: 'a' }, { hostUsers: true }),
+    buildPod({ namespace, name: 'a' }, { shareProcessNamespace: true }),
   );
   expect(formats({}, 'content-type')).toEqual(['json']);
-  expect((await client.get(Pods, metadata)).spec.hostUsers).toBe(true);
+  expect((await client.get(Pods, metadata)).spec.shareProcessNamespace).toBe(true);
 });
 
 test.each([
@@ -224,10 +226,10 @@ test.each([
       await add('a'),
       await add('b'),
       await add('c'),
-      await add('d', { hostUsers: true }),
+      await add('d', { shareProcessNamespace: true }),
       await add('e'),
     ];
-    forgetHostUsers();
+    forgetField();
     // A page that is read again must still be of the same moment.
     proxy.intercept = async ({ request }) => {
       if (request.headers.accept === 'application/json') await cluster.client.delete(Pods, pods[4].metadata);
@@ -242,8 +244,8 @@ test.each([
 
 test('a watch has each pod once and whole, though one has a field that the schema lacks', async () => {
   const { client, namespace, formats, add, resourceVersion } = await setUp();
-  const pods = [await add('a'), await add('b', { hostUsers: true }), await add('c')];
-  forgetHostUsers();
+  const pods = [await add('a'), await add('b', { shareProcessNamespace: true }), await add('c')];
+  forgetField();
   const events = await take(client.watch(Pods, { namespace, resourceVersion, timeoutSeconds }), pods.length);
   expect(events.map(({ object }) => object)).toEqual(pods);
   expect(formats({})).toEqual(['protobuf', 'json']);

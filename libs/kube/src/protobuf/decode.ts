@@ -1,7 +1,7 @@
 import { PbfReader } from 'pbf';
 import { ConnectionError } from '../errors.ts';
-import { formatTime } from '../objects.ts';
 import { ENVELOPE_CONTENT, type Field, MAGIC, type Message } from './messages.ts';
+import { textAt, timeAt } from './recent.ts';
 
 /** The server has a field that the schema lacks. Protobuf does not carry its name, so only JSON can deliver it. */
 export class UnknownFieldError extends Error {}
@@ -33,7 +33,7 @@ export class Decoder {
   }
 
   text({ start, end }: Span): string {
-    return this.bytes.toString('utf8', start, end);
+    return textAt(this.bytes, start, end);
   }
 
   /** The first field with this number, which must have a length. */
@@ -119,7 +119,7 @@ export class Decoder {
     if (type === 'Quantity') return first ?? '0';
     if (type === 'IntOrString') return first ? (parts[3] ?? '') : (parts[2] ?? 0);
     if (first === undefined) return null;
-    return type === 'Time' ? formatTime(new Date(Number(first) * 1000)) : JSON.parse(String(first));
+    return type === 'Time' ? timeAt(Number(first)) : JSON.parse(String(first));
   }
 
   private entry(field: Field, end: number, map: Record<string, unknown>): void {
@@ -139,7 +139,7 @@ export class Decoder {
     const end = this.endOfValue(limit);
     const start = reader.pos;
     reader.pos = end;
-    return start === end ? '' : this.bytes.toString(undefined, start, end);
+    return start === end ? '' : textAt(this.bytes, start, end);
   }
 
   private skip(tag: number, limit: number): void {

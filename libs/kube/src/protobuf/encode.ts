@@ -3,6 +3,8 @@ import { QUANTITY_PATTERN } from '../quantity.ts';
 import { ENVELOPE_CONTENT, type Field, MAGIC, type Message, messageNamed } from './messages.ts';
 
 const INT32_LIMIT = 2 ** 31;
+/** From here on, Node's encoder is faster than pbf's. */
+const LONG_TEXT = 128;
 const SCRATCH_BYTES = 32 * 1024;
 let scratch: Uint8Array | undefined;
 
@@ -63,7 +65,8 @@ function writeValue(writer: PbfWriter, { type, message }: Field, number: number,
   if (message) {
     nested(writer, number, () => writeFields(writer, message, value));
   } else if (type === 'string' && typeof value === 'string') {
-    writer.writeStringField(number, value);
+    if (value.length < LONG_TEXT) writer.writeStringField(number, value);
+    else writer.writeBytesField(number, Buffer.from(value));
   } else if (type === 'bool' && typeof value === 'boolean') {
     writer.writeBooleanField(number, value);
   } else if ((type === 'int32' && isInt32(value)) || (type === 'int64' && Number.isSafeInteger(value))) {

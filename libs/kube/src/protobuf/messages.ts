@@ -59,6 +59,11 @@ export function maskedMessage(name: string, mask: object): Message {
   return parse(name, mask as Mask, []);
 }
 
+/** V8 compares a string by its address once it has been a key, and a part of a longer one character by character. */
+function asKey(text: string): string {
+  return Object.keys({ [text]: true })[0] ?? text;
+}
+
 function parse(messageName: string, mask: Mask | undefined, fields: Field[]): Message {
   const message: Message = { byNumber: [], fields, byName: new Map() };
   for (const [, digits, name = '', type = '', form, presence] of (SCHEMA[messageName] ?? '').matchAll(
@@ -69,11 +74,11 @@ function parse(messageName: string, mask: Mask | undefined, fields: Field[]): Me
     const isVarint = /^(bool|int32|int64)$/.test(type) && shape !== 'map';
     const isSkipped = !part && shape !== 'inline';
     const field: Field = {
-      name,
+      name: asKey(name),
       number,
       tag: (number << 3) | (isVarint ? VARINT : LENGTH_DELIMITED),
       place,
-      type,
+      type: asKey(type),
       shape,
       message: undefined,
       keepsZero: form !== undefined || presence === '!' || (type === 'Time' && presence !== '?'),

@@ -1,5 +1,7 @@
+import type { Readable } from 'node:stream';
 import { PbfReader } from 'pbf';
 import { ApiError, ConnectionError } from '../errors.ts';
+import { readChunks } from '../http.ts';
 import type { ListMeta } from '../list-stream.ts';
 import type { KubeObject } from '../objects.ts';
 import { checkedEvent, type EventSplitter, MAX_OBJECT_BYTES, type WatchEvent } from '../watch-stream.ts';
@@ -56,7 +58,7 @@ class Unread {
 
 /** Like `decodeList`, for a PodList in protobuf. Its metadata comes before its items. */
 export async function decodeProtobufList(
-  chunks: AsyncIterable<Buffer>,
+  body: Readable,
   read: PodReader,
   onItem: (item: KubeObject) => void,
   onMetadata: (list: ListMeta) => void,
@@ -66,12 +68,12 @@ export async function decodeProtobufList(
   let hasMagic = false;
   /** The bytes of the list that are still to come. Undefined until the envelope has got to it. */
   let left: number | undefined;
-  for await (const chunk of chunks) {
-    if (left === 0) continue;
+  await readChunks(body, (chunk) => {
+    if (left === 0) return;
     unread.add(chunk);
     if (!hasMagic) {
       const magic = unread.take(0, MAGIC.length, 'the list');
-      if (!magic) continue;
+      if (!magic) return;
       if (MAGIC.compare(unread.bytes, magic.start, magic.end) !== 0) throw notProtobuf();
       hasMagic = true;
     }
@@ -102,7 +104,7 @@ export async function decodeProtobufList(
         onItem(read(decoder, span));
       }
     }
-  }
+  });
   if (left !== 0 || !metadata) throw new ConnectionError('the list broke off before its end');
   return metadata;
 }

@@ -10,12 +10,15 @@ export interface HostPort {
 
 /** An init container's ports count only if it is a sidecar. */
 export function hostPortsOf({ containers, initContainers = [], hostNetwork }: PodSpec): HostPort[] {
-  return [...initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always'), ...containers]
-    .flatMap(({ ports = [] }) => ports)
-    .flatMap(({ hostPort = 0, containerPort, protocol = 'TCP', hostIP = ANY_ADDRESS }) => {
+  const taken: HostPort[] = [];
+  const sidecars = initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always');
+  for (const { ports = [] } of [...sidecars, ...containers]) {
+    for (const { hostPort = 0, containerPort, protocol = 'TCP', hostIP = ANY_ADDRESS } of ports) {
       const port = hostPort === 0 && hostNetwork ? containerPort : hostPort;
-      return port > 0 ? { port, protocol, address: hostIP } : [];
-    });
+      if (port > 0) taken.push({ port, protocol, address: hostIP });
+    }
+  }
+  return taken;
 }
 
 /** The first of `wanted` that cannot share a node with `taken`. */

@@ -72,8 +72,7 @@ export interface PendingPod {
 export class Interner {
   private readonly recent = new Map<string, unknown>();
 
-  share<T>(part: T): T {
-    const id = JSON.stringify(part);
+  share<T>(part: T, id = JSON.stringify(part)): T {
     if (this.recent.has(id)) return this.recent.get(id) as T;
     if (this.recent.size >= MAX_RECENT_PARTS) this.recent.clear();
     if (id.length <= 2 * MAX_PART_LENGTH) this.recent.set(id, part);
@@ -92,7 +91,7 @@ export function occupantOf(pod: Pod, interner?: Interner): Occupant | undefined 
 export function occupantOn(pod: Pod, node: string, state: Occupant['state'], interner?: Interner): Occupant {
   const { metadata, spec, status } = pod;
   const claims = claimsOf(pod);
-  const share = <T>(part: T): T => interner?.share(part) ?? part;
+  const share = <T>(part: T, json?: string): T => interner?.share(part, json) ?? part;
   const cut: CutPart[] = [];
   const keep = <T>(part: CutPart, items: readonly T[]): T[] => {
     const kept = bounded(items);
@@ -102,12 +101,15 @@ export function occupantOn(pod: Pod, node: string, state: Occupant['state'], int
   const list = <T>(part: CutPart, items: T[]): T[] | undefined =>
     items.length > 0 ? share(keep(part, items)) : undefined;
   const { labels = {} } = metadata;
-  const isSmall = JSON.stringify(labels).length <= MAX_PART_LENGTH;
+  const labelsJson = JSON.stringify(labels);
+  const isSmall = labelsJson.length <= MAX_PART_LENGTH;
   return {
     key: keyOf(metadata),
     uid: metadata.uid,
     namespace: metadata.namespace ?? '',
-    labels: share(isSmall ? labels : Object.fromEntries(keep('labels', shortestFirst(labels)))),
+    labels: isSmall
+      ? share(labels, labelsJson)
+      : share(Object.fromEntries(keep('labels', shortestFirst(labels)))),
     node,
     state,
     priority: spec.priority ?? 0,

@@ -5,17 +5,21 @@ export type ResourceList = Readonly<Record<string, number>>;
 
 export function resourcesOf(quantities: Record<string, string | number> | undefined): ResourceList {
   const amounts: Record<string, number> = {};
-  for (const [name, quantity] of Object.entries(quantities ?? {})) {
-    const exact = (parseQuantity(quantity) ?? 0) * (name === 'cpu' ? 1000 : 1);
-    // 1.1 times 1000 is a hair above 1100.
-    const amount = Math.ceil(Number(exact.toPrecision(15)));
+  for (const name in quantities) {
+    const amount = amountOf(quantities[name] ?? 0, name === 'cpu');
     if (amount > 0) amounts[name] = amount;
   }
   return amounts;
 }
 
+function amountOf(quantity: string | number, inThousandths: boolean): number {
+  const exact = (parseQuantity(quantity) ?? 0) * (inThousandths ? 1000 : 1);
+  // 1.1 times 1000 is a hair above 1100.
+  return Number.isInteger(exact) ? exact : Math.ceil(Number(exact.toPrecision(15)));
+}
+
 export function addTo(sum: Record<string, number>, amounts: ResourceList, times = 1): void {
-  for (const [name, amount] of Object.entries(amounts)) sum[name] = (sum[name] ?? 0) + amount * times;
+  for (const name in amounts) sum[name] = (sum[name] ?? 0) + (amounts[name] ?? 0) * times;
 }
 
 /** What the scheduler sets aside for a pod, its place in the node's pod count included. */
@@ -54,7 +58,7 @@ function requestsWhileResizing({ name, resources }: Container, status: Pod['stat
 }
 
 export function raiseTo(peak: Record<string, number>, amounts: ResourceList): void {
-  for (const [name, amount] of Object.entries(amounts)) peak[name] = Math.max(peak[name] ?? 0, amount);
+  for (const name in amounts) peak[name] = Math.max(peak[name] ?? 0, amounts[name] ?? 0);
 }
 
 /** One that a device plug-in or a DeviceClass serves, such as a GPU. */
