@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Labels } from '@tutti/kube';
 import { type Child, ensurePrometheus, freePort, retryOnPortRace } from '@tutti/testing';
@@ -7,6 +7,9 @@ import type { SuiteCluster } from './cluster.ts';
 export interface ScrapeJob {
   job_name: string;
   metrics_path?: string;
+  scheme?: string;
+  authorization?: { credentials_file: string };
+  tls_config?: { ca_file?: string; server_name?: string; insecure_skip_verify?: boolean };
   kubernetes_sd_configs: object[];
   relabel_configs: object[];
 }
@@ -16,11 +19,28 @@ export interface Sample {
   value: number;
 }
 
+interface SecretKey {
+  name: string;
+  key: string;
+}
+
+interface Endpoint {
+  port: string;
+  path: string;
+  scheme?: string;
+  bearerTokenFile?: string;
+  authorization?: { credentials: SecretKey };
+  tlsConfig?: { ca?: { secret: SecretKey }; serverName?: string; insecureSkipVerify?: boolean };
+}
+
+/** The local path of what a ServiceMonitor refers to: a Secret's key as `name/key`, or a file in Prometheus's pod. */
+export type Files = Record<string, string>;
+
 interface ServiceMonitor {
   spec: {
     selector: { matchLabels: Labels };
     namespaceSelector: { matchNames: string[] };
-    endpoints: { port: string; path: string }[];
+    endpoints: Endpoint[];
   };
 }
 
@@ -32,15 +52,38 @@ const keep = (name: string, regex: string): object => ({
 });
 const copy = (name: string, label: string): object => ({ source_labels: [meta(name)], target_label: label });
 
+function securityOf(
+  { scheme, bearerTokenFile, authorization, tlsConfig }: Endpoint,
+  files: Files,
+): Partial<ScrapeJob> {
+  const pathOf = (source: string | SecretKey): string => {
+    const name = typeof source === 'string' ? source : `${source.name}/${source.key}`;
+    if (files[name] === undefined)
+      throw new Error(`The ServiceMonitor refers to ${name}, which does not exist`);
+    return files[name];
+  };
+  const token = authorization?.credentials ?? bearerTokenFile;
+  return {
+    scheme,
+    authorization: token ? { credentials_file: pathOf(token) } : undefined,
+    tls_config: tlsConfig && {
+      ca_file: tlsConfig.ca && pathOf(tlsConfig.ca.secret),
+      server_name: tlsConfig.serverName,
+      insecure_skip_verify: tlsConfig.insecureSkipVerify,
+    },
+  };
+}
+
 /** Stands in for the Prometheus Operator, which turns each endpoint of a ServiceMonitor into such a job. */
-export function jobsOf({ spec }: ServiceMonitor): ScrapeJob[] {
-  return spec.endpoints.map(({ port, path }) => ({
-    job_name: `service-monitor-${port}`,
-    metrics_path: path,
+export function jobsOf({ spec }: ServiceMonitor, files: Files = {}): ScrapeJob[] {
+  return spec.endpoints.map((endpoint) => ({
+    job_name: `service-monitor-${endpoint.port}`,
+    metrics_path: endpoint.path,
+    ...securityOf(endpoint, files),
     kubernetes_sd_configs: [{ role: 'endpoints', namespaces: { names: spec.namespaceSelector.matchNames } }],
     relabel_configs: [
       ...Object.entries(spec.selector.matchLabels).map(([key, value]) => keep(`service_label_${key}`, value)),
-      keep('endpoint_port_name', port),
+      keep('endpoint_port_name', endpoint.port),
       copy('service_name', 'job'),
       copy('namespace', 'namespace'),
       copy('pod_name', 'pod'),
@@ -55,6 +98,7 @@ export const ANNOTATED_PODS: ScrapeJob = {
   relabel_configs: [
     keep('pod_annotation_prometheus.io/scrape', 'true'),
     copy('pod_annotation_prometheus.io/path', '__metrics_path__'),
+    { ...copy('pod_annotation_prometheus.io/scheme', '__scheme__'), regex: '(https?)' },
     {
       source_labels: [meta('pod_ip'), meta('pod_annotation_prometheus.io/port')],
       separator: ':',
@@ -75,9 +119,11 @@ export class Prometheus {
   static async start(cluster: SuiteCluster, jobs: readonly ScrapeJob[], rules: object): Promise<Prometheus> {
     const { sandbox, kubeconfig, target } = cluster;
     if (!target.builtIn) throw new Error("Prometheus runs only in the built-in cluster's network");
+    // Its data goes there too, so that several can run at once.
+    const folder = mkdtempSync(join(sandbox.folder, 'prometheus-'));
     const write = (name: string, content: object): string => {
-      writeFileSync(join(sandbox.folder, name), JSON.stringify(content));
-      return join(sandbox.folder, name);
+      writeFileSync(join(folder, name), JSON.stringify(content));
+      return join(folder, name);
     };
     const config = write('prometheus.json', {
       global: { scrape_interval: '3s', evaluation_interval: '3s' },
@@ -95,6 +141,7 @@ export class Prometheus {
       const address = `127.0.0.1:${await freePort()}`;
       const child = sandbox.spawn(binary, [`--config.file=${config}`, `--web.listen-address=${address}`], {
         env: {},
+        cwd: folder,
       });
       const prometheus = new Prometheus(child, `http://${address}`);
       await prometheus.waitUntil(() => prometheus.query('vector(1)'));
