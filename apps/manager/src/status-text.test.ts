@@ -19,11 +19,12 @@ test("a message stays on its line, and cannot steer the reader's terminal", () =
     group: 'a.example',
     kind: 'Thing',
     name: 'one',
+    health: 'blocked',
     reason: 'Broken',
     message: 'a\nb\u001b[2Jc',
   };
   const text = formatStatus({ managers: [], controllers: [], notReady: [object], errors: [] }, NOW);
-  expect(text.split('\n').at(-1)).toBe('-           thing.a.example/one   -     Broken   a b [2Jc');
+  expect(text.split('\n').at(-1)).toBe('-           thing.a.example/one   -     blocked   Broken   a b [2Jc');
 });
 
 test('it does not call every object Ready when some could not be read', () => {

@@ -56,12 +56,13 @@ function objectTable({ controllers, notReady, errors }: ClusterStatus, now: numb
       ? 'Every object is Ready.'
       : '';
   return formatTable([
-    ['NAMESPACE', 'NOT READY', 'FOR', 'REASON', 'MESSAGE'],
-    ...notReady.map(({ namespace = '-', kind, group, name, since, reason, message }) => [
+    ['NAMESPACE', 'NOT READY', 'FOR', 'HEALTH', 'REASON', 'MESSAGE'],
+    ...notReady.map(({ namespace = '-', kind, group, name, since, health, reason, message }) => [
       namespace,
       // As kubectl takes it. Several groups have a kind of the same name.
       `${kind.toLowerCase()}.${group}/${name}`,
       formatAge(since, now),
+      health,
       reason,
       message,
     ]),

@@ -40,7 +40,7 @@ test('before any manager has run, it says so, and lists the objects that wait', 
   expect(stdout).toContain('No Lease of Tutti was found');
   expect(stdout).toMatch(/^dsworker +Unknown +3 +3$/m);
   expect(stdout).toMatch(
-    /^default +dsworker\.ds\.apache\.dolphinscheduler\.dev\/healthy +\d+[sm] +NotReconciled/m,
+    /^default +dsworker\.ds\.apache\.dolphinscheduler\.dev\/healthy +\d+[sm] +progressing +NotReconciled/m,
   );
 });
 
@@ -74,7 +74,7 @@ test('it shows the leader, its controllers, and each object that is not Ready, w
   const { stdout } = await status();
   expect(stdout).toMatch(/^tutti-system\/tutti +\S+ +Leading +\d+[sm] +\d\S+ +default,full$/m);
   expect(stdout).toMatch(/^dsworker +Running +3 +2$/m);
-  expect(stdout).toMatch(/^full +\S+\/blocked +\d+[sm] +QuotaExceeded +.*exceeded quota/m);
+  expect(stdout).toMatch(/^full +\S+\/blocked +\d+[sm] +blocked +QuotaExceeded +.*exceeded quota/m);
   expect((await status(['--namespaces=default'])).stdout).toContain('Every object is Ready.');
 });
 
@@ -107,7 +107,7 @@ test('a user who may read one namespace gets its objects, and is told what is mi
       ['--namespaces=full', '--controllers=dsworker'],
       kubeconfig,
     );
-    expect(stdout).toMatch(/blocked +\S+ +QuotaExceeded/);
+    expect(stdout).toMatch(/blocked +\S+ +blocked +QuotaExceeded/);
     expect(stderr).toMatch(/^error: leases\S* is forbidden/m);
     expect(code).toBe(1);
   });

@@ -9,6 +9,7 @@ import {
 import type { ControllerDescriptor } from '../controller/descriptor.ts';
 import { withFeatures } from '../controller/features.ts';
 import { type LeaseRecord, leaseRecord } from '../election/lease-record.ts';
+import { healthRulesOf } from '../health/health.ts';
 import { incompatibilityOf } from '../kinds/crd-compatibility.ts';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 import { effectiveController, type ManagerOptions } from '../manager/manager-options.ts';
@@ -73,9 +74,10 @@ export async function readClusterStatus(client: KubeClient, options: StatusOptio
       const skipped = crd?.fault && `${resourceName(kind)} is skipped, because its CRD ${crd.fault}`;
       if (skipped) row.skipped.push(skipped);
       if (crd?.isServed === false) continue;
+      const rules = healthRulesOf(controller, kind);
       const judge = (object: KubeObject): NotReadyObject | undefined => {
         row.objects++;
-        return notReady(kind, object, whyUnserved(object, servers, skipped));
+        return notReady(kind, rules, object, whyUnserved(object, servers, skipped));
       };
       for (const namespace of scopesOf({ namespaces: (kind.namespaced && options.namespaces) || [] })) {
         const found = (await ifAllowed(client.list(kind, { namespace }, judge))) ?? [];

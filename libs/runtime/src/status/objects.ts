@@ -1,15 +1,19 @@
 import type { KubeObject } from '@tutti/kube';
+import { healthOf, type HealthRules } from '../health/health.ts';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
 import { findCondition } from '../objects/conditions.ts';
 import type { Cause } from '../objects/problem.ts';
 import { readinessOf } from '../observability/kind-metrics.ts';
+import type { ReadyClass } from '../reasons/catalogue.ts';
 
 export interface NotReadyObject extends Cause {
   group: string;
   kind: string;
   namespace?: string;
   name: string;
+  /** Whether somebody has to act, among other things. */
+  health: ReadyClass;
   /** When it stopped being Ready, or else when it was created. */
   since?: string;
 }
@@ -22,6 +26,7 @@ type Stored = KubeObject & { status?: CommonStatus };
  */
 export function notReady(
   { group, kind }: CustomKind,
+  rules: HealthRules,
   object: Stored,
   unserved?: Cause,
 ): NotReadyObject | undefined {
@@ -30,9 +35,10 @@ export function notReady(
   const { metadata, status } = object;
   const condition = Array.isArray(status?.conditions) ? findCondition(status.conditions, 'Ready') : undefined;
   const cause = unserved ?? { reason, message: messageFor(reason, object, condition) };
+  const health = unserved ? 'blocked' : healthOf(rules, object);
   const lastChange = condition?.status === 'True' ? lastEditOf(object) : condition?.lastTransitionTime;
   const since = metadata.deletionTimestamp ?? lastChange ?? metadata.creationTimestamp;
-  return { group, kind, namespace: metadata.namespace, name: metadata.name, ...cause, since };
+  return { group, kind, namespace: metadata.namespace, name: metadata.name, health, ...cause, since };
 }
 
 function messageFor(reason: string, { metadata }: Stored, condition?: Partial<Cause>): string {
