@@ -1,5 +1,5 @@
 // More ways to restore than restore.ts has. Each group runs its steps in order, for all subjects at once.
-import { describe, expect, test } from '@jest/globals';
+import { beforeAll, describe, expect, test } from '@jest/globals';
 import { type Pod, Pods } from '@tutti/kube';
 import { isPodReady } from '@tutti/runtime';
 import {
@@ -46,6 +46,11 @@ async function releaseAccount(): Promise<string> {
   return cluster.serviceAccountKubeconfig(account);
 }
 
+async function podsNotRestored(run: Run): Promise<string[]> {
+  const pods = await run.list([Pods]);
+  return pods.filter(({ metadata }) => !metadata.labels?.['velero.io/restore-name']).map(titleOf);
+}
+
 describe.each(RELEASES)('a backup taken under %s', (commit) => {
   const runs = runsOf('old', WORKLOADS);
   const ended = new Run('ended', 'job');
@@ -68,6 +73,8 @@ describe.each(RELEASES)('a backup taken under %s', (commit) => {
     await manager.restart();
     return (run: Run): Backup => backups.get(run) ?? [];
   });
+
+  beforeAll(takeBackups, 600_000);
 
   test('does not run a job again that had ended', async () => {
     const to = new Run('unrecorded', 'job');
@@ -104,12 +111,31 @@ describe.each(RELEASES)('a backup taken under %s', (commit) => {
     await run.prepare();
     await restoreInto(run, run, backup);
     await expectAdopted(run);
-    const pods = await run.list([Pods]);
-    expect(pods.filter(({ metadata }) => !metadata.labels?.['velero.io/restore-name']).map(titleOf)).toEqual(
-      [],
-    );
+    expect(await podsNotRestored(run)).toEqual([]);
     await run.proceed();
   });
+
+  // Velero restores these last, so Tutti may well create them first.
+  testAtOnce(
+    'keeps its restored pods if their Deployment or StatefulSet comes late, and follows an edit',
+    runs.filter(({ name }) => !name.startsWith('ds')),
+    async (from) => {
+      const backup = (await takeBackups())(from);
+      // The same namespace, with the manifests from before the edit above.
+      const run = new Run('old', from.name);
+      const isLate = ({ object }: Backup[number]): boolean => /^(Deployment|StatefulSet)$/.test(object.kind);
+      await deleteNamespace(cluster.client, run.id, { timeout: 300_000 });
+      await run.prepare();
+      await restoreInto(
+        run,
+        run,
+        backup.filter((item) => !isLate(item)),
+      );
+      await expectAdopted(run);
+      expect(await podsNotRestored(run)).toEqual([]);
+      await run.proceed();
+    },
+  );
 });
 
 describe('a tool that leaves no sign and restores owners first, with addresses in the spec', () => {

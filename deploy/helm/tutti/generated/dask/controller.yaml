@@ -397,6 +397,12 @@ features:
           - patch
           - delete
       - apiGroups:
+          - apps
+        resources:
+          - controllerrevisions
+        verbs:
+          - get
+      - apiGroups:
           - distributed-compute.dominodatalab.com
         resources:
           - daskclusters/scale

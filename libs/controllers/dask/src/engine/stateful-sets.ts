@@ -1,12 +1,14 @@
 import { type Pod, Pods, resourcePath, type StatefulSet, StatefulSets } from '@tutti/kube';
 import {
   attempt,
+  byNamespace,
   type Cache,
   cacheOf,
   type Child,
   type ChildPlan,
   Children,
   contains,
+  controllerOf,
   isControlledBy,
   Problem,
   type ReconcileContext,
@@ -17,8 +19,11 @@ import { inject, injectable } from 'tsyringe';
 import { keptBy, metadataOf } from './children.ts';
 import type { GroupReport, Owned, Role, Template } from './model.ts';
 import { hasLabels } from './pods.ts';
+import { mayBeRestored, restoredSetTemplate } from './restored-templates.ts';
+import { isRevisionOf } from './revisions.ts';
 import type { TemplateUpdate } from './runners.ts';
 import { BASELINE_KEY, recordedPod } from './wanted-metadata.ts';
+import { ordinalOf } from './workers/choice.ts';
 
 /** A pod that is missing for less time is merely on its way. */
 const MISSING_MS = 5_000;
@@ -92,6 +97,14 @@ export class RoleStatefulSets {
     return this.pods.ownedBy(set);
   }
 
+  /** The pods that a new set of this role would adopt. */
+  orphansOf({ owner, name, labels }: Role & Owned): Pod[] {
+    return this.pods
+      .lookup(byNamespace, owner.metadata.namespace ?? '')
+      .filter((pod) => !controllerOf(pod) && pod.metadata.name === `${name}-${ordinalOf(pod)}`)
+      .filter(hasLabels(labels));
+  }
+
   /** Fails with a conflict if the set has changed since it was found. A template that cannot be used holds up nothing else. */
   async write(
     context: ReconcileContext,
@@ -104,9 +117,11 @@ export class RoleStatefulSets {
     const write = (source: SetSettings['source']): Promise<Problem | undefined> =>
       attempt(`write StatefulSet ${role.name}`, async () => {
         if (!stored && !source) return;
+        const wanted = statefulSetOf(role, { ...settings, source }, stored);
+        const restored = !stored && source && (await this.asRestored(context, role, wanted, source.template));
         const plan: ChildPlan<StatefulSet> = {
           ...childOf(role),
-          wanted: () => statefulSetOf(role, { ...settings, source }, stored),
+          wanted: () => restored || wanted,
           rollOut: () => source?.write !== undefined,
           keep: [...IMMUTABLE, ...(source ? keptBy(source) : FROM_TEMPLATE), ...(settings.keep ?? [])],
           enforce: settings.enforce,
@@ -165,6 +180,33 @@ export class RoleStatefulSets {
     return {
       warning: refusal ?? (isOverdue ? new Problem('FailedCreate', unexplained) : undefined),
       requeueAfterMs: RECHECK_MS,
+    };
+  }
+
+  /** A new set as it must be for the pods that were restored before it to count as up to date. */
+  private async asRestored(
+    { client }: ReconcileContext,
+    role: Role & Owned,
+    { metadata, spec }: Wanted<StatefulSet>,
+    template: Template,
+  ): Promise<Wanted<StatefulSet> | undefined> {
+    const orphans = mayBeRestored(role.owner) ? this.orphansOf(role) : [];
+    if (!spec || !orphans[0]) return undefined;
+    if (spec.updateStrategy?.type === 'RollingUpdate') {
+      const restored = await restoredSetTemplate(client, orphans[0]);
+      if (!restored) return undefined;
+      const annotations = { ...metadataOf(role).annotations, ...restored.annotations };
+      return { metadata: { ...metadata, annotations }, spec: { ...spec, template: restored.template } };
+    }
+    // Workers go by their label alone. Their old template could give a new pod the old namespace's scheduler.
+    const current = orphans.find((pod) => isRevisionOf(template, pod.metadata.labels?.[REVISION_KEY]));
+    if (!current) return undefined;
+    const revision = current.metadata.labels?.[REVISION_KEY];
+    const { [REVISION_KEY]: _present, ...others } = spec.template.metadata?.labels ?? {};
+    const labels = { ...others, ...(revision && { [REVISION_KEY]: revision }) };
+    return {
+      metadata,
+      spec: { ...spec, template: { ...spec.template, metadata: { ...spec.template.metadata, labels } } },
     };
   }
 }

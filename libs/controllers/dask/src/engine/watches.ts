@@ -23,6 +23,7 @@ import {
 } from '@tutti/runtime';
 import { isMadeByTutti } from './drains/budgets.ts';
 import { PodGroups } from './gang.ts';
+import { ControllerRevisions } from './restored-templates.ts';
 
 /** Finds an API's children by their labels, since many are not owned directly, or not yet. */
 export interface ChildLabels {
@@ -81,6 +82,8 @@ export const DEPLOYMENT_PERMISSIONS: readonly Permission[] = [
 export const STATEFUL_SET_PERMISSIONS: readonly Permission[] = [
   ...COMMON_PERMISSIONS,
   allow(StatefulSets, ['create', 'patch', 'delete']),
+  // For the template of a restored scheduler's pod.
+  allow(ControllerRevisions, ['get']),
   // `create` is for a dry run, which shows why a StatefulSet's pod is refused.
   allow(Pods, ['create', 'patch', 'delete']),
 ];

@@ -14,6 +14,7 @@ import {
 } from '@tutti/kube';
 import {
   attempt,
+  byNamespace,
   type Cache,
   cacheOf,
   type ChildPlan,
@@ -32,6 +33,7 @@ import { inject, injectable } from 'tsyringe';
 import { ensureChild, keptBy, metadataOf, type Written } from '../children.ts';
 import type { DaskCluster, MetadataReport } from '../model.ts';
 import { hasLabels } from '../pods.ts';
+import { deploymentTemplateOf, restoredDeploymentTemplate } from '../restored-templates.ts';
 import type { SchedulerPods, SchedulerRunner } from '../runners.ts';
 import { RoleStatefulSets, templateRevision } from '../stateful-sets.ts';
 import { recordedPod } from '../wanted-metadata.ts';
@@ -117,17 +119,23 @@ export class SchedulerDeployment implements SchedulerRunner {
       const prepared = await this.edits.prepare(context, cluster, template, found, edit);
       const { revision, write, annotations } = prepared.update;
       metadata = prepared.metadata;
-      const own = metadataOf(scheduler, revision);
+      const restored = stored
+        ? undefined
+        : await restoredDeploymentTemplate(context.client, owner, scheduler, () =>
+            this.replicaSets.lookup(byNamespace, owner.metadata.namespace ?? ''),
+          );
+      const own = metadataOf(scheduler, restored ? undefined : revision);
       const plan: ChildPlan<Deployment> = {
         ...child,
         wanted: () => ({
-          metadata: { ...own, annotations: { ...own.annotations, ...annotations } },
+          metadata: { ...own, annotations: { ...own.annotations, ...annotations, ...restored?.annotations } },
           spec: {
             replicas: 1,
             strategy: { type: 'Recreate' },
             selector: { matchLabels: labels },
             // A selector cannot change, and an upstream operator's may hold any of the user's labels.
-            template: recordedPod(scheduler, template, stored?.spec?.selector.matchLabels),
+            template:
+              restored?.template ?? recordedPod(scheduler, template, stored?.spec?.selector.matchLabels),
           },
         }),
         rollOut: () => write !== undefined,
@@ -158,7 +166,7 @@ export class SchedulerDeployment implements SchedulerRunner {
     if (spec?.replicas === 0) return false;
     if (status?.observedGeneration === metadata.generation) return (status?.updatedReplicas ?? 0) > 0;
     const inUse = this.replicaSets.ownedBy(deployment).filter((set) => this.pods.ownedBy(set).length > 0);
-    return inUse.every((set) => isDeepStrictEqual(templateOf(set), spec?.template));
+    return inUse.every((set) => isDeepStrictEqual(deploymentTemplateOf(set), spec?.template));
   }
 
   /**
@@ -262,12 +270,6 @@ function running<T extends Workload>(
  */
 function atMostOneReplica(stored: Workload | undefined): string[] {
   return stored?.spec?.replicas === 0 ? [] : ['spec.replicas'];
-}
-
-/** As its Deployment has it. */
-function templateOf({ spec }: ReplicaSet): object {
-  const { 'pod-template-hash': hash, ...labels } = spec?.template?.metadata?.labels ?? {};
-  return { ...spec?.template, metadata: { ...spec?.template?.metadata, labels } };
 }
 
 function scaledToZero({ kind, metadata, spec }: Workload): Problem | undefined {

@@ -1,10 +1,6 @@
-import { type Pod, Pods, type StatefulSet } from '@tutti/kube';
+import type { Pod, StatefulSet } from '@tutti/kube';
 import {
   attempt,
-  byNamespace,
-  type Cache,
-  cacheOf,
-  controllerOf,
   isControlledBy,
   isPodLive,
   type Metadata,
@@ -16,7 +12,6 @@ import {
 import { inject, injectable } from 'tsyringe';
 import type { Template, WorkerGroup } from '../model.ts';
 import { PodMetadata } from '../pod-metadata.ts';
-import { hasLabels } from '../pods.ts';
 import { isRevisionOf } from '../revisions.ts';
 import type { TemplateUpdate, WorkerRunner, WorkerSet } from '../runners.ts';
 import type { IsMisdirected } from '../scheduler/address.ts';
@@ -39,7 +34,6 @@ const SURGE_KEY = 'tutti.operator/surge';
 export class WorkerStatefulSet implements WorkerRunner {
   constructor(
     @inject(RoleStatefulSets) private readonly sets: RoleStatefulSets,
-    @inject(cacheOf(Pods)) private readonly pods: Cache<Pod>,
     @inject(PodSet) private readonly podSet: PodSet,
     @inject(PodMetadata) private readonly podMetadata: PodMetadata,
   ) {}
@@ -125,12 +119,8 @@ export class WorkerStatefulSet implements WorkerRunner {
   }
 
   /** A new set adopts the pods that an earlier one left, and would delete those past its size unretired. */
-  private orphanedSize({ owner, name, labels }: WorkerGroup): number {
-    return this.pods
-      .lookup(byNamespace, owner.metadata.namespace ?? '')
-      .filter((pod) => !controllerOf(pod) && pod.metadata.name === `${name}-${ordinalOf(pod)}`)
-      .filter(hasLabels(labels))
-      .reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), 0);
+  private orphanedSize(group: WorkerGroup): number {
+    return this.sets.orphansOf(group).reduce((size, pod) => Math.max(size, ordinalOf(pod) + 1), 0);
   }
 }
 
