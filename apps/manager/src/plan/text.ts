@@ -69,13 +69,22 @@ function resultOf({ verdict, uncertainties }: ObjectPlan): string {
   return RESULTS[verdict] + (uncertainties.length > 0 && verdict !== 'unknown' ? ' (uncertain)' : '');
 }
 
-function detailsOf({ verdict, cause, phase, restarts, changes, uncertainties }: ObjectPlan): string[] {
+function detailsOf({
+  verdict,
+  cause,
+  phase,
+  restarts,
+  changes,
+  warnings,
+  uncertainties,
+}: ObjectPlan): string[] {
   const label = verdict === 'invalid' ? 'Invalid' : verdict === 'blocked' ? 'Blocked' : 'Would not be Ready';
   return [
     ...restarts.flatMap(restartLines),
     ...(cause ? [`${label}: ${cause.reason}: ${cause.message}`] : []),
-    ...changes.flatMap(changeLines),
+    ...changeLines(changes),
     ...(phase ? [`Its phase would go from ${phase.from} to ${phase.to}`] : []),
+    ...warnings.map((message) => `Warning: ${message}`),
     ...uncertainties.map((message) => `Uncertain: ${message}`),
   ];
 }
@@ -89,10 +98,20 @@ function restartLines({ action, pods, count, reason, fields = [] }: Restart): st
   ];
 }
 
-function changeLines({ action, kind, name = '', count, fields = [] }: Change): string[] {
-  if (count !== undefined) return [`Create ${count} ${count === 1 ? 'pod' : 'pods'}`];
-  const verb = { create: 'Create', update: 'Change', delete: 'Delete' }[action];
-  return [`${verb} ${kind} ${name}`, ...fields.map((path) => `  ${path}`)];
+/** Objects of one kind with the same change share their lines. */
+function changeLines(changes: readonly Change[]): string[] {
+  const groups = new Map<string, { change: Change; names: string[] }>();
+  for (const change of changes) {
+    const id = JSON.stringify({ ...change, name: undefined });
+    const group = groups.get(id) ?? { change, names: [] };
+    group.names.push(change.name ?? '');
+    groups.set(id, group);
+  }
+  return [...groups.values()].flatMap(({ change: { action, kind, count, fields = [] }, names }) => {
+    if (count !== undefined) return `Create ${count} ${count === 1 ? 'pod' : 'pods'}`;
+    const verb = { create: 'Create', update: 'Change', delete: 'Delete' }[action];
+    return [`${verb} ${kind} ${listOf(names)}`, ...fields.map((path) => `  ${path}`)];
+  });
 }
 
 function operatorLines({ oldOperators }: TakeoverPlan): string[] {

@@ -39,8 +39,11 @@ export function helmIn(sandbox, binary = binaries.helm, kubeconfig = join(sandbo
     PATH: [dirname(binary), dirname(binaries.kubectl), '/usr/bin', '/bin'].join(':'),
   };
   const run = (args, stdin?) => sandbox.run(binary, args, { env, stdin });
+  const shell = (script, variables = {}) =>
+    sandbox.run('/bin/sh', ['-ec', script], { env: { ...env, ...variables } });
   return {
     run,
+    shell,
 
     /** The chart's objects. The values go in as a file, where Helm reads numbers as floats. */
     async render(
@@ -58,7 +61,7 @@ export function helmIn(sandbox, binary = binaries.helm, kubeconfig = join(sandbo
       const section = sections.find((text) => text.startsWith(`${heading}\n`)) ?? '';
       const script = [...section.matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block).join('');
       if (!script) throw new Error(`docs/${page} has no commands under "${heading}"`);
-      return sandbox.run('/bin/sh', ['-ec', script], { env: { ...env, ...variables } });
+      return shell(script, variables);
     },
   };
 }

@@ -42,14 +42,14 @@ export const TAKEOVER: Takeover = {
       feature: officialApi.name,
       kinds: officialApi.kinds ?? [],
       image: /(^|\/)dask-kubernetes-operator$/,
-      deployment: /dask-kubernetes-operator/,
+      deployment: /dask-kubernetes-operator$/,
     },
     {
       name: "Domino's distributed-compute operator",
       feature: dominoApi.name,
       kinds: dominoApi.kinds ?? [],
       image: /(^|\/)distributed-compute-operator$/,
-      deployment: /distributed-compute-operator/,
+      deployment: /distributed-compute-operator$/,
       advice: [
         'It also serves RayCluster, SparkCluster and MPICluster, and Tutti does not. Move those workloads first.',
         'If it runs with --istio-enabled, set controllers.dask.istio in values.yaml, and plan with --dask-istio.',

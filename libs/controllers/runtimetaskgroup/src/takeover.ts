@@ -1,7 +1,8 @@
-import type { Takeover } from '@tutti/runtime';
+import { controllerOf, type Takeover } from '@tutti/runtime';
 import { RuntimeTaskGroups } from './api/group.ts';
 import { Operations } from './api/operation.ts';
 import { RuntimeTasks } from './api/task.ts';
+import { type Run, stateOf } from './phase.ts';
 
 export const TAKEOVER: Takeover = {
   predecessors: [
@@ -17,4 +18,8 @@ export const TAKEOVER: Takeover = {
       ],
     },
   ],
+  uncertaintyOf: (run) =>
+    controllerOf(run) || ['Succeeded', 'Failed'].includes(stateOf(run as Run))
+      ? undefined
+      : 'It has not finished. The plan runs no command on a node, so it cannot tell what the remaining commands would drain or restart',
 };

@@ -1,9 +1,23 @@
-import { apiVersionOf, isDeleting, Jobs, keyOf, type KubeObject, messageOf, Pods } from '@tutti/kube';
+import {
+  apiVersionOf,
+  Deployments,
+  isDeleting,
+  Jobs,
+  keyOf,
+  type KubeObject,
+  messageOf,
+  Pods,
+  ReplicaSets,
+  type Resource,
+  StatefulSets,
+} from '@tutti/kube';
 import type { Fields } from '../children/last-applied.ts';
 import type { EffectiveController } from '../controller/features.ts';
+import { inParallel } from '../in-parallel.ts';
 import type { CommonStatus } from '../kinds/schemas.ts';
 import { findCondition } from '../objects/conditions.ts';
-import { controllerOf } from '../objects/owners.ts';
+import type { Occurrence } from '../objects/event-sink.ts';
+import { controllerOf, refersTo } from '../objects/owners.ts';
 import { Problem } from '../objects/problem.ts';
 import { isWorkload } from './built-in-controllers.ts';
 import { differences } from './differences.ts';
@@ -14,6 +28,8 @@ import type { Simulation, Trace } from './simulation.ts';
 
 /** Tutti's records of what it has written. Finalizers and the status count as such too. */
 const BOOKKEEPING = /^metadata\.(labels|annotations)\.tutti\.operator\//;
+
+const WORKLOADS: readonly Resource[] = [ReplicaSets, Deployments, StatefulSets];
 
 type WithStatus = KubeObject & { status?: CommonStatus & { phase?: unknown } };
 
@@ -39,6 +55,10 @@ export class Findings {
   async collect(): Promise<ObjectPlan[]> {
     const { simulation, overlay } = this;
     const disruptions = await disruptionsOf(overlay, simulation.kubernetes);
+    await inParallel(
+      overlay.all().filter(({ before, after }) => after !== before),
+      (entry) => this.readOwners(entry),
+    );
     const entries = new Map(overlay.all().map((entry) => [idOf(entry), entry]));
     for (const entry of entries.values())
       for (const object of [entry.before, entry.after])
@@ -47,7 +67,10 @@ export class Findings {
       const target = { resource, key: object.metadata };
       this.subjects.set(object.metadata.uid, target);
       const fields = overlay.dropped.get(idOf(target))?.filter((path) => path.startsWith('spec.')) ?? [];
-      const { changes } = this.planOf(target);
+      const { changes, uncertainties } = this.planOf(target);
+      const controller = this.controllers.find(({ kinds }) => kinds.some((kind) => kind === resource));
+      const uncertainty = controller?.takeover?.uncertaintyOf?.(object);
+      if (uncertainty) uncertainties.push(uncertainty);
       if (fields.length > 0)
         changes.push({ action: 'update', kind: resource.kind, name: object.metadata.name, fields });
     }
@@ -66,15 +89,28 @@ export class Findings {
       this.addStatus(target, object, entry ? entry.after : object);
     }
     for (const plan of this.plans.values()) conclude(plan, problems.get(plan));
+    for (const event of simulation.events) this.addWarning(event);
     const orderOf = (plan: ObjectPlan): string =>
       [plan.namespace ?? '', plan.apiVersion, plan.kind, plan.name].join('\n');
     return [...this.plans.values()].sort((a, b) => (orderOf(a) < orderOf(b) ? -1 : 1));
   }
 
+  /** Reads the workloads between a pod and the user's object, for `subjectOf`. */
+  private async readOwners({ key: { namespace }, before }: Entry, kinds = WORKLOADS): Promise<void> {
+    const owner = before && controllerOf(before);
+    const kind = owner && kinds.find((each) => refersTo(owner, each));
+    if (!kind) return;
+    const entry = await this.overlay.entryOf(kind, { namespace, name: owner.name });
+    await this.readOwners(
+      entry,
+      kinds.filter((each) => each !== kind),
+    );
+  }
+
   private addWrite(entry: Entry, entries: ReadonlyMap<string, Entry>): void {
     const { resource, key, before } = entry;
-    const isSubject = before !== undefined && this.subjects.has(before.metadata.uid);
-    const change = endsLivePod(entry) || (entry.cause && !isSubject) ? undefined : changeOf(entry);
+    const isCollected = entry.cause !== undefined && [ReplicaSets.kind, Pods.kind].includes(resource.kind);
+    const change = endsLivePod(entry) || isCollected ? undefined : changeOf(entry);
     const mutators = before && entry.after && isWorkload(resource) ? this.mutators(entry) : [];
     if (!change && mutators.length === 0) return;
     const plan = this.planOf(this.subjectOf(entry, entries));
@@ -135,6 +171,14 @@ export class Findings {
     if (typeof from === 'string' && typeof to === 'string' && from !== to) plan.phase = { from, to };
   }
 
+  private addWarning({ object, type, reason, message }: Occurrence): void {
+    const subject = this.subjects.get(object.metadata.uid);
+    if (!subject || type !== 'Warning') return;
+    const plan = this.planOf(subject);
+    if (!this.inMotion.has(plan) && reason !== plan.cause?.reason)
+      addOnce(plan.warnings, `${reason}: ${message}`);
+  }
+
   /** The nearest of the user's objects that owns this one, or else the one whose reconcile wrote it. */
   private subjectOf(start: Entry, entries: ReadonlyMap<string, Entry>): Target {
     const seen = new Set<Entry>();
@@ -164,7 +208,7 @@ export class Findings {
         namespace: key.namespace,
         name: key.name,
       },
-      ...{ verdict: 'unchanged', changes: [], restarts: [], uncertainties: [] },
+      ...{ verdict: 'unchanged', changes: [], restarts: [], warnings: [], uncertainties: [] },
     };
     this.plans.set(idOf(target), plan);
     return plan;

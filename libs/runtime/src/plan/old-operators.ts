@@ -46,18 +46,22 @@ export function findOperators(
   known: readonly ControllerDescriptor[],
   enabled: readonly EffectiveController[],
   { deployments, daemonSets }: Workloads,
+  crds: readonly CrdPlan[],
   objects: readonly KubeObject[],
 ): FoundOperator[] {
   return known.flatMap(({ name: controller, takeover }) =>
     (takeover?.predecessors ?? []).map((predecessor) => {
-      const { name, feature, kinds, advice = [] } = predecessor;
+      const { name, feature, advice = [] } = predecessor;
       const features = enabled.find((each) => each.name === controller)?.enabledFeatures;
       const planned = features !== undefined && (feature === undefined || features.has(feature));
-      const own = deployments.filter((deployment) => isDeploymentOf(predecessor, deployment));
-      const agents = daemonSets.filter((set) => {
-        const owner = controllerOf(set);
-        return owner !== undefined && kinds.some((kind) => refersTo(owner, kind));
-      });
+      // A name proves little, and the plan prints commands that stop and delete what it finds.
+      const trustsName = !planned || hasOldCrds(predecessor, crds);
+      const own = deployments.filter(
+        (each) =>
+          !isOwnedBy(predecessor, each) &&
+          (runsImageOf(predecessor, each) || (trustsName && predecessor.deployment.test(each.metadata.name))),
+      );
+      const agents = daemonSets.filter((set) => isOwnedBy(predecessor, set));
       const others = [...deployments.filter((each) => !own.includes(each)), ...objects];
       const workloads: OldWorkload[] = [
         ...own.map((deployment) => ({
@@ -83,13 +87,14 @@ export function hasOldCrds({ kinds }: Predecessor, crds: readonly CrdPlan[]): bo
   );
 }
 
-function isDeploymentOf({ image, deployment: name }: Predecessor, deployment: Deployment): boolean {
-  // A workload that an operator made may have any name and image.
-  if (controllerOf(deployment)?.apiVersion.startsWith('operators.coreos.com/') === false) return false;
-  const images = deployment.spec?.template.spec?.containers.map((container) => container.image ?? '') ?? [];
-  return (
-    name.test(deployment.metadata.name) ||
-    images.some((each) => image.test(each.replace(/(:[\w.-]+)?(@.*)?$/, '')))
+function isOwnedBy({ kinds }: Predecessor, object: KubeObject): boolean {
+  const owner = controllerOf(object);
+  return owner !== undefined && kinds.some((kind) => refersTo(owner, kind));
+}
+
+function runsImageOf({ image: pattern }: Predecessor, { spec }: Deployment): boolean {
+  return (spec?.template.spec?.containers ?? []).some(({ image = '' }) =>
+    pattern.test(image.replace(/(:[\w.-]+)?(@.*)?$/, '')),
   );
 }
 

@@ -83,7 +83,7 @@ async function predict(
 
   const crds = swaps.map(({ plan }) => plan);
   const stored = simulation.subjects.map(({ object }) => object);
-  const operators = findOperators(options.known ?? given.controllers, enabled, workloads, stored);
+  const operators = findOperators(options.known ?? given.controllers, enabled, workloads, crds, stored);
   const planned = operators.filter(({ report }) => report.planned);
   const webhooks = await findOldWebhooks(reader, configurations, planned);
   const oldOperators = operators

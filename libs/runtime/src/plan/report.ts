@@ -37,6 +37,8 @@ export interface ObjectPlan extends ObjectName {
   phase?: { from: string; to: string };
   changes: Change[];
   restarts: Restart[];
+  /** The Warning Events that it would get. */
+  warnings: string[];
   /** What the plan cannot predict. */
   uncertainties: string[];
 }

@@ -8,7 +8,7 @@ import type { Restart } from './report.ts';
 import { asStored } from './server-defaults.ts';
 
 /** Fields that differ between any two pods, or that only record which revision a pod has. */
-const INCIDENTAL = /^spec\.hostname$|tutti\.operator\/|\[TUTTI_\w*REVISION\]/;
+const INCIDENTAL = /^spec\.hostname$|\.serviceAccount$|tutti\.operator\/|\[TUTTI_\w*REVISION\]/;
 
 export interface Disruption extends Restart {
   /** The written object that it follows from. */
@@ -32,10 +32,13 @@ export async function disruptionsOf(overlay: Overlay, kubernetes: BuiltInControl
         : [],
     ),
   );
+  const deleted = new Set(
+    entries.flatMap(({ before }) => (before && isDeleting(before) ? before.metadata.uid : [])),
+  );
   const disruptions: Disruption[] = [];
   for (const entry of entries) {
     const found = endsLivePod(entry)
-      ? await ofDeletedPod(entry, successors, overlay)
+      ? await ofDeletedPod(entry, successors, deleted, overlay)
       : await ofWorkload(entry, kubernetes);
     if (found?.pods.length) disruptions.push({ ...found, entry });
   }
@@ -45,6 +48,7 @@ export async function disruptionsOf(overlay: Overlay, kubernetes: BuiltInControl
 async function ofDeletedPod(
   { key, before, cause }: Entry,
   successors: ReadonlyMap<string | undefined, Pod>,
+  deleted: ReadonlySet<string>,
   overlay: Overlay,
 ): Promise<Restart> {
   const pod = before as Pod;
@@ -63,10 +67,21 @@ async function ofDeletedPod(
       pods,
       reason: `${nameOf(cause)} is being deleted, and Tutti would release its finalizer`,
     };
+  if (owner && deleted.has(owner.uid))
+    return {
+      action: 'remove',
+      pods,
+      reason: `${owner.kind} ${owner.name} is being deleted, and Tutti would delete its pods`,
+    };
   const successor = owner && successors.get(owner.uid);
   if (successor)
     return replaced('Tutti would replace them with pods made from the present spec', successor.spec);
-  if (cause) return { action: 'remove', pods, reason: `${nameOf(cause)} would be deleted` };
+  if (cause)
+    return {
+      action: 'remove',
+      pods,
+      reason: `Tutti would delete their ${cause.resource.kind}, and make no pods in their place`,
+    };
   if (owner?.kind === StatefulSets.kind) {
     const { after: set } = await overlay.entryOf(StatefulSets, {
       namespace: key.namespace,

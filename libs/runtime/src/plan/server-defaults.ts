@@ -3,6 +3,9 @@ import { type Fields, isFields } from '../children/last-applied.ts';
 import { revisionOf } from '../children/revision.ts';
 import { QUANTITY_FIELDS } from '../objects/compare.ts';
 
+/** A Deployment's. That of a StatefulSet does not come back. */
+const ROLLING_UPDATE = { maxSurge: '25%', maxUnavailable: '25%' };
+
 /** By field name: what the API server fills in, in the built-in kinds that controllers write. */
 const DEFAULTS = new Map<string, unknown>(
   Object.entries({
@@ -23,12 +26,13 @@ const DEFAULTS = new Map<string, unknown>(
     volumeMode: 'Filesystem',
     // Deployments, StatefulSets and autoscalers.
     minReplicas: 1,
+    partition: 0,
     persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Retain', whenScaled: 'Retain' },
     podManagementPolicy: 'OrderedReady',
     progressDeadlineSeconds: 600,
     replicas: 1,
     revisionHistoryLimit: 10,
-    strategy: { type: 'RollingUpdate', rollingUpdate: { maxSurge: '25%', maxUnavailable: '25%' } },
+    strategy: { type: 'RollingUpdate', rollingUpdate: ROLLING_UPDATE },
     // Services.
     internalTrafficPolicy: 'Cluster',
     sessionAffinity: 'None',
@@ -46,11 +50,15 @@ const ALLOCATED = new Set([
   'healthCheckNodePort',
 ]);
 
+/** These are left out when they are false or 0. `revisionOf` knows those of a pod. */
+const OMITTED_IF_ZERO = new Set(['paused', 'minReadySeconds', 'publishNotReadyAddresses']);
+
 /**
  * What the API server would store for `next`, in so far as it equals `previous`. A write may drop a default, leave a
  * list empty or respell a quantity, and none of that changes the stored object.
  */
 export function asStored(next: unknown, previous: unknown, name = '', isQuantity = false): unknown {
+  if (OMITTED_IF_ZERO.has(name) && !next) return undefined;
   const digestOf = (value: unknown): string => revisionOf({ [isQuantity ? 'limits' : name]: value });
   if (isDeepStrictEqual(next, previous) || digestOf(next) === digestOf(previous)) return previous;
   if (Array.isArray(next) && Array.isArray(previous))
@@ -64,6 +72,8 @@ export function asStored(next: unknown, previous: unknown, name = '', isQuantity
       ? previous[field]
       : asStored(next[field], previous[field], field, isQuantity || QUANTITY_FIELDS.has(field)),
   ]);
+  // The API server copies it into its deprecated alias.
+  if (next.serviceAccountName) entries.push(['serviceAccount', next.serviceAccountName]);
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }
 
@@ -80,10 +90,8 @@ function comesBack(field: string, value: unknown, parent: Fields): boolean {
       return value === (/:(?!latest$)[\w.-]+$/.test(String(parent.image)) ? 'IfNotPresent' : 'Always');
     case 'targetPort':
       return value === parent.port;
-    case 'serviceAccount':
-      return value === parent.serviceAccountName;
     case 'rollingUpdate':
-      return parent.type === 'RollingUpdate' && isDefaultRollingUpdate(value);
+      return parent.type === 'RollingUpdate' && isDeepStrictEqual(value, ROLLING_UPDATE);
     case 'policyTypes':
       return isDeepStrictEqual(value, parent.egress ? ['Ingress', 'Egress'] : ['Ingress']);
     case 'externalTrafficPolicy':
@@ -93,10 +101,4 @@ function comesBack(field: string, value: unknown, parent: Fields): boolean {
     default:
       return ALLOCATED.has(field) || isDeepStrictEqual(DEFAULTS.get(field), value);
   }
-}
-
-function isDefaultRollingUpdate(value: unknown): boolean {
-  return [{ maxSurge: '25%', maxUnavailable: '25%' }, { partition: 0 }].some((each) =>
-    isDeepStrictEqual(each, value),
-  );
 }

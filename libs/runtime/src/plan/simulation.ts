@@ -16,6 +16,7 @@ import type { Informers } from '../cache/informers.ts';
 import { watchesOf } from '../controller/descriptor.ts';
 import type { Reconciler } from '../controller/reconciler.ts';
 import { requestsFor, type Watch } from '../controller/watches.ts';
+import { FatalError } from '../errors.ts';
 import { inParallel } from '../in-parallel.ts';
 import { isCustomKind } from '../kinds/custom-kind.ts';
 import { composeForPlan } from '../manager/compose.ts';
@@ -126,7 +127,7 @@ export class Simulation {
       await sleep(LIST_CHECK_MS);
     this.overlay.reader.assertComplete();
     const failure = reflectors.find(({ failure }) => failure !== undefined)?.failure;
-    if (failure) throw new Error(`a list failed: ${failure}`);
+    if (failure) throw new FatalError(`a list failed: ${failure}`);
   }
 
   private connect(loop: Loop): (() => void)[] {

@@ -1,3 +1,4 @@
+import type { KubeObject } from '@tutti/kube';
 import type { ClassProvider, InjectionToken } from 'tsyringe';
 import type { CustomKind } from '../kinds/custom-kind.ts';
 
@@ -12,6 +13,8 @@ export interface Takeover {
    * answers "idle", or the plan would stop at the first drain and miss the pods that go after it.
    */
   standIns?: readonly StandIn[];
+  /** For an object of its kinds whose future depends on more than the API server shows: a sentence that says so. */
+  uncertaintyOf?(this: void, object: KubeObject): string | undefined;
 }
 
 export interface Predecessor {

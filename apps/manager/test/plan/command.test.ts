@@ -1,0 +1,76 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { bundlePath, eventually, startTestCluster, type TestCluster } from '@tutti/testing';
+import { parse } from 'yaml';
+import { looseCrd } from '../chart/helm.ts';
+import { planAsReader, READER, readerIn, runPlan } from './support.ts';
+
+let cluster: TestCluster;
+let reader: string;
+
+beforeAll(async () => {
+  const crds = [looseCrd('dask.charmtx.com', 'Cluster', 'clusters', 'v2')];
+  cluster = await startTestCluster({ chart: false, crds, nodes: [], kubernetesControllers: false });
+  reader = await readerIn(cluster);
+});
+afterAll(() => cluster.stop());
+
+test("the manager's bundle holds none of the planner", () => {
+  const sign = 'a plan sends no write';
+  expect(readFileSync(bundlePath(), 'utf8').includes(sign)).toBe(false);
+  expect(readFileSync(join(bundlePath(), '../tutti-plan.mjs'), 'utf8').includes(sign)).toBe(true);
+});
+
+test('absent CRDs leave nothing to take over', async () => {
+  const plan = await planAsReader(cluster, reader, '--controllers=*,-dask');
+  expect(plan).toMatchObject({ code: 0, objects: [], oldOperators: [], steps: [] });
+  expect(new Set(plan.crds.map(({ action }) => action))).toEqual(new Set(['create']));
+});
+
+test("a CRD that lacks Tutti's version is no clean plan, and the commands keep the context", async () => {
+  const config = parse(readFileSync(reader, 'utf8'));
+  const name = "it's; $(production)";
+  const path = join(cluster.plane.sandbox.folder, 'two-contexts');
+  writeFileSync(
+    path,
+    JSON.stringify({ ...config, 'current-context': 'gone', contexts: [{ ...config.contexts[0], name }] }),
+  );
+  const plan = await planAsReader(cluster, path, '--controllers=dask', `--context=${name}`);
+  expect(plan.code).toBe(4);
+  expect(plan.crds).toContainEqual({
+    name: 'clusters.dask.charmtx.com',
+    action: 'replace',
+    problem: expect.stringContaining('does not serve v1alpha1'),
+  });
+  const [backUp] = plan.steps.flatMap(({ commands }) => commands);
+  const script = `kubectl() { printf '%s' "$1" >&3; }; { ${backUp}; } 3>&1`;
+  expect(await cluster.plane.sandbox.run('/bin/sh', ['-ec', script])).toBe(`--context=${name}`);
+
+  expect(await runPlan(cluster, path, '--context=other')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('no context named "other"'),
+  });
+  expect(await runPlan(cluster, reader, '--controllers=nope')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('unknown controller'),
+  });
+});
+
+test('missing permissions are named, and no plan is printed', async () => {
+  const patch = [{ op: 'replace', path: '/rules/0/resources', value: ['namespaces'] }];
+  await cluster.kubectl([
+    'patch',
+    'clusterrole/tutti-plan',
+    '--type=json',
+    `--patch=${JSON.stringify(patch)}`,
+  ]);
+  await eventually(() =>
+    expect(cluster.kubectl(['auth', 'can-i', 'list', 'nodes', `--as=${READER}`])).rejects.toThrow(),
+  );
+  const { code, stdout, stderr } = await runPlan(cluster, reader, '--controllers=podgroup');
+  expect([code, stdout]).toEqual([1, '']);
+  expect(stderr).toMatch(
+    /^error: cannot make a plan without these permissions: .*list nodes;.*list pods in all namespaces/,
+  );
+});
