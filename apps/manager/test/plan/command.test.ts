@@ -17,9 +17,9 @@ beforeAll(async () => {
 afterAll(() => cluster.stop());
 
 test("the manager's bundle holds none of the planner", () => {
-  const sign = 'a plan sends no write';
-  expect(readFileSync(bundlePath(), 'utf8').includes(sign)).toBe(false);
-  expect(readFileSync(join(bundlePath(), '../tutti-plan.mjs'), 'utf8').includes(sign)).toBe(true);
+  const hasPlanner = (path: string) => readFileSync(path, 'utf8').includes('OverlayTransport');
+  expect(hasPlanner(bundlePath())).toBe(false);
+  expect(hasPlanner(join(bundlePath(), '../tutti-plan.mjs'))).toBe(true);
 });
 
 test('absent CRDs leave nothing to take over', async () => {
