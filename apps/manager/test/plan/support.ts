@@ -76,11 +76,7 @@ export async function snapshot(cluster: TestCluster, namespace: string, kinds: s
 }
 
 /** Each value of an object by its path, less the status and what the plan calls bookkeeping. */
-function leavesOf({
-  metadata: { labels, annotations, ownerReferences },
-  status,
-  ...body
-}): Map<string, string> {
+function leavesOf({ metadata: { labels, annotations, ownerReferences }, ...body }): Map<string, string> {
   const visit = (value, path): [string, string][] => {
     const parts = Array.isArray(value)
       ? value.map((item, index) => [`${path}[${item.mountPath ?? item.name ?? index}]`, item])
@@ -91,7 +87,10 @@ function leavesOf({
     if (parts.length > 0) return parts.flatMap(([inner, part]) => visit(part, inner));
     return value === undefined ? [] : [[path.slice(1), JSON.stringify(value)]];
   };
-  const leaves = visit({ metadata: { labels, annotations, ownerReferences }, ...body }, '');
+  const leaves = visit(
+    { metadata: { labels, annotations, ownerReferences }, ...body, status: undefined },
+    '',
+  );
   const byKubernetes = /^metadata\.annotations\.deployment\.kubernetes\.io\/revision|^spec\.nodeName/;
   return new Map(
     leaves.filter(([path]) => !/^metadata\.\w+\.tutti\.operator\//.test(path) && !byKubernetes.test(path)),

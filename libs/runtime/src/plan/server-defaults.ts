@@ -62,7 +62,7 @@ export function asStored(next: unknown, previous: unknown, name = '', isQuantity
   const digestOf = (value: unknown): string => revisionOf({ [isQuantity ? 'limits' : name]: value });
   if (isDeepStrictEqual(next, previous) || digestOf(next) === digestOf(previous)) return previous;
   if (Array.isArray(next) && Array.isArray(previous))
-    return next.map((item, index) => asStored(item, counterpartOf(item, index, previous)) ?? item);
+    return next.map((item: unknown, index) => asStored(item, counterpartOf(item, index, previous)) ?? item);
   if (!isFields(next) || !isFields(previous)) return next;
   // Their keys are the user's, and may look like anything.
   if (/^(labels|annotations|matchLabels|nodeSelector|selector|data|binaryData)$/.test(name)) return next;
