@@ -22,7 +22,10 @@ export function leaseRecord(
   namespaces: readonly string[],
   version?: string,
 ): LeaseRecord {
-  const controllers = enabled.map(({ name, enabledFeatures }) => [name, [...enabledFeatures]] as const);
+  const controllers = enabled.map(({ name, enabledFeatures }): [string, string[]] => [
+    name,
+    [...enabledFeatures],
+  ]);
   return { version, controllers: Object.fromEntries(controllers), namespaces: [...namespaces] };
 }
 
