@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { Etcd } from '@tutti/testing';
 import { PodWatch } from './pod-watch.ts';
 import type { Rig } from './rig.ts';
-import { inParallel, range } from './workloads.ts';
+import { inParallel } from './workloads.ts';
 
 /** A uid is stored as text, in protobuf as in JSON. */
 const UID = /[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}/g;
@@ -21,7 +21,7 @@ export async function copyNamespace(rig: Rig, source: string, copies: number): P
     entries.push({ key, value: (await etcd.get(key)).toString('latin1') }),
   );
   const pods = entries.filter(({ key }) => key.startsWith('/registry/pods/')).length;
-  for (const _ of range(copies)) {
+  for (let copy = 0; copy < copies; copy++) {
     const target = await rig.createNamespace();
     if (target.length !== source.length) throw new Error(`${target} is not as long a name as ${source}`);
     const renew = (uid: string): string =>

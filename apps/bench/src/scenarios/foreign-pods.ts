@@ -40,7 +40,7 @@ export const foreignPods: Scenario = async (rig, rounds) => {
   let replaced = 0;
   const crowded = await race(async () => {
     const replacements: Promise<void>[] = [];
-    for (const _ of range(REPLACED)) {
+    while (replacements.length < REPLACED) {
       replacements.push(replace(rig, namespace, replaced++, spec));
       // A replacement that fails ends the wait at once. One that is slow delays no other.
       await Promise.race([sleep(REPLACE_EVERY_MS), replacements.at(-1)?.then(() => sleep(REPLACE_EVERY_MS))]);
