@@ -134,7 +134,8 @@ export class ProtobufEvents<T extends KubeObject> implements EventSplitter<T> {
     }
     if (type !== 'BOOKMARK') return checkedEvent({ type, object: this.read(decoder, object) });
     const metadata = decoder.decode(messageNamed('ObjectMeta'), decoder.find(1, object));
-    return checkedEvent({ type, object: { apiVersion: 'v1', kind: 'Pod', metadata } });
+    const bookmark = { apiVersion: 'v1', kind: 'Pod', metadata };
+    return checkedEvent({ type, object: bookmark });
   }
 
   get isInsideEvent(): boolean {
