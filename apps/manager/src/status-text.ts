@@ -26,6 +26,7 @@ export function formatStatus(status: ClusterStatus, now: number = Date.now()): s
 }
 
 function managerTable({ managers }: ClusterStatus, now: number): string {
+  if (!managers) return 'The leader is not known, because you may not read Leases.';
   if (managers.length === 0)
     return 'No Lease of Tutti was found. Tutti is not running, or runs without --leader-elect.';
   return formatTable([

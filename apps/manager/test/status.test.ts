@@ -91,7 +91,15 @@ test('it names a missing CRD of a kind that the manager serves, and no other', a
 });
 
 test('a user who may read one namespace gets its objects, and is told what is missing', async () => {
-  await cluster.kubectl(['-n', 'full', 'create', 'role', 'reader', '--verb=list', '--resource=dsworkers']);
+  await cluster.kubectl([
+    '-n',
+    'full',
+    'create',
+    'role',
+    'reader',
+    '--verb=list',
+    '--resource=*.ds.apache.dolphinscheduler.dev',
+  ]);
   await cluster.kubectl([
     '-n',
     'full',
@@ -108,6 +116,7 @@ test('a user who may read one namespace gets its objects, and is told what is mi
       kubeconfig,
     );
     expect(stdout).toMatch(/blocked +\S+ +blocked +QuotaExceeded/);
+    expect(stdout).toContain('you may not read Leases');
     expect(stderr).toMatch(/^error: leases\S* is forbidden/m);
     expect(code).toBe(1);
   });
@@ -117,7 +126,10 @@ test('after a clean stop no controller has a leader, and an edit counts from whe
   await manager.stop();
   const edited = await cluster.client.patch(DSWorkers, healthy.metadata, { spec: { replicas: 2 } });
   await cluster.client.delete(DSWorkers, blocked.metadata);
-  const { deletionTimestamp } = (await cluster.client.get(DSWorkers, blocked.metadata)).metadata;
+  const { lastTransitionTime } = findCondition(
+    await cluster.client.get(DSWorkers, blocked.metadata),
+    'Ready',
+  );
   const json = await report();
   expect(json.managers).toMatchObject([{ state: 'Released' }]);
   expect(statesIn(json)).toMatchObject({ dsworker: 'NoLeader', podgroup: 'Off' });
@@ -127,9 +139,30 @@ test('after a clean stop no controller has a leader, and an edit counts from whe
     {
       name: 'blocked',
       reason: 'Deleting',
-      since: deletionTimestamp,
+      since: lastTransitionTime,
       message: expect.stringContaining('tutti.operator/'),
     },
+  ]);
+});
+
+test('an object that no manager watches is listed, even if its last condition was Ready', async () => {
+  const conditions = [
+    {
+      type: 'Ready',
+      status: 'True',
+      reason: 'Ready',
+      message: '',
+      lastTransitionTime: '2020-01-01T00:00:00Z',
+    },
+  ];
+  await cluster.client.patch(
+    DSWorkers,
+    { namespace: 'unwatched', name: 'forgotten' },
+    { status: { conditions } },
+    'status',
+  );
+  expect((await report('--namespaces=unwatched')).notReady).toMatchObject([
+    { reason: 'NamespaceNotWatched' },
   ]);
 });
 

@@ -30,7 +30,8 @@ export function findCondition<C extends { type: string }>(
   conditions: readonly C[] | undefined,
   type: string,
 ): C | undefined {
-  return conditions?.find((condition) => condition.type === type);
+  // Another operator's CRD may have let a null be stored.
+  return conditions?.find((condition: C | null) => condition?.type === type);
 }
 
 /** Conditions of other types stay, the order holds, and a transition time moves only with the status. */

@@ -1,6 +1,7 @@
 import {
   CustomResourceDefinitions,
   isForbidden,
+  isNotFound,
   type KubeClient,
   type KubeObject,
   messageOf,
@@ -29,7 +30,8 @@ export interface ControllerStatus {
 }
 
 export interface ClusterStatus {
-  managers: ManagerStatus[];
+  /** Absent if the user may not read Leases. */
+  managers?: ManagerStatus[];
   controllers: ControllerStatus[];
   notReady: NotReadyObject[];
   /** What the user may not read, and is therefore missing above. */
@@ -51,13 +53,14 @@ export async function readClusterStatus(client: KubeClient, options: StatusOptio
       return undefined;
     });
 
-  const managers = (await ifAllowed(findManagers(client, options.leaderElectionNamespace))) ?? [];
+  const found = await ifAllowed(findManagers(client, options.leaderElectionNamespace));
+  const managers = found ?? [];
   const assumed = leaseRecord(
     options.controllers.map((controller) => effectiveController(controller, options)),
     [],
   );
   const records = managers.length > 0 ? managers : [assumed];
-  const status: ClusterStatus = { managers, controllers: [], notReady: [], errors };
+  const status: ClusterStatus = { managers: found, controllers: [], notReady: [], errors };
 
   for (const controller of options.controllers) {
     const { name } = controller;
@@ -80,13 +83,19 @@ export async function readClusterStatus(client: KubeClient, options: StatusOptio
         return notReady(kind, rules, object, whyUnserved(object, servers, skipped));
       };
       for (const namespace of scopesOf({ namespaces: (kind.namespaced && options.namespaces) || [] })) {
-        const found = (await ifAllowed(client.list(kind, { namespace }, judge))) ?? [];
-        row.notReady += found.length;
-        status.notReady = status.notReady.concat(found);
+        const listed = (await ifAllowed(client.list(kind, { namespace }, judge).catch(noneIfAbsent))) ?? [];
+        row.notReady += listed.length;
+        status.notReady = status.notReady.concat(listed);
       }
     }
   }
   return status;
+}
+
+/** A user who may not read CRDs learns only from the list that one is missing. */
+function noneIfAbsent(error: unknown): never[] {
+  if (isNotFound(error)) return [];
+  throw error;
 }
 
 function stateOf(controller: string, managers: readonly ManagerStatus[]): ControllerStatus['state'] {

@@ -18,25 +18,28 @@ export interface ManagerStatus extends LeaseRecord {
 /** The managers that have a Lease in the namespace, or in any without one. */
 export async function findManagers(client: KubeClient, namespace?: string): Promise<ManagerStatus[]> {
   const leases = await client.list(Leases, { namespace, labelSelector: MANAGER_KEY });
-  const managers = await Promise.all(leases.map((lease) => managerOf(client, lease)));
-  return managers.filter((manager) => manager !== undefined);
+  const current = await Promise.all(leases.map((lease) => lookAgainIfExpired(client, lease)));
+  return current.filter((manager) => manager !== undefined);
 }
 
-async function managerOf(client: KubeClient, lease: Lease): Promise<ManagerStatus | undefined> {
+/** This machine's clock may be ahead of the leader's, and a standby may be about to take over. */
+async function lookAgainIfExpired(client: KubeClient, lease: Lease): Promise<ManagerStatus | undefined> {
+  const { holderIdentity, renewTime = '', leaseDurationSeconds = 0 } = lease.spec ?? {};
+  if (!holderIdentity || Date.now() < Date.parse(renewTime) + leaseDurationSeconds * 1000)
+    return managerOf(lease, false);
+  await sleep(SECOND_LOOK_MS);
+  const later = await client.find(Leases, lease.metadata);
+  return later && managerOf(later, later.spec?.renewTime === lease.spec?.renewTime);
+}
+
+function managerOf(lease: Lease, hasExpired: boolean): ManagerStatus | undefined {
   const record = recordIn(lease);
   if (!record) return undefined;
   const { holderIdentity, acquireTime, renewTime } = lease.spec ?? {};
   const known = { lease: keyOf(lease.metadata), ...record };
   if (!holderIdentity) return { ...known, state: 'Released', since: renewTime };
   const leader = holderIdentity.replace(/_[^_]*$/, '');
-  return (await hasExpired(client, lease))
+  return hasExpired
     ? { ...known, state: 'Expired', leader, since: renewTime }
     : { ...known, state: 'Leading', leader, since: acquireTime };
-}
-
-async function hasExpired(client: KubeClient, { metadata, spec }: Lease): Promise<boolean> {
-  if (Date.now() < Date.parse(spec?.renewTime ?? '') + (spec?.leaseDurationSeconds ?? 0) * 1000) return false;
-  // This machine's clock may be ahead of the leader's.
-  await sleep(SECOND_LOOK_MS);
-  return (await client.find(Leases, metadata))?.spec?.renewTime === spec?.renewTime;
 }

@@ -21,8 +21,8 @@ export interface NotReadyObject extends Cause {
 type Stored = KubeObject & { status?: CommonStatus };
 
 /**
- * Why an object is not Ready; undefined if it is. `unserved` says why no manager works on it. Its own condition is
- * then out of date, and may be another operator's.
+ * Why an object is not Ready; undefined if it is. `unserved` says why no manager works on it. Its own condition then
+ * proves nothing: it is out of date, or another operator's.
  */
 export function notReady(
   { group, kind }: CustomKind,
@@ -31,18 +31,21 @@ export function notReady(
   unserved?: Cause,
 ): NotReadyObject | undefined {
   const { ready, reason } = readinessOf(object);
-  if (ready) return undefined;
+  if (ready && !unserved) return undefined;
   const { metadata, status } = object;
   const condition = Array.isArray(status?.conditions) ? findCondition(status.conditions, 'Ready') : undefined;
   const cause = unserved ?? { reason, message: messageFor(reason, object, condition) };
   const health = unserved ? 'blocked' : healthOf(rules, object);
-  const lastChange = condition?.status === 'True' ? lastEditOf(object) : condition?.lastTransitionTime;
-  const since = metadata.deletionTimestamp ?? lastChange ?? metadata.creationTimestamp;
+  const lastChange =
+    condition?.status === 'True'
+      ? (metadata.deletionTimestamp ?? lastEditOf(object))
+      : condition?.lastTransitionTime;
+  const since = lastChange ?? metadata.creationTimestamp;
   return { group, kind, namespace: metadata.namespace, name: metadata.name, health, ...cause, since };
 }
 
 function messageFor(reason: string, { metadata }: Stored, condition?: Partial<Cause>): string {
-  if (reason === condition?.reason) return condition.message ?? '';
+  if (reason === condition?.reason) return typeof condition.message === 'string' ? condition.message : '';
   if (metadata.deletionTimestamp)
     return `It waits for the finalizers ${metadata.finalizers?.join(', ') ?? ''}`;
   return condition ? 'No manager has reported on the latest spec yet' : 'No manager has reported on it yet';
