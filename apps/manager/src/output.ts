@@ -5,9 +5,12 @@ export interface OutputFlags {
 }
 
 export function outputOption(): Option {
-  return new Option('-o, --output <format>', 'How to print the result')
+  const option = new Option('-o, --output <format>', 'How to print the result')
     .choices(['text', 'json'])
     .default('text');
+  const checkChoice = option.parseArg?.bind(option);
+  // kubectl takes -o=json, whose value commander reads as "=json".
+  return option.argParser((value, previous: unknown) => checkChoice?.(value.replace(/^=/, ''), previous));
 }
 
 export function printResult<T>(result: T, { output }: OutputFlags, asText: (result: T) => string): void {

@@ -4,6 +4,8 @@ import { readFile } from 'node:fs/promises';
 export interface ClusterAccess {
   /** Where it came from, for messages. */
   source: string;
+  /** The kubeconfig's context. Absent for a pod's service account. */
+  context?: string;
   cluster: Cluster;
   user: User;
   namespace?: string;

@@ -84,6 +84,7 @@ function fromFiles(paths: string[], chosen?: string): ClusterAccess {
   if (!user && userName && isSecure) missing('user', userName);
   return {
     source,
+    context: current,
     cluster: clusterOf(clusterName, server, cluster),
     user: {
       name: userName,

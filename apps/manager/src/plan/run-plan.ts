@@ -8,6 +8,7 @@ import { VERSION } from '../version.ts';
 import type { PlanFlags } from './command.ts';
 import { migrationSteps } from './steps.ts';
 import { formatPlan } from './text.ts';
+import { kubeconfigsOf, Tools } from './tools.ts';
 
 const EXIT = { clean: 0, failure: 1, usage: 2, restarts: 3, attention: 4 };
 
@@ -18,13 +19,15 @@ export async function runPlan(flags: PlanFlags): Promise<number> {
     const options = managerOptions(CONTROLLERS, { ...flags, managerLabels: {} });
     // The reconcilers' log tells of writes as if they had happened.
     const logger = level === 'debug' ? createLogger({ level, format }) : undefined;
+    const access = loadClusterAccess(flags.kubeconfig, process.env, flags.context);
     const plan = await planTakeover({
-      access: loadClusterAccess(flags.kubeconfig, process.env, flags.context),
+      access,
       manager: { ...options, managerLabels, logger, version: VERSION },
       known: CONTROLLERS,
       releaseName: flags.release,
     });
-    printResult({ ...plan, steps: migrationSteps(plan, flags) }, flags, formatPlan);
+    const tools = new Tools(kubeconfigsOf(flags.kubeconfig, process.env), access.context);
+    printResult({ ...plan, steps: migrationSteps(plan, tools, flags.namespaces) }, flags, formatPlan);
     return exitCodeOf(plan);
   } catch (error) {
     if (!(error instanceof OptionsError || error instanceof FatalError || error instanceof KubeError))

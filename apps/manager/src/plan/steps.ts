@@ -1,10 +1,13 @@
-import { resolve } from 'node:path';
 import type { HelmRelease, OldOperator, OldWorkload, TakeoverPlan } from '@tutti/runtime';
-import { join, quote } from 'shlex';
-import type { PlanFlags } from './command.ts';
+import { quote } from 'shlex';
+import type { Tools } from './tools.ts';
 
 const CHART = 'deploy/helm/tutti';
 const VALUES = '--values=values.yaml';
+
+/** What an operator's release holds beside its Deployment, as `kubectl get -o name` starts it. None holds data or runs pods. */
+export const OPERATOR_KINDS =
+  'service(account)?/|(cluster)?role(binding)?[.]rbac[.]|[a-z]+[.]admissionregistration[.]|(networkpolicy|poddisruptionbudget|servicemonitor|podmonitor|certificate|issuer)[.]';
 
 export interface Step {
   title: string;
@@ -13,61 +16,51 @@ export interface Step {
   commands: string[];
 }
 
-type Connection = Pick<PlanFlags, 'kubeconfig' | 'context' | 'namespaces'>;
-
 /** The steps of docs/migrate.md with this cluster's names, less those that have nothing to do. */
-export function migrationSteps(plan: TakeoverPlan, flags: Connection): Step[] {
+export function migrationSteps(plan: TakeoverPlan, tools: Tools, namespaces: readonly string[] = []): Step[] {
   const operators = plan.oldOperators.filter(({ planned }) => planned);
-  const tools = new Tools(flags);
-  if (operators.length === 0 && plan.webhooks.length === 0) return [];
-  const replacesCrds = plan.crds.some(({ action }) => action === 'replace');
+  const needed = plan.parts.filter(
+    ({ controller, feature, planned, hasObjects }) =>
+      planned &&
+      (hasObjects ||
+        operators.some((each) => each.controller === controller && (!feature || each.feature === feature))),
+  );
+  const replacesCrds = operators.length > 0 && plan.crds.some(({ action }) => action === 'replace');
   const isRunning = operators.some(({ workloads }) => workloads.some(({ live }) => live));
+  const installs = replacesCrds || isRunning || needed.some(({ installed }) => !installed);
+  // The chart switches most parts on by default, and would replace CRDs that were neither planned nor backed up.
+  const values = plan.parts.flatMap((part) => {
+    const isOn = part.installed || needed.includes(part);
+    return isOn || !part.planned
+      ? `controllers.${part.controller}.${part.feature ?? 'enabled'}=${String(isOn)}`
+      : [];
+  });
+  // An installed release may serve other namespaces too, and must not lose them.
+  const narrows = namespaces.length > 0 && !plan.parts.some(({ installed }) => installed);
+  const overrides = [
+    `--set=${values.join(',')}`,
+    ...(narrows ? [`--set-json=namespaces=${JSON.stringify(namespaces)}`] : []),
+  ];
   return [
-    ...(replacesCrds || isRunning
-      ? [checkValues(plan, flags), backUp(plan, tools), stop(operators, tools, flags)]
+    ...(installs
+      ? [checkValues(values, namespaces), backUp(plan, tools), stop(operators, tools, namespaces)]
       : []),
     removeWebhooks(plan, tools),
-    ...(replacesCrds || isRunning ? install(plan, tools) : []),
+    ...(installs ? install(plan, tools, overrides) : []),
     ...removeOperators(plan, operators, tools),
   ].filter(({ notes, commands }) => notes.length + commands.length > 0);
 }
 
-/** Writes commands that reach the cluster that was planned. Names follow `=` or a kind, so none can pass for a flag. */
-class Tools {
-  constructor(private readonly flags: Connection) {}
-
-  kubectl(...args: string[]): string {
-    return join(['kubectl', ...this.connection('--context'), ...args]);
-  }
-
-  helm(...args: string[]): string {
-    return join(['helm', ...this.connection('--kube-context'), ...args]);
-  }
-
-  private connection(contextFlag: string): string[] {
-    const { kubeconfig, context } = this.flags;
-    return [
-      ...(kubeconfig ? [`--kubeconfig=${resolve(kubeconfig)}`] : []),
-      ...(context ? [`${contextFlag}=${context}`] : []),
-    ];
-  }
-}
-
-function checkValues({ oldOperators }: TakeoverPlan, { namespaces = [] }: Connection): Step {
-  const valuesOf = (planned: boolean): string[] =>
-    oldOperators
-      .filter((operator) => operator.planned === planned)
-      .map(
-        ({ name, controller, feature = 'enabled' }) =>
-          `Set controllers.${controller}.${feature} to ${String(planned)}: ${name} ${planned ? 'is replaced' : 'stays'}.`,
-      );
+function checkValues(values: readonly string[], namespaces: readonly string[]): Step {
   return {
     title: 'Check values.yaml',
     notes: [
       'Run these commands in a clone of Tutti, beside a values.yaml that names your image and agrees with the flags of this plan.',
-      ...valuesOf(true),
-      ...valuesOf(false),
-      ...(namespaces.length > 0 ? [`Set namespaces to [${namespaces.join(', ')}].`] : []),
+      'Put these values in values.yaml too, or your next helm upgrade undoes them:',
+      ...values.map((value) => `  ${value}`),
+      ...(namespaces.length > 0
+        ? [`  namespaces=[${namespaces.join(', ')}], plus any that Tutti already serves`]
+        : []),
       'If Argo CD or Flux manages the old operator, suspend it and turn off its pruning.',
     ],
     commands: [],
@@ -84,9 +77,15 @@ function backUp({ crds }: TakeoverPlan, tools: Tools): Step {
   return { title: 'Back up', notes: commands.length > 0 ? ['The files may hold passwords.'] : [], commands };
 }
 
-function stop(operators: readonly OldOperator[], tools: Tools, { namespaces = [] }: Connection): Step {
-  const notes = operators.flatMap(({ name, workloads, advice }) => [
-    ...(workloads.some(({ kind }) => kind === 'Deployment')
+function stop(operators: readonly OldOperator[], tools: Tools, namespaces: readonly string[]): Step {
+  const notes = operators.flatMap(({ name, workloads, unconfirmed, advice }) => [
+    ...unconfirmed
+      .filter(({ live }) => live)
+      .map(
+        (each) =>
+          `Check Deployment ${each.namespace}/${each.name}: it has the name of ${name}, but another image. If it is that operator, scale it to 0 yourself before you go on.`,
+      ),
+    ...([...workloads, ...unconfirmed].some(({ kind }) => kind === 'Deployment')
       ? []
       : [
           `No Deployment of ${name} was recognised. If it runs under another name or outside the cluster, stop it yourself.`,
@@ -129,8 +128,8 @@ function removeWebhooks({ webhooks }: TakeoverPlan, tools: Tools): Step {
   };
 }
 
-function install({ release, crds }: TakeoverPlan, tools: Tools): Step[] {
-  const chart = [release.name, CHART, `--namespace=${release.namespace}`, VALUES];
+function install({ release, crds }: TakeoverPlan, tools: Tools, overrides: readonly string[]): Step[] {
+  const chart = [release.name, CHART, `--namespace=${release.namespace}`, VALUES, ...overrides];
   const template = tools.helm(
     'template',
     ...chart,
@@ -171,10 +170,18 @@ function removeOperators(
     commands: [],
   };
   const remove: Step = { title: 'Remove the old operator', notes: [], commands: [] };
-  const deployments = operators.flatMap(({ workloads }) =>
-    workloads.filter(({ kind }) => kind === 'Deployment'),
-  );
-  const releases = new Map<string, HelmRelease>();
+  for (const { name, staysBecause, unconfirmed } of operators) {
+    if (staysBecause) remove.notes.push(`Leave ${name} installed. ${staysBecause}`);
+    else
+      for (const each of unconfirmed)
+        remove.notes.push(
+          `If Deployment ${each.namespace}/${each.name} is ${name}, remove it as step 6 of docs/migrate.md says.`,
+        );
+  }
+  const deployments = operators
+    .filter(({ staysBecause }) => !staysBecause)
+    .flatMap(({ workloads }) => workloads.filter(({ kind }) => kind === 'Deployment'));
+  const releases = new Map<string, HelmRelease & { deployments: string[] }>();
   for (const { namespace, name, helmRelease: release } of deployments) {
     if (!release) {
       remove.notes.push(
@@ -186,10 +193,11 @@ function removeOperators(
         `The release ${release.name} in ${release.namespace} holds more than ${name}, so keep it. Take the operator and its CRDs out of the release's values or chart, or its next upgrade brings them back.`,
       );
     } else {
-      releases.set(`old-objects.${release.namespace}.${release.name}.txt`, release);
+      const file = `old-objects.${release.namespace}.${release.name}.txt`;
+      releases.set(file, { ...release, deployments: [...(releases.get(file)?.deployments ?? []), name] });
     }
   }
-  for (const [file, { name, namespace }] of releases) {
+  for (const [file, { name, namespace, deployments }] of releases) {
     const scope = `--namespace=${namespace}`;
     list.commands.push(
       [
@@ -201,9 +209,13 @@ function removeOperators(
     remove.notes.push(
       `First read ${file}, and take out whatever a workload uses. Do not run helm uninstall: that can delete the CRDs.`,
     );
+    // The plan reads no Secret, so it cannot see the release's manifest. Even a Service may be a database's.
+    const own = deployments.map((each) => `deployment[.]apps/${each.replaceAll('.', '[.]')}$`);
+    const findOthers = `grep -v -E ${quote(`^(${[OPERATOR_KINDS, ...own].join('|')})`)} ${quote(file)}`;
+    const refuse = `echo ${quote(`Nothing was deleted: the release ${name} also holds the objects above. See step 6 of docs/migrate.md.`)}`;
+    const deleteRecord = tools.kubectl('delete', 'secrets', scope, `--selector=owner=helm,name=${name}`);
     remove.commands.push(
-      `xargs ${tools.kubectl('delete', scope)} < ${quote(file)}`,
-      tools.kubectl('delete', 'secrets', scope, `--selector=owner=helm,name=${name}`),
+      `if ${findOthers}; then ${refuse}; else xargs ${tools.kubectl('delete', scope)} < ${quote(file)} && ${deleteRecord}; fi`,
     );
   }
   return [list, remove];

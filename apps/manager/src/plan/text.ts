@@ -115,12 +115,15 @@ function changeLines(changes: readonly Change[]): string[] {
 }
 
 function operatorLines({ oldOperators }: TakeoverPlan): string[] {
-  return oldOperators.flatMap(({ name: operator, planned, workloads }) => {
+  return oldOperators.flatMap(({ name: operator, planned, workloads, unconfirmed }) => {
     const subject = `${operator.charAt(0).toUpperCase()}${operator.slice(1)}${planned ? '' : ', which this plan leaves out'}`;
-    if (workloads.length === 0) return `${subject}: its CRDs are installed, but no Deployment was recognised`;
-    return workloads.map(({ kind, namespace, name, live, helmRelease }) => {
+    if (workloads.length + unconfirmed.length === 0)
+      return `${subject}: its CRDs are installed, but no Deployment was recognised`;
+    return [...workloads, ...unconfirmed].map((workload) => {
+      const { kind, namespace, name, live, helmRelease } = workload;
+      const doubt = unconfirmed.includes(workload) ? ', but only its name matches' : '';
       const release = helmRelease ? `, Helm release ${helmRelease.name}` : '';
-      return `${subject}: ${kind} ${namespace}/${name} is ${live ? 'running' : 'stopped'}${release}`;
+      return `${subject}: ${kind} ${namespace}/${name} is ${live ? 'running' : 'stopped'}${release}${doubt}`;
     });
   });
 }

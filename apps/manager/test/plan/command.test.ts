@@ -1,10 +1,12 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { permissionsOf, withAllFeatures } from '@tutti/runtime';
 import { bundlePath, eventually, startTestCluster, type TestCluster } from '@tutti/testing';
 import { parse } from 'yaml';
+import { CONTROLLERS } from '../../src/controllers.ts';
 import { looseCrd } from '../chart/helm.ts';
-import { planAsReader, READER, readerIn, runPlan } from './support.ts';
+import { documentedRole, planAsReader, READER, readerIn, runPlan } from './support.ts';
 
 let cluster: TestCluster;
 let reader: string;
@@ -44,8 +46,10 @@ test("a CRD that lacks Tutti's version is no clean plan, and the commands keep t
     problem: expect.stringContaining('does not serve v1alpha1'),
   });
   const [backUp] = plan.steps.flatMap(({ commands }) => commands);
-  const script = `kubectl() { printf '%s' "$1" >&3; }; { ${backUp}; } 3>&1`;
-  expect(await cluster.plane.sandbox.run('/bin/sh', ['-ec', script])).toBe(`--context=${name}`);
+  const script = `kubectl() { printf '%s' "$1 $2" >&3; }; { ${backUp}; } 3>&1`;
+  expect(await cluster.plane.sandbox.run('/bin/sh', ['-ec', script])).toBe(
+    `--kubeconfig=${path} --context=${name}`,
+  );
 
   expect(await runPlan(cluster, path, '--context=other')).toMatchObject({
     code: 1,
@@ -55,6 +59,38 @@ test("a CRD that lacks Tutti's version is no clean plan, and the commands keep t
     code: 2,
     stderr: expect.stringContaining('unknown controller'),
   });
+});
+
+test("the commands name the kubeconfig's current context, though no flag did", async () => {
+  const { steps } = await planAsReader(cluster, reader, '--controllers=dask');
+  const context = parse(readFileSync(reader, 'utf8'))['current-context'];
+  expect(steps[1].commands[0]).toContain(`kubectl --kubeconfig=${reader} --context=${context} `);
+});
+
+test('a namespace that does not exist gives no plan', async () => {
+  expect(await runPlan(cluster, reader, '--controllers=dask', '--namespaces=default,team-aa')).toEqual({
+    code: 1,
+    stdout: '',
+    stderr: 'error: the cluster has no namespace named team-aa\n',
+  });
+});
+
+test('the documented role may read all that any controller may', () => {
+  const { rules } = parse(documentedRole());
+  const reads = CONTROLLERS.flatMap((controller) => permissionsOf(withAllFeatures(controller))).filter(
+    ({ verbs }) => verbs.some((verb) => ['get', 'list', 'watch'].includes(verb)),
+  );
+  const missing = reads.filter(
+    ({ resource: { group, plural }, subresource }) =>
+      // A subresource such as pods/proxy is a call to a pod, which the plan never makes.
+      !subresource &&
+      !rules.some(
+        ({ apiGroups, resources }) =>
+          apiGroups.includes(group) && (resources.includes('*') || resources.includes(plural)),
+      ),
+  );
+  expect(reads.map(({ resource }) => resource.plural)).toContain('events');
+  expect(missing.map(({ resource }) => `${resource.plural}.${resource.group}`)).toEqual([]);
 });
 
 test('missing permissions are named, and no plan is printed', async () => {

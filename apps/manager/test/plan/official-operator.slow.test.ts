@@ -132,7 +132,12 @@ test('the printed commands take over, and Tutti does what was predicted', async 
     'DaskWorkerGroup batch-default': 'restart',
   });
 
-  await followSteps(cluster, plan.steps);
+  // A second plan in the middle of the migration has the remaining steps.
+  const start = plan.steps.findIndex(({ title }) => title === 'Start Tutti');
+  await followSteps(cluster, plan.steps.slice(0, start));
+  await followSteps(cluster, (await planAsReader(cluster, reader, ...FLAGS)).steps);
+  expect(await cluster.kubectl(['get', 'deployments', '-n=tutti-system', '-o=name'])).toContain('/tutti');
+  expect(await cluster.kubectl(['get', 'crds', '-o=name'])).not.toMatch(/podgroups|dsworkers/);
   expect(await cluster.kubectl(['get', 'deployments,secrets', '-n=dask-system', '-o=name'])).toBe('');
   const before = await snapshot(cluster, namespace, KINDS);
   manager = await startManager(cluster);

@@ -137,11 +137,13 @@ test('each object gets its verdict, with the pods, the fields or the cause', asy
 test("it lists the operators and their webhooks, and nobody else's", () => {
   expect(plan.oldOperators.flatMap(({ workloads }) => workloads.map(({ name }) => name))).toEqual([
     'compute',
-    'dask-controller',
     'pg',
+    'controller-agent-unfinished',
+  ]);
+  expect(plan.oldOperators.flatMap(({ unconfirmed }) => unconfirmed.map(({ name }) => name))).toEqual([
+    'dask-controller',
     'dolphinscheduler-operator-controller-manager',
     'operator-controller-manager',
-    'controller-agent-unfinished',
   ]);
   expect(plan.webhooks).toMatchObject([
     { name: 'compute', calls: 'operator' },
@@ -153,9 +155,9 @@ test('controllers, features and namespaces narrow the plan', async () => {
   const charm = await planAsReader(cluster, reader, '--controllers=dask', '--dask-domino-api=false');
   expect([charm.code, charm.verdicts, charm.webhooks]).toEqual([0, { 'Cluster charm': 'change' }, []]);
   expect(JSON.stringify(charm.steps.flatMap(({ commands }) => commands))).not.toMatch(
-    /compute|domino|podgroups/,
+    /compute|dominodatalab|podgroups/,
   );
-  expect(charm.steps[0].notes).toContainEqual(expect.stringContaining('controllers.dask.dominoApi to false'));
+  expect(charm.steps[0].notes).toContainEqual(expect.stringContaining('controllers.dask.dominoApi=false'));
   expect((await planAsReader(cluster, reader, '--namespaces=default')).objects).toEqual([]);
 });
 
@@ -174,14 +176,21 @@ test('a webhook that may rewrite a pod template makes the prediction uncertain',
 
 test('the printed commands take over, and Tutti does what was predicted', async () => {
   const stored = await snapshot(cluster, namespace, [KINDS.charm]);
-  await followSteps(cluster, plan.steps, { controllers: { runtimetaskgroup: { enabled: true } } });
+  await followSteps(cluster, plan.steps);
   const left = await cluster.kubectl([
     'get',
     'deployments,daemonsets,validatingwebhookconfigurations,mutatingwebhookconfigurations',
     '-n=operators',
     '-o=name',
   ]);
-  expect(left.match(/[^/\n]+$/gm)).toEqual(['pg', 'pg-scheduler', 'policy-engine']);
+  expect(left.match(/[^/\n]+$/gm)).toEqual([
+    'dask-controller',
+    'dolphinscheduler-operator-controller-manager',
+    'operator-controller-manager',
+    'pg',
+    'pg-scheduler',
+    'policy-engine',
+  ]);
 
   const before = await snapshot(cluster, namespace, Object.values(KINDS));
   // The new CRD has already dropped this field.
@@ -196,6 +205,7 @@ test('the printed commands take over, and Tutti does what was predicted', async 
   await compare();
 
   const again = await planAsReader(cluster, reader);
+  expect(again.steps.flatMap(({ commands }) => commands)).toEqual([]);
   expect(Object.entries(again.verdicts).filter(([, verdict]) => verdict !== 'unchanged')).toEqual([
     ['DSWorker broken', 'invalid'],
   ]);

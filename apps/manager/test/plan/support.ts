@@ -1,4 +1,5 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect } from '@jest/globals';
 import { bundlePath, eventually, findCondition, repositoryPath, type TestCluster } from '@tutti/testing';
 import { helmIn, prepareClone } from '../chart/helm.ts';
@@ -8,10 +9,14 @@ export const READER = 'system:serviceaccount:default:reader';
 const CHILD_KINDS =
   'pods,deployments,statefulsets,services,configmaps,serviceaccounts,networkpolicies,poddisruptionbudgets,horizontalpodautoscalers,roles,rolebindings,jobs';
 
+export function documentedRole(): string {
+  const page = readFileSync(repositoryPath('docs/migrate.md'), 'utf8');
+  return /^```yaml\n(apiVersion: rbac.*?)^```/ms.exec(page)![1];
+}
+
 /** A kubeconfig for a user with the rights that the migration page asks for, and no others. */
 export async function readerIn(cluster: TestCluster): Promise<string> {
-  const page = readFileSync(repositoryPath('docs/migrate.md'), 'utf8');
-  await cluster.kubectl(['apply', '-f', '-'], /^```yaml\n(apiVersion: rbac.*?)^```/ms.exec(page)![1]);
+  await cluster.kubectl(['apply', '-f', '-'], documentedRole());
   await cluster.kubectl(['create', 'serviceaccount', 'reader', '-n=default']);
   await cluster.kubectl([
     'create',
@@ -24,7 +29,6 @@ export async function readerIn(cluster: TestCluster): Promise<string> {
   return cluster.serviceAccountKubeconfig({ namespace: 'default', name: 'reader' });
 }
 
-/** The kubeconfig comes through the environment, so the printed commands can run as somebody else. */
 export async function runPlan(cluster: TestCluster, kubeconfig: string, ...args: string[]) {
   const child = cluster.plane.sandbox.spawn(process.execPath, [bundlePath(), 'plan', ...args], {
     env: { KUBECONFIG: kubeconfig },
@@ -39,7 +43,7 @@ export async function runPlan(cluster: TestCluster, kubeconfig: string, ...args:
 /** Also asserts that the API server saw nothing but reads. */
 export async function planAsReader(cluster: TestCluster, kubeconfig: string, ...args: string[]) {
   const since = await cluster.audit.mark();
-  const { code, stdout, stderr } = await runPlan(cluster, kubeconfig, '--output=json', ...args);
+  const { code, stdout, stderr } = await runPlan(cluster, kubeconfig, '-o=json', ...args);
   expect(stderr).toBe('');
   const requests = await cluster.audit.requests({ since, user: READER });
   expect([...new Set(requests.map(({ verb }) => verb))].sort()).toEqual(['get', 'list']);
@@ -55,9 +59,12 @@ export async function planAsReader(cluster: TestCluster, kubeconfig: string, ...
 /** Runs the printed commands as an administrator. The release gets no replica: a test starts the manager itself. */
 export async function followSteps(cluster: TestCluster, steps, values = {}): Promise<void> {
   const { sandbox, binaries } = cluster.plane;
-  prepareClone(sandbox, { replicas: 0, ...values });
+  if (!existsSync(join(sandbox.folder, 'deploy'))) prepareClone(sandbox, { replicas: 0, ...values });
   await helmIn(sandbox, binaries.helm, cluster.kubeconfig).shell(
-    steps.flatMap(({ commands }) => commands).join('\n'),
+    steps
+      .flatMap(({ commands }) => commands)
+      .join('\n')
+      .replaceAll(/--kubeconfig=\S+/g, `--kubeconfig=${cluster.kubeconfig}`),
   );
 }
 

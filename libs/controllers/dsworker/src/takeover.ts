@@ -48,7 +48,8 @@ export const TAKEOVER: Takeover = {
     {
       name: 'the DolphinScheduler operator',
       kinds: [DSWorkers, DSMasters, DSApis, DSAlerts],
-      image: /(^|\/)(dolphinscheduler|ds)-operator$/,
+      // Other projects also call their image ds-operator.
+      image: /(^|\/)dolphinscheduler-operator$/,
       deployment: /^(dolphinscheduler|ds)-operator-controller-manager$/,
     },
   ],

@@ -9,12 +9,12 @@ import {
   isLabelValue,
   type KubeObject,
   resourceName,
+  StatefulSets,
 } from '@tutti/kube';
 import type { ControllerDescriptor } from '../controller/descriptor.ts';
-import type { EffectiveController } from '../controller/features.ts';
 import { controllerOf, refersTo } from '../objects/owners.ts';
 import type { ClusterReader } from './cluster-reader.ts';
-import type { CrdPlan, HelmRelease, OldOperator, OldWorkload } from './report.ts';
+import type { CrdPlan, HelmRelease, OldOperator, OldWorkload, ReleasePart } from './report.ts';
 import type { Predecessor } from './takeover.ts';
 
 export interface FoundOperator {
@@ -27,6 +27,7 @@ export interface FoundOperator {
 export interface Workloads {
   deployments: Deployment[];
   daemonSets: DaemonSet[];
+  statefulSets: KubeObject[];
 }
 
 export async function listWorkloads(reader: ClusterReader): Promise<Workloads> {
@@ -34,39 +35,46 @@ export async function listWorkloads(reader: ClusterReader): Promise<Workloads> {
     ...object,
     metadata: { ...object.metadata, managedFields: undefined },
   });
-  const [deployments, daemonSets] = await Promise.all([
+  const [deployments, daemonSets, statefulSets] = await Promise.all([
     reader.list(Deployments, {}, slim),
     reader.list(DaemonSets, {}, slim),
+    reader.list(StatefulSets, {}, slim),
   ]);
-  return { deployments, daemonSets };
+  return { deployments, daemonSets, statefulSets };
 }
 
 /** One entry for each operator that some controller declares, whether or not the cluster has it. */
 export function findOperators(
   known: readonly ControllerDescriptor[],
-  enabled: readonly EffectiveController[],
-  { deployments, daemonSets }: Workloads,
+  parts: readonly ReleasePart[],
+  { deployments, daemonSets, statefulSets }: Workloads,
   crds: readonly CrdPlan[],
   objects: readonly KubeObject[],
 ): FoundOperator[] {
   return known.flatMap(({ name: controller, takeover }) =>
     (takeover?.predecessors ?? []).map((predecessor) => {
-      const { name, feature, advice = [] } = predecessor;
-      const features = enabled.find((each) => each.name === controller)?.enabledFeatures;
-      const planned = features !== undefined && (feature === undefined || features.has(feature));
-      // A name proves little, and the plan prints commands that stop and delete what it finds.
-      const trustsName = !planned || hasOldCrds(predecessor, crds);
-      const own = deployments.filter(
-        (each) =>
-          !isOwnedBy(predecessor, each) &&
-          (runsImageOf(predecessor, each) || (trustsName && predecessor.deployment.test(each.metadata.name))),
-      );
+      const { name, feature, staysBecause, advice = [] } = predecessor;
+      const { planned = false, installed = false } =
+        parts.find((part) => part.controller === controller && part.feature === feature) ?? {};
+      const foreign = deployments.filter((each) => !isOwnedBy(predecessor, each));
+      const own = foreign.filter((each) => runsImageOf(predecessor, each));
+      const isMigrating = hasOldCrds(predecessor, crds) || (!installed && hasCrds(predecessor, crds, 'keep'));
+      // A name proves little, and the plan prints commands that stop and delete its workloads.
+      const unconfirmed = foreign
+        .filter(
+          (each) => isMigrating && !own.includes(each) && predecessor.deployment.test(each.metadata.name),
+        )
+        .map(deploymentOf);
       const agents = daemonSets.filter((set) => isOwnedBy(predecessor, set));
-      const others = [...deployments.filter((each) => !own.includes(each)), ...objects];
+      const others = [
+        ...deployments.filter((each) => !own.includes(each)),
+        ...daemonSets,
+        ...statefulSets,
+        ...objects,
+      ];
       const workloads: OldWorkload[] = [
         ...own.map((deployment) => ({
-          ...workloadOf('Deployment', deployment),
-          live: deployment.spec?.replicas !== 0 || Boolean(deployment.status?.replicas),
+          ...deploymentOf(deployment),
           helmRelease: releaseOf(deployment, others),
         })),
         ...agents.map((set) => workloadOf('DaemonSet', set)),
@@ -74,16 +82,20 @@ export function findOperators(
       return {
         predecessor,
         deployments: own,
-        report: { name, controller, feature, planned, workloads, advice },
+        report: { name, controller, feature, planned, workloads, unconfirmed, staysBecause, advice },
       };
     }),
   );
 }
 
 /** Whether the cluster has CRDs of this operator's kinds that are not Tutti's. */
-export function hasOldCrds({ kinds }: Predecessor, crds: readonly CrdPlan[]): boolean {
+export function hasOldCrds(predecessor: Predecessor, crds: readonly CrdPlan[]): boolean {
+  return hasCrds(predecessor, crds, 'replace');
+}
+
+function hasCrds({ kinds }: Predecessor, crds: readonly CrdPlan[], wanted: CrdPlan['action']): boolean {
   return crds.some(
-    ({ name, action }) => action === 'replace' && kinds.some((kind) => resourceName(kind) === name),
+    ({ name, action }) => action === wanted && kinds.some((kind) => resourceName(kind) === name),
   );
 }
 
@@ -96,6 +108,11 @@ function runsImageOf({ image: pattern }: Predecessor, { spec }: Deployment): boo
   return (spec?.template.spec?.containers ?? []).some(({ image = '' }) =>
     pattern.test(image.replace(/(:[\w.-]+)?(@.*)?$/, '')),
   );
+}
+
+function deploymentOf(deployment: Deployment): OldWorkload {
+  const live = deployment.spec?.replicas !== 0 || Boolean(deployment.status?.replicas);
+  return { ...workloadOf('Deployment', deployment), live };
 }
 
 function workloadOf(kind: OldWorkload['kind'], { metadata, spec }: Deployment | DaemonSet): OldWorkload {

@@ -1,18 +1,18 @@
-import { type ClusterAccess, type Deployment, KubeClient, resourceName } from '@tutti/kube';
+import { type ClusterAccess, KubeClient, Namespaces, resourceName } from '@tutti/kube';
 import type { ControllerDescriptor } from '../controller/descriptor.ts';
+import { FatalError } from '../errors.ts';
 import { inParallel } from '../in-parallel.ts';
 import { type CheckedOptions, checkOptions, type ManagerOptions } from '../manager/manager-options.ts';
 import { createLogger } from '../observability/logging.ts';
 import { ClusterReader } from './cluster-reader.ts';
 import { CrdSwap } from './crd-swap.ts';
 import { Findings } from './findings.ts';
-import { findOperators, hasOldCrds, listWorkloads, releaseOf } from './old-operators.ts';
+import { findOperators, hasOldCrds, listWorkloads } from './old-operators.ts';
 import { Overlay } from './overlay.ts';
+import { findOwnRelease, partsOf } from './own-release.ts';
 import type { TakeoverPlan } from './report.ts';
 import { Simulation } from './simulation.ts';
 import { findOldWebhooks, listWebhooks, mutatorsOf } from './webhooks.ts';
-
-const DEFAULT_RELEASE = { name: 'tutti', namespace: 'tutti-system' };
 
 export interface PlanOptions {
   access: ClusterAccess;
@@ -58,11 +58,12 @@ async function predict(
     ),
     listWorkloads(reader),
     listWebhooks(reader),
+    checkNamespaces(reader, given.namespaces),
   ] as const;
   await Promise.allSettled(reads);
   const [swaps, workloads, configurations] = await Promise.all(reads);
 
-  const release = releaseFor(workloads.deployments, given, options);
+  const { release, args } = findOwnRelease(workloads.deployments, given, options.releaseName);
   const overlay = new Overlay(reader, new Map(swaps.map((swap) => [resourceName(swap.kind), swap])));
   const log = given.logger ?? createLogger().child({}, { level: 'silent' });
   // As the chart would set them.
@@ -83,34 +84,24 @@ async function predict(
 
   const crds = swaps.map(({ plan }) => plan);
   const stored = simulation.subjects.map(({ object }) => object);
-  const operators = findOperators(options.known ?? given.controllers, enabled, workloads, crds, stored);
+  const known = options.known ?? given.controllers;
+  const parts = partsOf(known, given, args, new Set(simulation.subjects.map(({ resource }) => resource)));
+  const operators = findOperators(known, parts, workloads, crds, stored);
   const planned = operators.filter(({ report }) => report.planned);
   const webhooks = await findOldWebhooks(reader, configurations, planned);
   const oldOperators = operators
-    .filter(({ predecessor, report }) => report.workloads.length > 0 || hasOldCrds(predecessor, crds))
+    .filter(
+      ({ predecessor, report }) =>
+        report.workloads.length + report.unconfirmed.length > 0 || hasOldCrds(predecessor, crds),
+    )
     .map(({ report }) => report);
   reader.assertComplete();
-  return { server: reader.server, release, crds, objects, oldOperators, webhooks };
+  return { server: reader.server, release, parts, crds, objects, oldOperators, webhooks };
 }
 
-/** Generated network policies admit the manager's namespace, so the plan must know it. */
-function releaseFor(
-  deployments: readonly Deployment[],
-  { managerLabels, managerNamespace }: CheckedOptions,
-  { releaseName }: PlanOptions,
-): TakeoverPlan['release'] {
-  const installed = deployments
-    .filter(({ metadata }) =>
-      Object.entries(managerLabels).every(([key, value]) => metadata.labels?.[key] === value),
-    )
-    .flatMap((deployment) => releaseOf(deployment) ?? [])
-    .filter(
-      ({ name, namespace }) =>
-        name === (releaseName ?? name) && namespace === (managerNamespace ?? namespace),
-    );
-  const only = installed.length === 1 ? installed[0] : undefined;
-  return {
-    name: releaseName ?? only?.name ?? DEFAULT_RELEASE.name,
-    namespace: managerNamespace ?? only?.namespace ?? DEFAULT_RELEASE.namespace,
-  };
+/** A list in a mistyped namespace is empty, which would pass for a takeover that disturbs nothing. */
+async function checkNamespaces(reader: ClusterReader, names: readonly string[]): Promise<void> {
+  const found = await inParallel(names, (name) => reader.find(Namespaces, { name }));
+  const missing = names.filter((_, index) => !found[index]);
+  if (missing.length > 0) throw new FatalError(`the cluster has no namespace named ${missing.join(' or ')}`);
 }

@@ -4,10 +4,22 @@ export interface TakeoverPlan {
   server: string;
   /** The Helm release that Tutti is, or would be. */
   release: { name: string; namespace: string };
+  parts: ReleasePart[];
   crds: CrdPlan[];
   objects: ObjectPlan[];
   oldOperators: OldOperator[];
   webhooks: OldWebhook[];
+}
+
+/** A controller, or a feature that brings CRDs of its own. */
+export interface ReleasePart {
+  controller: string;
+  feature?: string;
+  planned: boolean;
+  /** The installed release has it switched on. */
+  installed: boolean;
+  /** It is planned, and the cluster has objects of its kinds. */
+  hasObjects: boolean;
 }
 
 export interface CrdPlan {
@@ -74,6 +86,10 @@ export interface OldOperator {
   planned: boolean;
   /** Empty if its CRDs are installed and no Deployment was recognised. */
   workloads: OldWorkload[];
+  /** Deployments that have its usual name and another image. They may be anybody's, so no command touches them. */
+  unconfirmed: OldWorkload[];
+  /** Why it is only stopped, and not removed. */
+  staysBecause?: string;
   advice: readonly string[];
 }
 
@@ -91,7 +107,7 @@ export interface OldWorkload {
 export interface HelmRelease {
   name: string;
   namespace: string;
-  /** It also holds other Deployments, or objects of the plan. */
+  /** It also holds other workloads, or objects of the plan. */
   shared: boolean;
 }
 

@@ -25,8 +25,10 @@ export interface Predecessor {
   kinds: readonly CustomKind[];
   /** Matches the image of one of its containers, without the tag and the digest. */
   image: RegExp;
-  /** Matches the name of its Deployment, for an image that was built or mirrored under another name. */
+  /** Matches the name of its Deployment, for an image that was built or mirrored under another name. The user must confirm such a match. */
   deployment: RegExp;
+  /** Why what was installed with it must stay, as a sentence. The plan then stops it, and removes nothing. */
+  staysBecause?: string;
   /** What the user must know before stopping it, as whole sentences. */
   advice?: readonly string[];
 }
