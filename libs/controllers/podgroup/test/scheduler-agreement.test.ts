@@ -64,7 +64,9 @@ async function build(
   const { namespace } = arena;
   const labels = new Map<string, Record<string, string>>();
   for (const { cordoned, resident, promised, devices, ...node } of nodes) {
-    const name = await arena.addNode(node);
+    // Without device claims the cards are a plain extended resource, or no gang that asks for one could fit.
+    const capacity = { ...node.capacity, ...(!HAS_DEVICES && { [CARD]: String(devices) }) };
+    const name = await arena.addNode({ ...node, capacity });
     labels.set(name, { ...node.labels, [claims.HOSTNAME]: name });
     if (cordoned) await client.patch(Nodes, { name }, { spec: { unschedulable: true } });
     if (resident) await arena.add(undefined, 1, { ...resident, nodeName: name });
