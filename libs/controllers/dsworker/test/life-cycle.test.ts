@@ -43,6 +43,24 @@ describe('manifests', () => {
     expect((await cluster.audit.requests()).filter(({ resource }) => resource === 'secrets')).toEqual([]);
   });
 
+  test('an owner is read before a pod is replaced, but not right after its finalizer was written', async () => {
+    const since = await cluster.audit.mark();
+    const reads = async () =>
+      (await cluster.audit.requests({ since })).filter(
+        ({ verb, resource, namespace }) =>
+          verb === 'get' && resource.startsWith('dsworkers') && namespace === site.namespace,
+      );
+    await site.create('w', { replicas: 1 });
+    const [pod] = await eventually(async () => {
+      const pods = await site.pods();
+      expect(pods).toHaveLength(1);
+      return pods;
+    });
+    expect(await reads()).toEqual([]);
+    await cluster.client.delete(Pods, pod.metadata);
+    await eventually(async () => expect(await reads()).not.toEqual([]));
+  });
+
   test('a spec needs exactly one password, and 0 to 10000 replicas', async () => {
     const both = { ...DATASOURCE, password_secret_ref: { name: 'a', key: 'b' } };
     const neither = { ...DATASOURCE, password: undefined };

@@ -152,7 +152,7 @@ class Pass<T extends Reconciled, Spec> {
   }
 
   private async decide(): Promise<Outcome<T> | undefined> {
-    const { context, kind, reconciler } = this;
+    const { context, kind, reconciler, object: cached } = this;
     let ignored: ConditionUpdate | undefined;
     let pruned: { spec?: unknown } | undefined;
     try {
@@ -166,7 +166,11 @@ class Pass<T extends Reconciled, Spec> {
       if (spec instanceof Problem) throw spec;
       pruned = object as { spec?: unknown };
       if (spec !== undefined) ignored = condition;
-      const guarded = forLiveOwners(context, [kind, ...(reconciler.ownerKinds ?? [])]);
+      const guarded = forLiveOwners(
+        context,
+        [kind, ...(reconciler.ownerKinds ?? [])],
+        this.object === cached ? undefined : this.object,
+      );
       return withCondition(this.withConflicts(await reconciler.reconcile(guarded, object, spec)), ignored);
     } catch (error) {
       const problem = problemOf(error, 'go on');

@@ -1,6 +1,7 @@
 import {
   ApiError,
   type DraftMeta,
+  isDeleting,
   type KubeClient,
   type KubeObject,
   type ObjectKey,
@@ -37,10 +38,16 @@ export function controllerReference({ apiVersion, kind, metadata }: KubeObject):
 
 /**
  * A context that creates no child for an owner of these kinds that is going or gone, but throws a conflict. Without it,
- * a reconciler whose cache lags replaces what the garbage collector takes. Each owner is read once, before its first child.
+ * a reconciler whose cache lags replaces what the garbage collector takes. Each owner is read once, before its first child,
+ * unless it is `justStored`: the API server's answer to a write shows as much as a read.
  */
-export function forLiveOwners(context: ReconcileContext, kinds: readonly Resource[]): ReconcileContext {
+export function forLiveOwners(
+  context: ReconcileContext,
+  kinds: readonly Resource[],
+  justStored?: KubeObject,
+): ReconcileContext {
   const confirmed = new Map<string, Promise<void>>();
+  if (justStored && !isDeleting(justStored)) confirmed.set(justStored.metadata.uid, Promise.resolve());
   const beforeCreate = async ({ namespace, ownerReferences }: DraftMeta): Promise<void> => {
     const owner = ownerReferences?.find(({ controller }) => controller);
     const kind = owner && kinds.find((each) => refersTo(owner, each));
