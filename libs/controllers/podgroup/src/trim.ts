@@ -1,7 +1,8 @@
 import type { Container, Pod } from '@tutti/kube';
 import { REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION } from './admission/annotations.ts';
+import { RETRY_ANNOTATION } from './placement/retry.ts';
 
-const READ = [REQUEUE_ANNOTATION, TOPOLOGY_ANNOTATION];
+const READ = [REQUEUE_ANNOTATION, RETRY_ANNOTATION, TOPOLOGY_ANNOTATION];
 
 /** Members are other people's pods, of any size. The cache keeps no part that is often large and is never read here. */
 export function trimMember(pod: Pod): Pod {

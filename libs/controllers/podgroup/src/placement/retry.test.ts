@@ -1,5 +1,6 @@
 import type { Pod, PodSpec } from '@tutti/kube';
 import { modelPod } from '../../test/model-cluster.ts';
+import { trimMember } from '../trim.ts';
 import { RETRY_ANNOTATION, retryOf } from './retry.ts';
 
 const SPREAD: Partial<PodSpec> = {
@@ -26,6 +27,6 @@ test.each<[(keyof typeof MEMBERS)[], string[] | undefined]>([
   [['bound', 'retried'], undefined],
   [['bound', 'bound', 'retried'], ['retried']],
 ])('of the members %j, the scheduler is asked to try %j again', (names, expected) => {
-  const retry = retryOf(names.map((name) => MEMBERS[name]));
+  const retry = retryOf(names.map((name) => trimMember(MEMBERS[name])));
   expect(retry?.pods.map(({ metadata }) => metadata.name)).toEqual(expected);
 });
