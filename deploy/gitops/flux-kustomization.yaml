@@ -98,7 +98,7 @@ spec:
         status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status != 'True' &&
         (c.?reason.orValue('') == 'WaitingForMembers' && status.?pending == optional.of(0) && status.?running
         == optional.of(0) ? false : !(c.?reason.orValue('') in ['BackingOff', 'Finished', 'JobSuspended',
-        'MembersPending', 'MembersStarting', 'Preempting', 'Queued', 'Reserving', 'Running',
+        'MembersPending', 'MembersStarting', 'Preempting', 'Queued', 'Requeued', 'Reserving', 'Running',
         'WaitingForGates', 'WaitingForMembers', 'WaitingForQuota', 'WaitingForRoom'])))
       current: >-
         status.?conditions.orValue([]).exists(c, c.type == 'Ready' && (c.status == 'True' ||
@@ -113,7 +113,7 @@ spec:
         status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status != 'True' &&
         (c.?reason.orValue('') == 'WaitingForMembers' && status.?pending == optional.of(0) && status.?running
         == optional.of(0) ? false : !(c.?reason.orValue('') in ['BackingOff', 'Finished', 'JobSuspended',
-        'MembersPending', 'MembersStarting', 'Preempting', 'Queued', 'Reserving', 'Running',
+        'MembersPending', 'MembersStarting', 'Preempting', 'Queued', 'Requeued', 'Reserving', 'Running',
         'WaitingForGates', 'WaitingForMembers', 'WaitingForQuota', 'WaitingForRoom'])))
       current: >-
         status.?conditions.orValue([]).exists(c, c.type == 'Ready' && (c.status == 'True' ||

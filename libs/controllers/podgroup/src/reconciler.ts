@@ -62,9 +62,17 @@ export function reconcilerFor(
         new Date(),
         progressOf(quorumOf(group), jobsIn(this.jobs, api, context.key), pods),
       );
-      const outcomeOf = ({ record, condition, problem, ...admission }: Admission): Outcome<PodGroup> => ({
+      const outcomeOf = ({
+        record,
+        condition,
+        stuck,
+        problem,
+        ...admission
+      }: Admission): Outcome<PodGroup> => ({
         status: { ...fields, admission: record },
-        conditions: conditionsOf(ready, problem ? blockedBy(problem, ADMITTED) : condition),
+        conditions: problem
+          ? conditionsOf(ready, blockedBy(problem, ADMITTED))
+          : conditionsOf(ready, condition, stuck),
         problem,
         requeueAfterMs: soonest([requeueAfterMs, admission.requeueAfterMs]),
       });
@@ -147,10 +155,14 @@ function affectsAdmission(previous: Pod, current: Pod): boolean {
 }
 
 /** While a gang is held, that is why it is not Ready. */
-function conditionsOf(ready: ConditionUpdate, admitted: ConditionUpdate | undefined): ConditionUpdate[] {
+function conditionsOf(
+  ready: ConditionUpdate,
+  admitted: ConditionUpdate | undefined,
+  stuck?: ConditionUpdate,
+): ConditionUpdate[] {
   if (!admitted) return [ready];
   if (admitted.reason === NOT_GATED && ready.reason === 'Unschedulable')
     return [{ ...ready, message: `The group is ${admitted.message}. ${ready.message}` }, admitted];
   const isHeld = !admitted.status && isHolding(admitted.reason);
-  return [isHeld && !ready.warn ? { ...admitted, type: 'Ready' } : ready, admitted];
+  return [isHeld && !ready.warn ? (stuck ?? { ...admitted, type: 'Ready' }) : ready, admitted];
 }

@@ -257,6 +257,7 @@ test.each([
 
 test.each([
   ['False', 'WaitingForRoom', 2 * LONG_WAIT_MS, 'MembersStarting'],
+  ['False', 'WaitingForGates', 2 * LONG_WAIT_MS, 'Timeout'],
   ['False', 'NotGated', 2 * LONG_WAIT_MS, 'Timeout'],
   ['True', 'Released', 1000, 'MembersStarting'],
   ['True', 'Released', LONG_WAIT_MS, 'Timeout'],

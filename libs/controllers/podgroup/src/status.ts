@@ -65,13 +65,16 @@ export function assess(
   // Time in the queue does not count: a gang may queue for any time, and `Admitted` says for what.
   const admitted = findCondition(stored.conditions, ADMITTED);
   const isAdmitted = admitted?.status === 'True';
-  if (!isStarting(phase) || (admitted && !isAdmitted && isHolding(admitted.reason))) return { fields, ready };
+  // But Tutti cannot tell whether anything will ever remove another controller's gate.
+  const gates = admitted?.reason === 'WaitingForGates' ? admitted : undefined;
+  const isQueued = admitted && !isAdmitted && !gates && isHolding(admitted.reason);
+  if (!isStarting(phase) || isQueued) return { fields, ready };
 
   const admittedAt = isAdmitted ? Date.parse(admitted.lastTransitionTime ?? '') || 0 : 0;
   const leftMs =
     Math.max(Date.parse(fields.scheduleStartTime ?? ''), admittedAt) + LONG_WAIT_MS - now.getTime();
   if (leftMs > 0) return { fields, ready, requeueAfterMs: Math.min(leftMs, LONG_WAIT_MS) };
-  const message = `Still waiting ${LONG_WAIT_HOURS} hours after reaching quorum: ${ready.message}`;
+  const message = `Still waiting ${LONG_WAIT_HOURS} hours after reaching quorum: ${gates?.message ?? ready.message}`;
   return { fields, ready: blockedBy({ reason: 'Timeout', message }) };
 }
 

@@ -118,7 +118,7 @@ export function decide(pods: string | Pod[], given: Given = {}) {
     ...names('+', step.release),
     ...names('-', step.remove),
   ].join(' ');
-  return { ...step, candidate, summary };
+  return { ...step, state, candidate, summary };
 }
 
 export type Row = [title: string, pods: string, given: Given, expected: string];

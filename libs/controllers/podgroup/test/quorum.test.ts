@@ -1,4 +1,4 @@
-import { Jobs } from '@tutti/kube';
+import { Jobs, Pods } from '@tutti/kube';
 import { eventsOf, eventually, findCondition, startTestCluster, type TestCluster } from '@tutti/testing';
 import { LEGACY } from '../src/apis.ts';
 import { asking, GPU } from './arena.ts';
@@ -79,6 +79,21 @@ test.concurrent('a second Job whose pods the quota refuses says so while the fir
   await team.end('job', 'first');
   await team.runs('second', 2);
   await team.arena.says('g', 'Released');
+});
+
+test.concurrent('a running Job whose replacement the quota refuses is below its quorum', async () => {
+  const team = await Team.create(cluster);
+  await team.quota({ [GPUS]: '3' });
+  await team.arena.group('g', { minMember: 2 });
+  await team.job('g', 2, { spec: { backoffLimit: 6 } });
+  await team.runs('g', 2);
+  // A pod outside the gang takes what the lost member frees.
+  await cluster.client.create(Pods, team.arena.draft(undefined, asking({ [GPU]: '1' })));
+  await team.quota({ [GPUS]: '2' });
+  const [member] = await team.arena.pods('g');
+  await cluster.client.delete(Pods, member!.metadata);
+  await team.arena.says('g', 'WaitingForQuota', 'ResourceQuota team');
+  expect(findCondition(await team.arena.read('g'), 'Ready')?.reason).toBe('BelowQuorum');
 });
 
 test.concurrent('gangs of both APIs settle a quota on limits that has room for one and a third', async () => {

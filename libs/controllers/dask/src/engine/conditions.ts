@@ -6,9 +6,13 @@ import { busyQuotaOf } from './quota-wait.ts';
 export function conditionsOf(report: ClusterReport): ConditionUpdate[] {
   const { waiting } = report.scheduler;
   const scheduler = whileHeld(waiting, schedulerCondition(report.scheduler));
-  const groups = report.groups.map((group) => whileHeld(waiting, groupCondition(group)));
+  const groups = report.groups.map((group) => groupCondition(group));
+  // A fault comes first, and then a quota's refusal, which a job must see even where it counts as a wait.
+  const worst = groups.find((group) => whileHeld(waiting, group).warn) ?? worstOf(groups);
   const ready = report.groups.reduce((sum, group) => sum + group.ready, 0);
-  const workers = worstOf(groups) ?? met('WorkersReady', `${ready} of ${ready} workers are ready`);
+  const workers = worst
+    ? whileHeld(waiting, worst)
+    : met('WorkersReady', `${ready} of ${ready} workers are ready`);
   const edit = editCondition(report.scheduler);
   const overall =
     worstOf([scheduler, workers, edit]) ??

@@ -36,7 +36,7 @@ const SLOW_POLL_MS = 10_000;
 /** A controller that admits gangs answers far sooner. */
 const UNANSWERED_MS = 10_000;
 
-/** The cluster's reason, by that of the PodGroup's `Admitted`. Any other reason has a cause that somebody must remove. */
+/** The cluster's reason, by the PodGroup's. Any other reason has a cause that somebody must remove. */
 export const GANG_REASONS: Readonly<Record<string, string>> = {
   Queued: 'WaitingForGang',
   WaitingForRoom: 'WaitingForGang',
@@ -46,7 +46,11 @@ export const GANG_REASONS: Readonly<Record<string, string>> = {
   Reserving: 'GangStarting',
   Preempting: 'GangStarting',
   BackingOff: 'GangStarting',
+  Requeued: 'GangStarting',
 };
+
+/** With these, the PodGroup's `Ready` tells that a wait in `Admitted` is more than a stay in the queue. */
+const STUCK: readonly string[] = ['Requeued', 'BelowQuorum', 'Timeout'];
 
 function heldBy(title: string, { reason = '', message = '' }: Partial<Cause>): Cause {
   return { reason: GANG_REASONS[reason] ?? 'GangBlocked', message: `${title}: ${message}` };
@@ -121,12 +125,15 @@ export function reportGang(
   );
   const requeueAfterMs = isOverdue ? SLOW_POLL_MS : POLL_MS;
   const title = `PodGroup ${group?.metadata.name ?? ''}`;
+  const stuck = group?.status?.conditions?.find(
+    ({ type, reason = '' }) => type === 'Ready' && STUCK.includes(reason),
+  );
   if (
     admitted?.status === 'False' &&
     admitted.reason !== 'AdmissionOff' &&
     admitted.reason !== 'NoGatedMembers'
   )
-    return { waiting: heldBy(title, admitted), requeueAfterMs };
+    return { waiting: heldBy(title, stuck ?? admitted), requeueAfterMs };
   // A long wait has just ended, and the gates are about to go.
   const isReleasing =
     admitted?.status === 'True' && now - Date.parse(admitted.lastTransitionTime ?? '') < UNANSWERED_MS;

@@ -130,14 +130,14 @@ export const GANGS: ReasonGroup = {
       reasons: ['GangStarting'],
       on: ['Ready', 'SchedulerReady', 'WorkersReady'],
       meaning:
-        "The gang's pods are being created, or its nodes are being reserved or cleared, or it waits to queue again after a rollback.",
-      action: 'Wait.',
+        "The gang's pods are being created, or its nodes are being reserved or cleared, or it waits to queue again after a rollback, or it is queueing after two or more rollbacks in a row.",
+      action: 'Wait. If the rollbacks repeat, remove the cause in the message.',
     },
     {
       reasons: ['GangBlocked'],
       on: ['Ready', 'SchedulerReady', 'WorkersReady', 'Event'],
       meaning:
-        "The gang cannot start as things are, for example because the nodes or a quota are too small for it. The message repeats the PodGroup's `Admitted` condition.",
+        "The gang cannot start as things are, for example because the nodes or a quota are too small for it. The message repeats the PodGroup's `Admitted` or `Ready` condition.",
       action: "Look up that condition's reason in [the PodGroup's reasons](podgroup-reasons.md).",
     },
     {

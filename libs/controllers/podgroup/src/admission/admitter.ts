@@ -16,6 +16,8 @@ import { ADMITTED, held, NO_GATED_MEMBERS } from './step.ts';
 export interface Admission {
   record?: AdmissionRecord;
   condition?: ConditionUpdate;
+  /** What `Ready` says in place of that condition, for a gang that does more than queue. */
+  stuck?: ConditionUpdate;
   problem?: Problem;
   requeueAfterMs?: number;
   /** The writes that rest on the record. Call it once that is stored, and store what it returns. */

@@ -17,6 +17,7 @@ import { nominate } from './nomination.ts';
 import type { RoomCheck } from './room-check.ts';
 import { nextStep } from './states.ts';
 import { held, NO_GATED_MEMBERS, type Step } from './step.ts';
+import { stuckOf } from './stuck.ts';
 import { write } from './writes.ts';
 
 export function gateAdmitter(
@@ -48,6 +49,7 @@ export function gateAdmitter(
         const isEvicted = record?.victims !== undefined && !problem;
         return {
           ...explained,
+          stuck: stuckOf(state, { record, condition: explained.condition }),
           problem,
           record: isEvicted ? { ...record, victims: undefined } : record,
         };
@@ -55,7 +57,7 @@ export function gateAdmitter(
       // What cannot be undone waits for its record. Otherwise the writes come first, so that a refusal costs one more.
       const isFinal = release.length + remove.length > 0 || record?.victims !== undefined;
       return isFinal && !isSameJson(record, group.status?.admission)
-        ? { record, condition, proceed }
+        ? { record, condition, stuck: stuckOf(state, step), proceed }
         : proceed();
     }
 

@@ -42,7 +42,7 @@ export const PHASES: ReasonGroup = {
       reasons: ['Timeout'],
       on: ['Ready', 'Event'],
       meaning:
-        'The quorum has existed for 48 hours and is still not running. Time for which Tutti holds the gang does not count. The message keeps the cause. The group can still start.',
+        'The quorum has existed for 48 hours and is still not running. Time for which Tutti holds the gang does not count, except in `WaitingForGates`. The message keeps the cause. The group can still start.',
       action: 'Remove the cause, or delete the workload.',
     },
     {
@@ -98,7 +98,7 @@ export const QUEUE: ReasonGroup = {
       reasons: ['WaitingForGates'],
       on: ['Ready', 'Admitted'],
       meaning:
-        'The members also have a scheduling gate of another controller, such as Kueue, which must remove it first.',
+        'The members also have a scheduling gate of another controller, such as Kueue, which must remove it first. After 48 hours, `Ready` says `Timeout`.',
       action: 'Wait, or ask that controller why it holds the pods. The message names the gate.',
     },
     {
@@ -137,6 +137,21 @@ export const QUEUE: ReasonGroup = {
       meaning:
         'The gang was [rolled back](../controllers/gangs.md#rollback), and queues again at the time in the message. The wait is 10 s, and doubles up to 10 minutes.',
       action: 'Wait. If it repeats, remove the cause in the message, or raise `scheduleTimeoutSeconds`.',
+    },
+    {
+      reasons: ['Requeued'],
+      on: ['Ready'],
+      meaning:
+        'The gang is queueing again after two or more [rollbacks](../controllers/gangs.md#rollback) in a row, so the scheduler may refuse it every time. `Admitted` says what it waits for now.',
+      action:
+        'Remove the cause of the last rollback, which is in the message, or raise `scheduleTimeoutSeconds`.',
+    },
+    {
+      reasons: ['BelowQuorum'],
+      on: ['Ready', 'Event'],
+      meaning:
+        'A gang that has started has lost a member, and a ResourceQuota refuses the replacement. The other members keep their nodes meanwhile.',
+      action: 'Raise or free the quota that the message names, or delete the workload.',
     },
     {
       reasons: ['InvalidTopology'],
