@@ -1,6 +1,6 @@
 import { existsSync, statSync } from 'node:fs';
 import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
-import { eventually } from '@tutti/testing';
+import { eventually, kubernetesAtLeast } from '@tutti/testing';
 import { KUBELET_FLAGS } from '../src/configuration/kubelet-flags.ts';
 import { KUBELET_CONFIG, localKubeletSettings } from '../src/configuration/kubelet-settings.ts';
 import { REPAIRS_FILE } from '../src/configuration/repairs.ts';
@@ -144,7 +144,8 @@ describe('what kubeadm overwrites', () => {
   test('refuses the upgrade if it is an image from another registry', async () => {
     host.cluster.imageRepository = 'other.example';
     await expect(host.run('kubeadmUpgradeKubeProxy', { kubernetesVersion: host.version })).rejects.toThrow(
-      'addon/kube-proxy/image',
+      // An older kubeadm lacks the phase, which is refused first.
+      kubernetesAtLeast(32) ? 'addon/kube-proxy/image' : 'needs kubeadm v1.32 or later',
     );
   });
 });
