@@ -64,7 +64,9 @@ export class Decoder {
     for (let place = 0; place < fields.length; place++) {
       const field = fields[place] as Field;
       const value = values[place];
-      if (value !== undefined) object[field.name] = value;
+      // An array that has grown has room for 16 more items, and its copy for none.
+      if (Array.isArray(value) && value.length > 1) object[field.name] = value.slice();
+      else if (value !== undefined) object[field.name] = value;
       else if (field.isNullable) object[field.name] = null;
     }
     return object;

@@ -54,6 +54,12 @@ function leftOf(budget: number, fresh: unknown, model: unknown): number {
   if (typeof fresh !== 'object' || fresh === null) return budget - BYTES_PER_VALUE;
   const parts = typeof model === 'object' && model !== null ? (model as Record<string, unknown>) : undefined;
   let left = parts ? budget : budget - BYTES_PER_VALUE;
+  // `for in` would turn each index into a string.
+  if (Array.isArray(fresh)) {
+    for (let index = 0; index < fresh.length && left >= 0; index++)
+      left = leftOf(left, fresh[index], parts?.[index]);
+    return left;
+  }
   for (const key in fresh) {
     left = leftOf(left, (fresh as Record<string, unknown>)[key], parts?.[key]);
     if (left < 0) break;

@@ -17,7 +17,7 @@ test('the Dockerfile ships the bundles and the licence on Node 24, as the chart 
       Entrypoint: [
         'node',
         '--max-semi-space-size=2',
-        '--heap-growing-percent=50',
+        '--heap-growing-percent=25',
         '--no-turbo-inlining',
         '/app/tutti.mjs',
       ],
