@@ -1,4 +1,3 @@
-import type { Pod } from './builtin.ts';
 import { ConnectionError } from './errors.ts';
 import type { ListMeta } from './list-stream.ts';
 import type { KubeObject } from './objects.ts';
@@ -107,7 +106,7 @@ export class Collections {
     if (canResume && this.usesProtobuf(resource, options)) request.accept = PROTOBUF_OR_JSON;
     let events: EventSplitter<T> = new JsonEvents();
     const chunks = this.transport.stream(request, silenceMs, (isProtobuf) => {
-      if (isProtobuf) events = new ProtobufEvents(podReader(options.projection as Projection<Pod>));
+      if (isProtobuf) events = new ProtobufEvents(podReader(options.projection));
       options.onOpen?.();
     });
     try {
@@ -143,7 +142,7 @@ export class Collections {
 
     const delivered = new Set<string>();
     let listVersion: string | undefined;
-    const read = podReader(options.projection as Projection<Pod>);
+    const read = podReader(options.projection);
     const decode: ListDecoder = (body, onPod) =>
       decodeProtobufList(body, read, onPod, (list) => (listVersion = list.resourceVersion));
     const note = (pod: KubeObject): void => {

@@ -42,6 +42,7 @@ function unlistedReads(fields) {
 
 test('the tally reads no field of a foreign pod that is left undecoded', () => {
   expect(unlistedReads(OCCUPANT_FIELDS)).toEqual([]);
-  const { overhead, ...spec } = OCCUPANT_FIELDS.spec as { overhead: true };
+  const spec = { ...OCCUPANT_FIELDS.spec };
+  delete spec.overhead;
   expect(unlistedReads({ ...OCCUPANT_FIELDS, spec })).toEqual(['pod.spec.overhead']);
 });
