@@ -87,8 +87,14 @@ test('a malformed object is still counted, and spoils only its own series', asyn
     statuses.map((status, index) => widget(`w${index}`, status)),
     { options },
   );
-  expect(lines).toEqual(expect.arrayContaining(['objects{phase=NotReady} 3', 'objects{phase=Unknown} 1']));
+  expect(lines).toEqual(expect.arrayContaining(['objects{phase=NotReady} 4', 'objects{phase=Unknown} 0']));
   expect(lines.filter((line) => line.startsWith('widget'))).toEqual(['widget_size{name=w3} 3']);
+});
+
+test('an object whose phase cannot be read is counted as Unknown', async () => {
+  const options = { phases: ['Open'], phaseOf: ({ status }) => status.box.phase };
+  const lines = await scrape([widget('w0', {}), widget('w1', { box: { phase: 'Open' } })], { options });
+  expect(lines).toEqual(expect.arrayContaining(['objects{phase=Open} 1', 'objects{phase=Unknown} 1']));
 });
 
 test('a kind whose cache is not full has no count, rather than a wrong one', async () => {
