@@ -133,7 +133,8 @@ export function composeForPlan(
   for (const [token, instance] of standIns) root.registerInstance(token, instance);
   const hosted = enabled.map((descriptor) => {
     const scope = root.createChildContainer();
-    for (const { service, standIn } of descriptor.takeover?.standIns ?? []) scope.register(service, { useClass: standIn });
+    for (const { service, standIn } of descriptor.takeover?.standIns ?? [])
+      scope.register(service, { useClass: standIn });
     return host(descriptor, scope, given);
   });
   return { informers: root.resolve(Informers), hosted };
