@@ -19,4 +19,4 @@ USER 65532:65532
 WORKDIR /app
 EXPOSE 8080 8081
 # These flags keep V8's heap small: see docs/performance.md. Tests and the benchmark read them from this line.
-ENTRYPOINT ["node", "--max-semi-space-size=2", "--heap-growing-percent=25", "--no-turbo-inlining", "/app/tutti.mjs"]
+ENTRYPOINT ["node", "--max-semi-space-size=2", "--scavenger-max-new-space-capacity-mb=1", "--heap-growing-percent=25", "--no-turbo-inlining", "/app/tutti.mjs"]

@@ -1,12 +1,12 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Labels } from '@tutti/kube';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
-import { readFinalStage } from '../images/dockerfile.ts';
 import { repositoryPath } from '../paths.ts';
 import type { Child, Exit } from '../process/child.ts';
 import { setting } from '../tools/cache.ts';
+import { imageTuning } from './image-tuning.ts';
 import { parseMetrics, type Series, sumOf } from './metrics.ts';
 
 export interface ManagerOptions {
@@ -155,7 +155,7 @@ export class Manager {
       '--metrics-bind-address=127.0.0.1:0',
       '--health-probe-bind-address=127.0.0.1:0',
     ];
-    const tuning = imageTuning(this.options.dockerfile);
+    const tuning = imageTuning(node, this.options.dockerfile);
     const child = this.plane.sandbox.spawn(node, [...tuning.flags, bundle, ...defaults, ...args], {
       name: 'The manager',
       env: { ...Object.fromEntries(inherited), HOME: this.plane.state.home, ...tuning.env, ...env },
@@ -185,19 +185,6 @@ export class Manager {
     if (!response.ok) throw new Error(`${path} answered ${response.status}: ${body}`);
     return body;
   }
-}
-
-/** The image's settings for V8 and malloc, so that tests and the benchmark run the manager as it ships. */
-function imageTuning(dockerfile = repositoryPath('deploy/Dockerfile')): {
-  flags: string[];
-  env: Record<string, string>;
-} {
-  const { config } = readFinalStage(readFileSync(dockerfile, 'utf8'));
-  const malloc = config.Env?.filter((entry) => entry.startsWith('MALLOC_')) ?? [];
-  return {
-    flags: config.Entrypoint?.filter((word) => word.startsWith('--')) ?? [],
-    env: Object.fromEntries(malloc.map((entry) => entry.split('=') as [string, string])),
-  };
 }
 
 export function bundlePath(): string {

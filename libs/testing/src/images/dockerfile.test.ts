@@ -17,6 +17,7 @@ test('the Dockerfile ships the bundles and the licence on Node 24, as the chart 
       Entrypoint: [
         'node',
         '--max-semi-space-size=2',
+        '--scavenger-max-new-space-capacity-mb=1',
         '--heap-growing-percent=25',
         '--no-turbo-inlining',
         '/app/tutti.mjs',
