@@ -13,10 +13,11 @@ import {
   Sandbox,
   startRealNodeCluster,
 } from '@tutti/testing';
+import { quote } from 'shlex';
 import { showConvergence } from './convergence.ts';
 import { applyExamples, type Example } from './examples.ts';
 import type { RunOptions } from './run.ts';
-import { shellQuote, suggestions } from './suggestions.ts';
+import { suggestions } from './suggestions.ts';
 
 const NOTICE = `The node, its containers and Dask are real. The images are made here, since the cluster cannot reach a
 registry. The DSWorker example is left out: there is no DolphinScheduler image. The node agent is real,
@@ -76,7 +77,7 @@ async function invitation(
 
   const lines = [
     ...suggestions(kubeconfig, kubectl, examples),
-    `kubectl exec deployment/example-scheduler -- python -c ${shellQuote(COMPUTATION)}`,
+    `kubectl exec deployment/example-scheduler -- python -c ${quote(COMPUTATION)}`,
     `kubectl logs -n ${RELEASE_NAMESPACE} deployment/${RELEASE} --all-pods`,
   ];
   return `

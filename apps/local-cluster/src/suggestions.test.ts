@@ -1,12 +1,14 @@
 import { execFileSync } from 'node:child_process';
 import { expect, test } from '@jest/globals';
-import { shellQuote } from './suggestions.ts';
+import { suggestions } from './suggestions.ts';
 
-test.each(['/tmp/plain', '/home/a b/c', "/home/o'neil", '/$HOME/`id`/*', ''])(
-  'a shell reads %j back unchanged',
-  (word) => {
-    expect(execFileSync('/bin/sh', ['-c', `printf '[%s]' ${shellQuote(word)}`], { encoding: 'utf8' })).toBe(
-      `[${word}]`,
+test.each(['/tmp/plain', '/home/a b/c', "/home/o'neil", '/$HOME/`id`/*'])(
+  'a shell reads the folder %j back unchanged',
+  (folder) => {
+    const [exports] = suggestions(`${folder}/kubeconfig`, `${folder}/kubectl`, []);
+    const script = `PATH=/bin; ${exports}; printf '[%s]' "$KUBECONFIG" "$PATH"`;
+    expect(execFileSync('/bin/sh', ['-c', script], { encoding: 'utf8' })).toBe(
+      `[${folder}/kubeconfig][${folder}:/bin]`,
     );
   },
 );

@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { type Binaries, isolatedEnvironment, type NetworkHandle, NODE_SCRIPT } from '@tutti/testing';
+import { join as shellWords } from 'shlex';
 
 /** Writes scripts for working on a cluster by hand into its folder, and returns how to use them. */
 export function writeShortcuts(network: NetworkHandle, { kubectl }: Binaries): string {
@@ -13,8 +14,8 @@ export function writeShortcuts(network: NetworkHandle, { kubectl }: Binaries): s
   };
   const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
 
-  write('run', `exec ${quote(...inNetwork.flat(), '-i', ...variables)} "$@"`);
-  const onNode = quote(...enter.flat(), '/bin/sh', NODE_SCRIPT, 'exec', join(folder, 'nodes/'));
+  write('run', `exec ${shellWords([...inNetwork.flat(), '-i', ...variables])} "$@"`);
+  const onNode = shellWords([...enter.flat(), '/bin/sh', NODE_SCRIPT, 'exec', join(folder, 'nodes/')]);
   write('exec', `node=$1\nshift\nexec ${onNode}"$node" "$@"`);
   return [
     `${folder}/run kubectl get nodes`,
@@ -24,8 +25,4 @@ export function writeShortcuts(network: NetworkHandle, { kubectl }: Binaries): s
   ]
     .map((line) => `  ${line}`)
     .join('\n');
-}
-
-function quote(...words: string[]): string {
-  return words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(' ');
 }
