@@ -3,6 +3,7 @@ import { parseArgs } from 'node:util';
 import { type Draft, type KubeObject, messageOf, Pods, type Resource, sleep } from '@tutti/kube';
 import {
   describeEnvironment,
+  ensureImageNode,
   eventually,
   findCondition,
   type Manager,
@@ -94,6 +95,7 @@ async function main(): Promise<void> {
   const section = process.env.TUTTI_BUNDLE
     ? undefined
     : churnSection(repositoryPath('docs/reliability.md'), minutes);
+  const node = await ensureImageNode();
   const cluster = await startTestCluster({
     agent: {},
     nodes: ['node-1', 'node-2'],
@@ -102,9 +104,9 @@ async function main(): Promise<void> {
   const samples: Sample[] = [];
   let environment: string;
   try {
-    environment = await describeEnvironment(cluster);
+    environment = await describeEnvironment(cluster, node);
     const args = ['--log-level=info', '--leader-elect', `--leader-election-namespace=${RELEASE_NAMESPACE}`];
-    const manager = await cluster.startManager({ args });
+    const manager = await cluster.startManager({ args, node });
     const namespace = await cluster.createNamespace();
     for (const end = performance.now() + minutes * 60_000; performance.now() < end;) {
       await Promise.all([cycle(cluster, namespace, `churn-${samples.length}`), sleep(CYCLE_MS)]);

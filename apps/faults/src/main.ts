@@ -1,4 +1,4 @@
-import { describeEnvironment, repositoryPath } from '@tutti/testing';
+import { describeEnvironment, ensureImageNode, repositoryPath } from '@tutti/testing';
 import { Dice } from './dice.ts';
 import type { Fault, Setting } from './faults/fault.ts';
 import { parseOptions } from './options.ts';
@@ -17,11 +17,13 @@ const save =
 const say = (text: string): void =>
   console.error(`${(performance.now() / 1000).toFixed(0).padStart(4)} s  ${text}`);
 
+const node = await ensureImageNode();
 const stage = await Stage.start();
+stage.node = node;
 stage.patienceMs = patienceMs ?? stage.patienceMs;
 try {
   say('The cluster is up');
-  const environment = await describeEnvironment(stage.cluster);
+  const environment = await describeEnvironment(stage.cluster, node);
   const references = await stage.record(scenarios);
   say('The clean runs are recorded');
   const settingFor = (name: string): Setting => ({

@@ -36,6 +36,8 @@ export interface Replica {
 export class Stage {
   /** The manager's bundle, if it is not the built one. */
   bundle: string | undefined;
+  /** The `node` that runs it, if not this process's. */
+  node: string | undefined;
   /** How long a run may wait for one thing. */
   patienceMs = 90_000;
   private readonly runs = new Map<string, Run>();
@@ -77,6 +79,7 @@ export class Stage {
     proxy.intercept = (exchange) => this.intercept(proxy, exchange);
     const manager = await this.cluster.startManager({
       bundle: this.bundle,
+      node: this.node,
       kubeconfig: proxy.kubeconfig,
       args: ['--log-level=info', ...args],
     });
