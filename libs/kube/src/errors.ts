@@ -20,14 +20,18 @@ export class KubeError extends Error {
 
 /** The API server answered with an error status. */
 export class ApiError extends KubeError {
+  readonly code: number;
   readonly reason: string;
 
   constructor(
-    readonly code: number,
+    code: number,
     readonly status: FailureStatus = {},
   ) {
     super(status.message || `the API server answered HTTP ${code}`);
-    this.reason = status.reason ?? '';
+    // Admission plug-ins answer 403 until their caches have filled. That is an outage, and no refusal.
+    const isStarting = code === 403 && this.message.endsWith('not yet ready to handle request');
+    this.code = isStarting ? 503 : code;
+    this.reason = isStarting ? 'ServiceUnavailable' : (status.reason ?? '');
   }
 
   hasCause(reason: string): boolean {
