@@ -1,5 +1,5 @@
-import { isDeleting } from '@tutti/kube';
-import { isGated, isLive, isReserved } from './kinds.ts';
+import { type Deployment, Deployments, isDeleting } from '@tutti/kube';
+import { isGated, isLive, isReserved, kindOf } from './kinds.ts';
 import type { Plot } from './plot.ts';
 
 export type Invariant =
@@ -23,8 +23,19 @@ export interface Violation {
   detail: string;
 }
 
-export function surplusPod({ pods }: Plot, maxPods: number): Violation | undefined {
-  const owners = pods.filter(isLive).flatMap(({ metadata }) => metadata.ownerReferences ?? []);
+/** A Deployment counts by its replicas, since Kubernetes creates its pods and may briefly have one too many. */
+export function surplusPod({ objects, pods }: Plot, maxPods: number): Violation | undefined {
+  for (const { metadata, spec } of objects.filter((each) => kindOf(each) === Deployments) as Deployment[]) {
+    if ((spec.replicas ?? 1) > maxPods)
+      return {
+        invariant: 'surplus pod',
+        detail: `Deployment ${metadata.name} asks for over ${maxPods} pods`,
+      };
+  }
+  const owners = pods
+    .filter(isLive)
+    .flatMap(({ metadata }) => metadata.ownerReferences ?? [])
+    .filter(({ kind }) => kind !== 'ReplicaSet');
   for (const { uid, kind, name } of owners) {
     const count = owners.filter((owner) => owner.uid === uid).length;
     if (count > maxPods)

@@ -12,7 +12,7 @@ import {
   versionReached,
 } from '@tutti/kube';
 import { buildPod, type NodeOptions, type SimulatedDask, type TestCluster } from '@tutti/testing';
-import { type AnyObject, isPod, type Kind, kindOf } from './kinds.ts';
+import { type AnyObject, isLive, isPod, type Kind, kindOf } from './kinds.ts';
 
 /** The label and the taint that keep a plot's nodes to itself. */
 export const PLOT_KEY = 'faults.test/plot';
@@ -77,7 +77,7 @@ export class Plot {
 
   observe(object: AnyObject, gone: boolean): void {
     const { uid, name, ownerReferences, resourceVersion: version } = object.metadata;
-    if (isPod(object) && !this.seen.has(uid)) this.podsMade++;
+    if (isPod(object) && !this.seen.has(uid) && !this.isRepeated(object)) this.podsMade++;
     const key = `${object.kind}/${name}`;
     const identity = (this.wasRestored ? this.identities.get(key) : undefined) ?? this.identityOf(uid);
     this.identities.set(key, identity);
@@ -85,6 +85,15 @@ export class Plot {
     if (gone) this.present.delete(uid);
     else this.present.set(uid, object);
     this.version++;
+  }
+
+  /** Kubernetes' ReplicaSet controller repeats a creation whose answer it has lost. No Deployment here has two replicas. */
+  private isRepeated({ metadata }: Pod): boolean {
+    const [owner] = metadata.ownerReferences ?? [];
+    return (
+      owner?.kind === 'ReplicaSet' &&
+      this.pods.some((pod) => isLive(pod) && pod.metadata.ownerReferences?.[0]?.uid === owner.uid)
+    );
   }
 
   async until(what: string, holds: () => boolean): Promise<void> {

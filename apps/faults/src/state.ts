@@ -63,7 +63,11 @@ function statusFacts(object: AnyObject): object | undefined {
   };
   return {
     current: observedGeneration === object.metadata.generation,
-    conditions: conditions?.map(({ type, status, reason }) => `${type}=${status} ${reason ?? ''}`).sort(),
+    conditions: conditions
+      // It is absent until it has once been false, and absent means true.
+      ?.filter(({ type, status }) => type !== 'ReadyForDrain' || status !== 'True')
+      .map(({ type, status, reason }) => `${type}=${status} ${reason ?? ''}`)
+      .sort(),
     ...Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, outline(value)])),
   };
 }
