@@ -39,7 +39,8 @@ test('a change affects its package and those that depend on it', async () => {
   expect(await affectedBy('libs/runtime/src/index.ts')).toEqual(
     expect.arrayContaining(['runtime', 'podgroup', 'dask', 'manager']),
   );
-  expect(await affectedBy('apps/bench/src/main.ts')).toEqual(['bench']);
+  // The tests of `generate` check the links in every source file.
+  expect((await affectedBy('apps/bench/src/main.ts')).sort()).toEqual(['bench', 'generate']);
 });
 
 test('a target runs once, and then comes from the cache', async () => {
