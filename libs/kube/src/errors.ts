@@ -66,6 +66,10 @@ export const isConflict = (error: unknown): boolean => hasCode(error, 409) && !i
 export const isExpired = (error: unknown): boolean =>
   hasCode(error, 410) || (error instanceof ApiError && error.hasCause('ResourceVersionTooLarge'));
 
+/** Our deadline passed, or the server's own. When both have the same, either may come first. */
+export const isTimeout = (error: unknown): boolean =>
+  error instanceof TimeoutError || (hasCode(error, 504) && !isExpired(error));
+
 export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join('; ');
   return error instanceof Error ? error.message : String(error);

@@ -4,6 +4,7 @@ import {
   isExpired,
   isForbidden,
   isNotFound,
+  isTimeout,
   type KubeClient,
   type KubeObject,
   type ListOptions,
@@ -340,7 +341,7 @@ export class Reflector<T extends KubeObject> {
     this.log[quiet ? 'debug' : 'warn']({ error: failure }, 'The watch failed; retrying');
     this.failure = failure;
     this.notify(true);
-    if (error instanceof TimeoutError) this.options.onStall?.();
+    if (isTimeout(error)) this.options.onStall?.();
   }
 
   private noteRecovery(): void {

@@ -51,6 +51,13 @@ test('a timeout fails the probe and reconnects the watches at once, and counts a
   expect(state.stuckOn).toBe('no answer');
 });
 
+test("the server's own timeout reconnects the watches too", async () => {
+  const { state } = start();
+  state.error = new ApiError(504, { reason: 'Timeout' });
+  await advance(5_000);
+  expect(state.reconnects).toBe(1);
+});
+
 test('each answer starts the time anew, and an error answer leaves the watches alone', async () => {
   const { state, detector } = start();
   for (let round = 0; round < 3; round++) {

@@ -1,10 +1,10 @@
 import {
   CustomResourceDefinitions,
   isForbidden,
+  isTimeout,
   type KubeClient,
   messageOf,
   sleep,
-  TimeoutError,
 } from '@tutti/kube';
 import { inject, injectable } from 'tsyringe';
 import { Informers } from '../cache/informers.ts';
@@ -86,7 +86,7 @@ export class StallDetector {
       const level = this.answers ? 'warn' : 'debug';
       this.failure = { message: messageOf(error), forbidden: isForbidden(error) };
       this.log[level]({ error: this.failure.message }, 'The API server does not answer; retrying');
-      if (error instanceof TimeoutError) this.informers.reconnect();
+      if (isTimeout(error)) this.informers.reconnect();
     }
   }
 }
