@@ -136,9 +136,12 @@ export function otherController(): void {
     const isNested = ({ metadata: { ownerReferences = [] } }: Stored): boolean =>
       ownerReferences.some(({ uid }) => children.some(({ metadata }) => metadata.uid === uid));
     const nested = children.filter(isNested);
+    const isOfNestedDeployment = (pod = ''): boolean =>
+      nested.some(({ kind, metadata }) => kind === 'Deployment' && pod.startsWith(`${metadata.name}-`));
     const toOthers = writes.filter(
       ({ resource, name, code }) =>
         code !== 409 &&
+        !(resource === 'pods' && isOfNestedDeployment(name)) &&
         !nested.some((child) => nameOf(kindOf(child)) === resource && child.metadata.name === name),
     );
     expect(writtenMoreThan(MAX_REPAIRS, toOthers)).toEqual({});
