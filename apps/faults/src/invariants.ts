@@ -26,7 +26,7 @@ export interface Violation {
 /** A Deployment counts by its replicas, since Kubernetes creates its pods and may briefly have one too many. */
 export function surplusPod({ objects, pods }: Plot, maxPods: number): Violation | undefined {
   for (const { metadata, spec } of objects.filter((each) => kindOf(each) === Deployments) as Deployment[]) {
-    if ((spec.replicas ?? 1) > maxPods)
+    if ((spec?.replicas ?? 1) > maxPods)
       return {
         invariant: 'surplus pod',
         detail: `Deployment ${metadata.name} asks for over ${maxPods} pods`,
